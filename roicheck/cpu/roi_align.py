@@ -1,0 +1,165 @@
+"""roi_align and its gradient, a tile of channels at a time."""
+
+import numpy as np
+
+from roicheck.cpu.jit import inline, kernel
+from roicheck.cpu.lanes import LANES, Vector, load, repeat, store, where
+from roicheck.cpu.launch import planes, read_only, run_tasks, widens_16_bit_floats
+from roicheck.cpu.sampling import (
+    Axis,
+    average,
+    average_grad,
+    interpolate,
+    interpolate_grad,
+    new_taps,
+    place_taps,
+    sampling_axes,
+)
+from roicheck.cpu.tiles import (
+    Boxes,
+    boxes_of,
+    count_tiles,
+    filled,
+    group_boxes,
+    locate_tile,
+    new_tile,
+    to_tile,
+    transpose,
+    zero_tile,
+)
+
+
+@widens_16_bit_floats
+def roi_align(
+    x: np.ndarray,
+    rois: np.ndarray,
+    batch_index: np.ndarray,
+    *,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    mode: str,
+    into: np.ndarray,
+) -> None:
+    axes = sampling_axes(x, (pooled_height, pooled_width), spatial_scale, sampling_ratio, aligned)
+    boxes = group_boxes(rois, batch_index, len(x))
+    arguments = read_only(planes(x)), boxes, axes, mode == "max", planes(into)
+    run_tasks(_forward, *arguments, tasks=count_tiles(*x.shape[:2]), elements=x.size + into.size)
+
+
+@widens_16_bit_floats
+def roi_align_grad(
+    x: np.ndarray,
+    rois: np.ndarray,
+    batch_index: np.ndarray,
+    grad_out: np.ndarray,
+    *,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    mode: str,
+    into: np.ndarray,
+) -> None:
+    axes = sampling_axes(x, (pooled_height, pooled_width), spatial_scale, sampling_ratio, aligned)
+    boxes = group_boxes(rois, batch_index, len(x))
+    arguments = (
+        read_only(planes(x)),
+        boxes,
+        read_only(planes(grad_out)),
+        axes,
+        mode == "max",
+        planes(into),
+    )
+    run_tasks(
+        _backward, *arguments, tasks=count_tiles(*x.shape[:2]), elements=x.size + grad_out.size
+    )
+
+
+@kernel
+def _forward(
+    first: int,
+    stop: int,
+    x: np.ndarray,
+    boxes: Boxes,
+    axes: tuple[Axis, Axis],
+    use_max: bool,
+    out: np.ndarray,
+) -> None:
+    rows, columns = axes
+    row_taps, column_taps = new_taps(rows, rows.bins), new_taps(columns, columns.bins)
+    bins = new_tile(out.shape[2], LANES, out.dtype)
+    for task in range(first, stop):
+        image, channels = locate_tile(task, len(x))
+        tile = to_tile(x[image, channels])
+        for box in boxes_of(boxes, image):
+            my = place_taps(row_taps, rows, boxes.rois[box, 1], boxes.rois[box, 3], 0)
+            mx = place_taps(column_taps, columns, boxes.rois[box, 0], boxes.rois[box, 2], 0)
+            for i in range(rows.bins):
+                for j in range(columns.bins):
+                    ys, xs = row_taps[i, :my], column_taps[j, :mx]
+                    if use_max and my * mx > 0:
+                        value, _ = _largest_sample(tile, ys, xs)
+                    else:
+                        value = average(tile, ys, xs, my * mx)
+                    store(bins, i * columns.bins + j, value)
+            transpose(bins, out[box, channels])
+
+
+@kernel
+def _backward(
+    first: int,
+    stop: int,
+    x: np.ndarray,
+    boxes: Boxes,
+    grad_out: np.ndarray,
+    axes: tuple[Axis, Axis],
+    use_max: bool,
+    grad_x: np.ndarray,
+) -> None:
+    rows, columns = axes
+    row_taps, column_taps = new_taps(rows, rows.bins), new_taps(columns, columns.bins)
+    for task in range(first, stop):
+        image, channels = locate_tile(task, len(x))
+        grad_planes = grad_x[image, channels]
+        grad_tile = zero_tile(grad_planes.shape[1], len(grad_planes), x.dtype)
+        tile = to_tile(x[image, channels]) if use_max else grad_tile
+        bins = zero_tile(grad_out.shape[2], LANES, x.dtype)
+        for box in boxes_of(boxes, image):
+            my = place_taps(row_taps, rows, boxes.rois[box, 1], boxes.rois[box, 3], 0)
+            mx = place_taps(column_taps, columns, boxes.rois[box, 0], boxes.rois[box, 2], 0)
+            transpose(grad_out[box, channels], bins)
+            for i in range(rows.bins):
+                for j in range(columns.bins):
+                    ys, xs = row_taps[i, :my], column_taps[j, :mx]
+                    grad = load(bins, i * columns.bins + j)
+                    if use_max:
+                        _largest_sample_grad(tile, grad_tile, ys, xs, grad)
+                    else:
+                        average_grad(grad_tile, ys, xs, my * mx, grad)
+        transpose(grad_tile, grad_planes)
+
+
+@inline
+def _largest_sample(tile: np.ndarray, ys: np.ndarray, xs: np.ndarray) -> tuple[Vector, Vector]:
+    """Each channel's largest sample, and the row-major number of the first that reaches it."""
+    largest, winner = filled(tile, -np.inf), repeat(0)
+    for u in range(len(ys)):
+        for v in range(len(xs)):
+            sample = interpolate(tile, ys[u], xs[v])
+            winner = where(sample > largest, u * len(xs) + v, winner)
+            largest = where(sample > largest, sample, largest)
+    return largest, winner
+
+
+@inline
+def _largest_sample_grad(
+    tile: np.ndarray, grad_tile: np.ndarray, ys: np.ndarray, xs: np.ndarray, grad: Vector
+) -> None:
+    _, winner = _largest_sample(tile, ys, xs)
+    for u in range(len(ys)):
+        for v in range(len(xs)):
+            interpolate_grad(grad_tile, ys[u], xs[v], where(winner == u * len(xs) + v, grad, 0))

@@ -1,0 +1,98 @@
+"""Tiles: up to 16 channels of one image, transposed so that each pixel is one vector.
+
+Every channel shares a box's geometry, so a kernel works it out once and applies it to 16 channels
+at a time. A task is one tile, with all the boxes of its image.
+
+A tile of fewer channels is stored that much narrower, so scratch memory never outgrows the input.
+The spare lanes of its vectors then overlap the next pixels: ignore them, and add only 0 to them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from roicheck.cpu.jit import inline, subroutine
+from roicheck.cpu.lanes import LANES, Vector, load, repeat, store, transpose_square
+from roicheck.cpu.launch import read_only
+
+CACHE_LINE = 64
+
+
+class Boxes(NamedTuple):
+    """Boxes grouped by image: those of image n are order[image_starts[n] : image_starts[n + 1]]."""
+
+    rois: np.ndarray
+    order: np.ndarray
+    image_starts: np.ndarray
+
+
+def group_boxes(rois: np.ndarray, batch_index: np.ndarray, images: int) -> Boxes:
+    # From top to bottom, so that a box finds most of its pixels still in the cache.
+    order = np.lexsort((rois[:, 1], batch_index))
+    return Boxes(read_only(rois), order, batch_index[order].searchsorted(np.arange(images + 1)))
+
+
+@inline
+def boxes_of(boxes: Boxes, image: int) -> np.ndarray:
+    return boxes.order[boxes.image_starts[image] : boxes.image_starts[image + 1]]
+
+
+def count_tiles(images: int, channels: int) -> int:
+    return images * -(-channels // LANES)
+
+
+@inline
+def locate_tile(index: int, images: int) -> tuple[int, slice]:
+    """The image and the channels of a tile."""
+    first = index // images * LANES
+    return index % images, slice(first, first + LANES)
+
+
+@subroutine
+def new_tile(pixels: int, channels: int, dtype: np.dtype) -> np.ndarray:
+    """An uninitialised (pixels, channels) array, aligned, with room for a vector at each pixel."""
+    size = pixels * channels
+    buffer = np.empty(size + 2 * LANES, dtype)
+    start = -np.intp(buffer.ctypes.data) % CACHE_LINE // buffer.itemsize
+    return buffer[start : start + size].reshape(pixels, channels)
+
+
+@subroutine
+def zero_tile(pixels: int, channels: int, dtype: np.dtype) -> np.ndarray:
+    tile = new_tile(pixels, channels, dtype)
+    for pixel in range(pixels):
+        store(tile, pixel, filled(tile, 0))
+    return tile
+
+
+@subroutine
+def to_tile(planes: np.ndarray) -> np.ndarray:
+    tile = new_tile(planes.shape[1], planes.shape[0], planes.dtype)
+    transpose(planes, tile)
+    return tile
+
+
+@subroutine
+def transpose(source: np.ndarray, target: np.ndarray) -> None:
+    """target[j, i] = source[i, j] wherever both exist. Each row must be contiguous."""
+    rows, columns = min(source.shape[0], target.shape[1]), min(source.shape[1], target.shape[0])
+    if rows < LANES or columns < LANES:
+        for row in range(rows):
+            for column in range(columns):
+                target[column, row] = source[row, column]
+        return
+    for row in range(0, rows, LANES):
+        for column in range(0, columns, LANES):
+            # The last square steps back to fit, and repeats a few elements.
+            transpose_square(source, target, min(row, rows - LANES), min(column, columns - LANES))
+
+
+@inline
+def filled(tile: np.ndarray, value: float) -> Vector:
+    """A vector of the tile's type with `value` in every lane."""
+    return repeat(tile.dtype.type(value))
+
+
+@inline
+def accumulate(tile: np.ndarray, pixel: int, values: Vector) -> None:
+    store(tile, pixel, load(tile, pixel) + values)

@@ -1,0 +1,55 @@
+"""unpool and its gradient, a plane at a time, for any number of spatial axes."""
+
+import math
+
+import numpy as np
+
+from roicheck.cpu.jit import kernel
+from roicheck.cpu.launch import read_only, run_tasks
+
+
+def unpool(
+    x: np.ndarray, indices: np.ndarray, *, output_size: tuple[int, ...], into: np.ndarray
+) -> None:
+    x, indices, out = read_only(_plane_bits(x)), read_only(_plane_bits(indices)), _plane_bits(into)
+    run_tasks(_scatter, x, indices, out, tasks=len(x), elements=x.size + out.size)
+
+
+def unpool_grad(
+    x: np.ndarray,
+    indices: np.ndarray,
+    grad_out: np.ndarray,
+    *,
+    output_size: tuple[int, ...],
+    into: np.ndarray,
+) -> None:
+    grad_out, indices = read_only(_plane_bits(grad_out)), read_only(_plane_bits(indices))
+    grad_x = _plane_bits(into)
+    run_tasks(
+        _gather, grad_out, indices, grad_x, tasks=len(grad_x), elements=grad_x.size + grad_out.size
+    )
+
+
+def _plane_bits(array: np.ndarray) -> np.ndarray:
+    """A row per plane, unsigned: values keep their bits, and indices need no test for a sign."""
+    shape = math.prod(array.shape[:2]), math.prod(array.shape[2:])
+    return array.reshape(shape).view(f"u{array.itemsize}")
+
+
+@kernel
+def _scatter(first: int, stop: int, x: np.ndarray, indices: np.ndarray, out: np.ndarray) -> None:
+    for plane in range(first, stop):
+        # Cleared just before use, so that the scattered writes find the plane in the cache.
+        for offset in range(out.shape[1]):
+            out[plane, offset] = 0
+        for t in range(x.shape[1]):
+            out[plane, indices[plane, t]] = x[plane, t]
+
+
+@kernel
+def _gather(
+    first: int, stop: int, grad_out: np.ndarray, indices: np.ndarray, grad_x: np.ndarray
+) -> None:
+    for plane in range(first, stop):
+        for t in range(grad_x.shape[1]):
+            grad_x[plane, t] = grad_out[plane, indices[plane, t]]
