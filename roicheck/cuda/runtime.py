@@ -1,0 +1,73 @@
+"""The one import of `numba.cuda`, and the options that every kernel is compiled with.
+
+To use Numba's simulator, set NUMBA_ENABLE_CUDASIM=1 before Numba is first imported.
+"""
+
+import importlib.util
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+# numba-cuda 0.30 reads this alias when it first compiles, and NumPy 2.5 removed it.
+vars(np).setdefault("row_stack", np.vstack)
+
+from numba import config, cuda  # noqa: E402
+
+__all__ = ["SIMULATED", "Array", "Kernel", "cuda", "device_function", "kernel", "missing"]
+
+SIMULATED = bool(config.ENABLE_CUDASIM)
+
+# The classes behind these differ between the host, the device and the simulator.
+Array: TypeAlias = Any
+Kernel: TypeAlias = Any
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Small cases are the point of a verifier, and they never fill a GPU.
+warnings.filterwarnings("ignore", message=".*under-utilization due to low occupancy")
+
+
+def missing() -> str | None:
+    """One line on what a run on a real GPU lacks, or None if it lacks nothing."""
+    if SIMULATED:
+        return "Numba's CUDA simulator is switched on: unset NUMBA_ENABLE_CUDASIM"
+    if importlib.util.find_spec("numba_cuda") is None:
+        return "numba-cuda is not installed: pip install 'roicheck[cuda]'"
+    available = cuda.is_available()  # this also starts the driver, which sets `cuda_error`
+    if error := cuda.cuda_error():
+        return _explain_driver_error(error)
+    if not available:
+        return "the CUDA compiler library (NVVM) was not found: pip install 'roicheck[cuda]'"
+    if len(cuda.gpus) == 0:
+        return "no CUDA device was found"
+    return None
+
+
+def _explain_driver_error(error: str) -> str:
+    if "CUDA_ERROR_NO_DEVICE" in error:
+        return "no CUDA device was found"
+    if "cannot be found" in error:
+        return "no NVIDIA driver was found"
+    return f"the NVIDIA driver did not start: {' '.join(error.split())}"
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    """Compile `function` as a kernel when it is first launched, and keep the result on disk."""
+    try:
+        return cuda.jit(cache=True)(function)
+    except RuntimeError:  # no writable folder for the cache
+        return cuda.jit(function)
+
+
+def device_function(function: Function) -> Function:
+    """Make `function` callable from kernels. It must not use `cuda` itself.
+
+    The simulator gets the bare function: its own wrapper is slow, and swaps the `cuda` of the
+    function's module back and forth while other threads are using it.
+    """
+    if SIMULATED:
+        return function
+    # Inlining lets the local arrays that kernels pass in stay in registers.
+    return cuda.jit(device=True, forceinline=True)(function)

@@ -1,0 +1,6 @@
+"""unpool3d and its gradient. With its planes flattened it is unpool."""
+
+from roicheck.cuda.unpool import unpool as unpool3d
+from roicheck.cuda.unpool import unpool_grad as unpool3d_grad
+
+__all__ = ["unpool3d", "unpool3d_grad"]
