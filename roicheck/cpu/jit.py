@@ -4,11 +4,19 @@ Numba checks a cached kernel against its own file only: after editing a module t
 into, delete this folder's `__pycache__`.
 """
 
+from typing import Any
+
 import numba
+import numba.extending
 
-# Only compiled code calls these, so they need no Python entry point.
-_INTERNAL = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+# Numba's type stubs lack the wrapper options, and count an intrinsic's typing context as an argument.
+_njit: Any = numba.njit
+intrinsic: Any = numba.extending.intrinsic
 
-kernel = numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
-subroutine = numba.njit(**_INTERNAL)
-inline = numba.njit(forceinline=True, **_INTERNAL)
+_COMMON = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+kernel = _njit(nogil=True, cache=True, **_COMMON)
+
+# Only compiled code may call these two kinds: they have no Python entry point.
+subroutine = _njit(no_cpython_wrapper=True, **_COMMON)
+inline = _njit(no_cpython_wrapper=True, forceinline=True, **_COMMON)

@@ -12,7 +12,10 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from roicheck.cpu.jit import intrinsic
+from roicheck.cpu.memory import element_pointer
 
 LANES = 16
 
@@ -47,7 +50,8 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vecto
     return _shuffle(builder, first, blank, [0] * LANES)
 
 
-def _common_type(*operands: Any) -> VectorType | None:
+def _common_type(*operands: Any) -> Any:
+    """The one vector type among numbers and vectors, or None for any other mix of types."""
     vectors = {operand for operand in operands if not isinstance(operand, types.Number)}
     vector = vectors.pop() if len(vectors) == 1 else None
     return vector if isinstance(vector, VectorType) else None
@@ -110,11 +114,7 @@ def where(typing_context: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
 
 
 def _pointer(context: Any, builder: Any, kind: Any, value: Any, row: Any, column: Any) -> Any:
-    """Point at the vector that starts at [row, column] of a matrix whose rows are contiguous."""
-    matrix = context.make_array(kind)(context, builder, value)
-    row_offset = builder.mul(row, builder.extract_value(matrix.strides, 0))
-    row_start = builder.gep(builder.bitcast(matrix.data, cgutils.voidptr_t), [row_offset])
-    start = builder.gep(builder.bitcast(row_start, matrix.data.type), [column])
+    start = element_pointer(context, builder, kind, value, row, column)
     return builder.bitcast(start, context.get_value_type(VectorType(kind.dtype)).as_pointer())
 
 
@@ -123,7 +123,7 @@ def load(typing_context: Any, matrix: Any, row: Any) -> Any:
     """The 16 elements from the start of a row. Those past its end belong to the next rows."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = _pointer(context, builder, matrix, *values, cgutils.intp_t(0))
+        pointer = _pointer(context, builder, matrix, values[0], values[1], cgutils.intp_t(0))
         return builder.load(pointer, align=1)
 
     return VectorType(matrix.dtype)(matrix, types.intp), emit
@@ -134,7 +134,7 @@ def store(typing_context: Any, matrix: Any, row: Any, vector: Any) -> Any:
     """Write the elements that `load` reads."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointer = _pointer(context, builder, matrix, *values[:2], cgutils.intp_t(0))
+        pointer = _pointer(context, builder, matrix, values[0], values[1], cgutils.intp_t(0))
         builder.store(values[2], pointer, align=1)
 
     return types.none(matrix, types.intp, VectorType(matrix.dtype)), emit

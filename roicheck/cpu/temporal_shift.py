@@ -4,6 +4,7 @@ import numpy as np
 
 from roicheck.cpu.jit import kernel
 from roicheck.cpu.launch import read_only, run_tasks
+from roicheck.cpu.memory import clear_bytes, copy_bytes
 
 
 def temporal_shift(
@@ -62,16 +63,15 @@ def _shift(
     delay: int,
     out: np.ndarray,
 ) -> None:
-    runs = (0, splits[0], -delay), (splits[0], splits[1], delay), (splits[1], x.shape[2], 0)
+    _, rows, row_bytes = x.shape
+    frame_bytes = rows * row_bytes
+    runs = (0, splits[0], -delay), (splits[0], splits[1], delay), (splits[1], row_bytes, 0)
     for frame in range(first, stop):
         time = frame % seg_num
-        for row in range(x.shape[1]):
+        for row in range(rows):
             for start, end, shift in runs:
-                target = out[frame, row, start:end]
+                offset = frame * frame_bytes + row * row_bytes + start
                 if 0 <= time + shift < seg_num:
-                    source = x[frame + shift, row, start:end]
-                    for offset in range(len(target)):
-                        target[offset] = source[offset]
+                    copy_bytes(out, offset, x, offset + shift * frame_bytes, end - start)
                 else:
-                    for offset in range(len(target)):
-                        target[offset] = 0
+                    clear_bytes(out, offset, end - start)

@@ -6,6 +6,10 @@ import numpy as np
 
 from roicheck.cpu.jit import kernel
 from roicheck.cpu.launch import read_only, run_tasks
+from roicheck.cpu.memory import prefetch
+
+# Pooling indices drift forward but hop between rows, which the processor fails to predict.
+PREFETCH_DISTANCE = 2048
 
 
 def unpool(
@@ -52,4 +56,6 @@ def _gather(
 ) -> None:
     for plane in range(first, stop):
         for t in range(grad_x.shape[1]):
-            grad_x[plane, t] = grad_out[plane, indices[plane, t]]
+            index = indices[plane, t]
+            prefetch(grad_out, plane, index + PREFETCH_DISTANCE)
+            grad_x[plane, t] = grad_out[plane, index]
