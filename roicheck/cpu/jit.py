@@ -9,7 +9,7 @@ from typing import Any
 import numba
 import numba.extending
 
-# Numba's type stubs lack the wrapper options, and count an intrinsic's typing context as an argument.
+# Numba's stubs lack the wrapper options, and count an intrinsic's typing context as an argument.
 _njit: Any = numba.njit
 intrinsic: Any = numba.extending.intrinsic
 

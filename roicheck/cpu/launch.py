@@ -2,44 +2,44 @@
 
 import functools
 import math
+import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import pairwise
 from typing import Any
 
 import numba
 import numpy as np
 
-# Starting a thread costs about as much as processing this many elements.
-ELEMENTS_PER_THREAD = 1 << 19
+THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 # Several shares per thread even out unequal tasks and busy cores.
 SHARES_PER_THREAD = 8
+# A share must be worth more than the cost of waking a thread.
+ELEMENTS_PER_SHARE = 1 << 19
 
 
 def run_tasks(kernel: Callable[..., None], *arguments: Any, tasks: int, elements: int) -> None:
     """Call `kernel(first, stop, *arguments)` over range(tasks), in parallel if `elements` is large.
 
-    Numba's own thread pool would slow compilation, stall small calls on a busy machine and make
-    forking unsafe. These threads last for one call.
+    Numba's own parallel loops would slow compilation, stall small calls on a busy machine and make
+    forking unsafe.
     """
-    threads = min(numba.config.NUMBA_NUM_THREADS, tasks, elements // ELEMENTS_PER_THREAD)
-    if threads <= 1:
+    shares = min(THREADS * SHARES_PER_THREAD, tasks, elements // ELEMENTS_PER_SHARE)
+    if THREADS == 1 or shares <= 1:
         kernel(0, tasks, *arguments)
         return
+    pool = _thread_pool(THREADS, os.getpid())
+    bounds = [tasks * share // shares for share in range(shares + 1)]
+    futures = [pool.submit(kernel, first, stop, *arguments) for first, stop in pairwise(bounds)]
+    wait(futures)
+    for future in futures:
+        future.result()
 
-    count = min(tasks, threads * SHARES_PER_THREAD)
-    shares = pairwise([tasks * share // count for share in range(count + 1)])
-    pending = iter(list(shares))
 
-    def work() -> None:
-        for first, stop in pending:
-            kernel(first, stop, *arguments)
-
-    with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(work) for _ in range(threads - 1)]
-        work()
-        for other in others:
-            other.result()
+@functools.cache
+def _thread_pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """A pool per process, because a forked child inherits none of its parent's threads."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="roicheck")
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

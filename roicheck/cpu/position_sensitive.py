@@ -7,6 +7,7 @@ import numpy as np
 
 from roicheck.cpu.jit import inline
 from roicheck.cpu.lanes import LANES, Vector, get_lane, with_lane
+from roicheck.cpu.memory import prefetch
 from roicheck.cpu.tiles import count_tiles, filled, locate_tile
 
 
@@ -30,18 +31,20 @@ def locate_task(task: int, x: np.ndarray) -> tuple[int, slice, int]:
 
 
 @inline
-def scatter(values: Vector, target: np.ndarray) -> None:
-    """Write the first lanes to a strided array."""
+def scatter(values: Vector, pooled: np.ndarray, bin_index: int) -> None:
+    """Write the first lanes to one bin of a (channels, bins) block."""
     for lane in range(LANES):
-        if lane < len(target):
-            target[lane] = get_lane(values, lane)
+        if lane < len(pooled):
+            pooled[lane, bin_index] = get_lane(values, lane)
 
 
 @inline
-def gather(source: np.ndarray) -> Vector:
-    """Read a strided array into the first lanes, and leave the others 0."""
-    values = filled(source, 0)
+def gather(pooled: np.ndarray, bin_index: int) -> Vector:
+    """Read one bin of a (channels, bins) block into the first lanes, and leave the others 0."""
+    values = filled(pooled, 0)
     for lane in range(LANES):
-        if lane < len(source):
-            values = with_lane(values, lane, source[lane])
+        if lane < len(pooled):
+            # Without this, the tasks of the next bins would wait for memory at nearly every box.
+            prefetch(pooled, lane, bin_index + 4)
+            values = with_lane(values, lane, pooled[lane, bin_index])
     return values

@@ -65,7 +65,7 @@ def _forward(
             my = place_taps(row_taps, rows, boxes.rois[box, 1], boxes.rois[box, 3], i)
             mx = place_taps(column_taps, columns, boxes.rois[box, 0], boxes.rois[box, 2], j)
             value = average(tile, row_taps[0, :my], column_taps[0, :mx], my * mx)
-            scatter(value, out[box, channels, bin_index])
+            scatter(value, out[box, channels], bin_index)
 
 
 @kernel
@@ -87,6 +87,6 @@ def _backward(
         for box in boxes_of(boxes, image):
             my = place_taps(row_taps, rows, boxes.rois[box, 1], boxes.rois[box, 3], i)
             mx = place_taps(column_taps, columns, boxes.rois[box, 0], boxes.rois[box, 2], j)
-            grad = gather(grad_out[box, channels, bin_index])
+            grad = gather(grad_out[box, channels], bin_index)
             average_grad(grad_tile, row_taps[0, :my], column_taps[0, :mx], my * mx, grad)
         transpose(grad_tile, grad_planes)

@@ -82,7 +82,7 @@ def _forward(
                 for column in range(left, right):
                     total += load(tile, row * columns.size + column)
             area = max((bottom - top) * (right - left), 1)
-            scatter(total / area, out[box, channels, bin_index])
+            scatter(total / area, out[box, channels], bin_index)
 
 
 @kernel
@@ -104,7 +104,7 @@ def _backward(
             top, bottom = _window(rows, boxes.rois[box, 1], boxes.rois[box, 3], i)
             left, right = _window(columns, boxes.rois[box, 0], boxes.rois[box, 2], j)
             area = max((bottom - top) * (right - left), 1)
-            share = gather(grad_out[box, channels, bin_index]) / area
+            share = gather(grad_out[box, channels], bin_index) / area
             for row in range(top, bottom):
                 for column in range(left, right):
                     accumulate(grad_tile, row * columns.size + column, share)

@@ -23,6 +23,7 @@ from roicheck.cpu.tiles import (
     group_boxes,
     locate_tile,
     new_tile,
+    prefetch_share,
     to_tile,
     transpose,
     zero_tile,
@@ -98,6 +99,7 @@ def _forward(
         for box in boxes_of(boxes, image):
             my = place_taps(row_taps, rows, boxes.rois[box, 1], boxes.rois[box, 3], 0)
             mx = place_taps(column_taps, columns, boxes.rois[box, 0], boxes.rois[box, 2], 0)
+            pooled = out[box, channels]
             for i in range(rows.bins):
                 for j in range(columns.bins):
                     ys, xs = row_taps[i, :my], column_taps[j, :mx]
@@ -105,8 +107,9 @@ def _forward(
                         value, _ = _largest_sample(tile, ys, xs)
                     else:
                         value = average(tile, ys, xs, my * mx)
+                    prefetch_share(pooled, i * columns.bins + j)
                     store(bins, i * columns.bins + j, value)
-            transpose(bins, out[box, channels])
+            transpose(bins, pooled)
 
 
 @kernel
@@ -132,9 +135,11 @@ def _backward(
             my = place_taps(row_taps, rows, boxes.rois[box, 1], boxes.rois[box, 3], 0)
             mx = place_taps(column_taps, columns, boxes.rois[box, 0], boxes.rois[box, 2], 0)
             transpose(grad_out[box, channels], bins)
+            upcoming = grad_out[boxes.successor[box], channels]
             for i in range(rows.bins):
                 for j in range(columns.bins):
                     ys, xs = row_taps[i, :my], column_taps[j, :mx]
+                    prefetch_share(upcoming, i * columns.bins + j)
                     grad = load(bins, i * columns.bins + j)
                     if use_max:
                         _largest_sample_grad(tile, grad_tile, ys, xs, grad)

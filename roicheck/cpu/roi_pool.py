@@ -16,6 +16,7 @@ from roicheck.cpu.tiles import (
     group_boxes,
     locate_tile,
     new_tile,
+    prefetch_share,
     to_tile,
     transpose,
     zero_tile,
@@ -75,11 +76,13 @@ def _forward(
         for box in boxes_of(boxes, image):
             _place_windows(ys, rows, boxes.rois[box, 1], boxes.rois[box, 3])
             _place_windows(xs, columns, boxes.rois[box, 0], boxes.rois[box, 2])
+            pooled = out[box, channels]
             for i in range(rows.bins):
                 for j in range(columns.bins):
                     largest, _ = _largest_pixel(tile, columns.size, ys[i], xs[j])
+                    prefetch_share(pooled, i * columns.bins + j)
                     store(bins, i * columns.bins + j, largest)
-            transpose(bins, out[box, channels])
+            transpose(bins, pooled)
 
 
 @kernel
@@ -103,9 +106,11 @@ def _backward(
             _place_windows(ys, rows, boxes.rois[box, 1], boxes.rois[box, 3])
             _place_windows(xs, columns, boxes.rois[box, 0], boxes.rois[box, 2])
             transpose(grad_out[box, channels], bins)
+            upcoming = grad_out[boxes.successor[box], channels]
             for i in range(rows.bins):
                 for j in range(columns.bins):
                     _, winner = _largest_pixel(tile, columns.size, ys[i], xs[j])
+                    prefetch_share(upcoming, i * columns.bins + j)
                     grad = load(bins, i * columns.bins + j)
                     for row in range(ys[i, 0], ys[i, 1]):
                         for column in range(xs[j, 0], xs[j, 1]):

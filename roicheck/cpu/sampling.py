@@ -88,11 +88,14 @@ def interpolate(tile: np.ndarray, y: np.record, x: np.record) -> Vector:
 
 @inline
 def interpolate_grad(grad_tile: np.ndarray, y: np.record, x: np.record, grad: Vector) -> None:
-    top, bottom = y.low_weight * grad, y.high_weight * grad
-    accumulate(grad_tile, y.low + x.low, x.low_weight * top)
-    accumulate(grad_tile, y.low + x.high, x.high_weight * top)
-    accumulate(grad_tile, y.high + x.low, x.low_weight * bottom)
-    accumulate(grad_tile, y.high + x.high, x.high_weight * bottom)
+    # The taps are read once, up front: the compiler must assume that each store changes them.
+    top, bottom, left, right = y.low, y.high, x.low, x.high
+    top_grad, bottom_grad = y.low_weight * grad, y.high_weight * grad
+    left_weight, right_weight = x.low_weight, x.high_weight
+    accumulate(grad_tile, top + left, left_weight * top_grad)
+    accumulate(grad_tile, top + right, right_weight * top_grad)
+    accumulate(grad_tile, bottom + left, left_weight * bottom_grad)
+    accumulate(grad_tile, bottom + right, right_weight * bottom_grad)
 
 
 @inline

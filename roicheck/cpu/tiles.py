@@ -14,6 +14,7 @@ import numpy as np
 from roicheck.cpu.jit import inline, subroutine
 from roicheck.cpu.lanes import LANES, Vector, load, repeat, store, transpose_square
 from roicheck.cpu.launch import read_only
+from roicheck.cpu.memory import prefetch
 
 CACHE_LINE = 64
 
@@ -24,12 +25,16 @@ class Boxes(NamedTuple):
     rois: np.ndarray
     order: np.ndarray
     image_starts: np.ndarray
+    successor: np.ndarray  # the box that follows each box in `order`, for prefetching
 
 
 def group_boxes(rois: np.ndarray, batch_index: np.ndarray, images: int) -> Boxes:
     # From top to bottom, so that a box finds most of its pixels still in the cache.
     order = np.lexsort((rois[:, 1], batch_index))
-    return Boxes(read_only(rois), order, batch_index[order].searchsorted(np.arange(images + 1)))
+    image_starts = batch_index[order].searchsorted(np.arange(images + 1))
+    successor = order.copy()
+    successor[order[:-1]] = order[1:]
+    return Boxes(read_only(rois), order, image_starts, successor)
 
 
 @inline
@@ -96,3 +101,9 @@ def filled(tile: np.ndarray, value: float) -> Vector:
 @inline
 def accumulate(tile: np.ndarray, pixel: int, values: Vector) -> None:
     store(tile, pixel, load(tile, pixel) + values)
+
+
+@inline
+def prefetch_share(pooled: np.ndarray, bin_index: int) -> None:
+    """Fetch a bin's share of a (channels, bins) block, so the wait overlaps a box's arithmetic."""
+    prefetch(pooled, 0, bin_index * LANES)
