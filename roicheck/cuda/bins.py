@@ -5,56 +5,71 @@ touches neighbouring outputs, and groups slowest, so that the planes in use stay
 every box visits them.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from roicheck.cuda.launch import GROUP, ceil_div, launch_threads
-from roicheck.cuda.runtime import Array, Kernel, device_function
+from roicheck.cuda.runtime import Array, Kernel, device_function, unsigned
 
-Shape: TypeAlias = tuple[int, int, int, int]
+
+class Sizes(NamedTuple):
+    """The shapes of `x` and of the pooled output, which kernels receive as flat arrays."""
+
+    map_channels: int
+    height: int
+    width: int
+    boxes: int
+    channels: int
+    pooled_height: int
+    pooled_width: int
 
 
 class Bin(NamedTuple):
-    """Bin (i, j) of a box, in `lanes` output channels from `channel` up."""
+    """Bin (i, j) of a box in `lanes` channels, and where those lie in the flat arrays."""
 
     box: int
     i: int
     j: int
-    channel: int
     lanes: int
-    image: int
-    source: int  # the input channel of lane 0
-    source_step: int  # and the distance to that of the next lane
+    plane: int  # the start of lane 0's plane of x
+    plane_step: int
+    output: int  # lane 0's element of the pooled array
+    output_step: int
 
 
-def launch_bins(kernel: Kernel, pooled: Array, *arguments: object) -> None:
-    """Launch a kernel over the bins of `pooled`; it is told how many as its last argument."""
-    boxes, channels, height, width = pooled.shape
-    tasks = ceil_div(channels, GROUP) * boxes * height * width
-    launch_threads(kernel, tasks, *arguments, tasks)
+def sizes_of(x: Array, pooled: Array) -> Sizes:
+    return Sizes(*x.shape[1:], *pooled.shape)
+
+
+def launch_bins(kernel: Kernel, sizes: Sizes, *arguments: object) -> None:
+    """Launch a kernel over the bins. Its last two arguments are `sizes` and the number of tasks."""
+    bins = sizes.boxes * sizes.pooled_height * sizes.pooled_width
+    tasks = ceil_div(sizes.channels, GROUP) * bins
+    launch_threads(kernel, tasks, *arguments, sizes, tasks)
 
 
 @device_function
-def locate_bin(task: int, pooled_shape: Shape, batch_index: Array, position_sensitive: bool) -> Bin:
-    boxes, channels, height, width = pooled_shape
-    rest, j = divmod(task, width)
-    rest, i = divmod(rest, height)
-    group, box = divmod(rest, boxes)
+def locate_bin(task: int, sizes: Sizes, batch_index: Array, position_sensitive: bool) -> Bin:
+    bins, pixels = sizes.pooled_height * sizes.pooled_width, sizes.height * sizes.width
+    rest, index = divmod(task, bins)
+    group, box = divmod(rest, sizes.boxes)
+    i, j = divmod(index, sizes.pooled_width)
     channel = group * GROUP
-    source, source_step = channel, 1
-    if position_sensitive:
-        source, source_step = (channel * height + i) * width + j, height * width
-    lanes = min(GROUP, channels - channel)
-    return Bin(box, i, j, channel, lanes, batch_index[box], source, source_step)
+    lanes = min(GROUP, sizes.channels - channel)
+    source, source_step = (channel * bins + index, bins) if position_sensitive else (channel, 1)
+    plane = (batch_index[box] * sizes.map_channels + source) * pixels
+    output = (box * sizes.channels + channel) * bins + index
+    return Bin(box, i, j, lanes, plane, source_step * pixels, output, bins)
 
 
 @device_function
-def input_index(bin: Bin, lane: int, row: int, column: int) -> Shape:
-    return bin.image, bin.source + lane * bin.source_step, row, column
+def input_index(bin: Bin, lane: int, pixel: int) -> unsigned:
+    """`pixel` is row·width + column."""
+    return unsigned(bin.plane + lane * bin.plane_step + pixel)
 
 
 @device_function
-def output_index(bin: Bin, lane: int) -> Shape:
-    return bin.box, bin.channel + lane, bin.i, bin.j
+def output_index(bin: Bin, lane: int) -> unsigned:
+    return unsigned(bin.output + lane * bin.output_step)
 
 
 @device_function
@@ -64,12 +79,19 @@ def fill(lanes: Array, value: float) -> None:
 
 
 @device_function
+def store(out: Array, bin: Bin, values: Array) -> None:
+    for lane in range(GROUP):
+        if lane < bin.lanes:
+            out[output_index(bin, lane)] = values[lane]
+
+
+@device_function
 def store_means(out: Array, bin: Bin, sums: Array, count: int) -> None:
     """A bin with nothing in it has zero sums, and stays zero."""
     real = type(sums[0])
     for lane in range(GROUP):
-        if lane < bin.lanes:
-            out[output_index(bin, lane)] = sums[lane] / real(max(count, 1))
+        sums[lane] /= real(max(count, 1))
+    store(out, bin, sums)
 
 
 @device_function

@@ -11,7 +11,7 @@ import numpy as np
 from roicheck.cuda.buffers import clear
 from roicheck.cuda.geometry import fpn_level, fpn_side
 from roicheck.cuda.launch import MAX_THREADS, ceil_div, launch_blocks, launch_threads
-from roicheck.cuda.runtime import Array, cuda, device_function, kernel
+from roicheck.cuda.runtime import Array, cuda, device_function, kernel, unsigned
 
 TILE = 256
 
@@ -32,6 +32,14 @@ def level_of(rois: Array, box: int, pyramid: Pyramid) -> int:
     return fpn_level(side, min_level, max_level, refer_level, refer_scale) - min_level
 
 
+@device_function
+def count_on_level(levels: Array, level: int, stop: int) -> int:
+    count = 0
+    for slot in range(stop):
+        count += levels[unsigned(slot)] == level
+    return count
+
+
 @kernel
 def histogram(
     rois: Array,
@@ -44,27 +52,25 @@ def histogram(
     """Count each level's boxes per tile and per image, and key each box as level·TILE + rank."""
     level_count, tiles = per_tile.shape
     levels = cuda.shared.array(TILE, np.int32)
-    images = cuda.shared.array(TILE, np.int32)
     for tile in range(cuda.blockIdx.x, tiles, cuda.gridDim.x):
         first = tile * TILE
         size = min(TILE, len(rois) - first)
         for slot in range(cuda.threadIdx.x, size, cuda.blockDim.x):
             levels[slot] = level_of(rois, first + slot, pyramid)
-            images[slot] = batch_index[first + slot]
         cuda.syncthreads()
 
-        # One thread walks through the tile for each level, which keeps the boxes in order. Images
-        # come in runs, so it takes one atomic add per run rather than one per box.
+        # Boxes come sorted by image, so most tiles can be added to one image's counts as a whole.
+        one_image = batch_index[first] == batch_index[first + size - 1]
+        for slot in range(cuda.threadIdx.x, size, cuda.blockDim.x):
+            level = levels[slot]
+            keys[first + slot, 0] = level * TILE + count_on_level(levels, level, slot)
+            if not one_image:
+                cuda.atomic.add(per_image, (level, batch_index[first + slot]), 1)
         for level in range(cuda.threadIdx.x, level_count, cuda.blockDim.x):
-            rank = reported = 0
-            for slot in range(size):
-                if levels[slot] == level:
-                    keys[first + slot, 0] = level * TILE + rank
-                    rank += 1
-                if rank > reported and (slot + 1 == size or images[slot + 1] != images[slot]):
-                    cuda.atomic.add(per_image, (level, images[slot]), rank - reported)
-                    reported = rank
-            per_tile[level, tile] = rank
+            count = count_on_level(levels, level, size)
+            per_tile[level, tile] = count
+            if one_image:
+                cuda.atomic.add(per_image, (level, batch_index[first]), count)
         cuda.syncthreads()
 
 

@@ -2,12 +2,13 @@
 
 from roicheck.cuda.bins import (
     Bin,
-    Shape,
+    Sizes,
     fill,
     input_index,
     launch_bins,
     load_shares,
     locate_bin,
+    sizes_of,
     store_means,
 )
 from roicheck.cuda.buffers import accumulator
@@ -34,47 +35,51 @@ def span(
 
 
 @device_function
-def window(rois: Array, scale: float, bin: Bin, pooled_shape: Shape, map_shape: Shape) -> Shape:
+def window(rois: Array, scale: float, bin: Bin, sizes: Sizes) -> tuple[int, int, int, int]:
     k = bin.box
-    top, bottom = span(rois[k, 1], rois[k, 3], scale, bin.i, pooled_shape[2], map_shape[2])
-    left, right = span(rois[k, 0], rois[k, 2], scale, bin.j, pooled_shape[3], map_shape[3])
+    top, bottom = span(rois[k, 1], rois[k, 3], scale, bin.i, sizes.pooled_height, sizes.height)
+    left, right = span(rois[k, 0], rois[k, 2], scale, bin.j, sizes.pooled_width, sizes.width)
     return top, bottom, left, right
 
 
 @kernel
 def average_windows(
-    x: Array, rois: Array, batch_index: Array, scale: float, out: Array, tasks: int
+    x: Array, rois: Array, batch_index: Array, scale: float, out: Array, sizes: Sizes, tasks: int
 ) -> None:
     real = type(scale)
-    pooled_shape, map_shape = out.shape, x.shape
     sums = cuda.local.array(GROUP, rois.dtype)
     for task in range(cuda.grid(1), tasks, cuda.gridsize(1)):
-        bin = locate_bin(task, pooled_shape, batch_index, True)
-        top, bottom, left, right = window(rois, scale, bin, pooled_shape, map_shape)
+        bin = locate_bin(task, sizes, batch_index, True)
+        top, bottom, left, right = window(rois, scale, bin, sizes)
         fill(sums, real(0))
         for row in range(top, bottom):
-            for column in range(left, right):
+            for pixel in range(row * sizes.width + left, row * sizes.width + right):
                 for lane in range(GROUP):
                     if lane < bin.lanes:
-                        sums[lane] += real(x[input_index(bin, lane, row, column)])
+                        sums[lane] += real(x[input_index(bin, lane, pixel)])
         store_means(out, bin, sums, (bottom - top) * (right - left))
 
 
 @kernel
 def spread_over_windows(
-    grad_out: Array, rois: Array, batch_index: Array, scale: float, grad_x: Array, tasks: int
+    grad_out: Array,
+    rois: Array,
+    batch_index: Array,
+    scale: float,
+    grad_x: Array,
+    sizes: Sizes,
+    tasks: int,
 ) -> None:
-    pooled_shape, map_shape = grad_out.shape, grad_x.shape
     shares = cuda.local.array(GROUP, rois.dtype)
     for task in range(cuda.grid(1), tasks, cuda.gridsize(1)):
-        bin = locate_bin(task, pooled_shape, batch_index, True)
-        top, bottom, left, right = window(rois, scale, bin, pooled_shape, map_shape)
+        bin = locate_bin(task, sizes, batch_index, True)
+        top, bottom, left, right = window(rois, scale, bin, sizes)
         load_shares(grad_out, bin, shares, (bottom - top) * (right - left))
         for row in range(top, bottom):
-            for column in range(left, right):
+            for pixel in range(row * sizes.width + left, row * sizes.width + right):
                 for lane in range(GROUP):
                     if lane < bin.lanes:
-                        cuda.atomic.add(grad_x, input_index(bin, lane, row, column), shares[lane])
+                        cuda.atomic.add(grad_x, input_index(bin, lane, pixel), shares[lane])
 
 
 def psroi_pool(
@@ -89,7 +94,8 @@ def psroi_pool(
     into: Array,
 ) -> None:
     scale = rois.dtype.type(spatial_scale)
-    launch_bins(average_windows, into, x, rois, batch_index, scale, into)
+    sizes = sizes_of(x, into)
+    launch_bins(average_windows, sizes, x.ravel(), rois, batch_index, scale, into.ravel())
 
 
 def psroi_pool_grad(
@@ -105,5 +111,6 @@ def psroi_pool_grad(
     into: Array,
 ) -> None:
     scale = rois.dtype.type(spatial_scale)
+    sizes = sizes_of(x, grad_out)
     with accumulator(into) as grad_x:
-        launch_bins(spread_over_windows, grad_out, grad_out, rois, batch_index, scale, grad_x)
+        launch_bins(spread_over_windows, sizes, grad_out.ravel(), rois, batch_index, scale, grad_x)

@@ -4,11 +4,14 @@ import numpy as np
 
 from roicheck.cuda.bins import (
     Bin,
-    Shape,
+    Sizes,
+    fill,
     input_index,
     launch_bins,
     locate_bin,
     output_index,
+    sizes_of,
+    store,
 )
 from roicheck.cuda.buffers import accumulator
 from roicheck.cuda.geometry import roi_pool_window, round_half_away, rounded_product
@@ -19,46 +22,44 @@ NOWHERE = -1
 
 
 @device_function
-def window(rois: Array, scale: float, bin: Bin, pooled_shape: Shape, map_shape: Shape) -> Shape:
+def window(rois: Array, scale: float, bin: Bin, sizes: Sizes) -> tuple[int, int, int, int]:
     x1 = round_half_away(rounded_product(rois[bin.box, 0], scale))
     y1 = round_half_away(rounded_product(rois[bin.box, 1], scale))
     x2 = round_half_away(rounded_product(rois[bin.box, 2], scale))
     y2 = round_half_away(rounded_product(rois[bin.box, 3], scale))
-    top, bottom = roi_pool_window(y1, y2, bin.i, pooled_shape[2], map_shape[2])
-    left, right = roi_pool_window(x1, x2, bin.j, pooled_shape[3], map_shape[3])
+    top, bottom = roi_pool_window(y1, y2, bin.i, sizes.pooled_height, sizes.height)
+    left, right = roi_pool_window(x1, x2, bin.j, sizes.pooled_width, sizes.width)
     return top, bottom, left, right
 
 
 @device_function
-def find_maxima(x: Array, bin: Bin, edges: Shape, maxima: Array, where: Array) -> None:
-    """Each lane's first maximum and its row and column; 0 and NOWHERE in an empty window."""
-    real = type(maxima[0])
-    top, bottom, left, right = edges
-    for lane in range(GROUP):
-        maxima[lane], where[lane, 0] = real(0), NOWHERE
+def find_maxima(
+    x: Array, rois: Array, scale: float, bin: Bin, sizes: Sizes, maxima: Array, where: Array
+) -> None:
+    """Each lane's first maximum and its pixel; 0 and NOWHERE in an empty window."""
+    real = type(scale)
+    top, bottom, left, right = window(rois, scale, bin, sizes)
+    fill(maxima, real(0))
+    fill(where, NOWHERE)
     for row in range(top, bottom):
-        for column in range(left, right):
-            is_first = row == top and column == left
+        for pixel in range(row * sizes.width + left, row * sizes.width + right):
             for lane in range(GROUP):
                 if lane < bin.lanes:
-                    value = real(x[input_index(bin, lane, row, column)])
-                    if is_first or value > maxima[lane]:
-                        maxima[lane], where[lane, 0], where[lane, 1] = value, row, column
+                    value = real(x[input_index(bin, lane, pixel)])
+                    if pixel == top * sizes.width + left or value > maxima[lane]:
+                        maxima[lane], where[lane] = value, pixel
 
 
 @kernel
 def take_maxima(
-    x: Array, rois: Array, batch_index: Array, scale: float, out: Array, tasks: int
+    x: Array, rois: Array, batch_index: Array, scale: float, out: Array, sizes: Sizes, tasks: int
 ) -> None:
-    pooled_shape, map_shape = out.shape, x.shape
     maxima = cuda.local.array(GROUP, rois.dtype)
-    where = cuda.local.array((GROUP, 2), np.int64)
+    where = cuda.local.array(GROUP, np.int64)
     for task in range(cuda.grid(1), tasks, cuda.gridsize(1)):
-        bin = locate_bin(task, pooled_shape, batch_index, False)
-        find_maxima(x, bin, window(rois, scale, bin, pooled_shape, map_shape), maxima, where)
-        for lane in range(GROUP):
-            if lane < bin.lanes:
-                out[output_index(bin, lane)] = maxima[lane]
+        bin = locate_bin(task, sizes, batch_index, False)
+        find_maxima(x, rois, scale, bin, sizes, maxima, where)
+        store(out, bin, maxima)
 
 
 @kernel
@@ -69,19 +70,19 @@ def route_to_maxima(
     batch_index: Array,
     scale: float,
     grad_x: Array,
+    sizes: Sizes,
     tasks: int,
 ) -> None:
     real = type(scale)
-    pooled_shape, map_shape = grad_out.shape, x.shape
     maxima = cuda.local.array(GROUP, rois.dtype)
-    where = cuda.local.array((GROUP, 2), np.int64)
+    where = cuda.local.array(GROUP, np.int64)
     for task in range(cuda.grid(1), tasks, cuda.gridsize(1)):
-        bin = locate_bin(task, pooled_shape, batch_index, False)
-        find_maxima(x, bin, window(rois, scale, bin, pooled_shape, map_shape), maxima, where)
+        bin = locate_bin(task, sizes, batch_index, False)
+        find_maxima(x, rois, scale, bin, sizes, maxima, where)
         for lane in range(GROUP):
-            if where[lane, 0] != NOWHERE:
-                pixel = input_index(bin, lane, where[lane, 0], where[lane, 1])
-                cuda.atomic.add(grad_x, pixel, real(grad_out[output_index(bin, lane)]))
+            if where[lane] != NOWHERE:
+                grad = real(grad_out[output_index(bin, lane)])
+                cuda.atomic.add(grad_x, input_index(bin, lane, where[lane]), grad)
 
 
 def roi_pool(
@@ -95,7 +96,8 @@ def roi_pool(
     into: Array,
 ) -> None:
     scale = rois.dtype.type(spatial_scale)
-    launch_bins(take_maxima, into, x, rois, batch_index, scale, into)
+    sizes = sizes_of(x, into)
+    launch_bins(take_maxima, sizes, x.ravel(), rois, batch_index, scale, into.ravel())
 
 
 def roi_pool_grad(
@@ -110,5 +112,8 @@ def roi_pool_grad(
     into: Array,
 ) -> None:
     scale = rois.dtype.type(spatial_scale)
+    sizes = sizes_of(x, grad_out)
     with accumulator(into) as grad_x:
-        launch_bins(route_to_maxima, grad_out, x, grad_out, rois, batch_index, scale, grad_x)
+        launch_bins(
+            route_to_maxima, sizes, x.ravel(), grad_out.ravel(), rois, batch_index, scale, grad_x
+        )

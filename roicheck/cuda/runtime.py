@@ -1,27 +1,33 @@
 """The one import of `numba.cuda`, and the options that every kernel is compiled with.
 
 To use Numba's simulator, set NUMBA_ENABLE_CUDASIM=1 before Numba is first imported.
+
+Numba checks a cached kernel against its own file only: after editing a module that kernels call
+into, delete this folder's `__pycache__`.
 """
 
-import importlib.util
 import warnings
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any, TypeAlias, TypeVar
 
+import numba
+import numba.cuda
 import numpy as np
 
 # numba-cuda 0.30 reads this alias when it first compiles, and NumPy 2.5 removed it.
 vars(np).setdefault("row_stack", np.vstack)
 
-from numba import config, cuda  # noqa: E402
+SIMULATED = bool(vars(numba.config)["ENABLE_CUDASIM"])
 
-__all__ = ["SIMULATED", "Array", "Kernel", "cuda", "device_function", "kernel", "missing"]
-
-SIMULATED = bool(config.ENABLE_CUDASIM)
-
-# The classes behind these differ between the host, the device and the simulator.
+# What lies behind these differs between the host, the device and the simulator.
+cuda: Any = numba.cuda
 Array: TypeAlias = Any
 Kernel: TypeAlias = Any
+
+# Hot loops index flat arrays with `unsigned(offset)`. A signed index costs a test for counting
+# from the end, and each further axis a 64-bit multiplication.
+unsigned = np.uint64
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,7 +39,7 @@ def missing() -> str | None:
     """One line on what a run on a real GPU lacks, or None if it lacks nothing."""
     if SIMULATED:
         return "Numba's CUDA simulator is switched on: unset NUMBA_ENABLE_CUDASIM"
-    if importlib.util.find_spec("numba_cuda") is None:
+    if find_spec("numba_cuda") is None:
         return "numba-cuda is not installed: pip install 'roicheck[cuda]'"
     available = cuda.is_available()  # this also starts the driver, which sets `cuda_error`
     if error := cuda.cuda_error():

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, TypeAlias
 
-from roicheck.cuda.bins import Bin, Shape, input_index
+from roicheck.cuda.bins import Bin, Sizes, input_index
 from roicheck.cuda.geometry import (
     bilinear_tap,
     cells_covered,
@@ -15,7 +15,8 @@ from roicheck.cuda.runtime import Array, device_function
 # A sample gives weight only to pixels within 1 of it. The rest is room for rounding.
 REACH = 1.0625
 
-Corner: TypeAlias = tuple[int, int, float]
+Corner: TypeAlias = tuple[int, float]  # row·width + column, and that pixel's weight
+Corners: TypeAlias = tuple[Corner, Corner, Corner, Corner]
 
 
 class Sampling(NamedTuple):
@@ -60,11 +61,9 @@ def box_axis(low: float, high: float, sampling: Sampling, bins: int, size: int) 
 
 
 @device_function
-def box_axes(
-    rois: Array, box: int, sampling: Sampling, pooled_shape: Shape, map_shape: Shape
-) -> tuple[Axis, Axis]:
-    rows = box_axis(rois[box, 1], rois[box, 3], sampling, pooled_shape[2], map_shape[2])
-    columns = box_axis(rois[box, 0], rois[box, 2], sampling, pooled_shape[3], map_shape[3])
+def box_axes(rois: Array, box: int, sampling: Sampling, sizes: Sizes) -> tuple[Axis, Axis]:
+    rows = box_axis(rois[box, 1], rois[box, 3], sampling, sizes.pooled_height, sizes.height)
+    columns = box_axis(rois[box, 0], rois[box, 2], sampling, sizes.pooled_width, sizes.width)
     return rows, columns
 
 
@@ -84,23 +83,22 @@ def tap_of(axis: Axis, index: int, sample: int) -> Tap:
 
 
 @device_function
-def corners(row: Tap, column: Tap) -> tuple[Corner, Corner, Corner, Corner]:
-    """The row, column and weight of a sample's four pixels."""
+def corners_of(row: Tap, column: Tap, width: int) -> Corners:
+    upper, lower = row.low * width, row.high * width
     return (
-        (row.low, column.low, row.low_weight * column.low_weight),
-        (row.low, column.high, row.low_weight * column.high_weight),
-        (row.high, column.low, row.high_weight * column.low_weight),
-        (row.high, column.high, row.high_weight * column.high_weight),
+        (upper + column.low, row.low_weight * column.low_weight),
+        (upper + column.high, row.low_weight * column.high_weight),
+        (lower + column.low, row.high_weight * column.low_weight),
+        (lower + column.high, row.high_weight * column.high_weight),
     )
 
 
 @device_function
-def interpolate(x: Array, bin: Bin, lane: int, row: Tap, column: Tap) -> float:
-    real = type(row.low_weight)
+def interpolate(x: Array, bin: Bin, lane: int, corners: Corners) -> float:
+    real = type(corners[0][1])
     value = real(0)
-    if row.inside and column.inside:
-        for r, q, weight in corners(row, column):
-            value += weight * real(x[input_index(bin, lane, r, q)])
+    for pixel, weight in corners:
+        value += weight * real(x[input_index(bin, lane, pixel)])
     return value
 
 

@@ -3,13 +3,14 @@
 A thread moves the element at one position in each frame of a clip, so it chooses a direction once.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from roicheck.cuda.buffers import as_bits
 from roicheck.cuda.launch import GROUP, launch_threads
-from roicheck.cuda.runtime import Array, cuda, device_function, kernel
+from roicheck.cuda.runtime import Array, cuda, device_function, kernel, unsigned
 
 
 class Folds(NamedTuple):
@@ -30,11 +31,11 @@ def frame_offset(folds: Folds, position: int) -> int:
 
 
 @kernel
-def shift(source: Array, folds: Folds, target: Array) -> None:
-    clips, frames, frame_size = source.shape
+def shift(source: Array, target: Array, folds: Folds, frames: int, frame_size: int) -> None:
     values = cuda.local.array(GROUP, source.dtype)
-    for task in range(cuda.grid(1), clips * frame_size, cuda.gridsize(1)):
-        clip, position = task // frame_size, task % frame_size
+    for task in range(cuda.grid(1), len(source) // frames, cuda.gridsize(1)):
+        clip, position = divmod(task, frame_size)
+        in_first_frame = clip * frames * frame_size + position
         offset = frame_offset(folds, position)
         for first in range(0, frames, GROUP):
             # Loads come before stores: the compiler will not reorder them, in case they overlap.
@@ -42,10 +43,10 @@ def shift(source: Array, folds: Folds, target: Array) -> None:
                 frame = first + lane + offset
                 values[lane] = 0
                 if 0 <= frame < frames:
-                    values[lane] = source[clip, frame, position]
+                    values[lane] = source[unsigned(in_first_frame + frame * frame_size)]
             for lane in range(GROUP):
                 if first + lane < frames:
-                    target[clip, first + lane, position] = values[lane]
+                    target[unsigned(in_first_frame + (first + lane) * frame_size)] = values[lane]
 
 
 def temporal_shift(
@@ -68,8 +69,5 @@ def _folds(shape: tuple[int, ...], shift_ratio: float, data_format: str, directi
 
 
 def _shift(source: Array, frames: int, folds: Folds, target: Array) -> None:
-    if source.size == 0:
-        return
-    shape = (source.shape[0] // frames, frames, -1)
-    tasks = source.size // frames
-    launch_threads(shift, tasks, as_bits(source, *shape), folds, as_bits(target, *shape))
+    tasks, frame_size = source.size // frames, math.prod(source.shape[1:])
+    launch_threads(shift, tasks, as_bits(source), as_bits(target), folds, int(frames), frame_size)
