@@ -10,7 +10,8 @@ import pytest
 
 from roicheck import geometry
 from roicheck.cpu import launch
-from roicheck.cpu.distribute_fpn_proposals import distribute_fpn_proposals
+from roicheck.cpu.distribute_fpn_proposals import CHUNK, distribute_fpn_proposals
+from roicheck.cpu.temporal_shift import BLOCK_BYTES
 
 ALIGN = {"sampling_ratio": 0, "aligned": True, "mode": "avg"}
 BOX_OPERATORS = [
@@ -97,25 +98,44 @@ def test_temporal_shift_ignores_the_thread_count(monkeypatch, data_format):
     )
 
 
-def test_distribute_fpn_proposals_ignores_the_thread_count(monkeypatch):
-    _, rois, batch_index, _ = box_inputs("roi_pool", channels=1, boxes=500)
+def test_distribute_fpn_proposals_is_stable_across_chunks_and_threads(monkeypatch):
+    rng = np.random.default_rng(0)
+    count = 2 * CHUNK + 5
+    levels = rng.integers(0, 4, count)
+    batch_index = np.sort(rng.integers(0, 3, count, np.int32))
+    rois = np.zeros((count, 4), np.float32)
+    rois[:, 2:] = 56 * 2 ** levels[:, None] * rng.uniform(1.1, 1.9, (count, 2))
 
     def distribute():
-        into = np.zeros_like(rois), np.zeros((500, 1), np.int32), np.zeros((4, 3), np.int32)
+        into = np.zeros_like(rois), np.zeros((count, 1), np.int32), np.ones((4, 3), np.int32)
         distribute_fpn_proposals(
             rois,
-            np.sort(batch_index),
+            batch_index,
             min_level=2,
             max_level=5,
             refer_level=4,
-            refer_scale=6,
-            pixel_offset=True,
+            refer_scale=224,
+            pixel_offset=False,
             num_images=3,
             into=into,
         )
         return into
 
+    sorted_rois, restore_index, counts = distribute()
+    assert np.array_equal(sorted_rois, rois[np.argsort(levels, kind="stable")])
+    assert np.array_equal(sorted_rois[restore_index[:, 0]], rois)
+    assert np.array_equal(counts.ravel(), np.bincount(levels * 3 + batch_index))
     assert_same_on_any_threads(monkeypatch, distribute)
+
+
+def test_temporal_shift_layouts_agree_across_blocks_of_rows():
+    x = np.random.default_rng(0).standard_normal((6, 37, 41, 53), np.float32)
+    assert x[0].nbytes > 2 * BLOCK_BYTES
+    attributes = {"seg_num": 3, "shift_ratio": 0.3}
+    nchw = call("temporal_shift", x.shape, x, data_format="NCHW", **attributes)
+    x = x.transpose(0, 2, 3, 1).copy()
+    nhwc = call("temporal_shift", x.shape, x, data_format="NHWC", **attributes)
+    assert np.array_equal(nhwc, nchw.transpose(0, 2, 3, 1))
 
 
 @pytest.mark.parametrize(("op", "attributes"), BOX_OPERATORS)

@@ -6,6 +6,10 @@ from roicheck.cpu.jit import kernel
 from roicheck.cpu.launch import read_only, run_tasks
 from roicheck.cpu.memory import clear_bytes, copy_bytes
 
+# NHWC rows are short. Copying a block of them whole, then overwriting the shifted channels while
+# they are still in the cache, is faster than copying each run of channels once.
+BLOCK_BYTES = 1 << 17
+
 
 def temporal_shift(
     x: np.ndarray, *, seg_num: int, shift_ratio: float, data_format: str, into: np.ndarray
@@ -65,13 +69,19 @@ def _shift(
 ) -> None:
     _, rows, row_bytes = x.shape
     frame_bytes = rows * row_bytes
-    runs = (0, splits[0], -delay), (splits[0], splits[1], delay), (splits[1], row_bytes, 0)
+    shifted_runs = (0, splits[0], -delay), (splits[0], splits[1], delay)
+    block_rows = max(BLOCK_BYTES // row_bytes, 1)
     for frame in range(first, stop):
         time = frame % seg_num
-        for row in range(rows):
-            for start, end, shift in runs:
-                offset = frame * frame_bytes + row * row_bytes + start
-                if 0 <= time + shift < seg_num:
-                    copy_bytes(out, offset, x, offset + shift * frame_bytes, end - start)
-                else:
-                    clear_bytes(out, offset, end - start)
+        for first_row in range(0, rows, block_rows):
+            block_start = frame * frame_bytes + first_row * row_bytes
+            block_end = block_start + min(block_rows, rows - first_row) * row_bytes
+            unshifted = block_start + splits[1]
+            copy_bytes(out, unshifted, x, unshifted, block_end - unshifted)
+            for row_start in range(block_start, block_end, row_bytes):
+                for start, end, shift in shifted_runs:
+                    offset = row_start + start
+                    if 0 <= time + shift < seg_num:
+                        copy_bytes(out, offset, x, offset + shift * frame_bytes, end - start)
+                    else:
+                        clear_bytes(out, offset, end - start)
