@@ -1,0 +1,3 @@
+from roicheck.cli import main
+
+main(prog_name="roicheck")

@@ -1,0 +1,93 @@
+"""Comparing an output with what the reference allows, element by element."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from roicheck import dtypes
+from roicheck.dtypes import Array
+from roicheck.ops.expected import Expected
+from roicheck.ops.model import Index
+
+_CHUNK = 2**17  # elements at a time, so that the temporaries stay in the cache
+
+
+@dataclass(frozen=True)
+class Comparison:
+    got: Array
+    value: Array  # for each element, the legal value that is nearest to `got`
+    bound: Array | None
+    wrong: Array
+    max_error: float
+    error_over_bound: float
+    worst: Index | None
+    tolerated: int = 0  # elements that pass only as a framework's quirk
+
+    @property
+    def failed(self) -> bool:
+        return self.error_over_bound > 1
+
+
+def compare(
+    outputs: Mapping[str, Array], name: str, expected: Expected, tolerant: bool = False
+) -> Comparison:
+    """`tolerant` accepts the quirk of the convention in force."""
+    got, value, tolerated = outputs[name], expected.value, 0
+    bound = stored_bound(expected, got.dtype)
+    if tolerant and expected.quirk:
+        shown = expected.quirk.shown_by(got) & (got != 0)
+        got, tolerated = np.where(shown, np.zeros((), got.dtype), got), int(shown.sum())
+    if expected.freedom:
+        at, value = expected.freedom.elements, value.copy()
+        room = np.zeros(len(at)) if bound is None else bound.flat[at]
+        with np.errstate(all="ignore"):
+            wide = got.flat[at].astype(value.dtype)
+            value.flat[at] = expected.freedom.nearest(wide, value.flat[at], room, outputs)
+    return measure(got, value, bound, tolerated)
+
+
+def stored_bound(expected: Expected, dtype: np.dtype) -> Array | None:
+    """The bound once the result is stored in a tensor of this type."""
+    if expected.bound is None or dtype.itemsize > 2:
+        return expected.bound
+    return expected.bound + dtypes.final_rounding(np.abs(expected.value) + expected.bound, dtype)
+
+
+def measure(got: Array, value: Array, bound: Array | None, tolerated: int = 0) -> Comparison:
+    wrong = np.zeros(got.shape, bool)
+    max_error, worst, worst_at = 0.0, (0.0, 0.0), None
+    flat = [None if array is None else array.reshape(-1) for array in (got, value, bound)]
+    for start in range(0, 0 if identical(got, value) else got.size, _CHUNK):
+        part = slice(start, start + _CHUNK)
+        error, ratio = errors(*(None if array is None else array[part] for array in flat))
+        wrong.reshape(-1)[part] = ratio > 1
+        at = int(np.where(ratio == ratio.max(), error, -1).argmax())
+        max_error = max(max_error, float(error.max()))
+        if (ratio[at], error[at]) > worst:
+            worst, worst_at = (float(ratio[at]), float(error[at])), start + at
+    index = None if worst_at is None else tuple(map(int, np.unravel_index(worst_at, got.shape)))
+    return Comparison(got, value, bound, wrong, max_error, worst[0], index, tolerated)
+
+
+def errors(got: Array, value: Array, bound: Array | None) -> tuple[Array, Array]:
+    """Each element's error, and that over its bound. A NaN out of place is infinitely wrong."""
+    with np.errstate(all="ignore"):
+        actual, wanted = got.astype(np.float64), value.astype(np.float64, copy=False)
+        error = np.abs(actual - wanted)
+        odd = ~np.isfinite(error)
+        if odd.any():
+            same = (actual == wanted) | (np.isnan(actual) & np.isnan(wanted))
+            if bound is not None:
+                overflows = np.abs(wanted) + bound > float(dtypes.limits(got.dtype).max)
+                same |= overflows & (actual == np.copysign(np.inf, wanted))
+            error[odd] = np.where(same, 0, np.inf)[odd]
+        ratio = np.where(error > 0, np.inf if bound is None else np.fmin(error / bound, np.inf), 0)
+    if bound is None:
+        # A moved value keeps its sign even when it is zero.
+        ratio[(wanted == 0) & np.signbit(wanted) & ~np.signbit(actual)] = np.inf
+    return error, ratio
+
+
+def identical(a: Array, b: Array) -> bool:
+    return a.dtype == b.dtype and np.array_equal(dtypes.bits(a), dtypes.bits(b))

@@ -1,0 +1,139 @@
+"""Calls of the forward on inputs of our choosing, as finite differences need them."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from roicheck import dtypes
+from roicheck.checks.compare import stored_bound
+from roicheck.checks.trial import Trial
+from roicheck.dtypes import Array
+from roicheck.impls.base import Skip
+from roicheck.ops.expected import Expected
+from roicheck.ops.model import Index, Target
+from roicheck.ops.recipes import drawn_grad_out, generator
+
+# Each position of a plane costs a call, so only cases this small get every one.
+_MOST_POSITIONS = 1024
+_MOST_WORK = 2e9
+
+
+class Prober:
+    """Sees x as a matrix of planes by positions. No output depends on two planes, so one call
+    of the forward measures a slope in each."""
+
+    def __init__(self, trial: Trial, template: Array) -> None:
+        """`template` is an x whose error bound covers the probes that will be made."""
+        self.op, self.dtype = trial.target.op, trial.case.dtype
+        self.rng = generator(trial.seed, "probes")
+        self.forward = trial.on(trial.case.with_inputs(x=template), Target(self.op))
+        self.expected: Expected = self.forward.answer["out"]
+        self.trial = self._with_telling_grad_out(trial)
+        self.g = self.trial.case.inputs["grad_out"].astype(np.float64)
+        self.shape = template.shape
+        view = self.op.planes(trial.case, template)
+        self.planes, self.positions = math.prod(view.shape[:2]), math.prod(view.shape[2:])
+        self.own_forward = self.op.name in trial.impl.profile.targets
+        self._answered = False
+
+    def _with_telling_grad_out(self, trial: Trial) -> Trial:
+        given = g = trial.case.inputs["grad_out"]
+        # A constant hides every indexing fault.
+        if not np.isfinite(g).all() or (g.size > 1 and g.min() == g.max()):
+            g = drawn_grad_out(trial.case, trial.seed)
+        # Where the forward has a choice, it has no one derivative. `reference` judges those.
+        if self.expected.freedom:
+            g = g.copy()
+            g.flat[self.expected.freedom.elements] = 0
+        return trial if g is given else trial.on(trial.case.with_inputs(grad_out=g))
+
+    @property
+    def affords_every_position(self) -> bool:
+        work = self.positions * self.op.cost(self.trial.case).work
+        slow = self.trial.impl.profile.device == "cudasim"
+        return self.positions <= _MOST_POSITIONS and work <= _MOST_WORK and not slow
+
+    def matrix(self, like_x: Array) -> Array:
+        return self.op.planes(self.trial.case, like_x).reshape(self.planes, self.positions)
+
+    def tensor(self, per_plane: Array, per_position: Array) -> Array:
+        """Their outer product, in the shape and type of x."""
+        x = np.empty(self.shape, self.dtype)
+        view = self.op.planes(self.trial.case, x)
+        left = per_plane.astype(self.dtype).reshape(view.shape[:2] + (1,) * (view.ndim - 2))
+        np.multiply(left, per_position.astype(self.dtype).reshape(view.shape[2:]), out=view)
+        return x
+
+    def index(self, plane: int, position: int) -> Index:
+        marked = self.tensor(np.arange(self.planes) == plane, np.arange(self.positions) == position)
+        return tuple(map(int, np.unravel_index((marked != 0).argmax(), self.shape)))
+
+    def call(self, x: Array) -> Array:
+        """The forward of x, with zero for outputs that take no part."""
+        case = self.forward.case.with_inputs(x=x)
+        if self.own_forward:
+            try:
+                out = self.forward.on(case).call().outputs["out"]
+                self._answered = True
+            except Skip:
+                if self._answered:
+                    raise
+                self.own_forward = False
+        if not self.own_forward:
+            out = self.forward.target.compute(case, self.trial.convention)["out"]
+        return out if self._idle is None else np.where(self._idle, np.zeros((), out.dtype), out)
+
+    @cached_property
+    def _idle(self) -> Array | None:
+        idle = (self.g == 0) | (self.expected.quirk.where if self.expected.quirk else False)
+        return idle if idle.any() else None
+
+    def sums(self, like_out: Array) -> Array:
+        return self.op.plane_sums(self.trial.case, like_out).ravel()
+
+    @cached_property
+    def gradient(self) -> Array:
+        return self.matrix(self.trial.first.outputs["grad_x"])
+
+    @cached_property
+    def reference(self) -> Array:
+        return self.matrix(self.trial.answer["grad_x"].value).astype(np.float64, copy=False)
+
+    @cached_property
+    def typical_size(self) -> Array:
+        """For each plane, the largest element of either gradient."""
+        return np.fmax(
+            np.abs(self.reference).max(1), np.nan_to_num(np.abs(self.gradient), posinf=0).max(1)
+        )
+
+    @cached_property
+    def gradient_bound(self) -> Array:
+        bound = stored_bound(self.trial.answer["grad_x"], self.dtype)
+        return np.broadcast_to(0.0, self.gradient.shape) if bound is None else self.matrix(bound)
+
+    @cached_property
+    def forward_error(self) -> Array:
+        """For each output, the most that the forward's rounding adds to ⟨g, F(template)⟩."""
+        bound = stored_bound(self.expected, self.dtype)
+        return np.zeros(self.g.shape) if bound is None else np.abs(self.g) * bound
+
+    @cached_property
+    def coarse(self) -> float:
+        """A relative tolerance, for a kernel whose geometry is not one that the bound describes."""
+        eps = float(dtypes.limits(self.dtype).eps)
+        return max(math.sqrt(np.finfo(self.trial.case.working).eps), 4 * eps)
+
+
+def random_sum(errors: Array, total: Callable[[Array], Array]) -> Array:
+    """The most that errors of these sizes add up to, when their signs are random.
+
+    By Hoeffding's inequality they pass 7 root sums of squares less than once in 10^10 times.
+    """
+    plain, peak = total(errors), float(errors.max(initial=0))
+    if not peak:
+        return plain
+    squares = errors / peak
+    squares *= squares
+    return np.minimum(plain, 7 * peak * np.sqrt(total(squares) + 1e-200))

@@ -1,0 +1,137 @@
+"""The checks of values: against the reference, and against what a fixture recorded."""
+
+import numpy as np
+
+from roicheck import dtypes
+from roicheck.checks.compare import Comparison, compare, measure, stored_bound
+from roicheck.checks.trial import Trial
+from roicheck.ops.expected import Answer, Expected
+from roicheck.results import Check
+
+_NEARLY_ALL = 0.9
+
+
+def reference(trial: Trial) -> list[Check]:
+    _note_convention(trial)
+    return [_record("reference", trial, name, found) for name, found in trial.comparisons.items()]
+
+
+def recorded(trial: Trial) -> list[Check]:
+    case = trial.case
+    names = [name for name in trial.target.outputs(case) if name in case.expected]
+    if not names:
+        return []
+    theirs = (
+        case.convention if case.convention in case.op.conventions else case.op.default_convention
+    )
+    reason = None
+    if case.cast:
+        reason = "the inputs were rounded anew after the values were recorded"
+    elif _differences(trial, their_answer := _answer_under(trial, theirs)):
+        reason = f"it follows {theirs}, which gives another answer here than {trial.convention}"
+    if reason:
+        return [Check("recorded", name, "skip", message=reason) for name in names]
+    return [
+        _record("recorded", trial, name, _against_record(trial, name, their_answer[name]))
+        for name in names
+    ]
+
+
+def _against_record(trial: Trial, name: str, theirs: Expected) -> Comparison:
+    own, record = trial.comparisons[name], trial.case.expected[name]
+    if theirs.quirk:
+        record = np.where(theirs.quirk.shown_by(record), np.zeros((), record.dtype), record)
+    # Both sides have rounded, so the bound counts twice.
+    bound = None if own.bound is None else own.bound + stored_bound(theirs, own.got.dtype)
+    slack = trial.case.atol
+    if record.itemsize < own.got.itemsize:
+        slack = slack + float(dtypes.limits(record.dtype).eps) * np.abs(record.astype(np.float64))
+    if np.any(slack) and dtypes.is_real(record.dtype):
+        bound = np.broadcast_to(slack + (0 if bound is None else bound), record.shape).copy()
+    if theirs.freedom:
+        # Where the record took one legal value, the kernel may take another.
+        at, record = theirs.freedom.elements, record.astype(np.result_type(record, own.got))
+        widened = Expected(theirs.value, bound, theirs.freedom)
+        record_is_legal = ~compare({**trial.case.expected, name: record}, name, widened).wrong
+        excused = at[record_is_legal.flat[at] & ~own.wrong.flat[at]]
+        record.flat[excused] = own.got.flat[excused]
+    return measure(own.got, record, bound)
+
+
+def _answer_under(trial: Trial, convention: str) -> Answer:
+    rules = trial.target.rules(convention)
+    same = rules == trial.target.rules(trial.convention)
+    return trial.answer if same else trial.target.answer(trial.case, rules)
+
+
+def _differences(trial: Trial, other: Answer) -> int:
+    """How many of another convention's values are wrong under the one in force."""
+    if other is trial.answer:
+        return 0
+    outputs = trial.target.rounded(trial.case, other)
+    return sum(int(compare(outputs, name, trial.answer[name]).wrong.sum()) for name in outputs)
+
+
+def _note_convention(trial: Trial) -> None:
+    op = trial.target.op
+    summary = op.conventions[trial.convention].summary
+    if summary:
+        usual = trial.target.answer(
+            trial.case, trial.target.rules(op.default_convention), full=False
+        )
+        if count := _differences(trial, usual):
+            trial.notes.append(
+                f"the {trial.convention} convention ({summary}) differs from the default, "
+                f"{op.default_convention}, in {count} element(s)"
+            )
+    for name, comparison in trial.comparisons.items():
+        if comparison.tolerated and (quirk := trial.answer[name].quirk):
+            trial.notes.append(
+                f"{quirk.description} hold {quirk.value:g}, as the {trial.convention} convention "
+                "has it; the right value is 0"
+            )
+
+
+def _record(check: str, trial: Trial, name: str, found: Comparison) -> Check:
+    freedom = trial.answer[name].freedom
+    ambiguous = freedom.count if freedom else 0
+    message = _mismatch(check, trial, name, found) if found.failed else _weakness(found, ambiguous)
+    return Check(
+        check,
+        name,
+        "fail" if found.failed else "pass",
+        found.max_error,
+        found.error_over_bound,
+        found.worst,
+        ambiguous,
+        vacuous=bool(message) and not found.failed,
+        message=message,
+    )
+
+
+def _mismatch(check: str, trial: Trial, name: str, found: Comparison) -> str:
+    assert found.worst is not None
+    at = found.worst
+    bound = 0 if found.bound is None else found.bound[at]
+    origin = trial.target.op.explain(trial.case, name, at)
+    digits = 17 if found.got.itemsize == 8 else 9
+    return (
+        f"{found.wrong.sum():,} of {found.wrong.size:,} wrong. Worst is {trial.name_of(name, at)}: "
+        f"got {float(found.got[at]):.{digits}g}, "
+        f"{'recorded' if check == 'recorded' else 'expected'} {float(found.value[at]):.{digits}g}"
+        + (f" ± {bound:.2g}" if bound else " exactly")
+        + (f"; {origin}" if origin else "")
+    )
+
+
+def _weakness(found: Comparison, ambiguous: int) -> str:
+    """Why a pass says little, if it does."""
+    if not found.value.size:
+        return "the output is empty, so no value could be wrong"
+    if not (nonzero := np.count_nonzero(found.value)):
+        return "the reference is all zero, so clearing the output is enough"
+    if ambiguous > _NEARLY_ALL * found.value.size:
+        return "nearly every element has more than one right value"
+    if found.bound is not None and not np.any(np.abs(found.value) > found.bound):
+        return f"the bound is larger than each of the {nonzero} values that are not zero"
+    return ""

@@ -1,0 +1,55 @@
+"""The command line. Commands import their machinery when they run, so that --help is quick."""
+
+import signal
+import sys
+from typing import Any
+
+import click
+
+from roicheck import __version__
+from roicheck.cli import bench, fuzz, gate, generate, listing, porting, run, selftest
+from roicheck.errors import RoicheckError
+
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except RoicheckError as error:
+            from roicheck.report.text import visible
+
+            message = "\n".join(map(visible, [str(error), *error.details.splitlines()]))
+            click.echo(f"error: {message}", err=True)
+            context.exit(error.exit_status)
+        except KeyboardInterrupt:
+            click.echo("interrupted", err=True)
+            context.exit(_INTERRUPTED)
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    commands=[
+        *(run.run, listing.listing, generate.generate, selftest.selftest),
+        *(porting.init, porting.export, bench.bench, gate.gate, fuzz.fuzz),
+    ],
+)
+@click.version_option(__version__, prog_name="roicheck")
+def main() -> None:
+    """Verify and time the kernels of detection and video operators.
+
+    \b
+    Examples:
+      roicheck run psroi_pool_grad --device cuda
+      roicheck init roi_align --lang c
+      roicheck run --impl my_kernels.py --html report.html
+      roicheck bench roi_align --against torchvision
+
+    \b
+    Exit status: 0 passed, 1 wrong or crashed, 2 bad command line or file,
+    3 could not run, 4 correct but too slow.
+    """
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]

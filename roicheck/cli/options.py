@@ -1,0 +1,100 @@
+"""The options that mean the same in every command."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from roicheck.request import CHECKS, DEVICES, SUITES, Request
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+Decorator = Callable[[Any], Any]
+
+
+def _names(context: click.Context, parameter: click.Parameter, value: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in value.split(",") if name.strip())
+
+
+def _shared(flag: str, *name: str, **settings: Any) -> Decorator:
+    default = getattr(Request, name[0] if name else flag[2:].replace("-", "_"))
+    return click.option(
+        flag, *name, **{"default": default, "show_default": bool(default)} | settings
+    )
+
+
+_OPTIONS = {
+    "ops": click.argument("ops", nargs=-1, metavar="[OP]..."),
+    "impl": _shared(
+        "--impl",
+        metavar="IMPL",
+        help="numba, reference, a framework, a module, a .py, .c, .cpp, .cu or .so file, "
+        "or a folder of dumps.",
+    ),
+    "device": _shared(
+        "--device",
+        type=click.Choice(DEVICES),
+        help="cudasim is Numba's simulator. cuda never falls back.",
+    ),
+    "fixtures": _shared(
+        "--fixtures",
+        type=click.Path(path_type=Path),
+        multiple=True,
+        help="An HDF5 file or a folder of them, in place of the built-in suite. Repeatable.",
+    ),
+    "suite": _shared("--suite", type=click.Choice(SUITES), help="large has production sizes."),
+    "cases": _shared(
+        "--case", "cases", metavar="GLOB", multiple=True, help="A case's id or name. Repeatable."
+    ),
+    "dtype": _shared(
+        "--dtype", metavar="TYPE", help="Cast to float32, float64, float16 or bfloat16."
+    ),
+    "layout": _shared(
+        "--layout", metavar="NAME", help="NCHW, NHWC, NC4HW4 or C4NHW4 (also 8, 16)."
+    ),
+    "checks": _shared(
+        "--checks",
+        metavar="A,B",
+        default=",".join(CHECKS),
+        show_default=False,
+        callback=_names,
+        help=f"Of {', '.join(CHECKS)}.  [default: all]",
+    ),
+    "convention": _shared("--convention", metavar="NAME", help="The framework to agree with."),
+    "seed": _shared("--seed", type=int, help="For the built-in suites, grad_out and probes."),
+    "timeout": _shared("--timeout", type=float, metavar="S", help="Seconds allowed for one call."),
+    "compiler": _shared("--compiler", metavar="CMD", help="In place of $CC, $CXX or $NVCC."),
+    "cflags": _shared(
+        "--cflags", metavar="FLAGS", help="In place of $CFLAGS, $CXXFLAGS or $NVCCFLAGS."
+    ),
+    "max_bytes": _shared(
+        "--max-bytes", type=float, show_default="2e9", help="Refuse a larger case."
+    ),
+    "max_work": _shared(
+        "--max-work", type=float, show_default="2e10", help="Refuse a dearer case."
+    ),
+    "json": click.option("--json", type=FILE, help="Write a JSON report."),
+    "junit": click.option("--junit", type=FILE, help="Write a JUnit XML report."),
+    "markdown": click.option("--markdown", type=FILE, help="Write a Markdown report."),
+    "html": click.option("--html", type=FILE, help="Write a self-contained HTML report."),
+    "save": click.option("--save", type=FOLDER, help="Keep each failing case, with its arrays."),
+    "verbose": click.option("-v", "--verbose", is_flag=True, help="Show every case and failure."),
+    "force": click.option("--force", is_flag=True, help="Replace files that exist."),
+}
+
+LIMITS = ("max_bytes", "max_work")
+SELECTION = ("fixtures", "suite", "cases", "dtype", "convention", "seed", *LIMITS)
+IMPLEMENTATION = ("impl", "device", "layout", "timeout", "compiler", "cflags")
+REPORTS = ("json", "junit", "markdown", "html")
+RUN = ("ops", *IMPLEMENTATION, *SELECTION, "checks", *REPORTS, "save", "verbose")
+
+
+def options(*names: str) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for name in reversed(names):
+            command = _OPTIONS[name](command)
+        return command
+
+    return decorate

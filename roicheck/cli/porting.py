@@ -1,0 +1,7 @@
+import click
+
+
+@click.command()
+def init() -> None: ...
+@click.command()
+def export() -> None: ...

@@ -1,0 +1,45 @@
+"""roicheck run"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from roicheck.cli.options import FOLDER, RUN, options
+from roicheck.request import Request
+
+
+@click.command()
+@options(*RUN)
+@click.option("--shrink", type=FOLDER, help="Save each kind of failure, cut to a tiny case.")
+def run(save: Path | None, shrink: Path | None, verbose: bool, **given: Any) -> None:
+    """Verify kernels against the reference, recorded values and finite differences.
+
+    With no OP, every operator that the implementation has.
+
+    \b
+    Examples:
+      roicheck run psroi_pool_grad --device cuda
+      roicheck run --impl my_kernels.py --convention torchvision
+      roicheck run roi_align --impl kernel.c --dtype float16 --layout NHWC
+      roicheck run --fixtures dumps.h5 --case 'layer3*' --json report.json
+    """
+    from roicheck.cli.output import progress, report_writer, surroundings
+    from roicheck.report import Report, terminal
+    from roicheck.results import exit_status
+    from roicheck.session import open_session
+
+    write_reports = report_writer(given)
+    with open_session(Request(**given), live=shrink is not None) as session:
+        results = list(progress(session.results(save), len(session), "verifying"))
+        report = Report(results, surroundings(session.impl.profile))
+        terminal.show(report, verbose)
+        write_reports(report)
+        if shrink:
+            from roicheck.fuzz.findings import shrink_failures
+            from roicheck.report.shrunk import show
+
+            for finding in shrink_failures(session, results, shrink):
+                show(finding)
+    sys.exit(exit_status(results))

@@ -1,0 +1,40 @@
+"""The errors that a user can cause, each with its exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RoicheckError(Exception):
+    """A problem that is reported in one line, without a traceback."""
+
+    exit_status = 2
+
+    def __init__(self, message: str, details: str = "") -> None:
+        """`details` are further lines from someone else: a compiler, or a traceback."""
+        super().__init__(message)
+        self.details = details
+        if details:
+            self.add_note(details)
+
+
+class InputError(RoicheckError, ValueError):
+    """A wrong argument, fixture or settings file."""
+
+
+class Unavailable(RoicheckError):
+    """Something that the run needs is missing: a GPU, a package or a compiler."""
+
+    exit_status = 3
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a mistyped name, with the closest known one."""
+    names = list(dict.fromkeys(known))
+    if close := difflib.get_close_matches(name, names, n=1):
+        return InputError(f"unknown {what} {name!r}; did you mean {close[0]!r}?")
+    listed = ", ".join(names[:16]) + (", …" if len(names) > 16 else "")
+    return InputError(f"unknown {what} {name!r}; known: {listed or 'none'}")
+
+
+def missing_extra(package: str, extra: str) -> Unavailable:
+    return Unavailable(f"{package} is not installed: pip install 'roicheck[{extra}]'")

@@ -1,0 +1,1 @@
+"""What can be under test, behind the one interface of `base.Implementation`."""

@@ -1,0 +1,142 @@
+"""The interface between the checks and whatever computes."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from roicheck import dtypes
+from roicheck.dtypes import Array
+from roicheck.layouts import NCHW, Layout
+from roicheck.ops.model import TENSORS, Arrays, Case, Spec, Target
+from roicheck.ops.validation import revalidate
+
+Poison = Literal["nan", "huge", "zero"]
+
+
+class Skip(Exception):
+    """The implementation does not cover this case."""
+
+
+class Crash(Exception):
+    """It raised an exception, or its process died."""
+
+
+class Timeout(Crash):
+    """It did not answer in time."""
+
+
+class Malformed(Exception):
+    """It gave no output, or one of the wrong type or shape."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What an implementation says about itself."""
+
+    name: str
+    device: str
+    targets: tuple[str, ...]
+    conventions: Mapping[str, str] = field(default_factory=dict)  # by operator
+    follows_cases: bool = False  # whether it can follow each case's own convention
+    narrow_boxes: bool = False  # whether it takes boxes in the type of a 16-bit tensor
+    narrow_scale: bool = False  # whether it keeps spatial_scale as a float32
+    version: str = ""
+    gpu: str = ""
+
+    def as_received(self, case: Case) -> Case:
+        """The case after the rounding that this implementation's interface forces."""
+        attrs, inputs = dict(case.attrs), dict(case.inputs)
+        if self.narrow_scale and "spatial_scale" in attrs:
+            attrs["spatial_scale"] = float(case.working.type(np.float32(attrs["spatial_scale"])))
+        if self.narrow_boxes and "rois" in inputs and case.dtype.itemsize == 2:
+            inputs["rois"] = dtypes.cast(inputs["rois"], case.dtype)
+        elif attrs == case.attrs or case.working == np.float32:
+            return case
+        return revalidate(replace(case, attrs=attrs, inputs=inputs, cast=True))
+
+
+@dataclass(frozen=True)
+class Call:
+    target: Target
+    case: Case
+    convention: str
+    poison: Poison = "nan"  # what fills the output and the guard bands beforehand
+
+    @property
+    def inputs(self) -> Arrays:
+        return {name: self.case.inputs[name] for name in self.target.inputs}
+
+    @property
+    def outputs(self) -> dict[str, Spec]:
+        return self.target.outputs(self.case)
+
+    def layout_of(self, name: str, layout: Layout) -> Layout:
+        return layout if self.target.op.takes_layouts and name in TENSORS else NCHW
+
+    def laid_out(self, layout: Layout) -> tuple[Arrays, dict[str, Spec]]:
+        """The inputs, and the outputs' shapes, as a kernel with this layout sees them."""
+        inputs = {name: self.layout_of(name, layout).pack(a) for name, a in self.inputs.items()}
+        return inputs, {
+            name: spec._replace(shape=self.layout_of(name, layout).shape(spec.shape))
+            for name, spec in self.outputs.items()
+        }
+
+    def received(self, name: str, array: Array, layout: Layout) -> Array:
+        """A kernel's output as NCHW, if its type and then its shape are right."""
+        (shape, dtype), layout = self.outputs[name], self.layout_of(name, layout)
+        if array.dtype != dtype:
+            raise Malformed(f"{name} has type {array.dtype}; it must be {dtype}")
+        if array.shape != layout.shape(shape):
+            raise Malformed(f"{name} has shape {array.shape}; it must be {layout.shape(shape)}")
+        return layout.unpack(array, shape[1])
+
+
+@dataclass(frozen=True)
+class Outcome:
+    outputs: Arrays
+    seconds: float | None = None
+    damage: tuple[str, ...] = ()  # writes to an input or a guard band
+
+
+class Implementation(ABC):
+    profile: Profile
+
+    @abstractmethod
+    def call(self, call: Call) -> Outcome:
+        """Run a kernel once, or raise Skip, Crash or Malformed."""
+
+    def printed(self) -> str:
+        """What it has printed since this was last asked."""
+        return ""
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def poison_value(poison: Poison, dtype: np.dtype) -> Array:
+    """One element of poison. It is peculiar, so that no kernel computes it by chance."""
+    if poison == "zero":
+        return np.zeros((), dtype)
+    if not dtypes.is_real(dtype):
+        return np.array(-0x21524111 if poison == "nan" else 0x7EADBEEF, dtype)
+    if poison == "huge":
+        return np.array(0.7371 * float(dtypes.limits(dtype).max), dtype)
+    return np.asarray(dtypes.bits(np.array(np.nan, dtype)) | 0x2D).view(dtype)
+
+
+def digest(arrays: Mapping[str, Array], *labels: object) -> str:
+    sha = hashlib.sha256(repr(labels).encode())
+    for name, array in sorted(arrays.items()):
+        sha.update(f"{name} {array.dtype.name} {array.shape}".encode())
+        sha.update(dtypes.bits(np.ascontiguousarray(array)).ravel().data)
+    return sha.hexdigest()[:16]

@@ -1,0 +1,76 @@
+"""From what `--impl` names to a harness. This runs in the worker, since it runs the user's code."""
+
+import importlib
+import importlib.util
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+import cloudpickle
+
+from roicheck.errors import InputError, RoicheckError, Unavailable, unknown
+from roicheck.impls import bundled
+from roicheck.impls.harness import Harness, users_traceback
+
+FRAMEWORKS = ("torchvision", "paddle", "mnn", "onnxruntime", "openvino")
+BUNDLED = ("numba", "reference", *FRAMEWORKS)
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # as reports show it
+    location: str | bytes  # a bundled name, a path, a module's name, or pickled functions by name
+    device: str = "cpu"
+    layout: str | None = None
+
+
+def load(source: Source) -> Harness:
+    try:
+        plugin = _plugin(source)
+    except RoicheckError:
+        raise
+    except ModuleNotFoundError as error:
+        raise Unavailable(f"{source.name} needs a package that is missing: {error}") from None
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{source.name} failed to load:", users_traceback(error)) from None
+    # What is bundled takes NCHW, so for it the conversion at the boundary has nothing to do.
+    layout = None if source.location in BUNDLED else source.layout
+    return Harness(plugin, source.name, source.device, layout)
+
+
+def _plugin(source: Source) -> object:
+    where = source.location
+    if isinstance(where, bytes):
+        return SimpleNamespace(**cloudpickle.loads(where))
+    if where == "numba":
+        return bundled.builtin(source.device)
+    if where == "reference":
+        return bundled.reference(source.device)
+    if where in FRAMEWORKS:
+        from roicheck.impls.frameworks import adapter
+
+        return adapter(where, source.device)
+    if where.endswith(".so"):
+        from roicheck.impls.native import library
+
+        return library(Path(where), source.layout)
+    if where.endswith(".py"):
+        return _from_file(Path(where))
+    try:
+        return importlib.import_module(where)
+    except ModuleNotFoundError as error:
+        if f"{where}.".startswith(f"{error.name}."):
+            raise unknown("implementation", where, BUNDLED) from None
+        raise
+
+
+def _from_file(path: Path) -> object:
+    sys.path.insert(0, str(path.parent))
+    # Under its own name if that is free, so that caches and pickles of its functions work.
+    name = path.stem if path.stem not in sys.modules else f"plugin_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

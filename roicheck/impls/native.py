@@ -1,0 +1,136 @@
+"""A library that follows roicheck.h, as a plug-in."""
+
+import ctypes
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from roicheck import dtypes, layouts
+from roicheck.errors import InputError
+from roicheck.impls.base import Call
+from roicheck.layouts import Layout
+from roicheck.ops import TARGETS
+from roicheck.ops.model import Attrs, Target
+
+ABI_VERSION = 1
+DTYPES = (*dtypes.NAMES, "int32")
+ORDERS = ("NCHW", "NHWC", "NCxHWx", "CxNHWx")
+_OK, _UNSUPPORTED = 0, -1
+_MAX_RANK = 6
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("rank", ctypes.c_int64),
+        ("shape", ctypes.c_int64 * _MAX_RANK),
+        ("dtype", ctypes.c_int64),
+        ("layout", ctypes.c_int64),
+        ("block", ctypes.c_int64),
+    )
+
+
+class Attributes(ctypes.Structure):
+    """New fields go at the end, here and in the header, so that built libraries keep working."""
+
+    _fields_ = (
+        ("pooled_height", ctypes.c_int64),
+        ("pooled_width", ctypes.c_int64),
+        ("spatial_scale", ctypes.c_double),
+        ("output_channels", ctypes.c_int64),
+        ("sampling_ratio", ctypes.c_int64),
+        ("aligned", ctypes.c_int64),
+        ("mode", ctypes.c_int64),
+        ("seg_num", ctypes.c_int64),
+        ("shift_ratio", ctypes.c_double),
+        ("data_format", ctypes.c_int64),
+        ("min_level", ctypes.c_int64),
+        ("max_level", ctypes.c_int64),
+        ("refer_level", ctypes.c_int64),
+        ("refer_scale", ctypes.c_double),
+        ("pixel_offset", ctypes.c_int64),
+        ("num_images", ctypes.c_int64),
+    )
+
+
+def attribute_fields(target: Target, attrs: Attrs) -> dict[str, float]:
+    """The attributes as the struct holds them: a choice is its position among the choices."""
+    fields = {}
+    for attribute in target.op.attributes:
+        if hasattr(Attributes, attribute.name):
+            value = attrs[attribute.name]
+            fields[attribute.name] = (
+                attribute.choices.index(value) if attribute.choices else value + 0
+            )
+    return fields
+
+
+def library(path: Path, layout_name: str | None) -> object:
+    try:
+        handle = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise InputError(f"the library cannot be loaded: {error}") from None
+
+    def constant(name: str, kind: Any) -> Any:
+        return kind.in_dll(handle, name).value if hasattr(handle, name) else None
+
+    def text(name: str) -> str | None:
+        value = constant(name, ctypes.c_char_p)
+        return value and value.decode(errors="replace")
+
+    version = constant("roicheck_abi_version", ctypes.c_int64)
+    if version is None:
+        raise InputError("the library does not say ROICHECK_PLUGIN; see roicheck.h")
+    if not 1 <= version <= ABI_VERSION:
+        raise InputError(f"the library has ABI version {version}, and this roicheck {ABI_VERSION}")
+    layout = layouts.named(layout_name or text("roicheck_layout") or "NCHW")
+    kernels = {
+        f"prepare_{name}": partial(_prepare, getattr(handle, f"roicheck_{name}"), target, layout)
+        for name, target in TARGETS.items()
+        if hasattr(handle, f"roicheck_{name}")
+    }
+    return SimpleNamespace(
+        LAYOUT=layout.name,
+        CONVENTION=text("roicheck_convention"),
+        ZEROED_GRAD=bool(constant("roicheck_zeroed_grad", ctypes.c_int64)),
+        **kernels,
+    )
+
+
+def _prepare(
+    function: Any, target: Target, layout: Layout, into: Any, call: Call, **given: Any
+) -> Callable[[], None]:
+    def tensors(arrays: dict[str, Any]) -> Any:
+        described = [_tensor(call, name, array, layout) for name, array in arrays.items()]
+        return (Tensor * len(described))(*described)
+
+    inputs = tensors({name: given[name] for name in target.inputs})
+    outputs = tensors(
+        dict(zip(call.outputs, into if isinstance(into, tuple) else (into,), strict=True))
+    )
+    attributes = ctypes.pointer(Attributes(**attribute_fields(target, given)))
+
+    def run() -> None:
+        status = function(inputs, outputs, attributes, None)
+        if status == _UNSUPPORTED:
+            raise NotImplementedError(f"roicheck_{target.name} returned ROICHECK_UNSUPPORTED")
+        if status != _OK:
+            raise RuntimeError(f"roicheck_{target.name} returned the error status {status}")
+
+    return run
+
+
+def _tensor(call: Call, name: str, array: Any, layout: Layout) -> Tensor:
+    logical = call.inputs[name] if name in call.inputs else call.outputs[name]
+    interface = getattr(array, "__cuda_array_interface__", None) or array.__array_interface__
+    layout = call.layout_of(name, layout)
+    return Tensor(
+        data=interface["data"][0],
+        rank=len(logical.shape),
+        shape=logical.shape,
+        dtype=DTYPES.index(logical.dtype.name),
+        layout=ORDERS.index(layout.order),
+        block=layout.block,
+    )

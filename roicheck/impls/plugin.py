@@ -1,0 +1,106 @@
+"""The Python plug-in contract. Every live implementation is made to look like a plug-in."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from roicheck.errors import InputError, unknown
+from roicheck.impls.base import Call, Profile, Skip
+from roicheck.ops import CONVENTIONS, OPERATORS, TARGETS
+from roicheck.ops.model import Case, Target
+
+# Beside inputs and attributes, a function may name these. They never arrive through **kwargs.
+# `call` is for the bundled adapters, and not public.
+_ON_REQUEST = ("into", "channels", "device", "call")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One function of a plug-in."""
+
+    target: Target
+    function: Callable[..., Any]
+    prepares: bool
+    names: frozenset[str]
+    takes_all: bool
+
+    @staticmethod
+    def find(plugin: object, target: Target) -> "Kernel | None":
+        prepare = getattr(plugin, f"prepare_{target.name}", None)
+        function = prepare or getattr(plugin, target.name, None)
+        if not callable(function):
+            return None
+        offered = (*target.inputs, *(a.name for a in target.op.attributes), *_ON_REQUEST)
+        parameters = inspect.signature(function).parameters.values()
+        for p in parameters:
+            named = p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+            if named and p.default is p.empty and p.name not in offered:
+                raise unknown(f"parameter of {target.name}", p.name, offered)
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        names = frozenset(p.name for p in parameters)
+        return Kernel(target, function, prepare is not None, names, takes_all)
+
+    @property
+    def fills(self) -> bool:
+        return "into" in self.names
+
+    def require_attributes(self, case: Case) -> None:
+        """Skip a case that depends on an attribute which the function does not take."""
+        for attribute in self.target.op.attributes:
+            name, value = attribute.name, case.attrs[attribute.name]
+            if self.takes_all or name in self.names or attribute.informative:
+                continue
+            if attribute.default not in (None, value) or (
+                attribute.derived and self._needs(name, case)
+            ):
+                raise Skip(f"{self.target.name} has no parameter {name}, which is {value!r} here")
+
+    def _needs(self, derived: str, case: Case) -> bool:
+        """Derived attributes give only the output's shape, so `into` and grad_out tell them too."""
+        if self.fills or self.target.gradient:
+            return False
+        try:
+            guessed = case.op.complete(case.attrs | {derived: None}, case.inputs)
+        except InputError:
+            return True
+        return case.op.outputs(case.with_attrs(**guessed)) != case.op.outputs(case)
+
+    def bind(self, call: Call, inputs: Mapping[str, Any], /, **extras: Any) -> Callable[..., Any]:
+        """The call to time."""
+        given = {**inputs, **call.case.attrs}
+        if "x" in inputs:
+            extras["channels"] = call.case.inputs["x"].shape[1]
+        arguments = {name: v for name, v in given.items() if self.takes_all or name in self.names}
+        arguments |= {name: value for name, value in extras.items() if name in self.names}
+        return self.function(**arguments) if self.prepares else partial(self.function, **arguments)
+
+
+def find_kernels(plugin: object, name: str) -> dict[str, Kernel]:
+    found = {key: Kernel.find(plugin, target) for key, target in TARGETS.items()}
+    kernels = {key: kernel for key, kernel in found.items() if kernel}
+    if not kernels:
+        raise InputError(f"{name} has no function named after an operator: {', '.join(TARGETS)}")
+    return kernels
+
+
+def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kernel]) -> Profile:
+    declared = getattr(plugin, "CONVENTION", None) or {}
+    if not isinstance(declared, Mapping):
+        declared = dict.fromkeys(OPERATORS, declared)
+    for op, convention in declared.items():
+        if op not in TARGETS:
+            raise unknown("operator in CONVENTION", str(op), OPERATORS)
+        if str(convention).lower() not in CONVENTIONS:
+            raise unknown("convention", str(convention), CONVENTIONS)
+    return Profile(
+        name=name,
+        device=device,
+        targets=tuple(kernels),
+        conventions={TARGETS[op].op.name: value.lower() for op, value in declared.items()},
+        follows_cases=getattr(plugin, "FOLLOWS_CASES", False),
+        narrow_boxes=getattr(plugin, "NARROW_BOXES", False),
+        narrow_scale=getattr(plugin, "NARROW_SCALE", False),
+        version=str(getattr(plugin, "VERSION", "")),
+    )

@@ -1,0 +1,91 @@
+"""distribute_fpn_proposals: sort boxes, stably, by the pyramid level that suits their size."""
+
+import numpy as np
+
+from roicheck.dtypes import Shape
+from roicheck.errors import InputError
+from roicheck.ops.attributes import Attribute
+from roicheck.ops.distribute_fpn_proposals import cases, faults, reference
+from roicheck.ops.expected import Answer
+from roicheck.ops.model import Arrays, Attrs, Case, Convention, Index, Operator, Spec
+from roicheck.ops.recipes import Chooser, Recipe
+from roicheck.ops.validation import require_all, require_boxes
+
+_MOST_LEVELS = 64
+_AXES = {"rois_num_per_level": ("level", "image"), "restore_index": ("box", "column")}
+
+
+class DistributeFpnProposals(Operator):
+    def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
+        owners = inputs["batch_index"]
+        images = attrs["num_images"] or int(owners.max(initial=0)) + 1
+        require_boxes(inputs["rois"], owners, images)
+        ordered = np.diff(owners, prepend=0) >= 0
+        require_all(ordered, "batch_index", owners, "the boxes must be sorted by image")
+        if not 0 <= attrs["max_level"] - attrs["min_level"] < _MOST_LEVELS:
+            raise InputError(f"min_level to max_level must span 1 to {_MOST_LEVELS} levels")
+        if attrs["refer_scale"] <= 0:
+            raise InputError(f"refer_scale must be above 0, not {attrs['refer_scale']}")
+        return attrs | {"num_images": images}
+
+    def outputs(self, case: Case) -> dict[str, Spec]:
+        boxes, int32 = len(case.inputs["rois"]), np.dtype(np.int32)
+        levels = case.attrs["max_level"] - case.attrs["min_level"] + 1
+        return {
+            "sorted_rois": Spec((boxes, 4), case.dtype),
+            "restore_index": Spec((boxes, 1), int32),
+            "rois_num_per_level": Spec((levels, case.attrs["num_images"]), int32),
+        }
+
+    def forward(self, case: Case, rules: reference.Rules, full: bool) -> Answer:
+        return reference.distribute(case, rules, full)
+
+    def axes(self, case: Case, array: str) -> tuple[str, ...]:
+        return _AXES.get(array, ("position", "coordinate"))
+
+    def explain(self, case: Case, output: str, index: Index) -> str:
+        if output == "rois_num_per_level":
+            return f"this row is level {case.attrs['min_level'] + index[0]}"
+        rules = reference.Rules()
+        levels = reference.levels_of(case, rules)
+        box = index[0] if output == "restore_index" else rules.order(levels)[index[0]]
+        corners = ", ".join(f"{v:g}" for v in case.inputs["rois"][box])
+        return f"box {box} ({corners}) belongs to level {case.attrs['min_level'] + levels[box]}"
+
+    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+        given = {name: value for name, value in attrs.items() if value is not None}
+        return cases.proposals(cases.realistic(boxes), **given)
+
+    def draw(self, choose: Chooser) -> Recipe:
+        return cases.drawn(choose)
+
+    def sizes(self, case: Case) -> dict[str, int]:
+        return {"box": len(case.inputs["rois"]), "image": case.attrs["num_images"]}
+
+    def keep(self, case: Case, dimension: str, part: range) -> Case:
+        rois, owners = case.inputs["rois"], case.inputs["batch_index"]
+        if dimension == "box":
+            return case.with_inputs(rois=rois.take(part, 0), batch_index=owners.take(part))
+        kept = np.isin(owners, part)
+        fewer = case.with_inputs(rois=rois[kept], batch_index=owners[kept] - part.start)
+        return fewer.with_attrs(num_images=len(part))
+
+
+DISTRIBUTE_FPN_PROPOSALS = DistributeFpnProposals(
+    name="distribute_fpn_proposals",
+    inputs=("rois", "batch_index"),
+    attributes=(
+        Attribute("min_level", int),
+        Attribute("max_level", int),
+        Attribute("refer_level", int, suspects=(4,)),
+        Attribute("refer_scale", float, suspects=(224.0,)),
+        Attribute("pixel_offset", bool, True, suspects=(False, True)),
+        Attribute("num_images", int, derived=True, least=1),
+    ),
+    conventions={"paddle": Convention(reference.Rules())},
+    cases=cases.STANDARD,
+    workloads=cases.LARGE,
+    faults=faults.FAULTS,
+    has_gradient=False,
+    takes_layouts=False,
+)

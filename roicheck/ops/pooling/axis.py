@@ -1,0 +1,157 @@
+"""One side of one box, and the weights that it puts on the pixels along that side."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from roicheck.dtypes import Array
+from roicheck.ops.pooling.exactness import is_power_of_two
+
+
+class Side(NamedTuple):
+    """Everything that decides the geometry along one axis."""
+
+    a: float  # the box's ends, in image pixels
+    b: float
+    bins: int
+    size: int
+    scale: float
+    real: type  # the type that geometry is evaluated in
+    sampling_ratio: int = 0
+    aligned: bool = True
+
+    def slip(self, start: float, length: float) -> float:
+        """The most that rounding moves a coordinate, in feature pixels.
+
+        Up to four roundings happen at the size of the far edge, and four at that of the length.
+        """
+        edge = max(abs(start), abs(start + length)) + 1
+        slip = 2 * float(np.finfo(self.real).eps) * (edge + abs(length))
+        # With float64 tensors, the reference rounds as much as the kernel.
+        return 2 * slip if self.real is np.float64 else slip
+
+
+def hat(offset: Array) -> Array:
+    """The bilinear weight of a pixel at this offset from a sample."""
+    return np.maximum(1 - np.abs(offset), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """The samples of each bin. A window is a row of samples that sit on whole pixels."""
+
+    positions: Array  # (bins, samples), within the map
+    present: Array  # which samples exist
+    inside: Array  # which of those read the map; the others count as zero
+    divisor: Array  # (bins,), for the mean
+    size: int
+    slip: float = 0.0
+    grain: float = 1.0  # every weight is an exact multiple of this; 0 if geometry rounds
+    void: bool = False  # whether the sample count is zero
+    tap: Callable[[Array], Array] = hat
+
+    @cached_property
+    def span(self) -> slice:
+        """The pixels that can have weight."""
+        read = self.positions[self.inside]
+        if not read.size:
+            return slice(0, 0)
+        first, last = math.floor(read.min() - self.slip), math.floor(read.max() + self.slip)
+        return slice(max(first, 0), min(last + 1 + bool(self.slip), self.size))
+
+    @cached_property
+    def offsets(self) -> Array:
+        """(bins, samples, span): from each sample to each pixel; infinite if it reads nothing."""
+        pixels = np.arange(self.span.start, self.span.stop)
+        return pixels - np.where(self.inside, self.positions, np.inf)[..., None]
+
+    @cached_property
+    def samples(self) -> "Weights":
+        """A row for each sample."""
+        offsets = self.offsets.reshape(self.present.size, self.offsets.shape[2])
+        reach = np.abs(offsets) < 1 + self.slip
+        return Weights(self.span, self.tap(offsets), reach * min(self.slip, 1.0), reach * 1.0)
+
+    @cached_property
+    def means(self) -> "Weights":
+        """A row for each bin."""
+        _, weight, drift, terms = self.samples
+        weight, drift, terms = (
+            matrix.reshape(self.offsets.shape).sum(1) for matrix in (weight, drift, terms)
+        )
+        divisor = np.maximum(self.divisor, 1)[:, None]
+        return Weights(self.span, weight / divisor, drift / divisor, terms)
+
+    @cached_property
+    def mean_grain(self) -> float:
+        counts = self.divisor.tolist()
+        return self.grain / max(*counts, 1) if all(map(is_power_of_two, counts)) else 0.0
+
+    @cached_property
+    def signatures(self) -> list[bytes]:
+        """Equal for two bins exactly when they read the map in the same way."""
+        read = np.where(self.inside, self.positions, -1)
+        return [row[present].tobytes() for row, present in zip(read, self.present, strict=True)]
+
+    def with_zero_sample(self) -> "Axis":
+        """With one more sample outside the map, as when a maximum starts from zero."""
+        column = ((0, 0), (0, 1))
+        return replace(
+            self,
+            positions=np.pad(self.positions, column),
+            present=np.pad(self.present, column, constant_values=True),
+            inside=np.pad(self.inside, column),
+        )
+
+    def with_taps_apart(self) -> "Axis":
+        """With the two weighted pixels of each sample as samples of their own."""
+
+        def one_tap(offsets: Array) -> Array:
+            is_upper = np.arange(len(offsets))[:, None] % 2 == 1
+            return hat(offsets) * ((offsets > 0) == is_upper)
+
+        positions, present, inside = (
+            array.repeat(2, axis=1) for array in (self.positions, self.present, self.inside)
+        )
+        return replace(self, positions=positions, present=present, inside=inside, tap=one_tap)
+
+
+class Weights(NamedTuple):
+    """Matrices from the pixels of a span to samples or bins."""
+
+    span: slice
+    weight: Array
+    drift: Array  # the most that a weight changes when its sample slips
+    terms: Array  # how many samples reach the pixel
+
+
+class Reading(NamedTuple):
+    """One legal way to read a box, and the bins in which it differs from the readings before it."""
+
+    rows: Axis
+    columns: Axis
+    bins: Array
+
+
+def readings(rows: tuple[Axis, ...], columns: tuple[Axis, ...]) -> list[Reading]:
+    """Every legal reading of a box. The first is the definition's own."""
+    return [
+        Reading(row_axis, column_axis, new_rows[:, None] & new_columns)
+        for row_axis, new_rows in _novel(rows)
+        for column_axis, new_columns in _novel(columns)
+    ]
+
+
+def _novel(axes: tuple[Axis, ...]) -> Iterator[tuple[Axis, Array]]:
+    yield axes[0], np.ones(len(axes[0].divisor), bool)
+    for count, axis in enumerate(axes[1:], 1):
+        earlier = zip(*(other.signatures for other in axes[:count]), strict=True)
+        new = np.array(
+            [own not in seen for own, seen in zip(axis.signatures, earlier, strict=True)]
+        )
+        if new.any():
+            yield axis, new

@@ -1,0 +1,75 @@
+"""The error bound of each pooled element and each gradient element."""
+
+from functools import cached_property
+
+import numpy as np
+
+from roicheck.dtypes import Array
+from roicheck.ops.model import Case
+from roicheck.ops.pooling.axis import Weights
+from roicheck.ops.pooling.exactness import grain_of, sums_exactly
+from roicheck.ops.pooling.maps import Maps, pool, spread
+
+
+def _rounding(terms: Array, dtype: np.dtype) -> Array:
+    """The relative error of a sum. √terms is typical; terms/2 happens when all are alike."""
+    return float(np.finfo(dtype).eps) * (4 + np.maximum(2 * np.sqrt(terms), terms / 2))
+
+
+class ForwardBounds:
+    def __init__(self, case: Case) -> None:
+        self.x, self.dtype = case.inputs["x"], case.working
+
+    @cached_property
+    def _grain_and_peak(self) -> tuple[float, float]:
+        # Interpolating as a + f·(b − a) passes through twice the largest value.
+        return grain_of(self.x, self.dtype), 2 * float(np.abs(self.x).max(initial=0))
+
+    def of(self, rows: Weights, patch: Array, columns: Weights, grain: float) -> Array | float:
+        """The bound of pool(rows, patch, columns), whose weights are multiples of `grain`."""
+        if grain:
+            x_grain, peak = self._grain_and_peak
+            if sums_exactly(peak, grain * x_grain, self.dtype):
+                return 0.0
+        size = np.abs(patch)
+        terms = rows.terms.sum(1)[:, None] * columns.terms.sum(1)
+        bound = _rounding(terms, self.dtype) * pool(rows.weight, size, columns.weight)
+        if rows.drift.any():
+            bound += pool(rows.drift, size, columns.weight + columns.drift)
+            bound += pool(rows.weight, size, columns.drift)
+        return bound + terms * float(np.finfo(self.dtype).tiny)
+
+
+class GradientBounds:
+    """Collects every contribution that a kernel may make, then bounds each element's sum."""
+
+    def __init__(self, case: Case, grid: tuple[int, int]) -> None:
+        images, _, *space = shape = case.inputs["x"].shape
+        self.grad_out, self.dtype, self.grid = case.inputs["grad_out"], case.working, grid
+        self.magnitude, self.drift = Maps(shape, grid), Maps(shape, grid)
+        # These two are the same in every channel.
+        self.terms = Maps((images, grid[0] * grid[1], *space), grid)
+        self.grain = Maps(self.terms.shape, grid)
+        self.grain.data[...] = 1.0
+
+    def add(self, image: int, rows: Weights, size: Array, columns: Weights, grain: float) -> None:
+        """Count the contribution spread(rows, size, columns), where size is |grad_out|."""
+        at = (image, rows, columns)
+        self.magnitude.patch(*at)[...] += spread(rows.weight, size, columns.weight, self.grid)
+        if rows.drift.any():
+            drift = self.drift.patch(*at)
+            drift += spread(rows.drift, size, columns.weight + columns.drift, self.grid)
+            drift += spread(rows.weight, size, columns.drift, self.grid)
+        terms = spread(rows.terms, size.any(0, keepdims=True) * 1.0, columns.terms, self.grid)
+        self.terms.patch(*at)[...] += terms
+        np.minimum(self.grain.patch(*at), grain, out=self.grain.patch(*at), where=terms > 0)
+
+    def total(self) -> Array:
+        terms, magnitude, bound = self.terms.data, self.magnitude.data, self.drift.data
+        grain = self.grain.data * grain_of(self.grad_out, self.dtype)
+        exact = sums_exactly(magnitude, grain, self.dtype)
+        magnitude *= _rounding(terms, self.dtype)
+        bound += magnitude
+        bound += terms * float(np.finfo(self.dtype).tiny)
+        bound[exact] = 0
+        return self.drift.nchw()

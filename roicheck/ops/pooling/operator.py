@@ -1,0 +1,130 @@
+"""The operator that psroi_pool, roi_align, roi_pool and ps_roi_align are instances of."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from roicheck.dtypes import Array, Shape
+from roicheck.errors import InputError
+from roicheck.ops.attributes import Attribute
+from roicheck.ops.expected import Answer
+from roicheck.ops.model import Arrays, Attrs, Case, Cost, Index, Operator, Spec
+from roicheck.ops.pooling import cuts, reference, scenes
+from roicheck.ops.pooling.rules import Rules
+from roicheck.ops.recipes import Chooser, Recipe
+from roicheck.ops.validation import require_boxes, require_finite, require_tensor
+
+BINS_AND_SCALE = (
+    Attribute("pooled_height", int, least=1),
+    Attribute("pooled_width", int, least=1),
+    Attribute("spatial_scale", float, 1.0, suspects=(1.0,)),
+)
+SAMPLING_RATIO = Attribute("sampling_ratio", int, 0, suspects=(0, 1, 2))
+OUTPUT_CHANNELS = Attribute("output_channels", int, derived=True, least=1)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Pooling(Operator):
+    inputs: tuple[str, ...] = ("x", "rois", "batch_index")
+    mode: str = "avg"  # unless a case has an attribute of this name
+
+    def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
+        x, rois = inputs["x"], inputs["rois"]
+        require_tensor(x, "NCHW")
+        require_boxes(rois, inputs["batch_index"], len(x))
+        for name in sorted(inputs.keys() & {"x", "grad_out"}):
+            require_finite(name, inputs[name])
+        scale, limits = attrs["spatial_scale"], np.finfo(rois.dtype)
+        if scale < float(limits.tiny):
+            raise InputError(f"spatial_scale must be above 0, not {scale}")
+        if max(float(np.abs(rois).max(initial=0)), 1) * scale > float(limits.max) / 4:
+            raise InputError(f"the boxes overflow {rois.dtype} at spatial_scale {scale}")
+        if "output_channels" not in attrs:
+            return attrs
+        bins = attrs["pooled_height"] * attrs["pooled_width"]
+        channels = attrs["output_channels"] or x.shape[1] // bins
+        if channels * bins != x.shape[1]:
+            stated = attrs["output_channels"] or "output_channels"
+            raise InputError(f"x has {x.shape[1]} channels; it must have {stated} × {bins} bins")
+        return attrs | {"output_channels": channels}
+
+    def outputs(self, case: Case) -> dict[str, Spec]:
+        channels = case.attrs.get("output_channels", case.inputs["x"].shape[1])
+        return {"out": Spec((len(case.inputs["rois"]), channels, *cuts.bins(case)), case.dtype)}
+
+    def cost(self, case: Case) -> Cost:
+        rois = case.inputs["rois"].astype(np.float64)
+        _, channels, *size = case.inputs["x"].shape
+        bins, ratio = np.array(cuts.bins(case), float), case.attrs.get("sampling_ratio")
+        with np.errstate(over="ignore"):
+            lengths = np.abs(rois[:, :1:-1] - rois[:, 1::-1]) * case.attrs["spatial_scale"] + 1
+            spans = np.minimum(lengths, size) + 2
+            if ratio is None:
+                samples = bins * np.minimum(lengths / bins + 2, spans)
+            else:
+                samples = (
+                    np.broadcast_to(bins * ratio, spans.shape) if ratio > 0 else lengths + bins
+                )
+            weights = (samples * spans).sum()
+            reads = self.outputs(case)["out"].shape[1] * samples.prod(1)
+            # A box costs about as much in Python as 50,000 operations in NumPy.
+            work = reads.sum() + channels * spans.prod(1).sum() + weights + 5e4 * len(rois)
+            scratch = 32 * weights + (0 if self.is_linear(case) else 32 * reads.max(initial=0))
+        return Cost(super().cost(case).work + float(work), float(scratch))
+
+    def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
+        shape, takes_max = self.outputs(case)["out"].shape, not self.is_linear(case)
+        return {"out": reference.forward(case, rules, shape, cuts.grid(case), takes_max, full)}
+
+    def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
+        takes_max = not self.is_linear(case)
+        return {"grad_x": reference.gradient(case, rules, cuts.grid(case), takes_max, full)}
+
+    def is_linear(self, case: Case) -> bool:
+        return case.attrs.get("mode", self.mode) == "avg"
+
+    def plane_sums(self, case: Case, like_out: Array) -> Array:
+        images, channels = case.inputs["x"].shape[:2]
+        per_box = like_out if "output_channels" in case.attrs else like_out.sum((2, 3))
+        sums = np.zeros((images, channels))
+        np.add.at(sums, case.inputs["batch_index"], per_box.reshape(len(per_box), channels))
+        return sums
+
+    def axes(self, case: Case, array: str) -> tuple[str, ...]:
+        if array in ("out", "grad_out"):
+            return "box", "channel", "bin row", "bin column"
+        return "image", "channel", "row", "column"
+
+    def explain(self, case: Case, output: str, index: Index) -> str:
+        def box(k: int) -> str:
+            return f"box {k} ({', '.join(f'{v:g}' for v in case.inputs['rois'][k])})"
+
+        if output == "out":
+            return f"{box(index[0])} is on image {case.inputs['batch_index'][index[0]]}"
+        rules = self.conventions[self.default_convention].rules
+        sources = [f"{box(k)} bin ({i}, {j})" for k, i, j in cuts.sources(case, rules, index)]
+        more = f" and {len(sources) - 2} more" if len(sources) > 2 else ""
+        return f"reached by {', '.join(sources[:2])}{more}" if sources else "no box reaches it"
+
+    def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
+        return cuts.narrow(case, output, index)
+
+    def outlines(self, case: Case, image: int) -> Array:
+        boxes = case.inputs["rois"][case.inputs["batch_index"] == image]
+        return boxes * case.attrs["spatial_scale"] - (0.5 if case.attrs.get("aligned") else 0)
+
+    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+        return scenes.invented(shape, boxes, attrs)
+
+    def draw(self, choose: Chooser) -> Recipe:
+        return scenes.drawn(choose, {attribute.name for attribute in self.attributes})
+
+    def sizes(self, case: Case) -> dict[str, int]:
+        return cuts.sizes(case)
+
+    def keep(self, case: Case, dimension: str, part: range) -> Case:
+        return cuts.keep(case, dimension, part)
+
+    def simplifications(self, case: Case) -> Iterator[Case]:
+        return cuts.simplifications(case)

@@ -1,0 +1,54 @@
+"""The reference of every operator that pools boxes: a loop over boxes and their legal readings."""
+
+import numpy as np
+
+from roicheck.dtypes import Shape
+from roicheck.ops.expected import Expected, Options, Quirk
+from roicheck.ops.model import Case
+from roicheck.ops.pooling import average, maximum
+from roicheck.ops.pooling.bounds import ForwardBounds, GradientBounds
+from roicheck.ops.pooling.maps import Maps
+from roicheck.ops.pooling.rules import Rules
+from roicheck.ops.pooling.shifts import Shifts
+
+
+def forward(
+    case: Case, rules: Rules, shape: Shape, grid: tuple[int, int], takes_max: bool, full: bool
+) -> Expected:
+    reduce = maximum.forward if takes_max else average.forward
+    x = Maps(case.inputs["x"].shape, grid, case.inputs["x"])
+    bounds = ForwardBounds(case) if full else None
+    out, bound, void = np.zeros(shape), np.zeros(shape), np.zeros((shape[0], 1, 1, 1), bool)
+    elements, options = [], []
+    for box, readings in enumerate(rules.read(case, full)):
+        for reading in readings:
+            value, error = reduce(x, case.inputs["batch_index"][box], reading, rules, bounds)
+            sampled = reading.rows.present.any(1)[:, None] & reading.columns.present.any(1)
+            value = np.where(sampled, value, rules.empty)
+            void[box] |= reading.rows.void or reading.columns.void
+            if reading is readings[0]:
+                out[box], bound[box] = value, error
+                continue
+            differs = np.broadcast_to(reading.bins, value.shape)
+            np.maximum(bound[box], error, out=bound[box], where=differs)
+            elements.append(box * value.size + np.flatnonzero(differs))
+            options.append(value[differs])
+    if not full:
+        return Expected(out)
+    freedom = Options(np.concatenate(elements), np.concatenate(options)) if elements else None
+    quirk = Quirk(void, rules.quirk[takes_max], "bins without samples") if void.any() else None
+    return Expected(out, bound, freedom, quirk)
+
+
+def gradient(
+    case: Case, rules: Rules, grid: tuple[int, int], takes_max: bool, full: bool
+) -> Expected:
+    shape = case.inputs["x"].shape
+    grad_x = Maps(shape, grid)
+    bounds = GradientBounds(case, grid) if full else None
+    distribute = maximum.gradient if takes_max else average.gradient
+    moves = distribute(case, grad_x, rules.read(case, full), rules, bounds)
+    if not bounds:
+        return Expected(grad_x.nchw())
+    freedom = Shifts.of(moves, shape[2] * shape[3], divisible=takes_max)
+    return Expected(grad_x.nchw(), bounds.total(), freedom)

@@ -1,0 +1,110 @@
+"""The geometry of roi_align: bilinear samples on a regular grid."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from roicheck.dtypes import Array
+from roicheck.ops.pooling.axis import Axis, Side, hat
+from roicheck.ops.pooling.exactness import divides, is_power_of_two, multiplies, on_grid
+from roicheck.ops.pooling.rules import Rules
+
+
+def _ends(a: float, b: float, scale: float, aligned: bool) -> tuple[float, float]:
+    offset = 0.5 if aligned else 0.0
+    return a * scale - offset, b * scale - offset
+
+
+@dataclass(frozen=True)
+class Sampling(Rules):
+    ends: Callable[[float, float, float, bool], tuple[float, float]] = _ends
+    length: Callable[[float, bool], float] = lambda raw, aligned: raw if aligned else max(raw, 1)
+    step: Callable[[float, int], float] = lambda length, bins: length / bins
+    count: Callable[[float, int], int] = lambda step, ratio: ratio if ratio > 0 else math.ceil(step)
+    phase: float = 0.5  # where a sample sits within its share of the bin
+    outside: Callable[[Array, int], Array] = lambda v, size: (v < -1) | (v > size)
+    clamp: Callable[[Array, int], Array] = lambda v, size: np.clip(v, 0, size - 1)
+    tap: Callable[[Array], Array] = hat
+    divisor: Callable[[Array], Array] = lambda inside: np.full(len(inside), inside.shape[1])
+
+    def axes(self, side: Side) -> tuple[Axis, ...]:
+        return tuple(axis for count in self._counts(side) for axis in self._sampled(side, count))
+
+    def _extent(self, side: Side, real: type) -> tuple[float, float]:
+        """The start and the raw length, evaluated in a type."""
+        start, end = self.ends(real(side.a), real(side.b), real(side.scale), side.aligned)
+        return real(start), real(end - start)
+
+    def _step(self, side: Side, raw: float, real: type) -> float:
+        return real(self.step(real(self.length(raw, side.aligned)), side.bins))
+
+    def _is_exact(self, side: Side) -> bool:
+        start, raw = self._extent(side, float)
+        products = multiplies(side.a, side.scale) and multiplies(side.b, side.scale)
+        return products and on_grid(start, start + raw, raw, 0.5)
+
+    def _counts(self, side: Side) -> list[int]:
+        """Samples per bin: the definition's count, then any that rounding could give."""
+        steps = [self._step(side, self._extent(side, side.real)[1], side.real)]
+        if side.sampling_ratio <= 0:
+            start, raw = self._extent(side, float)
+            slip = 0.0 if self._is_exact(side) else side.slip(start, raw)
+            for sign in (-1, 1):
+                length = self.length(raw + sign * slip, side.aligned)
+                step = self.step(length, side.bins)
+                if not divides(length, side.bins, side.real):
+                    step += sign * 2 * float(np.finfo(side.real).eps) * abs(step)
+                steps.append(step)
+        return list(dict.fromkeys(self.count(step, side.sampling_ratio) for step in steps))
+
+    def _positions(self, side: Side, count: int, real: type) -> Array:
+        start, raw = self._extent(side, real)
+        step = self._step(side, raw, real)
+        bins = np.arange(side.bins, dtype=real)[:, None]
+        samples = np.arange(count, dtype=real) + self.phase
+        return (start + bins * step) + samples * (step / max(count, 1))
+
+    def _sampled(self, side: Side, count: int) -> Iterator[Axis]:
+        start, raw = self._extent(side, float)
+        length = self.length(raw, side.aligned)
+        slip = side.slip(start, length)
+        positions = self._positions(side, count, float)
+        half_gaps = 2 * side.bins * max(count, 1)
+        exact = (
+            self._is_exact(side)
+            and on_grid(start, start + length, length / half_gaps, 1.0)
+            and divides(length, half_gaps, side.real)
+        )
+        grain = 0.0
+        if exact and is_power_of_two(half_gaps):
+            grain = 1 / max((v.as_integer_ratio()[1] for v in positions.flat), default=1)
+        outsides = [self.outside(self._positions(side, count, side.real), side.size)]
+        if not exact:
+            outsides += _doubtful_outsides(positions, side.size, slip)
+        for outside in outsides:
+            yield Axis(
+                positions=self.clamp(positions, side.size),
+                present=np.ones(positions.shape, bool),
+                inside=~outside,
+                divisor=self.divisor(~outside),
+                size=side.size,
+                slip=slip,
+                grain=grain,
+                void=count == 0,
+                tap=self.tap,
+            )
+
+
+def _doubtful_outsides(positions: Array, size: int, slip: float) -> list[Array]:
+    """Each way to judge the samples that are within rounding of −1 or of the size."""
+    verdicts = []
+    for depth in (positions + 1, size - positions):
+        near = sorted(set(depth[np.abs(depth) <= slip].tolist()))
+        # Rounding keeps samples in order, so the limit can only fall between two of them.
+        verdicts.append([depth < limit for limit in near] + [depth <= slip])
+    if all(len(options) == 1 for options in verdicts):
+        return []
+    return [low | high for low, high in itertools.product(*verdicts)]

@@ -1,0 +1,183 @@
+"""The cases of the pooling operators, chosen by the kinds of input that a kernel can get wrong."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from roicheck.dtypes import Array, Shape
+from roicheck.errors import InputError
+from roicheck.ops.model import Attrs
+from roicheck.ops.pooling import boxes as b
+from roicheck.ops.recipes import Chooser, Draft, Recipe
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A case that any pooling operator can adopt, by ignoring the attributes it lacks."""
+
+    shape: Shape  # of x, but with the channels of the output
+    bins: tuple[int, int]
+    boxes: b.Boxes
+    scale: float = 1.0
+    ratio: int = 0
+    aligned: bool = False
+    mode: str = "avg"
+    values: str = "signed"
+    grad_values: str = "signed"
+    dtype: str = "float32"
+    images: tuple[int, ...] = field(default=())  # those that have boxes, if not all
+
+    def recipe(self, attributes: Collection[str]) -> Recipe:
+        images, channels, height, width = self.shape
+        scale = float(np.float32(self.scale))
+        attrs = {
+            "pooled_height": self.bins[0],
+            "pooled_width": self.bins[1],
+            "spatial_scale": scale,
+            "sampling_ratio": self.ratio,
+            "aligned": self.aligned,
+            "mode": self.mode,
+        }
+        attrs = {name: value for name, value in attrs.items() if name in attributes}
+        if "output_channels" in attributes:
+            channels *= self.bins[0] * self.bins[1]
+
+        def draft(rng: Generator) -> Draft:
+            rois = self.boxes(rng, height, width) / self.scale
+            owners = _shuffled(rng, self.images or range(images), len(rois))
+            inputs, shape = {"rois": rois, "batch_index": owners}, (images, channels, height, width)
+            return Draft(attrs, inputs, shape, self.values, self.grad_values, self.dtype)
+
+        return draft
+
+
+def _shuffled(rng: Generator, images: Collection[int], count: int) -> Array:
+    """An image for each box: every one is used, and the order is not ascending."""
+    owners = rng.permutation(np.resize(list(images)[::-1], count))
+    return owners[::-1].copy() if (np.diff(owners) >= 0).all() else owners
+
+
+def recipes(scenes: dict[str, Scene], attributes: Collection[str]) -> dict[str, Recipe]:
+    return {name: scene.recipe(attributes) for name, scene in scenes.items()}
+
+
+_BELOW_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
+_HALVES = b.joined(
+    b.fixed((-0.5, -1.5, 2.5, 3.5), (-2.5, -0.5, -0.5, 2.5), (0.5, 2.5, 4.5, 4.5)),
+    b.fixed((1.5, -2.5, 6.5, -0.5), (_BELOW_HALF, _BELOW_HALF, 3, 4)),
+    b.scattered(5, grid=0.5),
+)
+_THIN = b.sized(8, [(0.5, 0.5), (0.3, 3.1), (2.7, 0.2), (0.02, 0.03)])
+_EMPTY = b.joined(b.sized(6, [(0, 0), (0, 2.5), (3, 0)], grid=0.5), b.scattered(2))
+_INVERTED = b.sized(6, [(-2.6, 1.9), (3.2, -1.7), (-3.4, -2.2)])
+_SMALL = (1, 2, 5, 6)
+
+# fmt: off
+COMMON = {
+    "simple": Scene((1, 1, 4, 5), (2, 2), b.fixed((0.75, 0.25, 3.5, 2.75)), ratio=2),
+    "awkward": Scene((3, 2, 7, 9), (2, 3), b.scattered(5), 0.5, aligned=True, images=(0, 2)),
+    "unit_sizes": Scene((1, 1, 1, 1), (1, 1), b.joined(b.whole_map, b.scattered(3, 1))),
+    "one_row": Scene((2, 1, 1, 11), (3, 1), b.scattered(5, 1), 0.25, ratio=3),
+    "one_column": Scene((2, 1, 11, 1), (1, 4), b.scattered(5, 1), 2.0, ratio=1, aligned=True),
+    "no_boxes": Scene((2, 3, 4, 5), (2, 3), b.fixed()),
+    "few_boxes": Scene((9, 1, 4, 5), (1, 2), b.scattered(2, 0), images=(3, 8), ratio=2),
+    "border": Scene((2, 1, 6, 7), (3, 2), b.at_borders, 0.25, ratio=2, aligned=True),
+    "border_adaptive": Scene((1, 1, 7, 5), (2, 3), b.at_borders, 0.125),
+    "halves": Scene((1, 2, 6, 8), (2, 2), _HALVES, ratio=-1),
+    "halves_scaled": Scene((1, 1, 6, 8), (4, 2), _HALVES, 0.5, aligned=True),
+    "thin": Scene(_SMALL, (2, 3), _THIN, 0.0625, ratio=2, aligned=True),
+    "thin_adaptive": Scene(_SMALL, (3, 2), _THIN, 0.0625),
+    "empty": Scene(_SMALL, (2, 2), _EMPTY, 0.5, aligned=True),
+    "inverted": Scene(_SMALL, (2, 3), _INVERTED, ratio=2, aligned=True),
+    "inverted_adaptive": Scene(_SMALL, (2, 1), _INVERTED, 0.5),
+    "identical": Scene((1, 2, 5, 7), (2, 3), b.identical(40), ratio=2),
+    "whole_map": Scene((2, 1, 6, 11), (3, 4), b.whole_map, 0.25),
+    "far_away": Scene((1, 1, 4, 5), (2, 2), b.fixed((7e4, 1, 7e4 + 2, 3), (1, -7e4, 3, -7e4 + 2),
+                                                    (65537, 65537, 65539, 65539), (1, 1, 3, 3))),
+    "many_boxes": Scene((2, 1, 3, 4), (1, 2), b.scattered(1031, 1, grid=0.5), ratio=1,
+                        values="integers", grad_values="large_integers"),
+    "channels_5": Scene((2, 5, 4, 6), (2, 1), b.scattered(3, 0), 0.5, ratio=2),
+    "channels_17": Scene((2, 17, 3, 4), (1, 2), b.scattered(3, 0), aligned=True),
+    "channels_33": Scene((1, 33, 4, 3), (2, 1), b.scattered(2, 0), ratio=2, aligned=True),
+    "channels_1031": Scene((1, 1031, 2, 2), (1, 1), b.fixed((0, 0, 1, 1)), ratio=1,
+                           values="integers", grad_values="integers"),
+    "bins_7x7": Scene((1, 2, 9, 10), (7, 7), b.realistic(3, (3, 9)), 0.0625, 2, True),
+    "many_bins": Scene((1, 1, 5, 6), (17, 35), b.scattered(1, 0), 0.25, ratio=1),
+    "large_bins": Scene((1, 1, 41, 70), (1, 2), b.fixed((0.3, 0.4, 68.6, 39.7)), 0.25),
+    "wide_plane": Scene((1, 1, 33, 2100), (2, 3), b.fixed((2088.3, 28.4, 2098.6, 32.2),
+                                                          (1.2, 0.7, 7.9, 4.4)), 0.25, ratio=2),
+    "tall_plane": Scene((1, 1, 2100, 3), (3, 1), b.fixed((0.3, 2081.4, 2.2, 2098.7)), aligned=True),
+    "negative": Scene(_SMALL, (2, 2), b.scattered(4), values="negative", grad_values="negative"),
+    "constant": Scene((1, 1, 12, 13), (2, 1), b.joined(b.whole_map, b.scattered(2)),
+                      values="constant"),
+    "relu": Scene(_SMALL, (3, 2), b.scattered(4), 0.5, 2, values="relu", grad_values="relu"),
+    "tiny_values": Scene(_SMALL, (2, 1), b.scattered(3, 0), values="tiny", grad_values="tiny"),
+    "huge_values": Scene(_SMALL, (1, 2), b.scattered(3, 0), values="huge", grad_values="huge"),
+    "float64": Scene((2, 3, 5, 7), (3, 2), b.scattered(4), 0.3, aligned=True, dtype="float64"),
+}
+
+_EXACT = Scene((2, 2, 9, 10), (2, 4), b.fixed(), values="integers", grad_values="large_integers")
+
+WINDOWS = COMMON | {
+    # A window operator counts the last pixel as part of the box.
+    "exact": replace(_EXACT, boxes=b.sized(6, [(3, 1), (7, 3), (3, 7), (7, 7)], grid=1)),
+    "scale_0.3": Scene((1, 1, 10, 13), (3, 7), b.scattered(24, 0, grid=0.3), 0.3),
+}
+
+SAMPLES = COMMON | {
+    "exact": replace(_EXACT, boxes=b.sized(6, [(4, 1), (2, 3), (8, 6)], 0.125, 1), scale=0.25,
+                     ratio=2, aligned=True),
+    "exact_adaptive": replace(_EXACT, boxes=b.sized(6, [(4, 2), (8, 4), (4, 8)], 0.25)),
+    "thresholds": Scene((1, 1, 4, 5), (2, 2), b.on_thresholds, ratio=1, values="integers"),
+    "thresholds_aligned": Scene((1, 1, 5, 4), (1, 1), b.on_thresholds, 0.5, aligned=True),
+    "ratio_9": Scene(_SMALL, (1, 2), b.scattered(3), ratio=9, aligned=True),
+    "channels_64": Scene((1, 64, 3, 3), (2, 2), b.scattered(1, 0), 0.25, 2, True),
+}
+# fmt: on
+
+
+def invented(shape: Shape, count: int, attrs: Attrs) -> Recipe:
+    if len(shape) != 4:
+        raise InputError(f"--shape must be N,C,H,W, not {shape}")
+
+    def draft(rng: Generator) -> Draft:
+        rois = b.scattered(count, margin=1)(rng, *shape[2:]) / (attrs["spatial_scale"] or 1)
+        owners = _shuffled(rng, range(shape[0]), count)
+        return Draft(attrs, {"rois": rois, "batch_index": owners}, shape)
+
+    return draft
+
+
+def drawn(choose: Chooser, attributes: Collection[str]) -> Recipe:
+    height, width = choose.integer(1, 12), choose.integer(1, 12)
+    boxes = []
+    for _ in range(choose.one_of([1, 2, 3, 5, 9, 0])):
+        (x1, x2), (y1, y2) = _drawn_side(choose, width), _drawn_side(choose, height)
+        boxes.append((x1, y1, x2, y2))
+    channels = choose.one_of([1, 2, 3] if "output_channels" in attributes else [1, 2, 5, 17, 33])
+    return Scene(
+        shape=(choose.integer(1, 3), channels, height, width),
+        bins=(choose.one_of([1, 2, 3, 4, 7]), choose.one_of([1, 2, 3, 4, 7])),
+        boxes=b.fixed(*boxes),
+        scale=choose.one_of([1, 0.5, 0.25, 0.0625, 0.3, 0.1, 2]),
+        ratio=choose.one_of([0, 1, 2, 3, -1]),
+        aligned=choose.one_of([False, True]),
+        mode=choose.one_of(["avg", "max"]),
+        values=choose.one_of(
+            ["signed", "integers", "few", "negative", "constant", "relu", "tiny", "huge"]
+        ),
+        grad_values=choose.one_of(["signed", "large_integers", "relu", "tiny"]),
+        dtype=choose.one_of(["float32", "float32", "float64"]),
+    ).recipe(attributes)
+
+
+def _drawn_side(choose: Chooser, size: int) -> tuple[float, float]:
+    grid = choose.one_of([1, 2, 8, 10, 997])
+    start = choose.integer(-3 * grid, (size + 2) * grid) / grid
+    kind = choose.one_of(["any", "to the border", "thin", "inverted"])
+    if kind == "to the border":
+        return start, size + choose.integer(-2, 2) / 2
+    most = {"any": size + 3, "thin": 1, "inverted": 3}[kind]
+    return start, start + choose.integer(0, most * grid) / grid * (-1 if kind == "inverted" else 1)

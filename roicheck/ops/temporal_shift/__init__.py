@@ -1,0 +1,102 @@
+"""temporal_shift: move one band of channels a frame later, and the next a frame earlier."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from roicheck.dtypes import Array, Shape
+from roicheck.errors import InputError
+from roicheck.ops.attributes import Attribute
+from roicheck.ops.expected import Answer, Expected
+from roicheck.ops.model import Arrays, Attrs, Case, Convention, Index, Operator, Spec
+from roicheck.ops.recipes import Chooser, Draft, Recipe
+from roicheck.ops.temporal_shift import cases, faults
+from roicheck.ops.temporal_shift.reference import Rules, by_clip, doubled_bands, shift
+from roicheck.ops.validation import require_tensor
+
+_AXES = {"N": "frame", "C": "channel", "H": "row", "W": "column"}
+
+
+class TemporalShift(Operator):
+    def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
+        x, frames, ratio = inputs["x"], attrs["seg_num"], attrs["shift_ratio"]
+        require_tensor(x, attrs["data_format"])
+        if len(x) % frames:
+            raise InputError(f"seg_num {frames} does not divide the {len(x)} frames of x")
+        if not 0 < ratio < 0.5:
+            raise InputError(f"shift_ratio must be above 0 and below 0.5, not {ratio}")
+        return attrs
+
+    def outputs(self, case: Case) -> dict[str, Spec]:
+        return {"out": Spec(case.inputs["x"].shape, case.dtype)}
+
+    def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
+        return {"out": Expected(shift(case, case.inputs["x"], rules, 1))}
+
+    def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
+        return {"grad_x": Expected(shift(case, case.inputs["grad_out"], rules, -1))}
+
+    def planes(self, case: Case, like_x: Array) -> Array:
+        return by_clip(case, like_x)
+
+    def axes(self, case: Case, array: str) -> tuple[str, ...]:
+        return tuple(_AXES[letter] for letter in case.attrs["data_format"])
+
+    def explain(self, case: Case, output: str, index: Index) -> str:
+        clip, frame = divmod(index[0], case.attrs["seg_num"])
+        first, second = Rules().bands(self.sizes(case)["channel"], case.attrs["shift_ratio"])
+        return (
+            f"frame {frame} of clip {clip}; the shifted bands end at channels {first} and {second}"
+        )
+
+    def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
+        row = self.axes(case, output).index("row")
+        narrowed = self.keep(case, "row", range(index[row], index[row] + 1))
+        return narrowed, (*index[:row], 0, *index[row + 1 :])
+
+    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+        return lambda rng: Draft(attrs, {}, shape)
+
+    def draw(self, choose: Chooser) -> Recipe:
+        return cases.drawn(choose)
+
+    def sizes(self, case: Case) -> dict[str, int]:
+        clips, channels, frames, rows, columns = by_clip(case, case.inputs["x"]).shape
+        return {"clip": clips, "channel": channels, "frame": frames, "row": rows, "column": columns}
+
+    def keep(self, case: Case, dimension: str, part: range) -> Case:
+        axis = list(self.sizes(case)).index(dimension)
+        channel_axis = 2 if case.attrs["data_format"] == "NCHW" else 4
+        inputs = {}
+        for name, tensor in case.inputs.items():
+            kept = np.moveaxis(by_clip(case, tensor).take(part, axis), 1, channel_axis)
+            inputs[name] = kept.reshape(len(kept) * kept.shape[1], *kept.shape[2:])
+        return case.with_inputs(**inputs).with_attrs(seg_num=kept.shape[1])
+
+    def simplifications(self, case: Case) -> Iterator[Case]:
+        if case.attrs["data_format"] == "NHWC":
+            inputs = {name: np.moveaxis(tensor, 3, 1) for name, tensor in case.inputs.items()}
+            yield replace(case, inputs=inputs).with_attrs(data_format="NCHW")
+
+
+TEMPORAL_SHIFT = TemporalShift(
+    name="temporal_shift",
+    inputs=("x",),
+    attributes=(
+        Attribute("seg_num", int, least=1),
+        Attribute("shift_ratio", float, 0.25, suspects=(0.25, 0.125)),
+        Attribute("data_format", str, "NCHW", choices=("NCHW", "NHWC"), suspects=("NCHW", "NHWC")),
+    ),
+    conventions={
+        "paddle": Convention(Rules()),
+        "tsm": Convention(
+            Rules(bands=doubled_bands, delays=(-1, 1)),
+            "the directions are swapped, and both bands are equally wide",
+        ),
+    },
+    cases=cases.STANDARD,
+    workloads=cases.LARGE,
+    faults=faults.FAULTS,
+    takes_layouts=False,
+)

@@ -1,0 +1,59 @@
+"""The cases of temporal_shift."""
+
+from roicheck.dtypes import Shape
+from roicheck.ops.recipes import Chooser, Draft, Recipe
+
+_FORMATS = ("NCHW", "NHWC")
+
+
+def _clips(
+    data_format: str, sizes: Shape, ratio: float, values: str = "signed", dtype: str = "float32"
+) -> Recipe:
+    clips, frames, channels, height, width = sizes
+    frame = (channels, height, width) if data_format == "NCHW" else (height, width, channels)
+    attrs = {"seg_num": frames, "shift_ratio": ratio, "data_format": data_format}
+    return lambda rng: Draft(attrs, {}, (clips * frames, *frame), values, values, dtype)
+
+
+def _standard(data_format: str) -> dict[str, Recipe]:
+    # The sizes are clips, frames, channels, height and width.
+    return {
+        "simple": _clips(data_format, (1, 3, 4, 1, 2), 0.25),
+        "awkward": _clips(data_format, (2, 4, 6, 3, 5), 0.25),
+        "one_frame": _clips(data_format, (3, 1, 5, 2, 1), 0.25),
+        "two_frames": _clips(data_format, (3, 2, 17, 1, 3), 0.125),
+        "one_channel": _clips(data_format, (2, 3, 1, 2, 2), 0.25),
+        "empty_first_band": _clips(data_format, (2, 3, 3, 1, 1), 0.25),
+        "no_clips": _clips(data_format, (0, 3, 4, 2, 2), 0.25),
+        "ratio_0.29": _clips(data_format, (1, 3, 100, 1, 1), 0.29),
+        "ratio_0.49": _clips(data_format, (2, 3, 33, 1, 2), 0.49),
+        "aligned_sizes": _clips(data_format, (1, 8, 32, 2, 2), 0.125),
+        "many_frames": _clips(data_format, (2, 35, 4, 1, 1), 0.25),
+        "channels_1031": _clips(data_format, (1, 3, 1031, 1, 1), 0.25),
+        "large_frames": _clips(data_format, (1, 2, 4, 33, 35), 0.25),
+        "special_values": _clips(data_format, (2, 3, 8, 2, 3), 0.25, values="special"),
+        "float64": _clips(data_format, (2, 3, 100, 1, 1), 0.29, dtype="float64"),
+    }
+
+
+STANDARD = {
+    f"{data_format.lower()}_{name}": recipe
+    for data_format in _FORMATS
+    for name, recipe in _standard(data_format).items()
+}
+LARGE = {f"tsm_{name.lower()}": _clips(name, (8, 8, 256, 56, 56), 0.125) for name in _FORMATS}
+
+
+def drawn(choose: Chooser) -> Recipe:
+    clips, frames, channels = (
+        choose.one_of([1, 2, 3, 0]),
+        choose.integer(1, 5),
+        choose.integer(1, 110),
+    )
+    return _clips(
+        choose.one_of(_FORMATS),
+        (clips, frames, channels, choose.integer(1, 3), choose.integer(1, 5)),
+        choose.one_of([0.25, 0.125, 1 / 3, choose.integer(1, 49) / 100]),
+        choose.one_of(["signed", "special"]),
+        choose.one_of(["float32", "float64"]),
+    )

@@ -1,0 +1,129 @@
+"""unpool and unpool3d: scatter each element of x to the offset that its index gives."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from roicheck.dtypes import Array, Shape
+from roicheck.errors import InputError
+from roicheck.ops.attributes import Attribute
+from roicheck.ops.expected import Answer
+from roicheck.ops.faults import Fault
+from roicheck.ops.model import Arrays, Attrs, Case, Convention, Index, Operator, Spec
+from roicheck.ops.recipes import Chooser, Recipe
+from roicheck.ops.unpool import cases, faults, reference
+from roicheck.ops.validation import require_all, require_shape, require_tensor
+
+_POOLING = ("ksize", "strides", "paddings")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Unpool(Operator):
+    inputs: tuple[str, ...] = ("x", "indices")
+    space: tuple[str, ...]  # the names of the spatial axes
+
+    def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
+        x, indices = inputs["x"], inputs["indices"]
+        require_tensor(x, attrs["data_format"])
+        require_shape("indices", indices, x.shape)
+        size = self._output_size(attrs, x.shape[2:])
+        plane = math.prod(size)
+        if min(size) < 1 or plane >= 2**31:
+            raise InputError(f"output_size is {size}; a plane must hold 1 to 2^31 − 1 elements")
+        valid = (indices >= 0) & (indices < plane)
+        require_all(valid, "indices", indices, f"it must be at least 0 and below {plane}")
+        return attrs | {"output_size": size}
+
+    def _output_size(self, attrs: Attrs, space: Shape) -> Shape:
+        def per_axis(name: str, default: Shape = ()) -> Shape:
+            sizes = attrs[name] or default
+            if len(sizes) not in (1, len(space)):
+                raise InputError(f"{name} is {sizes}; it must have {len(space)} values")
+            return sizes * (len(space) // len(sizes))
+
+        if attrs["output_size"]:
+            return per_axis("output_size")
+        if not attrs["ksize"]:
+            raise InputError("the attribute output_size is missing, and there is no ksize")
+        ksize = per_axis("ksize")
+        axes = zip(
+            space, per_axis("strides", ksize), ksize, per_axis("paddings", (0,)), strict=True
+        )
+        return tuple((size - 1) * stride + k - 2 * padding for size, stride, k, padding in axes)
+
+    def outputs(self, case: Case) -> dict[str, Spec]:
+        return {"out": Spec((*case.inputs["x"].shape[:2], *case.attrs["output_size"]), case.dtype)}
+
+    def forward(self, case: Case, rules: reference.Rules, full: bool) -> Answer:
+        return {"out": reference.forward(case, rules, full)}
+
+    def gradient(self, case: Case, rules: reference.Rules, full: bool) -> Answer:
+        return {"grad_x": reference.gradient(case, rules)}
+
+    def axes(self, case: Case, array: str) -> tuple[str, ...]:
+        return "image", "channel", *self.space
+
+    def explain(self, case: Case, output: str, index: Index) -> str:
+        indices = case.inputs["indices"]
+        if output == "grad_x":
+            return f"its index is {indices[index]}"
+        offset = np.ravel_multi_index(index[2:], case.attrs["output_size"])
+        sources = [
+            f"x{[*index[:2], *at]}" for at in np.argwhere(indices[index[:2]] == offset).tolist()
+        ]
+        return f"offset {offset} is the index of {' and '.join(sources[:3]) or 'no element'}"
+
+    def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
+        for dimension, at in zip(("image", "channel"), index, strict=False):
+            case = self.keep(case, dimension, range(at, at + 1))
+        return case, (0, 0, *index[2:])
+
+    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+        if len(shape) != 2 + len(self.space):
+            raise InputError(f"--shape must be {','.join(attrs['data_format'])}, not {shape}")
+        return cases.scattered(shape, self._output_size(attrs, shape[2:]), duplicates=True)
+
+    def draw(self, choose: Chooser) -> Recipe:
+        return cases.drawn(choose, len(self.space))
+
+    def sizes(self, case: Case) -> dict[str, int]:
+        names = (*self.axes(case, "x"), *(f"output {name}" for name in self.space))
+        return dict(zip(names, (*case.inputs["x"].shape, *case.attrs["output_size"]), strict=True))
+
+    def keep(self, case: Case, dimension: str, part: range) -> Case:
+        axis = self.axes(case, "x").index(dimension.removeprefix("output "))
+
+        def cut(*names: str) -> dict[str, Array]:
+            return {name: case.inputs[name].take(part, axis) for name in case.inputs.keys() & names}
+
+        if not dimension.startswith("output"):
+            return case.with_inputs(**cut("x", "indices", "grad_out" if axis < 2 else "x"))
+        size = list(case.attrs["output_size"])
+        places = list(np.unravel_index(case.inputs["indices"], size))
+        places[axis - 2], size[axis - 2] = places[axis - 2] - part.start, len(part)
+        indices = np.ravel_multi_index(tuple(places), size, mode="clip")
+        smaller = case.with_inputs(indices=indices, **cut("grad_out"))
+        return smaller.with_attrs(output_size=tuple(size), **dict.fromkeys(_POOLING))
+
+
+def _unpool(name: str, data_format: str, space: tuple[str, ...], *more: Fault) -> Unpool:
+    return Unpool(
+        name=name,
+        space=space,
+        attributes=(
+            Attribute("output_size", tuple, derived=True, least=1),
+            Attribute("ksize", tuple, derived=True, informative=True, least=1),
+            Attribute("strides", tuple, derived=True, informative=True, least=1),
+            Attribute("paddings", tuple, derived=True, informative=True, least=0),
+            Attribute("data_format", str, data_format, informative=True, choices=(data_format,)),
+        ),
+        conventions={"paddle": Convention(reference.Rules())},
+        cases=cases.standard(len(space)),
+        workloads=cases.large(len(space)),
+        faults=(*faults.FAULTS, *more),
+    )
+
+
+UNPOOL = _unpool("unpool", "NCHW", ("row", "column"), faults.INDEX_IN_FLOAT)
+UNPOOL3D = _unpool("unpool3d", "NCDHW", ("slice", "row", "column"))

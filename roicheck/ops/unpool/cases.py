@@ -1,0 +1,105 @@
+"""The cases of unpool and unpool3d."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from roicheck.dtypes import Shape
+from roicheck.ops.recipes import Chooser, Draft, Recipe
+
+
+def pooled(shape: Shape, ksize: int = 2, stride: int = 2, padding: int = 0, **rest: Any) -> Recipe:
+    """Indices as max pooling leaves them: one from each window."""
+    space = shape[2:]
+    size = [(n - 1) * stride + ksize - 2 * padding for n in space]
+    attrs = {"ksize": ksize, "strides": stride, "paddings": padding}
+    attrs = {name: (value,) * len(space) for name, value in attrs.items()}
+
+    def draft(rng: Generator) -> Draft:
+        indices = np.zeros(shape, np.int32)
+        for window, length in zip(np.indices(space, np.int32, sparse=True), size, strict=True):
+            place = window * stride - padding + rng.integers(0, ksize, shape, dtype=np.int32)
+            indices = indices * length + np.clip(place, 0, length - 1)
+        return Draft(attrs, {"indices": indices}, shape, **rest)
+
+    return draft
+
+
+def scattered(shape: Shape, size: Shape, duplicates: bool = False, **rest: Any) -> Recipe:
+    """Indices anywhere in the plane, the first and the last among them."""
+    planes, count, plane = math.prod(shape[:2]), math.prod(shape[2:]), math.prod(size)
+
+    def draft(rng: Generator) -> Draft:
+        if duplicates:
+            indices = rng.integers(0, plane, (planes, count))
+        else:
+            # One from each of `count` equal stretches, so that none repeats.
+            edges = np.arange(count + 1) * plane // count
+            indices = rng.integers(edges[:-1], edges[1:], (planes, count))
+            indices[:1, 0], indices[-1:, -1] = 0, plane - 1
+            indices = rng.permuted(indices, axis=1)
+        return Draft({"output_size": size}, {"indices": indices.reshape(shape)}, shape, **rest)
+
+    return draft
+
+
+def _beyond_float32(rng: Generator) -> Draft:
+    indices = np.array([[[[2**24 + 1, 5, 2**24 + 3]]]])
+    return Draft(
+        {"output_size": (4097, 4096)}, {"indices": indices}, indices.shape, grad_values=None
+    )
+
+
+def standard(rank: int) -> dict[str, Recipe]:
+    def space(*sizes: int) -> Shape:
+        return sizes[-rank:]
+
+    small, larger = (2, 3, *space(2, 3, 4)), space(3, 7, 5)
+    special = {"values": "special", "grad_values": "special"}
+    return {
+        "simple": pooled((1, 1, *space(2, 2, 2))),
+        "awkward": pooled((2, 3, *space(2, 4, 5))),
+        "overlapping": pooled((2, 2, *space(2, 3, 5)), ksize=3, padding=1),
+        "stride_3": pooled((1, 2, *space(2, 3, 2)), ksize=2, stride=3),
+        "scattered": scattered(small, larger),
+        "odd_output": scattered(small, space(5, 7, 9)),
+        "twice_the_size": scattered((1, 2, *space(2, 3, 4)), space(4, 6, 8)),
+        "permutation": scattered(small, small[2:]),
+        "duplicates": scattered(small, space(2, 4, 5), duplicates=True),
+        "unit_sizes": scattered((1, 1, *space(1, 1, 1)), space(1, 1, 1)),
+        "no_images": scattered((0, 2, *space(2, 2, 3)), larger),
+        "channels_5": pooled((3, 5, *space(1, 2, 3))),
+        "channels_17": pooled((2, 17, *space(1, 2, 1))),
+        "channels_33": pooled((1, 33, *space(1, 1, 3))),
+        "channels_1031": pooled((1, 1031, *space(1, 1, 1))),
+        "many_elements": pooled((1, 1, *space(2, 33, 35)), values="few", grad_values="integers"),
+        "index_past_16_bits": scattered(
+            (1, 2, *space(2, 3, 4)), space(2, 257, 263), grad_values=None
+        ),
+        "negative": scattered(small, larger, values="negative", grad_values="negative"),
+        "relu": scattered(small, larger, duplicates=True, values="relu", grad_values="relu"),
+        "special_values": scattered(small, larger, **special),  # type: ignore[arg-type]
+        "float64": scattered(small, larger, dtype="float64"),
+    } | ({"index_past_24_bits": _beyond_float32} if rank == 2 else {})
+
+
+def large(rank: int) -> dict[str, Recipe]:
+    if rank == 2:
+        return {"segnet": pooled((8, 64, 180, 240))}
+    return {"volume": pooled((2, 32, 16, 56, 56))}
+
+
+def drawn(choose: Chooser, rank: int) -> Recipe:
+    space = tuple(choose.integer(1, 5) for _ in range(rank))
+    shape = (choose.one_of([1, 2, 3, 0]), choose.one_of([1, 2, 5, 17]), *space)
+    if choose.one_of([True, False]):
+        recipe = pooled(shape, ksize=choose.integer(1, 3), stride=choose.integer(1, 3))
+    else:
+        size = tuple(choose.integer(1, 9) for _ in range(rank))
+        recipe = scattered(shape, size, duplicates=True)
+    values = choose.one_of(["signed", "negative", "relu", "special"])
+    dtype = choose.one_of(["float32", "float64"])
+    return lambda rng: replace(recipe(rng), values=values, grad_values=values, dtype=dtype)

@@ -1,0 +1,76 @@
+"""Known faults of unpool and unpool3d."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from roicheck.dtypes import Array
+from roicheck.ops.faults import NCHW_KERNEL, Fault, alter
+from roicheck.ops.model import Case
+
+
+def _indices(change: Callable[[Array, tuple[int, ...]], Array]) -> Callable[[Case], Case]:
+    def before(case: Case) -> Case:
+        size = case.attrs["output_size"]
+        indices = change(case.inputs["indices"], size).astype(np.int64)
+        return case.with_inputs(indices=indices % math.prod(size))
+
+    return before
+
+
+def _column_major(indices: Array, size: tuple[int, ...]) -> Array:
+    return np.ravel_multi_index(np.unravel_index(indices, size, order="F"), size)
+
+
+def _within_own_window(indices: Array, size: tuple[int, ...]) -> Array:
+    places = np.unravel_index(indices, size)
+    windows = np.indices(indices.shape[2:], sparse=True)
+    moved = tuple(2 * window + place % 2 for window, place in zip(windows, places, strict=True))
+    return np.ravel_multi_index(moved, size, mode="clip")
+
+
+def _strided_by_input(indices: Array, size: int) -> Array:
+    return np.arange(len(indices))[:, None] * min(indices.shape[1], size) + indices
+
+
+def _winners_only(grad_out: Array, offsets: Array) -> Array:
+    _, last = np.unique(offsets[::-1], return_index=True)
+    return np.where(np.isin(np.arange(len(offsets))[::-1], last), grad_out[offsets], 0)
+
+
+def _skip_index_zero(out: Array, offsets: Array, x: Array) -> None:
+    out[offsets[offsets > 0]] = x[offsets > 0]
+
+
+# fmt: off
+FAULTS = (
+    Fault("indices_per_tensor", "index scope", "indices are taken to address the whole tensor",
+          rules={"offsets": lambda indices, size: indices}, spans_planes=True),
+    Fault("indices_per_window", "index scope", "each element is kept inside its own 2×2 window",
+          before=_indices(_within_own_window)),
+    Fault("first_channels_indices", "index scope", "every channel uses channel 0's indices",
+          before=alter("indices", lambda i: np.broadcast_to(i[:, :1], i.shape))),
+    Fault("plane_stride_of_input", "layout", "output planes are spaced by the input's size",
+          rules={"offsets": _strided_by_input}, spans_planes=True),
+    Fault("indices_column_major", "height and width", "indices are read as column-major",
+          before=_indices(_column_major)),
+    Fault("index_in_16_bits", "narrow index", "indices are cut to 16 bits",
+          before=_indices(lambda indices, size: indices & 0xFFFF)),
+    Fault("index_in_half", "narrow index", "indices pass through float16",
+          before=_indices(lambda indices, size: np.minimum(indices, 65504).astype(np.float16))),
+    Fault("index_zero_skipped", "border", "offset 0 is taken for a missing index", "forward",
+          {"scatter": _skip_index_zero}),
+    Fault("duplicates_summed", "overwrite", "elements with the same index are added", "forward",
+          {"scatter": np.add.at}),
+    Fault("maximum_with_zero", "maximum", "an element is stored only if it is above zero",
+          "forward", {"scatter": np.maximum.at}),
+    Fault("duplicates_starved", "overwrite", "only the last duplicate receives a gradient",
+          "gradient", {"gather": _winners_only}),
+    *NCHW_KERNEL,
+)
+
+# Only a plane of more than 2^24 elements shows it, and only unpool has such a case.
+INDEX_IN_FLOAT = Fault("index_in_float", "narrow index", "indices pass through float32",
+                       before=_indices(lambda indices, size: indices.astype(np.float32)))
+# fmt: on

@@ -1,0 +1,47 @@
+"""The JSON report."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from roicheck.environment import describe
+from roicheck.report import Report
+from roicheck.results import Score
+
+VERSION = 1
+_FIELDS = (
+    *("op", "case", "dtype", "device", "impl", "convention", "status", "waived", "seconds"),
+    *("diagnosis", "notes", "shapes", "replay"),
+)
+
+
+def render(report: Report) -> str:
+    results = [
+        {name: getattr(result, name) for name in _FIELDS}
+        | {"checks": list(map(asdict, result.checks))}
+        for result in report.results
+    ]
+    findings = [finding._asdict() for finding in report.findings]
+    return document(report.environment, results=results, findings=findings)
+
+
+def render_scores(scores: Sequence[Score]) -> str:
+    return document(describe(), results=list(map(asdict, scores)))
+
+
+def document(environment: Mapping[str, Any], **parts: Any) -> str:
+    return (
+        json.dumps(_strict({"version": VERSION, "environment": environment, **parts}), indent=1)
+        + "\n"
+    )
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, Mapping):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,148 @@
+"""The report on standard output."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from roicheck.report import Finding, Report, text
+from roicheck.results import Result
+
+STYLES = {"pass": "green", "skip": "yellow", "waived": "yellow"}
+_MOST_ROWS = 70
+_DETAILS_PER_OPERATOR = 3
+
+
+def console(stderr: bool = False) -> Console:
+    return Console(markup=False, highlight=False, emoji=False, stderr=stderr)
+
+
+def table(left: Sequence[str], right: Sequence[str] = (), last: Sequence[str] = ()) -> Table:
+    """Columns of text, then of numbers, then of text. Text folds rather than being cut."""
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
+    for header in left:
+        made.add_column(header, overflow="fold")
+    for header in right:
+        made.add_column(header, justify="right", no_wrap=True)
+    for header in last:
+        made.add_column(header, overflow="fold")
+    return made
+
+
+def status(word: str) -> Text:
+    return Text(word if word in STYLES else word.upper(), STYLES.get(word, "bold red"))
+
+
+def show(report: Report, verbose: bool = False) -> None:
+    out, results = console(), report.results
+    groups = text.by_operator(results)
+    if verbose or len(results) <= _MOST_ROWS:
+        for op, group in groups.items():
+            conventions = ", ".join(sorted({result.convention for result in group}))
+            out.print(f"{op}: {text.subject(group[0])}, convention {conventions}", style="bold")
+            out.print(_cases(group), "")
+    elif results:
+        out.print(text.subject(results[0]), style="bold")
+        out.print(_operators(groups), "")
+    for group in groups.values():
+        _failures(out, [r for r in group if r.failed and not r.waived], verbose)
+    _notes(out, results, verbose)
+    show_findings(out, report.findings)
+    out.print(text.tally(results), style="bold")
+
+
+def _cases(results: Iterable[Result]) -> Table:
+    numbers = ["ref\nerror", "rec\nerror", "f.d.\nerror", "error/\nbound", "time", "verdict"]
+    made = table(["case", "shapes", "type"], numbers)
+    made.columns[2].no_wrap = True
+    for result in results:
+        errors = [
+            result.largest("max_error", c) for c in ("reference", "recorded", "finite_difference")
+        ]
+        made.add_row(
+            text.visible(result.case.removeprefix(result.op.removesuffix("_grad") + "/")),
+            text.shapes(result.shapes),
+            result.dtype.replace("float", "f"),
+            *map(text.error, errors),
+            text.ratio(result.largest("error_over_bound")),
+            text.duration(result.seconds),
+            status(text.verdict(result)),
+        )
+    return made
+
+
+def _operators(groups: dict[str, list[Result]]) -> Table:
+    made = table(
+        ["operator", "convention"],
+        ["passed", "failed", "skipped", "error/\nbound", "time", "verdict"],
+    )
+    made.columns[0].no_wrap = True
+    for op, group in groups.items():
+        counts = Counter("fail" if result.failed else result.status for result in group)
+        blocking = any(result.failed and not result.waived for result in group)
+        times = [result.seconds for result in group if result.seconds is not None]
+        made.add_row(
+            op,
+            ", ".join(sorted({result.convention for result in group})),
+            *(str(counts[name]) for name in ("pass", "fail", "skip")),
+            text.ratio(text.largest(group, "error_over_bound")),
+            text.duration(sum(times) if times else None),
+            status(
+                "fail"
+                if blocking
+                else "waived"
+                if counts["fail"]
+                else "pass"
+                if counts["pass"]
+                else "skip"
+            ),
+        )
+    return made
+
+
+def _failures(out: Console, failed: list[Result], verbose: bool) -> None:
+    """A few in full: one for each cause, the commonest cause first."""
+    kinds: dict[tuple[str, ...], list[Result]] = {}
+    for result in failed:
+        kinds.setdefault((*(result.causes[:1] or ["", *result.failures]),), []).append(result)
+    ranked = sorted(kinds.items(), key=lambda kind: (not kind[0][0], -len(kind[1])))
+    shown = failed if verbose else [group[0] for _, group in ranked][:_DETAILS_PER_OPERATOR]
+    for result in shown:
+        show_failure(out, result)
+    if rest := [result.case for result in failed if not any(result is other for other in shown)]:
+        listed = text.visible(", ".join(rest[:6])) + (", …" if len(rest) > 6 else "")
+        out.print(f"{failed[0].op} fails on {len(rest)} more (--verbose shows all): {listed}\n")
+
+
+def show_failure(out: Console, result: Result) -> None:
+    out.print(status(result.status), f"{result.op} {text.visible(result.case)} ({result.dtype})")
+    for line in [*result.diagnosis, *(f"note: {note}" for note in result.notes)]:
+        style = "bold" if line in result.causes else ""
+        out.print(Padding(Text(text.visible(line, keep="\n"), style), (0, 0, 0, 2), expand=False))
+    # Not wrapped, so that it can be pasted.
+    out.print(f"  replay: {text.visible(result.replay)}\n", soft_wrap=True)
+
+
+def _notes(out: Console, results: Iterable[Result], verbose: bool) -> None:
+    cases: dict[str, list[Result]] = {}
+    for result in results:
+        for note in result.notes if result.waived or not result.failed else ():
+            cases.setdefault(("skipped: " if result.status == "skip" else "") + note, []).append(
+                result
+            )
+    for note, group in cases.items():
+        names = [f"{result.op} {result.case}" for result in (group if verbose else group[:1])]
+        more = f" and {len(group) - len(names)} more" if len(group) > len(names) else ""
+        out.print(text.visible(f"note: {note} ({', '.join(names)}{more})"), style="dim")
+
+
+def show_findings(out: Console, findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        label = Text(finding.kind + ":", "bold red" if finding.exit_status else "yellow")
+        out.print(
+            label, text.visible(f"{finding.op} {finding.case}".strip() + f": {finding.message}")
+        )

@@ -1,0 +1,80 @@
+"""Wording and number formats that the reports share."""
+
+import math
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from roicheck.dtypes import Shape
+from roicheck.results import Result
+
+_DEVICES = {"cudasim": "the CUDA simulator (not a GPU)"}
+
+
+def visible(text: str, keep: str = "") -> str:
+    """Text from a fixture or a plug-in, with control characters spelled out."""
+
+    def is_hidden(character: str) -> bool:
+        category = unicodedata.category(character)
+        return (category[0] == "C" or category in ("Zl", "Zp")) and character not in keep
+
+    return "".join(ascii(c)[1:-1] if is_hidden(c) else c for c in text)
+
+
+def error(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.0e}".replace("e-0", "e-").replace("e+0", "e+") if value else "0"
+
+
+def ratio(value: float | None) -> str:
+    if value is None or not 0 < value < 1000:
+        return error(value)
+    return f"{value:.2f}" if value < 10 else f"{value:.0f}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None or not math.isfinite(seconds):
+        return "-"
+    scale, unit = next(
+        ((s, u) for s, u in ((1, "s"), (1e3, "ms")) if seconds * s >= 0.9995), (1e6, "us")
+    )
+    return f"{seconds * scale:.3g}{unit}" if seconds < 999 else f"{seconds:.0f}s"
+
+
+def shapes(inputs: Mapping[str, Shape]) -> str:
+    sizes = ["×".join(map(str, inputs["x"]))] if "x" in inputs else []
+    return " ".join(sizes + ([f"K={inputs['rois'][0]}"] if "rois" in inputs else []))
+
+
+def verdict(result: Result) -> str:
+    return "waived" if result.waived else result.status
+
+
+def subject(result: Result) -> str:
+    return f"{visible(result.impl)} on {_DEVICES.get(result.device, result.device)}"
+
+
+def tally(results: Iterable[Result]) -> str:
+    counts = Counter(verdict(result) for result in results)
+    words = {"skip": "skipped", "crash": "crashed", "timeout": "timed out", "waived": "waived"}
+    rest = [f"{counts[status]} {word}" for status, word in words.items() if counts[status]]
+    return ", ".join([f"{counts['pass']} passed", f"{counts['fail']} failed", *rest])
+
+
+def by_operator(results: Iterable[Result]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        groups.setdefault(result.op, []).append(result)
+    return groups
+
+
+def largest(results: Iterable[Result], measure: str) -> float | None:
+    values = (result.largest(measure) for result in results)
+    return max((value for value in values if value is not None), default=None)
+
+
+def explanation(result: Result) -> str:
+    """A failure in full, as plain text."""
+    lines = [*result.diagnosis, *(f"note: {note}" for note in result.notes)]
+    return visible("\n".join(lines), keep="\n") + "\nreplay: " + visible(result.replay)

@@ -1,0 +1,75 @@
+"""What to verify, and how: the options that the commands share."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from roicheck.errors import InputError, unknown
+
+CHECKS = ("reference", "recorded", "finite_difference", "memory", "repeat")
+DEVICES = ("cpu", "cuda", "cudasim")
+SUITES = ("standard", "large")
+
+Impl = str | Path | ModuleType | Callable[..., Any]
+
+_FLAGS = {"cases": "case"}
+
+
+@dataclass(frozen=True)
+class Request:
+    ops: tuple[str, ...] = ()
+    impl: Impl = "numba"
+    device: str = "cpu"
+    fixtures: tuple[Path, ...] = ()
+    suite: str = "standard"
+    cases: tuple[str, ...] = ()
+    dtype: str | None = None
+    layout: str | None = None
+    checks: tuple[str, ...] = CHECKS
+    convention: str | None = None
+    seed: int = 0
+    timeout: float = 120.0
+    compiler: str | None = None
+    cflags: str | None = None
+    max_bytes: float = 2e9
+    max_work: float = 2e10
+
+    def __post_init__(self) -> None:
+        choices = [("check", name, CHECKS) for name in self.checks]
+        for what, name, known in (
+            ("device", self.device, DEVICES),
+            ("suite", self.suite, SUITES),
+            *choices,
+        ):
+            if name not in known:
+                raise unknown(what, name, known)
+        if not self.checks:
+            raise InputError("checks must name at least one check")
+        if self.seed < 0:
+            raise InputError(f"seed must not be negative, not {self.seed}")
+        if not 0 < self.timeout < 1e9:
+            raise InputError(f"timeout must be above 0 and below 1e9 seconds, not {self.timeout}")
+        if not (self.max_bytes > 0 and self.max_work > 0):
+            raise InputError("max_bytes and max_work must be above 0")
+
+    @property
+    def impl_name(self) -> str:
+        return getattr(self.impl, "__name__", str(self.impl))
+
+    def command(self) -> str:
+        """The `roicheck run` command that makes this request."""
+        words = ["roicheck", "run", *self.ops]
+        for field in fields(self)[1:]:
+            value = getattr(self, field.name)
+            if value == field.default:
+                continue
+            if field.name == "impl":
+                value = getattr(value, "__file__", self.impl_name)
+            if field.name == "checks":
+                value = ",".join(value)
+            for item in value if isinstance(value, tuple) else (value,):
+                words += ["--" + _FLAGS.get(field.name, field.name).replace("_", "-"), str(item)]
+        return shlex.join(words)
