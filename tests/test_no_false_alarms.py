@@ -1,0 +1,74 @@
+"""Correct kernels pass every check, however they round, order their sums and break ties.
+
+Each seed draws the standard suite afresh. ROICHECK_TEST_SEEDS=200 is the thorough run.
+"""
+
+import os
+
+import pytest
+from rewrites import plugin
+from rewrites.style import Division, Position, Style, Ties
+
+from roicheck.fixtures.suites import generated
+from roicheck.impls.harness import Harness
+from roicheck.ops import TARGETS
+from roicheck.request import Request
+from roicheck.verify import verify
+
+PLAIN = Style()
+FUSED = Style(
+    fused=True,
+    position=Position.DIVIDED_LAST,
+    division=Division.RECIPROCAL,
+    ties=Ties.LAST,
+    first_duplicate=True,
+    level_epsilon=0.0,
+)
+REORDERED = Style(
+    position=Position.IN_BINS,
+    multiplied_edges=True,
+    lerp=True,
+    division=Division.PER_TERM,
+    backwards=True,
+    ties=Ties.SHARED,
+    level_thresholds=True,
+)
+FUSED_LERP = Style(fused=True, position=Position.IN_SAMPLES, lerp=True, level_epsilon=1e-8)
+WIDE = Style(float64_geometry=True, position=Position.IN_BOXES, backwards=True, level_epsilon=5e-7)
+
+# The styles of the forward and of the gradient.
+PAIRS = {
+    "fused": (FUSED, FUSED),
+    "reordered": (REORDERED, REORDERED),
+    "wide_then_plain": (WIDE, PLAIN),
+    "plain_then_fused_lerp": (PLAIN, FUSED_LERP),
+    "fused_lerp_then_wide": (FUSED_LERP, WIDE),
+}
+SEEDS = range(int(os.environ.get("ROICHECK_TEST_SEEDS", len(PAIRS))))
+# Its 16 million elements take as long as a whole operator, and another seed shows nothing new.
+FIRST_SEED_ONLY = "unpool/index_past_24_bits"
+
+
+def alarms(pair, seed, dtype=None):
+    impl = Harness(plugin(*PAIRS[pair]), pair, "cpu")
+    request = Request(seed=seed, dtype=dtype)
+    found = []
+    for target in TARGETS.values():
+        results = [
+            verify(request, impl, target, entry.load())
+            for entry in generated("standard", [target.op], seed)
+            if entry.id != FIRST_SEED_ONLY or (seed == 0 and dtype is None)
+        ]
+        assert any(result.status != "skip" for result in results), f"{target.name} never ran"
+        found += [f"{r.op} on {r.case}: {'; '.join(r.diagnosis)}" for r in results if r.failed]
+    return found
+
+
+def pair_for(seed):
+    return list(PAIRS)[seed % len(PAIRS)]
+
+
+@pytest.mark.parametrize("seed", SEEDS, ids=lambda seed: f"{seed}-{pair_for(seed)}")
+def test_correct_kernels_pass(seed):
+    found = alarms(pair_for(seed), seed)
+    assert not found, "\n".join(found)
