@@ -1,0 +1,53 @@
+"""What the adapters share."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from roicheck.dtypes import Array, Shape
+
+Run = Callable[[], Any]  # the only part that is timed
+
+
+def _thread_limit() -> int:
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if outermost.isdecimal() and int(outermost) > 0:
+        return int(outermost)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+# Read before any framework loads, since Paddle overwrites the variable.
+THREADS = _thread_limit()
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """An output that becomes a NumPy array only after the clock has stopped."""
+
+    fetch: Callable[[], Array]
+
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> Array:
+        return np.array(self.fetch(), dtype, copy=copy)
+
+
+def require(covered: bool, otherwise: str) -> None:
+    """Skip a case that the framework does not cover."""
+    if not covered:
+        raise NotImplementedError(otherwise)
+
+
+def require_type(framework: str, array: Array, *names: str) -> None:
+    require(array.dtype.name in names, f"the {framework} adapter takes no {array.dtype.name}")
+
+
+def with_images(rois: Array, batch_index: Array) -> Array:
+    """Boxes as (K, 5), with the image first."""
+    return np.column_stack([batch_index.astype(rois.dtype), rois])
+
+
+def unpool_window(x_shape: Shape, output_size: Shape) -> list[int]:
+    """The pooling window that, with stride 1, would have turned `output_size` into x's."""
+    return [full - pooled + 1 for full, pooled in zip(output_size, x_shape[2:], strict=True)]

@@ -1,0 +1,145 @@
+"""ONNX Runtime's operators, each as a model of one node. It has no gradients."""
+
+import math
+import os
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from roicheck.dtypes import Array, Shape
+from roicheck.errors import Unavailable
+from roicheck.impls.frameworks.common import (
+    THREADS,
+    Deferred,
+    Run,
+    require_type,
+    unpool_window,
+    with_images,
+)
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
+import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
+
+CONVENTION = "onnxruntime"
+VERSION = ort.__version__
+ARRAYS = "host"
+NARROW_BOXES = True
+NARROW_SCALE = True
+
+_OPSETS = [helper.make_opsetid("", 16)]
+_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+
+
+def use_cuda() -> None:
+    problem = Unavailable("onnxruntime finds no CUDA device; it needs onnxruntime-gpu and a GPU")
+    if _PROVIDERS["cuda"] not in ort.get_available_providers():
+        raise problem
+    try:
+        _session(_model("Neg", [np.zeros(1, np.float32)]), "cuda")
+    except Exception:  # its errors share no other base
+        raise problem from None
+
+
+def _model(node: str, inputs: list[Array], **attributes: Any) -> bytes:
+    names = [f"input{i}" for i in range(len(inputs))]
+    types = [helper.np_dtype_to_tensor_dtype(array.dtype) for array in inputs]
+    graph = helper.make_graph(
+        [helper.make_node(node, names, ["out"], **attributes)],
+        node,
+        [helper.make_tensor_value_info(*pair, None) for pair in zip(names, types, strict=True)],
+        [helper.make_tensor_value_info("out", types[0], None)],
+    )
+    return helper.make_model_gen_version(graph, opset_imports=_OPSETS).SerializeToString()
+
+
+# The checks run one model many times in a row.
+@lru_cache(maxsize=1)
+def _session(model: bytes, device: str) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if device != "cpu":
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    return ort.InferenceSession(model, options, [_PROVIDERS[device]], enable_fallback=False)
+
+
+def _prepare(node: str, inputs: list[Array], device: str, **attributes: Any) -> Run:
+    require_type("onnxruntime", inputs[0], "float32", "float64", "float16")
+    try:
+        session = _session(_model(node, inputs, **attributes), device)
+    except (ort_errors.NotImplemented, ort_errors.InvalidGraph, ort_errors.Fail) as error:
+        if isinstance(error, ort_errors.Fail) and "fallback to CPU" not in str(error):
+            raise
+        lacking = f"{inputs[0].dtype} {node} on {device}"
+        raise NotImplementedError(f"onnxruntime has no {lacking}") from None
+    values = [ort.OrtValue.ortvalue_from_numpy(array, device) for array in inputs]
+    binding = session.io_binding()
+    for port, value in zip(session.get_inputs(), values, strict=True):
+        binding.bind_ortvalue_input(port.name, value)
+
+    # `values` keeps alive the arrays that the binding points into.
+    def run(values: object = values) -> Deferred:
+        binding.bind_output("out", device)
+        session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        return Deferred(lambda: binding.copy_outputs_to_cpu()[0])
+
+    return run
+
+
+def prepare_roi_align(
+    x: Array,
+    rois: Array,
+    batch_index: Array,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    mode: str,
+    device: str,
+) -> Run:
+    return _prepare(
+        "RoiAlign",
+        [x, rois.astype(x.dtype), batch_index.astype(np.int64)],
+        device,
+        output_height=pooled_height,
+        output_width=pooled_width,
+        spatial_scale=spatial_scale,
+        sampling_ratio=max(sampling_ratio, 0),
+        coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
+        mode=mode,
+    )
+
+
+def prepare_roi_pool(
+    x: Array,
+    rois: Array,
+    batch_index: Array,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+    device: str,
+) -> Run:
+    return _prepare(
+        "MaxRoiPool",
+        [x, with_images(rois.astype(x.dtype), batch_index)],
+        device,
+        pooled_shape=(pooled_height, pooled_width),
+        spatial_scale=spatial_scale,
+    )
+
+
+def prepare_unpool(x: Array, indices: Array, output_size: Shape, device: str) -> Run:
+    # ONNX's indices address the whole tensor, not one plane.
+    planes = np.arange(math.prod(x.shape[:2]), dtype=np.int64)
+    starts = planes.reshape(x.shape[:2] + (1,) * len(output_size)) * math.prod(output_size)
+    shape = np.array(x.shape[:2] + output_size, np.int64)
+    window = unpool_window(x.shape, output_size)
+    return _prepare("MaxUnpool", [x, starts + indices, shape], device, kernel_shape=window)
+
+
+prepare_unpool3d = prepare_unpool

@@ -1,0 +1,105 @@
+"""OpenVINO's operators on its CPU plug-in, each as a model of one node. It has no gradients."""
+
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from roicheck.dtypes import Array
+from roicheck.impls.frameworks.common import THREADS, Run, require, require_type, with_images
+
+# The model converter sends telemetry on import. OpenVINO does without it if that import fails.
+sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+
+import openvino as ov  # noqa: E402
+from openvino import opset9  # noqa: E402
+
+CONVENTION = "openvino"
+VERSION = ov.get_version().partition("-")[0]
+ARRAYS = "host"
+
+_CORE = ov.Core()
+_SETTINGS = {
+    "INFERENCE_PRECISION_HINT": "f32",  # the default is bfloat16 on a CPU that has it
+    "INFERENCE_NUM_THREADS": THREADS,
+    "ENABLE_CPU_PINNING": False,
+}
+
+
+# The checks run one model many times in a row.
+@lru_cache(maxsize=1)
+def _compile(node: Callable[..., ov.Node], ports: tuple, **attributes: Any) -> ov.CompiledModel:
+    parameters = [opset9.parameter(shape, dtype) for shape, dtype in ports]
+    model = ov.Model(node(*parameters, **attributes), parameters)
+    return _CORE.compile_model(model, "CPU", _SETTINGS)
+
+
+def _prepare(node: Callable[..., ov.Node], inputs: list[Array], **attributes: Any) -> Run:
+    require_type("OpenVINO", inputs[0], "float32")
+    ports = tuple((array.shape, array.dtype) for array in inputs)
+    request = _compile(node, ports, **attributes).create_infer_request()
+    tensors = [ov.Tensor(array, shared_memory=True) for array in inputs]
+    return lambda: request.infer(tensors, share_outputs=True)[0]
+
+
+def prepare_roi_align(
+    x: Array,
+    rois: Array,
+    batch_index: Array,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    mode: str,
+) -> Run:
+    return _prepare(
+        opset9.roi_align,
+        [x, rois, batch_index],
+        pooled_h=pooled_height,
+        pooled_w=pooled_width,
+        spatial_scale=spatial_scale,
+        sampling_ratio=max(sampling_ratio, 0),
+        # Its "half_pixel" is not ONNX's.
+        aligned_mode="half_pixel_for_nn" if aligned else "asymmetric",
+        mode=mode,
+    )
+
+
+def prepare_roi_pool(
+    x: Array,
+    rois: Array,
+    batch_index: Array,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+) -> Run:
+    return _prepare(
+        opset9.roi_pooling,
+        [x, with_images(rois, batch_index)],
+        output_roi=(pooled_height, pooled_width),
+        spatial_scale=spatial_scale,
+        method="max",
+    )
+
+
+def prepare_psroi_pool(
+    x: Array,
+    rois: Array,
+    batch_index: Array,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+    output_channels: int,
+) -> Run:
+    require(pooled_height == pooled_width, "OpenVINO's psroi_pool needs as many rows as columns")
+    return _prepare(
+        opset9.psroi_pooling,
+        [x, with_images(rois, batch_index)],
+        output_dim=output_channels,
+        group_size=pooled_height,
+        spatial_scale=spatial_scale,
+        spatial_bins_x=1,
+        spatial_bins_y=1,
+        mode="average",
+    )

@@ -1,0 +1,160 @@
+"""Paddle's operators."""
+
+import os
+import tempfile
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+
+from roicheck.dtypes import Array, Shape
+from roicheck.errors import Unavailable
+from roicheck.impls.frameworks.common import (
+    THREADS,
+    Deferred,
+    Run,
+    require,
+    require_type,
+    unpool_window,
+)
+
+# On import, Paddle makes a folder for data sets in the home, and warns that ccache is missing.
+with (
+    tempfile.TemporaryDirectory() as scratch,
+    mock.patch.dict(os.environ, HOME=scratch),
+    warnings.catch_warnings(action="ignore"),
+):
+    import paddle
+    from paddle import Tensor
+    from paddle.nn import functional
+    from paddle.vision import ops
+
+CONVENTION = "paddle"
+VERSION = paddle.__version__
+ARRAYS = "host"
+NARROW_SCALE = True
+
+paddle.base.core.set_num_threads(THREADS)
+paddle.set_device("cpu")  # a GPU build would choose the GPU
+
+
+def use_cuda() -> None:
+    if not (paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count()):
+        raise Unavailable("paddle finds no CUDA device; it needs paddlepaddle-gpu and a GPU")
+    paddle.set_device("gpu")
+
+
+def _synchronized(run: Run) -> Run:
+    def run_and_wait() -> Any:
+        result = run()
+        paddle.device.synchronize()
+        return result
+
+    return run if paddle.get_device() == "cpu" else run_and_wait
+
+
+def _real(array: Array, needs_gradient: bool = False) -> Tensor:
+    require_type("Paddle", array, "float32", "float64")
+    return paddle.to_tensor(array, stop_gradient=not needs_gradient)
+
+
+def _boxes_per_image(batch_index: Array, images: int) -> Tensor:
+    return paddle.to_tensor(np.bincount(batch_index, minlength=images), "int32")
+
+
+class _Layer(NamedTuple):
+    """An operator with everything given but x."""
+
+    apply: Callable[[Tensor], Tensor]
+    order: Array  # for each row of Paddle's output, which row of ours it is
+
+
+def _pooling(
+    kernel: Callable[..., Tensor],
+    x: Array,
+    rois: Array,
+    batch_index: Array,
+    pooled_height: int,
+    pooled_width: int,
+    mode: str = "avg",
+    output_channels: int | None = None,
+    **same_names: Any,
+) -> _Layer:
+    require(mode == "avg", "Paddle has no max mode")
+    require(output_channels != 1, "Paddle refuses output_channels = 1")
+    order = np.argsort(batch_index, kind="stable")
+    boxes, counts = _real(rois[order]), _boxes_per_image(batch_index, len(x))
+    bins = (pooled_height, pooled_width)
+    return _Layer(lambda tensor: kernel(tensor, boxes, counts, bins, **same_names), order)
+
+
+def _unpool(
+    kernel: Callable[..., Tensor], x: Array, indices: Array, output_size: Shape, **_: Any
+) -> _Layer:
+    offsets, window = paddle.to_tensor(indices, "int32"), unpool_window(x.shape, output_size)
+    apply = partial(kernel, indices=offsets, kernel_size=window, stride=1, output_size=output_size)
+    return _Layer(apply, np.arange(len(x)))
+
+
+def _temporal_shift(x: Array, **same_names: Any) -> _Layer:
+    return _Layer(partial(functional.temporal_shift, **same_names), np.arange(len(x)))
+
+
+def _forward(build: Callable[..., _Layer], x: Array, **given: Any) -> Run:
+    tensor, layer = _real(x), build(x, **given)
+
+    def run() -> Deferred:
+        out = layer.apply(tensor)
+        return Deferred(lambda: out.numpy()[np.argsort(layer.order)])
+
+    return _synchronized(run)
+
+
+def _gradient(build: Callable[..., _Layer], x: Array, grad_out: Array, **given: Any) -> Run:
+    leaf, layer = _real(x, needs_gradient=True), build(x, **given)
+    out, upstream = layer.apply(leaf), _real(grad_out[layer.order])
+    return _synchronized(partial(paddle.grad, out, leaf, upstream, retain_graph=True))
+
+
+def _both_directions(build: Callable[..., _Layer]) -> tuple[Callable[..., Run], ...]:
+    return partial(_forward, build), partial(_gradient, build)
+
+
+prepare_roi_align, prepare_roi_align_grad = _both_directions(partial(_pooling, ops.roi_align))
+prepare_roi_pool, prepare_roi_pool_grad = _both_directions(partial(_pooling, ops.roi_pool))
+prepare_psroi_pool, prepare_psroi_pool_grad = _both_directions(partial(_pooling, ops.psroi_pool))
+prepare_unpool, prepare_unpool_grad = _both_directions(partial(_unpool, functional.max_unpool2d))
+prepare_unpool3d, prepare_unpool3d_grad = _both_directions(
+    partial(_unpool, functional.max_unpool3d)
+)
+prepare_temporal_shift, prepare_temporal_shift_grad = _both_directions(_temporal_shift)
+
+
+def prepare_distribute_fpn_proposals(
+    rois: Array,
+    batch_index: Array,
+    min_level: int,
+    max_level: int,
+    refer_level: int,
+    refer_scale: float,
+    pixel_offset: bool,
+    num_images: int,
+) -> Run:
+    require(0 < min_level < max_level, "Paddle needs 0 < min_level < max_level")
+    require(refer_scale == int(refer_scale), "Paddle needs a whole refer_scale")
+    boxes, counts = _real(rois), _boxes_per_image(batch_index, num_images)
+
+    def run() -> tuple[Any, ...]:
+        by_level, restore, counts_by_level = ops.distribute_fpn_proposals(
+            boxes, min_level, max_level, refer_level, int(refer_scale), pixel_offset, counts
+        )
+        return (
+            Deferred(lambda: np.concatenate([level.numpy() for level in by_level])),
+            restore,
+            Deferred(lambda: np.stack([level.numpy() for level in counts_by_level])),
+        )
+
+    return _synchronized(run)

@@ -1,0 +1,102 @@
+"""torchvision's operators, and torch's max_unpool."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torchvision
+from torch import Tensor
+from torch.nn import functional
+from torchvision import ops
+from torchvision.ops.poolers import LevelMapper
+
+from roicheck.dtypes import Shape
+from roicheck.errors import Unavailable
+from roicheck.impls.frameworks.common import THREADS, Run, require, unpool_window
+
+CONVENTION = "torchvision"
+VERSION = f"{torchvision.__version__} (torch {torch.__version__})"
+ARRAYS = "torch"
+NARROW_BOXES = True
+
+torch.set_num_threads(THREADS)
+
+
+def use_cuda() -> None:
+    if not torch.cuda.is_available():
+        raise Unavailable("torch finds no CUDA device")
+
+
+def _pooling(
+    kernel: Callable[..., Tensor],
+    x: Tensor,
+    rois: Tensor,
+    batch_index: Tensor,
+    pooled_height: int,
+    pooled_width: int,
+    mode: str = "avg",
+    output_channels: int | None = None,  # torchvision derives it
+    **same_names: Any,
+) -> Run:
+    require(mode == "avg", "torchvision has no max mode")
+    require(x.dtype != torch.bfloat16, "torchvision cannot pool bfloat16")
+    boxes = torch.column_stack([batch_index.to(x.dtype), rois.to(x.dtype)])
+    return partial(kernel, x, boxes, (pooled_height, pooled_width), **same_names)
+
+
+def _unpool(
+    kernel: Callable[..., Tensor], x: Tensor, indices: Tensor, output_size: Shape, **_: Any
+) -> Run:
+    window = unpool_window(x.shape, output_size)
+    return partial(kernel, x, indices.long(), window, stride=1, output_size=output_size)
+
+
+def _gradient(prepare: Callable[..., Run], x: Tensor, grad_out: Tensor, **given: Any) -> Run:
+    leaf = x.detach().requires_grad_()
+    out = prepare(x=leaf, **given)()
+    return partial(torch.autograd.grad, out, leaf, grad_out, retain_graph=True)
+
+
+prepare_roi_align = partial(_pooling, ops.roi_align)
+prepare_roi_pool = partial(_pooling, ops.roi_pool)
+prepare_psroi_pool = partial(_pooling, ops.ps_roi_pool)
+prepare_ps_roi_align = partial(_pooling, ops.ps_roi_align)
+prepare_unpool = partial(_unpool, functional.max_unpool2d)
+prepare_unpool3d = partial(_unpool, functional.max_unpool3d)
+
+prepare_roi_align_grad = partial(_gradient, prepare_roi_align)
+prepare_roi_pool_grad = partial(_gradient, prepare_roi_pool)
+prepare_psroi_pool_grad = partial(_gradient, prepare_psroi_pool)
+prepare_ps_roi_align_grad = partial(_gradient, prepare_ps_roi_align)
+prepare_unpool_grad = partial(_gradient, prepare_unpool)
+prepare_unpool3d_grad = partial(_gradient, prepare_unpool3d)
+
+
+def prepare_distribute_fpn_proposals(
+    rois: Tensor,
+    batch_index: Tensor,
+    min_level: int,
+    max_level: int,
+    refer_level: int,
+    refer_scale: float,
+    pixel_offset: bool,
+    num_images: int,
+) -> Run:
+    corners = rois.to(torch.promote_types(rois.dtype, torch.float32))
+    sides = corners[:, 2:] - corners[:, :2]
+    require(bool((sides >= 0).all()), "torchvision's LevelMapper takes no inverted boxes")
+    # LevelMapper has no pixel offset, so it gets boxes of the size that the offset implies.
+    measured = torch.column_stack([torch.zeros_like(sides), sides + int(pixel_offset)])
+    mapper = LevelMapper(min_level, max_level, refer_scale, refer_level)
+    slots = (max_level - min_level + 1) * num_images
+    positions = torch.arange(len(rois), dtype=torch.int32, device=rois.device)
+
+    def run() -> tuple[Tensor, ...]:
+        levels = mapper([measured])
+        order = levels.argsort(stable=True)
+        restore = torch.empty_like(positions).scatter_(0, order, positions)
+        counts = torch.bincount(levels * num_images + batch_index, minlength=slots)
+        return rois[order], restore[:, None], counts.view(-1, num_images).int()
+
+    return run
