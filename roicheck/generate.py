@@ -11,7 +11,7 @@ from roicheck.errors import InputError, RoicheckError
 from roicheck.fixtures.limits import Limits
 from roicheck.fixtures.suites import Entry
 from roicheck.impls.base import Crash, Implementation, Malformed, Skip
-from roicheck.ops.model import Case, Operator, Spec, Target
+from roicheck.ops.model import Arrays, Case, Operator, Spec, Target
 from roicheck.ops.recipes import cook
 from roicheck.ops.validation import parse_attributes
 from roicheck.request import Request
@@ -58,7 +58,9 @@ def recordings(
 def record(request: Request, impl: Implementation, case: Case) -> Case:
     """The case with an implementation's outputs. Raises Skip if it has none for it."""
     directions = (False, True) if "grad_out" in case.inputs else (False,)
-    inputs, expected, reason = {}, {}, None
+    inputs: Arrays = {}
+    expected: Arrays = {}
+    reason = None
     for target in (Target(case.op, gradient) for gradient in directions):
         try:
             trial = prepare(request, impl, target, case)

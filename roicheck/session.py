@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from roicheck import dtypes
+from roicheck import dtypes, layouts
 from roicheck.errors import unknown
 from roicheck.fixtures import suites
 from roicheck.impls import opening
@@ -19,15 +19,22 @@ from roicheck.verify import verify
 Job = tuple[Target, suites.Entry]
 
 
-def plan(request: Request, fresh: bool = False) -> list[Job]:
-    """Every pair of a target and a case to run. `fresh` ignores the stored standard suite."""
+def targets(request: Request) -> list[Target]:
+    """The targets that a request names, or all. Any other mistyped name is refused here too."""
     if request.dtype:
         dtypes.named(request.dtype)
+    if request.layout:
+        layouts.named(request.layout)
     if request.convention and request.convention not in CONVENTIONS:
         raise unknown("convention", request.convention, CONVENTIONS)
-    targets = [target_named(name) for name in dict.fromkeys(request.ops or TARGETS)]
-    entries = suites.select(request, dict.fromkeys(target.op for target in targets), fresh)
-    return [(target, entry) for target in targets for entry in entries if entry.op is target.op]
+    return [target_named(name) for name in dict.fromkeys(request.ops or TARGETS)]
+
+
+def plan(request: Request, fresh: bool = False) -> list[Job]:
+    """Every pair of a target and a case to run. `fresh` ignores the stored standard suite."""
+    chosen = targets(request)
+    entries = suites.select(request, dict.fromkeys(target.op for target in chosen), fresh)
+    return [(target, entry) for target in chosen for entry in entries if entry.op is target.op]
 
 
 @dataclass(frozen=True)

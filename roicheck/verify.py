@@ -27,9 +27,7 @@ def convention_in_force(request: Request, impl: Implementation, case: Case) -> t
         else impl.profile.conventions.get(case.op.name)
     )
     chosen = request.convention or own
-    if chosen in case.op.conventions:
-        return chosen, True
-    return case.op.default_convention, False
+    return case.op.convention_or_default(chosen), chosen in case.op.conventions
 
 
 def prepare(request: Request, impl: Implementation, target: Target, case: Case) -> Trial:
@@ -155,9 +153,6 @@ def _save(trial: Trial, result: Result, folder: Path) -> None:
                 for name, c in found.items()
             },
         }
-    case = trial.case if not trial.case.cast else replace(trial.case, expected={})
-    if "grad_out" not in case.inputs:
-        case = replace(case, expected={k: v for k, v in case.expected.items() if k != "grad_x"})
     path = folder / f"{result.op}.{files.slug(result.case)}.h5"
-    write_cases(path, [case], extras=extras)
+    write_cases(path, [trial.case.as_fixture()], extras=extras)
     result.notes.append(f"saved as {path}")

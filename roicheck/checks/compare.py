@@ -55,12 +55,12 @@ def stored_bound(expected: Expected, dtype: np.dtype) -> Array | None:
 
 
 def measure(got: Array, value: Array, bound: Array | None, tolerated: int = 0) -> Comparison:
-    wrong = np.zeros(got.shape, bool)
+    wrong, value = np.zeros(got.shape, bool), np.ascontiguousarray(value)
     max_error, worst, worst_at = 0.0, (0.0, 0.0), None
-    flat = [None if array is None else array.reshape(-1) for array in (got, value, bound)]
     for start in range(0, 0 if identical(got, value) else got.size, _CHUNK):
         part = slice(start, start + _CHUNK)
-        error, ratio = errors(*(None if array is None else array[part] for array in flat))
+        room = None if bound is None else bound.ravel()[part]
+        error, ratio = errors(got.ravel()[part], value.ravel()[part], room)
         wrong.reshape(-1)[part] = ratio > 1
         at = int(np.where(ratio == ratio.max(), error, -1).argmax())
         max_error = max(max_error, float(error.max()))

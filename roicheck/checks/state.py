@@ -20,12 +20,15 @@ def memory(trial: Trial) -> list[Check]:
         unwritten = _poisoned(first, name, "nan") & _poisoned(dirty, name, "huge")
         if unwritten.any():
             problems.append(_unwritten(trial, name, unwritten))
-        elif (differs := _disagreement(trial, dirty, name)).failed:
-            if not _disagreement(trial, trial.second, name).failed:
-                problems.append(
-                    f"{_element(trial, name, differs.wrong)} and {differs.wrong.sum() - 1} more change "
-                    "with the poison: it reads outside its inputs, or memory that it has not written"
-                )
+            continue
+        differs = _disagreement(trial, dirty, name)
+        # If a call with the same poison differs too, the poison is not why, and `repeat` says so.
+        if differs.failed and not _disagreement(trial, trial.second, name).failed:
+            problems.append(
+                f"{differs.wrong.sum():,} element(s) change with the poison, from "
+                f"{_element(trial, name, differs.wrong)}: it reads outside its inputs, "
+                "or memory that it has not written"
+            )
     return [
         Check("memory", trial.output, "fail" if problems else "pass", message="; ".join(problems))
     ]
@@ -91,7 +94,8 @@ def _stale_state(trial: Trial) -> str:
             )
             return (
                 f"the next call, with the same shapes and its values rotated, is wrong in "
-                f"{found.wrong.sum():,} element(s), from {_element(trial, name, found.wrong)}{stale}"
+                f"{found.wrong.sum():,} element(s), from {_element(trial, name, found.wrong)}"
+                + stale
             )
     return ""
 

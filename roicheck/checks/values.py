@@ -5,6 +5,7 @@ import numpy as np
 from roicheck import dtypes
 from roicheck.checks.compare import Comparison, compare, measure, stored_bound
 from roicheck.checks.trial import Trial
+from roicheck.dtypes import Array
 from roicheck.ops.expected import Answer, Expected
 from roicheck.results import Check
 
@@ -21,9 +22,7 @@ def recorded(trial: Trial) -> list[Check]:
     names = [name for name in trial.target.outputs(case) if name in case.expected]
     if not names:
         return []
-    theirs = (
-        case.convention if case.convention in case.op.conventions else case.op.default_convention
-    )
+    theirs = case.op.convention_or_default(case.convention)
     reason = None
     if case.cast:
         reason = "the inputs were rounded anew after the values were recorded"
@@ -43,7 +42,7 @@ def _against_record(trial: Trial, name: str, theirs: Expected) -> Comparison:
         record = np.where(theirs.quirk.shown_by(record), np.zeros((), record.dtype), record)
     # Both sides have rounded, so the bound counts twice.
     bound = None if own.bound is None else own.bound + stored_bound(theirs, own.got.dtype)
-    slack = trial.case.atol
+    slack: Array | float = trial.case.atol
     if record.itemsize < own.got.itemsize:
         slack = slack + float(dtypes.limits(record.dtype).eps) * np.abs(record.astype(np.float64))
     if np.any(slack) and dtypes.is_real(record.dtype):

@@ -1,5 +1,85 @@
+"""roicheck gate"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
 import click
+
+from roicheck.cli import settings
+from roicheck.cli.options import FILE, RUN, options
+from roicheck.errors import InputError
+from roicheck.request import Request
+
+_DEFAULT_THRESHOLD = 10.0
 
 
 @click.command()
-def gate() -> None: ...
+@click.option(
+    "--config",
+    type=FILE,
+    is_eager=True,
+    callback=settings.apply,
+    help="The settings file.  [default: roicheck.toml, else pyproject.toml]",
+)
+@click.option("--baseline", type=FILE, help="Fail on what is worse than in this file.")
+@click.option("--update", is_flag=True, help="Record the baseline instead.")
+@click.option("--against", metavar="IMPL", help="Fail if slower than this implementation.")
+@click.option("--times", is_flag=True, help="Record times in the baseline, or gate on them.")
+@click.option(
+    "--threshold",
+    metavar="[OP=]PERCENT",
+    multiple=True,
+    help="The slowdown allowed. Repeatable.  [default: 10]",
+)
+@options("threads", "budget", *RUN)
+def gate(config: list[Any], threshold: tuple[str, ...], **given: Any) -> None:
+    """Stop a change that makes a kernel wrong, less accurate or slower.
+
+    Any option can also stand in roicheck.toml, or under [tool.roicheck] in pyproject.toml.
+
+    \b
+    Examples:
+      roicheck gate --impl kernels.c --baseline roicheck.json --update
+      roicheck gate --impl kernels.c --baseline roicheck.json --junit report.xml
+      roicheck gate --impl new.so --against old.so --suite large --threshold roi_align=5
+    """
+    from roicheck import environment
+    from roicheck.cli.output import progress, report_writer, surroundings
+    from roicheck.gate import exit_status
+    from roicheck.gate.judge import Gate, Settings
+    from roicheck.report import Report, terminal
+    from roicheck.session import open_session
+
+    write_reports = report_writer(given)
+    save: Path | None = given.pop("save")
+    verbose, threads = given.pop("verbose"), given.pop("threads") or environment.cores()
+    chosen = {
+        name: given.pop(name) for name in ("baseline", "update", "against", "times", "budget")
+    }
+    request = Request(**given)
+    judge = Gate(
+        request,
+        Settings(**chosen, thresholds=_thresholds(threshold), threads=threads, waivers=config),
+    )
+    with open_session(request) as session:
+        results = list(progress(session.results(save), len(session), "verifying"))
+    about = surroundings(session.impl.profile)
+    report = Report(results, about, judge.judge(session, results, about))
+    terminal.show(report, verbose)
+    write_reports(report)
+    sys.exit(exit_status(results, report.findings))
+
+
+def _thresholds(texts: tuple[str, ...]) -> dict[str, float]:
+    from roicheck.ops import target_named
+    from roicheck.ops.attributes import Attribute
+
+    thresholds = {"": _DEFAULT_THRESHOLD}
+    for text in texts:
+        op, _, amount = text.rpartition("=")
+        percent = Attribute("threshold", float).parse(amount.strip().removesuffix("%"))
+        if percent < 0 or (0 < percent < 1 and "%" not in amount):
+            raise InputError(f"a threshold is a percentage: write 10 or 0.5%, not {amount}")
+        thresholds[op and target_named(op).name] = percent
+    return thresholds

@@ -81,6 +81,19 @@ _OPTIONS = {
     "html": click.option("--html", type=FILE, help="Write a self-contained HTML report."),
     "save": click.option("--save", type=FOLDER, help="Keep each failing case, with its arrays."),
     "verbose": click.option("-v", "--verbose", is_flag=True, help="Show every case and failure."),
+    "threads": click.option(
+        "--threads",
+        type=click.IntRange(1),
+        help="For each side that is timed.  [default: all cores]",
+    ),
+    "budget": click.option(
+        "--budget",
+        type=click.FloatRange(0),
+        default=5.0,
+        metavar="S",
+        show_default=True,
+        help="Stop sampling a noisy case after this long.",
+    ),
     "force": click.option("--force", is_flag=True, help="Replace files that exist."),
 }
 

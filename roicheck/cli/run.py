@@ -26,7 +26,8 @@ def run(save: Path | None, shrink: Path | None, verbose: bool, **given: Any) -> 
       roicheck run --fixtures dumps.h5 --case 'layer3*' --json report.json
     """
     from roicheck.cli.output import progress, report_writer, surroundings
-    from roicheck.report import Report, terminal
+    from roicheck.fuzz.failures import shrink_each_kind
+    from roicheck.report import Report, shrunk, terminal
     from roicheck.results import exit_status
     from roicheck.session import open_session
 
@@ -37,9 +38,6 @@ def run(save: Path | None, shrink: Path | None, verbose: bool, **given: Any) -> 
         terminal.show(report, verbose)
         write_reports(report)
         if shrink:
-            from roicheck.fuzz.findings import shrink_failures
-            from roicheck.report.shrunk import show
-
-            for finding in shrink_failures(session, results, shrink):
-                show(finding)
+            for failure in shrink_each_kind(session, results, shrink):
+                shrunk.show(failure.case, failure.result)
     sys.exit(exit_status(results))

@@ -74,6 +74,10 @@ class Call:
     def outputs(self) -> dict[str, Spec]:
         return self.target.outputs(self.case)
 
+    def spec_of(self, name: str) -> Spec:
+        array = self.inputs.get(name)
+        return self.outputs[name] if array is None else Spec(array.shape, array.dtype)
+
     def layout_of(self, name: str, layout: Layout) -> Layout:
         return layout if self.target.op.takes_layouts and name in TENSORS else NCHW
 

@@ -14,7 +14,7 @@ from roicheck.ops.model import Target
 
 @cache
 def launcher(target: Target, device: str) -> Callable[..., None]:
-    """A built-in kernel. Each is imported when first used, since loading all would slow every run."""
+    """A built-in kernel, imported on first use: loading them all would slow every run."""
     package = "cpu" if device == "cpu" else "cuda"
     return getattr(importlib.import_module(f"roicheck.{package}.{target.op.name}"), target.name)
 

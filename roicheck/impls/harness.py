@@ -27,6 +27,7 @@ class Harness(Implementation):
         self.layout = layouts.named(str(layout or getattr(plugin, "LAYOUT", "NCHW")))
         self.zeroed_grad = getattr(plugin, "ZEROED_GRAD", False)
         self._staged: Callable[[], Any] = lambda: None
+        self._copy: tuple[int, Callable[[], Any]] | None = None
 
     def call(self, call: Call) -> Outcome:
         kernel, inputs, outputs = self._set_up(call)
@@ -44,7 +45,7 @@ class Harness(Implementation):
         return Outcome(received, timing.seconds if timed else None, tuple(damage))
 
     def stage(self, call: Call) -> None:
-        """Make a call ready for `time`. Its output is allocated, and cleared if need be, on the clock."""
+        """Make a call ready for `time`. Allocating and clearing its output are on the clock."""
         kernel, inputs, outputs = self._set_up(call)
         with _as_verdict():
             run = self._bind(kernel, call, inputs, outputs)
@@ -62,6 +63,12 @@ class Harness(Implementation):
     def time(self, count: int) -> list[Timing]:
         with _as_verdict():
             return [self.memory.time(self._staged, cold=True)[1] for _ in range(count)]
+
+    def time_copy(self, size: int, threads: int, count: int) -> list[Timing]:
+        """Time a plain copy that reads and writes `size` bytes in all."""
+        if self._copy is None or self._copy[0] != size:
+            self._copy = size, self.memory.copier(size // 2, threads)
+        return [self.memory.time(self._copy[1], cold=True)[1] for _ in range(count)]
 
     def _zeroes(self, call: Call) -> bool:
         return self.zeroed_grad and call.target.gradient

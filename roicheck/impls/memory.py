@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from roicheck.ops.attributes import plain
 
 # Larger than any GPU's L2 cache. Filling it also keeps the device busy while the host launches.
 _CACHE_BYTES = 2**28
+_PARALLEL_BYTES = 2**21
 
 
 class Timing(NamedTuple):
@@ -41,6 +43,17 @@ class Memory:
     def clear(self, array: Any) -> None:
         array[...] = 0
 
+    def copier(self, size: int, threads: int) -> Callable[[], Any]:
+        """The quickest plain copy of `size` bytes that we know."""
+        source, target = np.ones((2, size), np.uint8)
+        if size < _PARALLEL_BYTES:
+            return partial(np.copyto, target, source)
+        pool, parts = (
+            ThreadPoolExecutor(threads),
+            [np.array_split(a, threads) for a in (target, source)],
+        )
+        return lambda: list(pool.map(np.copyto, *parts))
+
     def time(self, work: Callable[[], Any], cold: bool = False) -> tuple[Any, Timing]:
         started = time.perf_counter()
         result = work()
@@ -59,6 +72,12 @@ class GpuMemory(Memory):
 
     def synchronize(self) -> None:
         raise NotImplementedError
+
+    def copy(self, target: Any, source: Any) -> None:
+        target[...] = source
+
+    def copier(self, size: int, threads: int) -> Callable[[], Any]:
+        return partial(self.copy, *map(self.upload, np.ones((2, size), np.uint8)))
 
     @cached_property
     def _ballast(self) -> Any:
@@ -105,6 +124,9 @@ class NumbaGpu(GpuMemory):
         from roicheck.cuda.buffers import clear
 
         clear(array)
+
+    def copy(self, target: Any, source: Any) -> None:
+        target.copy_to_device(source)
 
     def event(self) -> Any:
         event = self.cuda.event()

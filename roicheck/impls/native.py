@@ -123,7 +123,7 @@ def _prepare(
 
 
 def _tensor(call: Call, name: str, array: Any, layout: Layout) -> Tensor:
-    logical = call.inputs[name] if name in call.inputs else call.outputs[name]
+    logical = call.spec_of(name)
     interface = getattr(array, "__cuda_array_interface__", None) or array.__array_interface__
     layout = call.layout_of(name, layout)
     return Tensor(

@@ -8,7 +8,6 @@ from types import ModuleType
 
 import cloudpickle
 
-from roicheck import layouts
 from roicheck.errors import InputError
 from roicheck.impls import compiling
 from roicheck.impls.loading import BUNDLED, Source
@@ -30,8 +29,6 @@ def start(request: Request, environment: Mapping[str, str] | None = None) -> Wor
     """A worker for a live implementation."""
     if is_folder(request):
         raise InputError(f"{request.impl} is a folder; this needs an implementation that runs here")
-    if request.layout:
-        layouts.named(request.layout)
     with ExitStack() as resources:
         source = Source(
             request.impl_name, _locate(request, resources), request.device, request.layout

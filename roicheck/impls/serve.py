@@ -27,17 +27,17 @@ def main(socket_fd: int, lifeline: int) -> None:
     connection.set_inheritable(False)
     harness = None
     while True:
-        method, argument = channel.receive(connection)
+        method, arguments = channel.receive(connection)
         try:
             if method == "load":
-                harness = load(argument)
+                harness = load(*arguments)
                 reply: object = harness.profile
             else:
-                reply = getattr(harness, method)(argument)
+                reply = getattr(harness, method)(*arguments)
         except (RoicheckError, Skip, Crash, Malformed) as error:
             reply = error
         channel.send(connection, reply)
-        del argument, reply
+        del arguments, reply
 
 
 if __name__ == "__main__":

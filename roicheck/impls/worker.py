@@ -58,6 +58,9 @@ class Worker(Implementation):
     def time(self, count: int) -> list[Timing]:
         return self._ask("time", count)
 
+    def time_copy(self, size: int, threads: int, count: int) -> list[Timing]:
+        return self._ask("time_copy", size, threads, count)
+
     def printed(self) -> str:
         self._output.seek(max(self._output.seek(0, os.SEEK_END) - _PRINTED_BYTES, 0))
         text = self._output.read().decode(errors="replace")
@@ -100,23 +103,23 @@ class Worker(Implementation):
                 start_new_session=True,  # one group, so that its own children can be killed too
             )
         os.close(lifeline)
-        self.profile = self._exchange("load", self.source, max(self.timeout, _LOADING_SECONDS))
+        self.profile = self._exchange("load", (self.source,), max(self.timeout, _LOADING_SECONDS))
 
-    def _ask(self, method: str, argument: object) -> Any:
+    def _ask(self, method: str, *arguments: object) -> Any:
         if self._process is None:
             self._start()
         try:
-            return self._exchange(method, argument, self.timeout)
+            return self._exchange(method, arguments, self.timeout)
         except Crash:
             # After an error, a CUDA context fails every later call too.
             if self.source.device != "cpu":
                 self._stop()
             raise
 
-    def _exchange(self, method: str, argument: object, timeout: float) -> Any:
+    def _exchange(self, method: str, arguments: object, timeout: float) -> Any:
         self._socket.settimeout(timeout)
         try:
-            channel.send(self._socket, (method, argument))
+            channel.send(self._socket, (method, arguments))
             reply = channel.receive(self._socket)
         except TimeoutError:
             self._stop()

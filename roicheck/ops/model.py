@@ -78,6 +78,14 @@ class Case:
     def with_inputs(self, **inputs: Array) -> Case:
         return replace(self, inputs=self.inputs | inputs, expected={})
 
+    def as_fixture(self) -> Case:
+        """Without the recorded values that its inputs no longer account for."""
+        unfounded = (
+            self.expected.keys() if self.cast else () if "grad_out" in self.inputs else ("grad_x",)
+        )
+        expected = {name: array for name, array in self.expected.items() if name not in unfounded}
+        return replace(self, expected=expected, cast=False)
+
     def with_attrs(self, **attrs: Any) -> Case:
         return replace(self, attrs=self.attrs | attrs, expected={})
 
@@ -117,8 +125,8 @@ class Operator:
         raise NotImplementedError
 
     def cost(self, case: Case) -> Cost:
-        arrays = [*case.inputs.values(), *self.outputs(case).values()]
-        return Cost(sum(math.prod(array.shape) for array in arrays))
+        outputs = sum(math.prod(spec.shape) for spec in self.outputs(case).values())
+        return Cost(outputs + sum(array.size for array in case.inputs.values()))
 
     # The reference. Without `full`, only values are needed, not bounds or freedom.
 
@@ -186,6 +194,10 @@ class Operator:
     @property
     def default_convention(self) -> str:
         return next(iter(self.conventions))
+
+    def convention_or_default(self, name: str | None) -> str:
+        """A framework that has no convention of its own here means the default."""
+        return name if name and name in self.conventions else self.default_convention
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,7 @@ def realistic_boxes(
     rng: Generator, count: int, height: float, width: float, sides: tuple[float, float]
 ) -> Array:
     """Boxes inside an image, with log-uniform sides and aspect ratios from 1:2 to 2:1."""
-    side = np.exp(rng.uniform(*np.log(sides), count))
+    side = np.exp(rng.uniform(math.log(sides[0]), math.log(sides[1]), count))
     stretch = np.exp2(rng.uniform(-0.5, 0.5, count))
     size = np.minimum(np.stack([side * stretch, side / stretch], 1), [width, height])
     corner = rng.random((count, 2)) * ([width, height] - size)

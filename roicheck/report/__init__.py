@@ -16,6 +16,9 @@ class Finding(NamedTuple):
     message: str
     exit_status: int = 0  # 0 for a remark
 
+    def __str__(self) -> str:
+        return f"{self.op} {self.case}: {self.message}" if self.op else self.message
+
 
 @dataclass(frozen=True)
 class Report:

@@ -7,8 +7,8 @@ from dataclasses import asdict
 from typing import Any
 
 from roicheck.environment import describe
-from roicheck.report import Report
-from roicheck.results import Score
+from roicheck.report import BenchReport, Report
+from roicheck.results import Score, Side
 
 VERSION = 1
 _FIELDS = (
@@ -29,6 +29,25 @@ def render(report: Report) -> str:
 
 def render_scores(scores: Sequence[Score]) -> str:
     return document(describe(), results=list(map(asdict, scores)))
+
+
+def render_bench(report: BenchReport) -> str:
+    def times(side: Side) -> dict[str, Any]:
+        shown = {name: getattr(side, name) for name in ("seconds", "interval", "launch_seconds")}
+        timed = dict.fromkeys(shown) if side.void else shown
+        about = {"impl": side.impl, "status": side.status, "void": side.void, "notes": side.notes}
+        return about | timed | {"samples": len(side.samples)}
+
+    results = [
+        {
+            name: getattr(race, name)
+            for name in ("op", "case", "dtype", "device", "bytes", "floor_seconds")
+        }
+        | times(race.ours)
+        | {"against": {s.impl: times(s) | {"speedup": race.speedup(s)} for s in race.against}}
+        for race in report.races
+    ]
+    return document(report.environment, results=results)
 
 
 def document(environment: Mapping[str, Any], **parts: Any) -> str:

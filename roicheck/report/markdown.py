@@ -6,6 +6,7 @@ from roicheck.report import Report, text
 
 # A pull-request comment holds 65,536 characters.
 _MOST_DETAILS = 20
+_MOST_FINDINGS = 100
 
 
 def render(report: Report) -> str:
@@ -22,9 +23,11 @@ def render(report: Report) -> str:
         lines.append(f"| `{op}` | {text.tally(group)} | {ratio} |")
     if report.findings:
         lines += ["", "### Gate", ""]
-    for op, case, kind, message, exit_status in report.findings:
-        label = f"**{kind}**" if exit_status else kind
-        lines.append(f"- {label}: {_code(f'{op} {case}'.strip() + ': ' + message)}")
+    for finding in report.findings[:_MOST_FINDINGS]:
+        label = f"**{finding.kind}**" if finding.exit_status else finding.kind
+        lines.append(f"- {label}: {_code(str(finding))}")
+    if len(report.findings) > _MOST_FINDINGS:
+        lines.append(f"- and {len(report.findings) - _MOST_FINDINGS} more")
     for result in sorted(failed, key=lambda result: not result.causes)[:_MOST_DETAILS]:
         body = text.explanation(result)
         lines += ["", f"### {result.status}: {_code(f'{result.op} {result.case}')}", ""]

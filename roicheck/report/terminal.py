@@ -118,9 +118,9 @@ def _failures(out: Console, failed: list[Result], verbose: bool) -> None:
         out.print(f"{failed[0].op} fails on {len(rest)} more (--verbose shows all): {listed}\n")
 
 
-def show_failure(out: Console, result: Result) -> None:
+def show_failure(out: Console, result: Result, inputs: Sequence[str] = ()) -> None:
     out.print(status(result.status), f"{result.op} {text.visible(result.case)} ({result.dtype})")
-    for line in [*result.diagnosis, *(f"note: {note}" for note in result.notes)]:
+    for line in [*inputs, *result.diagnosis, *(f"note: {note}" for note in result.notes)]:
         style = "bold" if line in result.causes else ""
         out.print(Padding(Text(text.visible(line, keep="\n"), style), (0, 0, 0, 2), expand=False))
     # Not wrapped, so that it can be pasted.
@@ -143,6 +143,4 @@ def _notes(out: Console, results: Iterable[Result], verbose: bool) -> None:
 def show_findings(out: Console, findings: Iterable[Finding]) -> None:
     for finding in findings:
         label = Text(finding.kind + ":", "bold red" if finding.exit_status else "yellow")
-        out.print(
-            label, text.visible(f"{finding.op} {finding.case}".strip() + f": {finding.message}")
-        )
+        out.print(label, text.visible(str(finding)))

@@ -60,7 +60,7 @@ class GradientBounds:
             drift = self.drift.patch(*at)
             drift += spread(rows.drift, size, columns.weight + columns.drift, self.grid)
             drift += spread(rows.weight, size, columns.drift, self.grid)
-        terms = spread(rows.terms, size.any(0, keepdims=True) * 1.0, columns.terms, self.grid)
+        terms = spread(rows.terms, np.sign(size.max(0, keepdims=True)), columns.terms, self.grid)
         self.terms.patch(*at)[...] += terms
         np.minimum(self.grain.patch(*at), grain, out=self.grain.patch(*at), where=terms > 0)
 

@@ -45,8 +45,8 @@ def joined(*families: Boxes) -> Boxes:
     return lambda rng, height, width: np.vstack([draw(rng, height, width) for draw in families])
 
 
-def identical(count: int) -> Boxes:
-    return lambda rng, height, width: sized(1, [(3.3, 2.6)])(rng, height, width).repeat(count, 0)
+def repeated(family: Boxes, times: int) -> Boxes:
+    return lambda rng, height, width: np.tile(family(rng, height, width), (times, 1))
 
 
 def realistic(count: int, sides: tuple[float, float]) -> Boxes:

@@ -180,7 +180,7 @@ WINDOWS = (
 )
 
 SAMPLES = (
-    Fault("offset_before_scaling", "half-pixel offset", "the half pixel is taken off before scaling",
+    Fault("offset_before_scaling", "half-pixel offset", "the half pixel comes off before scaling",
           rules={"ends": lambda a, b, s, aligned: ((a - aligned / 2) * s, (b - aligned / 2) * s)}),
     Fault("offset_missing", "half-pixel offset", "aligned boxes are not moved by half a pixel",
           rules={"ends": lambda a, b, s, aligned: (a * s, b * s)}),

@@ -50,7 +50,7 @@ class Pooling(Operator):
         return attrs | {"output_channels": channels}
 
     def outputs(self, case: Case) -> dict[str, Spec]:
-        channels = case.attrs.get("output_channels", case.inputs["x"].shape[1])
+        channels = case.attrs.get("output_channels") or case.inputs["x"].shape[1]
         return {"out": Spec((len(case.inputs["rois"]), channels, *cuts.bins(case)), case.dtype)}
 
     def cost(self, case: Case) -> Cost:

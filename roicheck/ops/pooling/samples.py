@@ -63,7 +63,7 @@ class Sampling(Rules):
     def _positions(self, side: Side, count: int, real: type) -> Array:
         start, raw = self._extent(side, real)
         step = self._step(side, raw, real)
-        bins = np.arange(side.bins, dtype=real)[:, None]
+        bins: Array = np.arange(side.bins, dtype=real)[:, None]
         samples = np.arange(count, dtype=real) + self.phase
         return (start + bins * step) + samples * (step / max(count, 1))
 

@@ -35,11 +35,10 @@ class Shifts(Freedom):
             return None
         decision, option, element, change = map(np.concatenate, zip(*parts, strict=True))
         order = np.lexsort((option, decision, element))
-        keys = decision[order], option[order], element[order]
-        starts = _run_starts(*keys)
+        starts = _run_starts(decision[order], option[order], element[order])
         change = np.add.reduceat(change[order], starts)
-        moving = starts[change != 0]
-        moves = Moves(*(key[moving] for key in keys), change[change != 0])
+        moving = order[starts[change != 0]]
+        moves = Moves(decision[moving], option[moving], element[moving], change[change != 0])
         return Shifts(moves, plane_size, divisible) if len(moving) else None
 
     @cached_property

@@ -30,7 +30,7 @@ def _standard(data_format: str) -> dict[str, Recipe]:
         "aligned_sizes": _clips(data_format, (1, 8, 32, 2, 2), 0.125),
         "many_frames": _clips(data_format, (2, 35, 4, 1, 1), 0.25),
         "channels_1031": _clips(data_format, (1, 3, 1031, 1, 1), 0.25),
-        "large_frames": _clips(data_format, (1, 2, 4, 33, 35), 0.25),
+        "large_frames": _clips(data_format, (2, 3, 4, 53, 55), 0.25),
         "special_values": _clips(data_format, (2, 3, 8, 2, 3), 0.25, values="special"),
         "float64": _clips(data_format, (2, 3, 100, 1, 1), 0.29, dtype="float64"),
     }

@@ -9,7 +9,8 @@ from roicheck.ops.temporal_shift.reference import doubled_bands
 
 # fmt: off
 FAULTS = (
-    Fault("directions_swapped", "shift", "each band moves the wrong way", rules={"delays": (-1, 1)}),
+    Fault("directions_swapped", "shift", "each band moves the wrong way",
+          rules={"delays": (-1, 1)}),
     Fault("same_direction", "shift", "both bands move the same way", rules={"delays": (1, 1)}),
     Fault("bands_equally_wide", "shift", "the second band ends at 2·c1",
           rules={"bands": doubled_bands}),

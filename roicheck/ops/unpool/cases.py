@@ -15,8 +15,8 @@ def pooled(shape: Shape, ksize: int = 2, stride: int = 2, padding: int = 0, **re
     """Indices as max pooling leaves them: one from each window."""
     space = shape[2:]
     size = [(n - 1) * stride + ksize - 2 * padding for n in space]
-    attrs = {"ksize": ksize, "strides": stride, "paddings": padding}
-    attrs = {name: (value,) * len(space) for name, value in attrs.items()}
+    pooling = {"ksize": ksize, "strides": stride, "paddings": padding}
+    attrs = {name: (value,) * len(space) for name, value in pooling.items()}
 
     def draft(rng: Generator) -> Draft:
         indices = np.zeros(shape, np.int32)
@@ -46,6 +46,17 @@ def scattered(shape: Shape, size: Shape, duplicates: bool = False, **rest: Any) 
     return draft
 
 
+def _repeated(recipe: Recipe, images: int) -> Recipe:
+    """The same indices and so nearly the same bytes in every image, to keep the file small."""
+
+    def draft(rng: Generator) -> Draft:
+        one = recipe(rng)
+        indices = one.inputs["indices"].repeat(images, axis=0)
+        return Draft(one.attrs, {"indices": indices}, indices.shape, "few", None)
+
+    return draft
+
+
 def _beyond_float32(rng: Generator) -> Draft:
     indices = np.array([[[[2**24 + 1, 5, 2**24 + 3]]]])
     return Draft(
@@ -58,7 +69,6 @@ def standard(rank: int) -> dict[str, Recipe]:
         return sizes[-rank:]
 
     small, larger = (2, 3, *space(2, 3, 4)), space(3, 7, 5)
-    special = {"values": "special", "grad_values": "special"}
     return {
         "simple": pooled((1, 1, *space(2, 2, 2))),
         "awkward": pooled((2, 3, *space(2, 4, 5))),
@@ -76,12 +86,13 @@ def standard(rank: int) -> dict[str, Recipe]:
         "channels_33": pooled((1, 33, *space(1, 1, 3))),
         "channels_1031": pooled((1, 1031, *space(1, 1, 1))),
         "many_elements": pooled((1, 1, *space(2, 33, 35)), values="few", grad_values="integers"),
+        "many_planes": _repeated(pooled((1, 3, *space(1, 9, 11))), 223),
         "index_past_16_bits": scattered(
             (1, 2, *space(2, 3, 4)), space(2, 257, 263), grad_values=None
         ),
         "negative": scattered(small, larger, values="negative", grad_values="negative"),
         "relu": scattered(small, larger, duplicates=True, values="relu", grad_values="relu"),
-        "special_values": scattered(small, larger, **special),  # type: ignore[arg-type]
+        "special_values": scattered(small, larger, values="special", grad_values="special"),
         "float64": scattered(small, larger, dtype="float64"),
     } | ({"index_past_24_bits": _beyond_float32} if rank == 2 else {})
 

@@ -25,7 +25,7 @@ def _column_major(indices: Array, size: tuple[int, ...]) -> Array:
 
 def _within_own_window(indices: Array, size: tuple[int, ...]) -> Array:
     places = np.unravel_index(indices, size)
-    windows = np.indices(indices.shape[2:], sparse=True)
+    windows: tuple[Array, ...] = np.indices(indices.shape[2:], sparse=True)
     moved = tuple(2 * window + place % 2 for window, place in zip(windows, places, strict=True))
     return np.ravel_multi_index(moved, size, mode="clip")
 

@@ -1,0 +1,184 @@
+/* The device's part of an offline test: it makes the calls in an export and dumps their outputs.
+ *
+ *     roicheck export roi_align roi_align_grad --out trip
+ *     cc -O2 -I roicheck/include examples/offline_driver.c examples/roi_align.c -lm -o driver
+ *     (cd trip && ../driver)        # on the device
+ *     roicheck run --impl trip
+ *
+ * It needs only a C library, and a little-endian processor.
+ */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "roicheck.h"
+
+#define GUARD_BYTES 1024
+#define GUARD 0xFF /* NaN in every floating-point type */
+#define MAX_TENSORS 4
+
+/* clang-format off */
+#define KERNELS(X) \
+    X(psroi_pool) X(psroi_pool_grad) X(roi_align) X(roi_align_grad) X(roi_pool) X(roi_pool_grad) \
+    X(ps_roi_align) X(ps_roi_align_grad) X(unpool) X(unpool_grad) X(unpool3d) X(unpool3d_grad) \
+    X(temporal_shift) X(temporal_shift_grad) X(distribute_fpn_proposals)
+#define ATTRIBUTES(X) \
+    X(pooled_height) X(pooled_width) X(spatial_scale) X(output_channels) X(sampling_ratio) \
+    X(aligned) X(mode) X(seg_num) X(shift_ratio) X(data_format) X(min_level) X(max_level) \
+    X(refer_level) X(refer_scale) X(pixel_offset) X(num_images)
+/* clang-format on */
+
+/* Weak, so that only the kernels you have need to be linked in. */
+#define DECLARE(name) extern roicheck_kernel roicheck_##name __attribute__((weak));
+KERNELS(DECLARE)
+extern const int64_t roicheck_zeroed_grad __attribute__((weak));
+
+typedef struct {
+    int count;
+    roicheck_tensor tensor[MAX_TENSORS];
+    char file[MAX_TENSORS][256];
+    size_t bytes[MAX_TENSORS];
+    uint64_t poison[MAX_TENSORS];
+} group;
+
+static void require(int holds, const char *what) {
+    if (!holds) {
+        fprintf(stderr, "driver: cannot use %s\n", what);
+        exit(2);
+    }
+}
+
+static roicheck_kernel *kernel_named(const char *op) {
+#define FIND(name) if (!strcmp(op, #name)) return roicheck_##name;
+    KERNELS(FIND)
+    return NULL;
+}
+
+static roicheck_attrs read_attributes(FILE *calls) {
+    roicheck_attrs attrs = {0};
+    int count;
+    require(fscanf(calls, "%d", &count) == 1, "calls.txt");
+    while (count--) {
+        char key[64];
+        double value;
+        require(fscanf(calls, "%63s %lf", key, &value) == 2, "calls.txt");
+#define SET(name) if (!strcmp(key, #name)) attrs.name = value;
+        ATTRIBUTES(SET)
+    }
+    return attrs;
+}
+
+/* Reads the descriptions of some tensors, and allocates each between guard bands. */
+static void read_group(FILE *calls, group *g) {
+    require(fscanf(calls, "%d", &g->count) == 1 && g->count <= MAX_TENSORS, "calls.txt");
+    for (int i = 0; i < g->count; i++) {
+        roicheck_tensor *t = &g->tensor[i];
+        int read = fscanf(calls, "%255s %zu %" SCNu64 " %" SCNd64 " %" SCNd64 " %" SCNd64 " %" SCNd64,
+                          g->file[i], &g->bytes[i], &g->poison[i], &t->dtype, &t->layout, &t->block,
+                          &t->rank);
+        require(read == 7 && t->rank <= ROICHECK_MAX_RANK, "calls.txt");
+        for (int axis = 0; axis < t->rank; axis++)
+            require(fscanf(calls, "%" SCNd64, &t->shape[axis]) == 1, "calls.txt");
+        char *block = malloc(g->bytes[i] + 2 * GUARD_BYTES);
+        require(block != NULL, "that much memory");
+        memset(block, GUARD, g->bytes[i] + 2 * GUARD_BYTES);
+        t->data = block + GUARD_BYTES;
+    }
+}
+
+static void load(const group *g) {
+    for (int i = 0; i < g->count; i++) {
+        FILE *file = fopen(g->file[i], "rb");
+        require(file && fread(g->tensor[i].data, 1, g->bytes[i], file) == g->bytes[i], g->file[i]);
+        fclose(file);
+    }
+}
+
+static void poison(const group *g, int zeroed) {
+    static const size_t element_bytes[] = {4, 8, 2, 2, 4};
+    for (int i = 0; i < g->count; i++) {
+        uint64_t value = zeroed ? 0 : g->poison[i];
+        size_t step = element_bytes[g->tensor[i].dtype];
+        for (size_t at = 0; at < g->bytes[i]; at += step)
+            memcpy((char *)g->tensor[i].data + at, &value, step);
+    }
+}
+
+static int guards_hold(const group *g) {
+    for (int i = 0; i < g->count; i++) {
+        const unsigned char *data = g->tensor[i].data;
+        for (int at = 0; at < GUARD_BYTES; at++)
+            if (data[-1 - at] != GUARD || data[g->bytes[i] + at] != GUARD) return 0;
+    }
+    return 1;
+}
+
+static int unchanged(const group *g) {
+    int same = 1;
+    for (int i = 0; i < g->count; i++) {
+        FILE *file = fopen(g->file[i], "rb");
+        require(file != NULL, g->file[i]);
+        for (size_t at = 0; at < g->bytes[i]; at++)
+            same &= fgetc(file) == ((unsigned char *)g->tensor[i].data)[at];
+        fclose(file);
+    }
+    return same;
+}
+
+static void put(const char *name, const char *ending, const void *data, size_t bytes) {
+    char path[272];
+    snprintf(path, sizeof path, "%s%s", name, ending);
+    if (!data) {
+        remove(path);
+        return;
+    }
+    FILE *file = fopen(path, "wb");
+    require(file && fwrite(data, 1, bytes, file) == bytes && !fclose(file), path);
+}
+
+/* Leaves the outputs, or a word in their place, and nothing from an earlier attempt. */
+static void answer(const group *out, const char *ending, const char *word) {
+    for (int i = 0; i < out->count; i++) {
+        put(out->file[i], ".error", NULL, 0);
+        put(out->file[i], ".skip", NULL, 0);
+        put(out->file[i], "", word ? NULL : out->tensor[i].data, out->bytes[i]);
+        if (word) put(out->file[i], ending, word, strlen(word));
+    }
+}
+
+static void release(const group *g) {
+    for (int i = 0; i < g->count; i++) free((char *)g->tensor[i].data - GUARD_BYTES);
+}
+
+int main(void) {
+    FILE *calls = fopen("calls.txt", "r");
+    require(calls != NULL, "calls.txt");
+    char op[64];
+    while (fscanf(calls, "%63s", op) == 1) {
+        roicheck_attrs attrs = read_attributes(calls);
+        group in = {0}, out = {0};
+        read_group(calls, &in);
+        read_group(calls, &out);
+        load(&in);
+        poison(&out, &roicheck_zeroed_grad && strstr(op, "_grad"));
+
+        answer(&out, ".error", "the driver died in this call");
+        roicheck_kernel *kernel = kernel_named(op);
+        int status = kernel ? kernel(in.tensor, out.tensor, &attrs, NULL) : ROICHECK_UNSUPPORTED;
+
+        if (status == ROICHECK_UNSUPPORTED)
+            answer(&out, ".skip", "the device does not support this");
+        else if (status != ROICHECK_OK)
+            answer(&out, ".error", "the kernel returned an error status");
+        else if (!guards_hold(&in) || !guards_hold(&out))
+            answer(&out, ".error", "the kernel wrote into a guard band");
+        else if (!unchanged(&in))
+            answer(&out, ".error", "the kernel changed an input");
+        else
+            answer(&out, "", NULL);
+        release(&in);
+        release(&out);
+    }
+    return 0;
+}

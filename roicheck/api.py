@@ -1,0 +1,69 @@
+"""The functions that `roicheck` exports."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from unittest import SkipTest
+from weakref import WeakKeyDictionary
+
+from roicheck.errors import InputError
+from roicheck.impls.shared import worker_for
+from roicheck.ops import target_named
+from roicheck.ops.model import Case
+from roicheck.report.text import explanation, visible
+from roicheck.request import Impl, Request
+from roicheck.results import Result
+from roicheck.session import open_session, plan, targets
+from roicheck.verify import verify
+
+# How each case was selected, for its replay command.
+_origins: WeakKeyDictionary[Case, Request] = WeakKeyDictionary()
+
+
+def _request(ops: tuple[str, ...], **options: Any) -> Request:
+    """Options as Python callers write them: one value, or any sequence, where several may go."""
+
+    def several(value: Any) -> tuple[Any, ...]:
+        return (value,) if isinstance(value, str | Path) else tuple(value)
+
+    options |= {name: several(options[name]) for name in options.keys() & {"cases", "checks"}}
+    fixtures = tuple(map(Path, several(options.pop("fixtures", ()))))
+    return Request(ops, fixtures=fixtures, **options)
+
+
+def run(*ops: str, **options: Any) -> list[Result]:
+    """What `roicheck run` does. The options have its names, but `cases` for --case."""
+    with open_session(_request(ops, **options)) as session:
+        return list(session.results())
+
+
+def cases(*ops: str, **options: Any) -> list[Case]:
+    """Cases to parametrise a test over, in a fixed order. str() of one is its id.
+
+    The options are `fixtures`, `suite`, `cases`, `seed`, `max_bytes` and `max_work`.
+    """
+    request = _request(ops, **options)
+    loaded = [entry.load() for entry in {entry.id: entry for _, entry in plan(request)}.values()]
+    _origins.update(dict.fromkeys(loaded, request))
+    return loaded
+
+
+def assert_correct(impl: Impl, op: str, case: Case, **options: Any) -> Result:
+    """Verify a kernel on a case. A failure is an AssertionError that holds the diagnosis.
+
+    `impl` is what --impl takes, a module, or the kernel itself. A case that it does not cover
+    raises unittest.SkipTest, which pytest reports as a skip.
+    """
+    __tracebackhide__ = True
+    origin, target = _origins.get(case, Request()), target_named(op)
+    if case.op is not target.op:
+        raise InputError(f"{case} is a case of {case.op}, not of {op}")
+    request = _request((op,), **{"seed": origin.seed, **options}, impl=impl)
+    targets(request)
+    replayable = replace(request, fixtures=origin.fixtures, suite=origin.suite)
+    result = verify(replayable, worker_for(request), target, case)
+    if result.failed:
+        raise AssertionError(f"{result.status}: {op} {visible(case.id)}\n{explanation(result)}")
+    if result.status == "skip":
+        raise SkipTest(visible("; ".join(result.notes)))
+    return result

@@ -1,0 +1,1 @@
+"""Timing kernels against one another, fairly."""

@@ -1,0 +1,45 @@
+"""roicheck export"""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from roicheck.cli.options import FOLDER, SELECTION, options
+from roicheck.request import Request
+
+_SUFFIXES = {"raw": ".bin", "npy": ".npy"}
+
+
+@click.command()
+@options("ops")
+@click.option("--out", type=FOLDER, required=True, help="The folder to write to.")
+@click.option("--format", type=click.Choice(list(_SUFFIXES)), default="raw", show_default=True)
+@options("layout", *SELECTION, "checks", "force")
+def export(out: Path, format: str, force: bool, **given: Any) -> None:
+    """Write the inputs for a device that has no Python.
+
+    The device makes the calls in manifest.json and dumps their outputs.
+    `roicheck run --impl FOLDER` then judges them.
+
+    \b
+    Examples:
+      roicheck export roi_align roi_align_grad --out trip --layout NC4HW4
+      roicheck export psroi_pool --out trip --format npy --dtype float16
+    """
+    from roicheck import files, offline
+    from roicheck.cli.output import progress
+    from roicheck.offline.export import export as write
+    from roicheck.report.text import visible
+    from roicheck.session import plan
+
+    request = Request(**given)
+    jobs = plan(request)
+    for name in () if force else (offline.MANIFEST, "cases", "calls.txt"):
+        files.refuse_existing(out / name)
+    calls, left_out = write(request, progress(jobs, len(jobs), "exporting"), out, _SUFFIXES[format])
+    for line in left_out:
+        click.echo(visible(f"left out {line}"))
+    click.echo(f"wrote {calls} calls to {out}. Make them on the device, bring outputs/ back, then:")
+    click.echo(f"  roicheck run --impl {shlex.quote(str(out))}")

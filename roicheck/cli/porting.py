@@ -1,7 +1,0 @@
-import click
-
-
-@click.command()
-def init() -> None: ...
-@click.command()
-def export() -> None: ...

@@ -1,0 +1,34 @@
+"""Workers that outlive one call of a function, for test suites and for fuzzing."""
+
+import atexit
+import threading
+from collections.abc import Hashable
+from dataclasses import replace
+from pathlib import Path
+
+from roicheck.impls.opening import start
+from roicheck.impls.worker import Worker
+from roicheck.request import Request
+
+_KEPT_PER_THREAD = 4
+_workers: dict[int, dict[Hashable, Worker]] = {}
+
+
+def worker_for(request: Request, epoch: Hashable = None) -> Worker:
+    """A worker of this thread's own. A new epoch, or a changed file, starts a new one."""
+    file = Path(str(getattr(request.impl, "__file__", request.impl)))
+    changed = file.stat().st_mtime_ns if not callable(request.impl) and file.is_file() else None
+    ops = request.ops if callable(request.impl) else ()
+    key = (replace(request, ops=ops, cases=(), seed=0), changed, epoch)
+    own = _workers.setdefault(threading.get_ident(), {})
+    own[key] = own.pop(key) if key in own else start(request)
+    if len(own) > _KEPT_PER_THREAD:
+        own.pop(next(iter(own))).close()
+    return own[key]
+
+
+@atexit.register
+def close_all() -> None:
+    for own in _workers.values():
+        while own:
+            own.popitem()[1].close()

@@ -1,0 +1,68 @@
+"""The built-in kernels as plain functions of NumPy arrays. This module is public.
+
+There is one for each operator and gradient, with the arguments of a plug-in and `device`:
+
+    out = kernels.roi_align(x, rois, batch_index, pooled_height=7, pooled_width=7, aligned=True)
+
+Invalid input raises roicheck.InputError, a ValueError, before any kernel runs.
+"""
+
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from typing import Any
+
+import numpy as np
+
+from roicheck.errors import InputError, unknown
+from roicheck.impls.bundled import launch_arguments, launcher
+from roicheck.impls.memory import memory_for
+from roicheck.ops import TARGETS
+from roicheck.ops.model import Target
+from roicheck.ops.validation import make_case
+
+__all__ = list(TARGETS)
+
+_DEVICES = ("cpu", "cuda")
+
+
+def _signature(target: Target) -> Signature:
+    inputs = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in target.inputs]
+    defaults = {
+        a.name: Parameter.empty if a.default is None and not a.derived else a.default
+        for a in target.op.attributes
+    }
+    keywords = [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=default)
+        for name, default in (defaults | {"device": "cpu"}).items()
+    ]
+    return Signature(inputs + keywords)
+
+
+def _function(target: Target) -> Callable[..., Any]:
+    signature = _signature(target)
+
+    def kernel(*arguments: Any, **keywords: Any) -> Any:
+        attrs = signature.bind(*arguments, **keywords).arguments
+        if (device := attrs.pop("device", "cpu")) not in _DEVICES:
+            raise unknown("device", str(device), _DEVICES)
+        inputs = {name: np.asarray(attrs.pop(name)) for name in target.inputs}
+        case = make_case(target.name, target.op, attrs, inputs)
+        if case.dtype.name == "bfloat16":
+            raise InputError("the built-in kernels take float16, float32 and float64, not bfloat16")
+        memory = memory_for("numpy", device)
+        arrays = {name: memory.upload(array) for name, array in case.inputs.items()}
+        into = tuple(memory.upload(np.empty(*spec)) for spec in target.outputs(case).values())
+        given = launch_arguments(target, arrays | case.attrs)
+        launcher(target, device)(into=into if len(into) > 1 else into[0], **given)
+        outputs = tuple(map(memory.download, into))
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    kernel.__name__ = kernel.__qualname__ = target.name
+    kernel.__doc__ = (
+        f"The built-in {target.name}, in the {target.op.default_convention} convention."
+    )
+    kernel.__signature__ = signature  # type: ignore[attr-defined]
+    return kernel
+
+
+globals().update({name: _function(target) for name, target in TARGETS.items()})

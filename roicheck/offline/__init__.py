@@ -1,0 +1,33 @@
+"""Testing a kernel on a device without Python.
+
+The checks never choose an input by looking at an output, except to locate a failure. So `export`
+can run them against a recorder, and `run` later answers the same calls from the device's dumps.
+"""
+
+import json
+from collections import Counter
+
+from roicheck.impls.base import Call, Profile, digest
+from roicheck.ops import TARGETS
+
+FORMAT = "roicheck-export"
+VERSION = 1
+MANIFEST = "manifest.json"
+
+
+def profile(name: str, convention: str | None) -> Profile:
+    conventions = {target.op.name: convention for target in TARGETS.values() if convention}
+    return Profile(name, "offline", tuple(TARGETS), conventions)
+
+
+class Keys:
+    """Names a call by its case and its contents. A repeat of a call gets a name of its own."""
+
+    def __init__(self) -> None:
+        self._seen: Counter[str] = Counter()
+
+    def of(self, call: Call) -> str:
+        attrs = json.dumps(call.case.attrs, sort_keys=True)
+        contents = digest(call.inputs, call.target.name, call.case.id, attrs, call.poison)
+        self._seen[contents] += 1
+        return f"{contents}-{self._seen[contents]}"

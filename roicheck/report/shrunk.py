@@ -1,0 +1,21 @@
+"""A shrunk failure on standard output, with all that is needed to work it by hand."""
+
+import numpy as np
+
+from roicheck.ops.model import Case
+from roicheck.report import terminal
+from roicheck.results import Result
+
+_MOST_SHOWN = 64
+
+
+def show(case: Case, result: Result) -> None:
+    attrs = " ".join(f"{name}={value}" for name, value in case.attrs.items() if value is not None)
+    lines = [attrs]
+    for name, array in case.inputs.items():
+        label = f"{name} {'×'.join(map(str, array.shape))} = "
+        values = np.array2string(
+            array.squeeze(), threshold=_MOST_SHOWN, prefix=label, separator=" "
+        )
+        lines.append(label + values)
+    terminal.show_failure(terminal.console(), result, lines)
