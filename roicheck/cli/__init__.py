@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from roicheck import __version__
-from roicheck.cli import bench, export, fuzz, gate, generate, listing, run, selftest
+from roicheck.cli import bench, export, fuzz, gate, generate, init, listing, run, selftest
 from roicheck.errors import RoicheckError
 
 _INTERRUPTED = 130
@@ -33,7 +33,7 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     commands=[
         *(run.run, listing.listing, generate.generate, selftest.selftest),
-        *(export.export, bench.bench, gate.gate, fuzz.fuzz),
+        *(init.init, export.export, bench.bench, gate.gate, fuzz.fuzz),
     ],
 )
 @click.version_option(__version__, prog_name="roicheck")

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-frameworks lint gate fixtures
+
+demo: $(VENV)/core
+	$(BIN)/roicheck run psroi_pool_grad
+
+test: $(VENV)/development
+	$(BIN)/pytest -n 2
+
+test-frameworks: $(VENV)/frameworks
+	$(BIN)/pytest -n 2 -m frameworks
+
+lint: $(VENV)/development
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+# `make gate UPDATE=--update` records the baselines.
+gate: $(VENV)/development
+	$(BIN)/roicheck gate --baseline .ci/cpu.json $(UPDATE)
+	$(BIN)/roicheck gate --baseline .ci/cudasim.json --device cudasim $(UPDATE)
+
+fixtures: $(VENV)/core
+	$(BIN)/roicheck generate --out fixtures --force
+
+$(VENV)/core: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/development: $(VENV)/core
+	$(BIN)/pip install --quiet --editable '.[test,lint]'
+	touch $@
+
+$(VENV)/frameworks: $(VENV)/development
+	$(BIN)/pip install --quiet --editable '.[torchvision,paddle,mnn,onnxruntime,openvino]'
+	touch $@

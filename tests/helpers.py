@@ -1,0 +1,53 @@
+"""Cases and in-process verification, for tests that do not need a worker."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from roicheck.impls.harness import Harness
+from roicheck.ops import OPERATORS, TARGETS
+from roicheck.ops.recipes import cook
+from roicheck.ops.validation import make_case
+from roicheck.request import Request
+from roicheck.verify import verify
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+
+X = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4)
+XP = X + 100 * np.arange(8, dtype=np.float32).reshape(1, 8, 1, 1)
+
+
+def standard(case_id, seed=0):
+    op, name = case_id.split("/")
+    return cook(case_id, OPERATORS[op], OPERATORS[op].cases[name], seed, repeating=True)
+
+
+def box_case(op, x, boxes, bins=(1, 1), grad_out=None, **attrs):
+    inputs = {"x": x, "rois": np.array(boxes), "batch_index": np.zeros(len(boxes), int)}
+    if grad_out is not None:
+        inputs["grad_out"] = np.array(grad_out).reshape(len(boxes), -1, *bins)
+    attrs |= {"pooled_height": bins[0], "pooled_width": bins[1]}
+    return make_case("test/case", OPERATORS[op], attrs, inputs)
+
+
+def answer(name, case, convention=None):
+    target = TARGETS[name]
+    outputs = tuple(target.compute(case, convention or target.op.default_convention).values())
+    return outputs if len(outputs) > 1 else outputs[0]
+
+
+def judge(name, case, kernel, forward=None, **options):
+    """The result for a kernel that is given the case, or for a constant output."""
+
+    def wrap(function):
+        return lambda call: function(call.case) if callable(function) else function
+
+    kernels = {name: wrap(kernel)} | ({case.op.name: wrap(forward)} if forward else {})
+    impl = Harness(SimpleNamespace(**kernels), "test", "cpu")
+    return verify(Request(**options), impl, TARGETS[name], case)
+
+
+def accepts(name, case, output, **options):
+    return judge(name, case, output, checks=("reference",), **options).status == "pass"
