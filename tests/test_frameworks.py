@@ -1,0 +1,140 @@
+"""The standard suite on the real frameworks: each known defect is reported, and nothing else fails.
+
+A framework is slow to import, so each has one test and one worker.
+"""
+
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+import pytest
+
+from roicheck.errors import Unavailable
+from roicheck.impls import opening
+from roicheck.impls.frameworks import PACKAGES
+from roicheck.request import Request
+from roicheck.session import Session, plan
+
+pytestmark = pytest.mark.frameworks
+
+NAN = "bins without samples hold nan"
+
+
+def is_installed(name):
+    return all(map(find_spec, PACKAGES[name]))
+
+
+@contextmanager
+def framework(name, home):
+    """A function that runs the standard suite, or a part of it."""
+    if not is_installed(name):
+        pytest.skip(f"{name} is not installed")
+    environment = {"HOME": str(home), "OMP_NUM_THREADS": "1"}
+    with opening.start(Request(impl=name), environment) as worker:
+
+        def run(*ops, **options):
+            request = Request(ops or worker.profile.targets, name, **options)
+            return list(Session(request, worker, plan(request)).results())
+
+        yield run
+    assert not list(home.iterdir()), "it left files in the home, as telemetry does"
+
+
+def failures(results):
+    return {(result.op, check) for result in results for check in result.failures}
+
+
+def passing(results):
+    return {result.op for result in results if result.status == "pass"}
+
+
+def with_gradients(*ops):
+    return {*ops, *(f"{op}_grad" for op in ops)}
+
+
+def noted(results, op, text):
+    notes = [note for r in results if r.op == op and r.status == "pass" for note in r.notes]
+    return any(text in note for note in notes)
+
+
+def all_blame(results, convention):
+    """Whether some fail, and every failure is put down to this convention."""
+    failed = [" ".join(result.causes) for result in results if result.failed]
+    return failed and all(f"matches the {convention} convention" in causes for causes in failed)
+
+
+def test_torchvision(tmp_path):
+    with framework("torchvision", tmp_path) as run:
+        results = run()
+        assert passing(results) == {"distribute_fpn_proposals"} | with_gradients(
+            "roi_align", "roi_pool", "psroi_pool", "ps_roi_align", "unpool", "unpool3d"
+        )
+        assert failures(results) == {("psroi_pool_grad", "finite_difference")}
+        assert noted(results, "ps_roi_align", NAN)
+        assert all_blame(run("psroi_pool", convention="paddle", cases=("border",)), "torchvision")
+
+        # Positions, sums and gradients in float16.
+        for op, case in (
+            ("roi_align", "wide_plane"),
+            ("psroi_pool", "constant"),
+            ("roi_pool_grad", "many_boxes"),
+        ):
+            assert failures(run(op, dtype="float16", cases=(case,))) == {(op, "reference")}
+        assert not failures(run("roi_pool", "unpool", dtype="float16"))
+
+        in_bfloat16 = run("roi_align", "unpool", dtype="bfloat16", cases=("float64",))
+        assert [result.status for result in in_bfloat16] == ["skip", "pass"]
+
+
+def test_paddle(tmp_path):
+    with framework("paddle", tmp_path) as run:
+        results = run()
+        assert passing(results) == {"distribute_fpn_proposals"} | with_gradients(
+            "roi_align", "roi_pool", "psroi_pool", "unpool", "unpool3d", "temporal_shift"
+        )
+        assert failures(results) == {("roi_align_grad", "finite_difference")}
+        assert noted(results, "roi_align", NAN)
+        assert all_blame(run("roi_align_grad", convention="mnn", cases=("thin",)), "paddle")
+
+
+def test_mnn(tmp_path):
+    with framework("mnn", tmp_path) as run:
+        results = run()
+        assert passing(results) == with_gradients("roi_align", "roi_pool")
+        assert failures(results) == {("roi_align_grad", "crash")}
+        assert all(r.case.startswith("roi_align/max_") for r in results if r.failed)
+        assert noted(results, "roi_align", NAN)
+
+
+def test_onnxruntime(tmp_path):
+    with framework("onnxruntime", tmp_path) as run:
+        results = run()
+        assert passing(results) == {"roi_align", "roi_pool", "unpool", "unpool3d"}
+        assert not failures(results)
+        assert noted(results, "roi_align", "largest weighted corner")
+        assert all_blame(run("roi_align", convention="mnn", cases=("max_simple",)), "onnxruntime")
+
+        in_float16 = run("roi_align", dtype="float16")
+        assert passing(in_float16)
+        assert not failures(in_float16)
+
+
+def test_openvino(tmp_path):
+    with framework("openvino", tmp_path) as run:
+        results = run()
+        assert passing(results) == {"roi_align", "roi_pool", "psroi_pool"}
+        assert not failures(results)
+        assert noted(results, "roi_align", NAN)
+        assert noted(results, "roi_align", "a maximum is at least 0")
+        assert all_blame(run("roi_align", convention="mnn", cases=("max_negative",)), "openvino")
+
+
+@pytest.mark.parametrize("name", [name for name in PACKAGES if not is_installed(name)])
+def test_a_missing_package_names_its_extra(name):
+    with pytest.raises(Unavailable, match=rf"pip install 'roicheck\[{name}\]'"):
+        opening.start(Request(impl=name))
+
+
+@pytest.mark.parametrize("name", PACKAGES)
+def test_cuda_never_falls_back(name):
+    with pytest.raises(Unavailable):
+        opening.start(Request(impl=name, device="cuda"), {"CUDA_VISIBLE_DEVICES": ""})
