@@ -49,11 +49,11 @@ SEEDS = range(int(os.environ.get("ROICHECK_TEST_SEEDS", len(PAIRS))))
 FIRST_SEED_ONLY = "unpool/index_past_24_bits"
 
 
-def alarms(pair, seed, dtype=None):
+def alarms(pair, seed, dtype=None, targets=tuple(TARGETS)):
     impl = Harness(plugin(*PAIRS[pair]), pair, "cpu")
     request = Request(seed=seed, dtype=dtype)
     found = []
-    for target in TARGETS.values():
+    for target in map(TARGETS.get, targets):
         results = [
             verify(request, impl, target, entry.load())
             for entry in generated("standard", [target.op], seed)
@@ -71,4 +71,13 @@ def pair_for(seed):
 @pytest.mark.parametrize("seed", SEEDS, ids=lambda seed: f"{seed}-{pair_for(seed)}")
 def test_correct_kernels_pass(seed):
     found = alarms(pair_for(seed), seed)
+    assert not found, "\n".join(found)
+
+
+@pytest.mark.xfail(strict=True, reason="other legal values get the first one's final rounding")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_every_legal_answer_may_be_rounded_to_16_bits(dtype):
+    if dtype == "bfloat16":
+        pytest.importorskip("ml_dtypes")
+    found = alarms("fused", 0, dtype, targets=["psroi_pool", "roi_pool_grad"])
     assert not found, "\n".join(found)
