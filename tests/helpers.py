@@ -42,7 +42,7 @@ def judge(name, case, kernel, forward=None, **options):
     """The result for a kernel that is given the case, or for a constant output."""
 
     def wrap(function):
-        return lambda call: function(call.case) if callable(function) else function
+        return lambda call, **_: function(call.case) if callable(function) else function
 
     kernels = {name: wrap(kernel)} | ({case.op.name: wrap(forward)} if forward else {})
     impl = Harness(SimpleNamespace(**kernels), "test", "cpu")
@@ -50,4 +50,6 @@ def judge(name, case, kernel, forward=None, **options):
 
 
 def accepts(name, case, output, **options):
-    return judge(name, case, output, checks=("reference",), **options).status == "pass"
+    result = judge(name, case, output, checks=("reference",), **options)
+    assert result.checks[0].max_error is not None, "the values were not compared"
+    return result.status == "pass"

@@ -37,7 +37,7 @@ def planted(name, fault_name, case_name):
 @pytest.mark.parametrize(
     ("name", "fault", "case", "said"),
     [
-        ("roi_align", "offset_missing", "awkward", "matches aligned=False"),
+        ("roi_align", "offset_missing", "exact", "matches aligned=False"),
         (
             "roi_align",
             "maximum_of_corners",

@@ -198,7 +198,8 @@ def test_the_committed_suite_is_small():
 
 
 def test_generate_is_seeded_and_overwrites_only_when_forced(cli, tmp_path):
-    command = "generate psroi_pool --shape 2,12,5,7 --boxes 3 --attr pooled_height=2 --attr pooled_width=3"
+    command = "generate psroi_pool --shape 2,12,5,7 --boxes 3"
+    command += " --attr pooled_height=2 --attr pooled_width=3"
     for folder, seed in (("a", 1), ("b", 1), ("c", 2)):
         assert cli(f"{command} --out {folder} --seed {seed}").status == 0
     (a,), (b,), (c,) = (roicheck.cases(fixtures=folder) for folder in "abc")

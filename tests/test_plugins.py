@@ -168,7 +168,7 @@ def test_a_failure_can_be_saved_and_replayed(cli, plugin):
 def test_assert_correct_takes_a_function_and_fails_with_the_diagnosis():
     (case,) = roicheck.cases("roi_align", cases="awkward")
 
-    def unaligned(call):
+    def unaligned(call, **_):
         return answer("roi_align", call.case.with_attrs(aligned=False))
 
     def unwritten():

@@ -76,7 +76,7 @@ class Campaign:
     epoch: str = field(default_factory=secrets.token_hex)
 
     def run(self, executor: Executor, slots: int) -> Iterator[Failure]:
-        """Yields each distinct failure once it is shrunk. It is on disk from the moment it is found."""
+        """Yields each distinct failure once it is shrunk. It is saved as soon as it is found."""
         deadline = time.monotonic() + self.seconds
         available = executor.submit(targets_of, self.request, self.epoch).result()
         batches = self._batches([op for op in self.request.ops or available if op in available])
