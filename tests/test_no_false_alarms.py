@@ -74,7 +74,6 @@ def test_correct_kernels_pass(seed):
     assert not found, "\n".join(found)
 
 
-@pytest.mark.xfail(strict=True, reason="other legal values get the first one's final rounding")
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_every_legal_answer_may_be_rounded_to_16_bits(dtype):
     if dtype == "bfloat16":

@@ -1,7 +1,7 @@
 """Comparing an output with what the reference allows, element by element."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def compare(
 ) -> Comparison:
     """`tolerant` accepts the quirk of the convention in force."""
     got, value, tolerated = outputs[name], expected.value, 0
-    bound = stored_bound(expected, got.dtype)
+    bound = stored_bound(expected, got.dtype, got)
     if tolerant and expected.quirk:
         shown = expected.quirk.shown_by(got) & (got != 0)
         got, tolerated = np.where(shown, np.zeros((), got.dtype), got), int(shown.sum())
@@ -44,33 +44,43 @@ def compare(
         with np.errstate(all="ignore"):
             wide = got.flat[at].astype(value.dtype)
             value.flat[at] = expected.freedom.nearest(wide, value.flat[at], room, outputs)
-    return measure(got, value, bound, tolerated)
+    return replace(measure(got, value, bound, expected.signed_zeros), tolerated=tolerated)
 
 
-def stored_bound(expected: Expected, dtype: np.dtype) -> Array | None:
+def stored_bound(expected: Expected, dtype: np.dtype, got: Array | None = None) -> Array | None:
     """The bound once the result is stored in a tensor of this type."""
     if expected.bound is None or dtype.itemsize > 2:
         return expected.bound
-    return expected.bound + dtypes.final_rounding(np.abs(expected.value) + expected.bound, dtype)
+    size = np.abs(expected.value) + expected.bound
+    if expected.freedom and got is not None:
+        # Another legal value may be larger than the first, and so round more coarsely.
+        at = expected.freedom.elements
+        chosen = np.nan_to_num(got.flat[at].astype(np.float64), posinf=0, neginf=0)
+        size.flat[at] = np.maximum(size.flat[at], np.abs(chosen))
+    return expected.bound + dtypes.final_rounding(size, dtype)
 
 
-def measure(got: Array, value: Array, bound: Array | None, tolerated: int = 0) -> Comparison:
+def measure(
+    got: Array, value: Array, bound: Array | None, signed_zeros: bool = False
+) -> Comparison:
     wrong, value = np.zeros(got.shape, bool), np.ascontiguousarray(value)
     max_error, worst, worst_at = 0.0, (0.0, 0.0), None
     for start in range(0, 0 if identical(got, value) else got.size, _CHUNK):
         part = slice(start, start + _CHUNK)
         room = None if bound is None else bound.ravel()[part]
-        error, ratio = errors(got.ravel()[part], value.ravel()[part], room)
+        error, ratio = errors(got.ravel()[part], value.ravel()[part], room, signed_zeros)
         wrong.reshape(-1)[part] = ratio > 1
         at = int(np.where(ratio == ratio.max(), error, -1).argmax())
         max_error = max(max_error, float(error.max()))
         if (ratio[at], error[at]) > worst:
             worst, worst_at = (float(ratio[at]), float(error[at])), start + at
     index = None if worst_at is None else tuple(map(int, np.unravel_index(worst_at, got.shape)))
-    return Comparison(got, value, bound, wrong, max_error, worst[0], index, tolerated)
+    return Comparison(got, value, bound, wrong, max_error, worst[0], index)
 
 
-def errors(got: Array, value: Array, bound: Array | None) -> tuple[Array, Array]:
+def errors(
+    got: Array, value: Array, bound: Array | None, signed_zeros: bool = False
+) -> tuple[Array, Array]:
     """Each element's error, and that over its bound. A NaN out of place is infinitely wrong."""
     with np.errstate(all="ignore"):
         actual, wanted = got.astype(np.float64), value.astype(np.float64, copy=False)
@@ -83,8 +93,7 @@ def errors(got: Array, value: Array, bound: Array | None) -> tuple[Array, Array]
                 same |= overflows & (actual == np.copysign(np.inf, wanted))
             error[odd] = np.where(same, 0, np.inf)[odd]
         ratio = np.where(error > 0, np.inf if bound is None else np.fmin(error / bound, np.inf), 0)
-    if bound is None:
-        # A moved value keeps its sign even when it is zero.
+    if signed_zeros:
         ratio[(wanted == 0) & np.signbit(wanted) & ~np.signbit(actual)] = np.inf
     return error, ratio
 

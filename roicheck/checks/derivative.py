@@ -57,9 +57,7 @@ def finite_difference(trial: Trial) -> list[Check]:
 
 def _overflows(prober: Prober, linear: bool) -> bool:
     largest = float(dtypes.limits(prober.dtype).max) * 0.9
-    arrays = [prober.trial.answer["grad_x"].value] + (
-        [] if linear else [prober.trial.case.inputs["x"]]
-    )
+    arrays = [prober.covering.value] + ([] if linear else [prober.trial.case.inputs["x"]])
     return any(max(float(array.max()), -float(array.min())) > largest for array in arrays)
 
 

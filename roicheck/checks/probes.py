@@ -30,24 +30,16 @@ class Prober:
         self.rng = generator(trial.seed, "probes")
         self.forward = trial.on(trial.case.with_inputs(x=template), Target(self.op))
         self.expected: Expected = self.forward.answer["out"]
-        self.trial = self._with_telling_grad_out(trial)
+        trial = _with_telling_grad_out(trial)
+        # Setting some of grad_out to zero only lowers the gradient's bound, so this one covers it.
+        self.covering: Expected = trial.answer["grad_x"]
+        self.trial = _without_choices(trial, self.expected)
         self.g = self.trial.case.inputs["grad_out"].astype(np.float64)
         self.shape = template.shape
         view = self.op.planes(trial.case, template)
         self.planes, self.positions = math.prod(view.shape[:2]), math.prod(view.shape[2:])
         self.own_forward = self.op.name in trial.impl.profile.targets
         self._answered = False
-
-    def _with_telling_grad_out(self, trial: Trial) -> Trial:
-        given = g = trial.case.inputs["grad_out"]
-        # A constant hides every indexing fault.
-        if not np.isfinite(g).all() or (g.size > 1 and g.min() == g.max()):
-            g = drawn_grad_out(trial.case, trial.seed)
-        # Where the forward has a choice, it has no one derivative. `reference` judges those.
-        if self.expected.freedom:
-            g = g.copy()
-            g.flat[self.expected.freedom.elements] = 0
-        return trial if g is given else trial.on(trial.case.with_inputs(grad_out=g))
 
     @property
     def affords_every_position(self) -> bool:
@@ -99,7 +91,13 @@ class Prober:
 
     @cached_property
     def reference(self) -> Array:
-        return self.matrix(self.trial.answer["grad_x"].value).astype(np.float64, copy=False)
+        target, case = self.trial.target, self.trial.case
+        value = self.covering.value
+        if self.expected.freedom:
+            value = target.answer(case, target.rules(self.trial.convention), full=False)[
+                "grad_x"
+            ].value
+        return self.matrix(value).astype(np.float64, copy=False)
 
     @cached_property
     def typical_size(self) -> Array:
@@ -110,7 +108,7 @@ class Prober:
 
     @cached_property
     def gradient_bound(self) -> Array:
-        bound = stored_bound(self.trial.answer["grad_x"], self.dtype)
+        bound = stored_bound(self.covering, self.dtype, self.trial.first.outputs["grad_x"])
         return np.broadcast_to(0.0, self.gradient.shape) if bound is None else self.matrix(bound)
 
     @cached_property
@@ -124,6 +122,23 @@ class Prober:
         """A relative tolerance, for a kernel whose geometry is not one that the bound describes."""
         eps = float(dtypes.limits(self.dtype).eps)
         return max(math.sqrt(np.finfo(self.trial.case.working).eps), 4 * eps)
+
+
+def _with_telling_grad_out(trial: Trial) -> Trial:
+    """A constant grad_out hides every indexing fault, and a NaN in it hides its whole plane."""
+    g = trial.case.inputs["grad_out"]
+    if np.isfinite(g).all() and (g.size <= 1 or g.min() != g.max()):
+        return trial
+    return trial.on(trial.case.with_inputs(grad_out=drawn_grad_out(trial.case, trial.seed)))
+
+
+def _without_choices(trial: Trial, forward: Expected) -> Trial:
+    """An output that has several right values has no one derivative. `reference` judges those."""
+    if not forward.freedom:
+        return trial
+    g = trial.case.inputs["grad_out"].copy()
+    g.flat[forward.freedom.elements] = 0
+    return trial.on(trial.case.with_inputs(grad_out=g))
 
 
 def random_sum(errors: Array, total: Callable[[Array], Array]) -> Array:

@@ -113,12 +113,15 @@ def _mismatch(check: str, trial: Trial, name: str, found: Comparison) -> str:
     at = found.worst
     bound = 0 if found.bound is None else found.bound[at]
     origin = trial.target.op.explain(trial.case, name, at)
+    freedom = trial.answer[name].freedom
+    is_free = freedom and np.ravel_multi_index(at, found.got.shape) in freedom.elements
     digits = 17 if found.got.itemsize == 8 else 9
     return (
         f"{found.wrong.sum():,} of {found.wrong.size:,} wrong. Worst is {trial.name_of(name, at)}: "
         f"got {float(found.got[at]):.{digits}g}, "
         f"{'recorded' if check == 'recorded' else 'expected'} {float(found.value[at]):.{digits}g}"
         + (f" ± {bound:.2g}" if bound else " exactly")
+        + (", or another legal value" if is_free else "")
         + (f"; {origin}" if origin else "")
     )
 

@@ -1,7 +1,7 @@
 """Naming a cause: another convention, another attribute or a known fault that gives this output."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,13 +30,19 @@ def causes(trial: Trial, name: str) -> list[str]:
     assert found.worst is not None
     heavy = op.cost(trial.case).work > _HEAVY_WORK
     whole, narrow = (trial.case, found.worst), op.narrow(trial.case, name, found.worst)
-    confirmed = (
-        suspect.verdict
-        for suspect in _suspects(trial)
-        if _explains(trial, suspect, name, found, *(narrow if suspect.local or heavy else whole))
-        and _reproduces(trial, suspect)
-    )
-    return _quirk(trial, name, found) or list(islice(confirmed, 1 if heavy else 3))
+    # Almost anything can make a tiny output all zero, so that confirms only a convention.
+    others = _flipped_attributes(trial), _known_faults(trial)
+    groups = [_conventions(trial), *(others if found.got.any() else ())]
+
+    def confirmed(suspects: Iterator[Suspect]) -> Iterator[str]:
+        for suspect in suspects:
+            part = narrow if suspect.local or heavy else whole
+            if _explains(trial, suspect, name, found, *part) and _reproduces(trial, suspect):
+                yield suspect.verdict
+
+    # Conventions that agree on this case would all match; the first of them says it.
+    named = chain(islice(confirmed(groups[0]), 1), *map(confirmed, groups[1:]))
+    return _quirk(trial, name, found) or list(islice(named, 1 if heavy else 3))
 
 
 def _quirk(trial: Trial, name: str, found: Comparison) -> list[str]:
@@ -57,26 +63,33 @@ def _quirk(trial: Trial, name: str, found: Comparison) -> list[str]:
     ]
 
 
-def _suspects(trial: Trial) -> Iterator[Suspect]:
-    target, rules = trial.target, trial.target.rules(trial.convention)
-    default = target.op.default_convention
-    for name, convention in target.op.conventions.items():
-        if name != trial.convention and (convention.summary or name == default):
-            summary = convention.summary or "the default"
-            yield Suspect(f"matches the {name} convention: {summary}", target.rules(name))
-    for attribute in target.op.attributes:
+def _conventions(trial: Trial) -> Iterator[Suspect]:
+    op = trial.target.op
+    for name, convention in op.conventions.items():
+        if name != trial.convention and (convention.summary or name == op.default_convention):
+            verdict = f"matches the {name} convention: {convention.summary or 'the default'}"
+            yield Suspect(verdict, trial.target.rules(name))
+
+
+def _flipped_attributes(trial: Trial) -> Iterator[Suspect]:
+    rules = trial.target.rules(trial.convention)
+    for attribute in trial.target.op.attributes:
         for value in attribute.suspects:
             if value != trial.case.attrs[attribute.name]:
                 change = Fault("", "", "", before=_setting(attribute.name, value))
                 local = attribute.name != "data_format"
                 yield Suspect(f"matches {attribute.name}={value}", rules, change, local)
-    for fault in faults_of(target):
+
+
+def _known_faults(trial: Trial) -> Iterator[Suspect]:
+    rules = trial.target.rules(trial.convention)
+    for fault in faults_of(trial.target):
         if not fault.store:
             local = not (fault.before or fault.after or fault.spans_planes)
             yield Suspect(f"known fault: {fault.summary}", rules, fault, local)
 
 
-def _setting(name: str, value: Any) -> Any:
+def _setting(name: str, value: Any) -> Callable[[Case], Case]:
     return lambda case: case.with_attrs(**{name: value})
 
 

@@ -37,7 +37,7 @@ class Worker(Implementation):
     ) -> None:
         self.source, self.timeout, self.environment = source, timeout, environment or {}
         self._resources = resources or contextlib.ExitStack()
-        self._output = self._resources.enter_context(tempfile.TemporaryFile("a+b", buffering=0))  # noqa: SIM115
+        self._output = self._resources.enter_context(tempfile.TemporaryFile("w+b", buffering=0))  # noqa: SIM115
         self._process: subprocess.Popen[bytes] | None = None
         try:
             self._start()
@@ -65,6 +65,7 @@ class Worker(Implementation):
         self._output.seek(max(self._output.seek(0, os.SEEK_END) - _PRINTED_BYTES, 0))
         text = self._output.read().decode(errors="replace")
         self._output.truncate(0)
+        self._output.seek(0)
         # Python's report of a fatal signal goes on to list our own frames and every module.
         lines = text.partition("\nExtension modules:")[0].splitlines()
         return "\n".join(

@@ -79,7 +79,7 @@ typedef int roicheck_kernel(const roicheck_tensor *in, const roicheck_tensor *ou
 
 #define ROICHECK_KERNEL(name)                                                                  \
     ROICHECK_EXPORT int roicheck_##name(const roicheck_tensor *in, const roicheck_tensor *out, \
-                                        const roicheck_attrs *attrs,                           \
+                                        __attribute__((unused)) const roicheck_attrs *attrs,   \
                                         __attribute__((unused)) void *stream)
 
 /* Once in each library. */

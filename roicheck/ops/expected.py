@@ -50,6 +50,8 @@ class Expected:
     bound: Array | None = None  # None where values are only moved or counted
     freedom: Freedom | None = None
     quirk: Quirk | None = None
+    # Whether a −0 has to stay one. Not in a gradient, which may be a sum that starts from +0.
+    signed_zeros: bool = False
 
 
 Answer = dict[str, Expected]

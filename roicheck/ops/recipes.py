@@ -72,6 +72,12 @@ VALUES: dict[str, Callable[[Generator, int], Array]] = {
     "constant": lambda rng, count: np.full(count, 0.7),
     "relu": lambda rng, count: np.maximum(signed(rng, count), 0),
     "few": _integers(2),
+    # The largest comes last, where a loop that stops early does not see it.
+    "rising": lambda rng, count: np.arange(count) + rng.random(count),
+    "ones": lambda rng, count: np.ones(count),
+    # Too close for a comparison in a narrower type to put in order.
+    "close": lambda rng, count: 1 + 1e-4 * signed(rng, count),
+    "closer": lambda rng, count: 1 + 1e-9 * signed(rng, count),
     "tiny": lambda rng, count: signed(rng, count) * 1e-30,
     "huge": lambda rng, count: signed(rng, count) * 1e30,
     "huge_negative": lambda rng, count: np.abs(signed(rng, count)) * -1e30,
@@ -86,7 +92,7 @@ PERIOD = 509
 
 
 def fill(rng: Generator, kind: str, shape: Shape, dtype: np.dtype, repeating: bool) -> Array:
-    count = math.prod(shape)
+    count, repeating = math.prod(shape), repeating and kind != "rising"
     values = dtypes.cast(VALUES[kind](rng, min(count, PERIOD) if repeating else count), dtype)
     return np.resize(values, shape) if repeating else values.reshape(shape)
 

@@ -42,13 +42,15 @@ _NAMES = [attribute.name for attribute in _ATTRIBUTES]
 _IN_MAX_MODE = (
     *("simple", "awkward", "no_boxes", "border", "border_adaptive", "empty", "inverted"),
     *("identical", "channels_17", "large_bins", "negative", "constant", "relu", "exact", "float64"),
+    *("one_row", "one_column", "halves", "bins_7x7", "long_bin", "deep_bin", "wide_plane"),
+    *("close_values", "channels_256"),
 )
 _SCENES = {
     **scenes.SAMPLES,
     **{f"max_{name}": replace(scenes.SAMPLES[name], mode="max") for name in _IN_MAX_MODE},
     "max_ties": replace(scenes.SAMPLES["exact_adaptive"], mode="max", values="few"),
     "max_huge_negative": replace(scenes.SAMPLES["negative"], mode="max", values="huge_negative"),
-    "bins_14x14": Scene((1, 1, 9, 8), (14, 14), boxes.realistic(2, (3, 8)), 0.25, 2, True),
+    "max_closer_values": replace(scenes.SAMPLES["float64"], mode="max", values="closer"),
 }
 
 BOX_HEAD = Scene((2, 256, 200, 272), (7, 7), boxes.realistic(1000, (4, 40)), 0.25, 2, True)

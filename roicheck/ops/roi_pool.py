@@ -14,6 +14,7 @@ _NAMES = [attribute.name for attribute in BINS_AND_SCALE]
 _WINDOWS = Windows(scales_first=True, shortest=1)
 _SCENES = scenes.WINDOWS | {
     "ties": replace(scenes.WINDOWS["exact"], values="few"),
+    "closer_values": replace(scenes.WINDOWS["float64"], values="closer"),
     "huge_negative": replace(scenes.WINDOWS["negative"], values="huge_negative"),
 }
 

@@ -2,7 +2,7 @@
 
 import re
 
-from roicheck.report import Report, text
+from roicheck.report import Report, grouping, text
 
 # A pull-request comment holds 65,536 characters.
 _MOST_DETAILS = 20
@@ -11,10 +11,8 @@ _MOST_FINDINGS = 100
 
 def render(report: Report) -> str:
     results = report.results
-    failed = [result for result in results if result.failed and not result.waived]
-    blocked = failed or any(finding.exit_status for finding in report.findings)
-    ran = any(result.status != "skip" for result in results)
-    lines = [f"## roicheck: {'failed' if blocked else 'passed' if ran else 'nothing ran'}", ""]
+    heading = {"fail": "failed", "skip": "nothing ran"}.get(grouping.overall(report), "passed")
+    lines = [f"## roicheck: {heading}", ""]
     if results:
         lines += [f"{_code(text.subject(results[0]))}: {text.tally(results)}", ""]
     lines += ["| Operator | Cases | Largest error / bound |", "|---|---|--:|"]
@@ -28,12 +26,14 @@ def render(report: Report) -> str:
         lines.append(f"- {label}: {_code(str(finding))}")
     if len(report.findings) > _MOST_FINDINGS:
         lines.append(f"- and {len(report.findings) - _MOST_FINDINGS} more")
-    for result in sorted(failed, key=lambda result: not result.causes)[:_MOST_DETAILS]:
+    problems = [problem for problem in grouping.problems(results) if not problem.waived]
+    for op, title, _, (result, *alike) in problems[:_MOST_DETAILS]:
         body = text.explanation(result)
-        lines += ["", f"### {result.status}: {_code(f'{result.op} {result.case}')}", ""]
+        more = f" and {len(alike)} more" if alike else ""
+        lines += ["", f"### `{op}`: {_code(title)}", "", f"{_code(result.case)}{more}", ""]
         lines += [_fence(body, 3) + "text", body, _fence(body, 3)]
-    if len(failed) > _MOST_DETAILS:
-        lines += ["", f"{len(failed) - _MOST_DETAILS} more failures are not shown."]
+    if len(problems) > _MOST_DETAILS:
+        lines += ["", f"{len(problems) - _MOST_DETAILS} more kinds of failure are not shown."]
     return "\n".join(lines) + "\n"
 
 

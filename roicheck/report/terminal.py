@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from roicheck.report import Finding, Report, text
+from roicheck.report import Finding, Report, grouping, text
 from roicheck.results import Result
 
 STYLES = {"pass": "green", "skip": "yellow", "waived": "yellow"}
@@ -49,7 +49,7 @@ def show(report: Report, verbose: bool = False) -> None:
         out.print(text.subject(results[0]), style="bold")
         out.print(_operators(groups), "")
     for group in groups.values():
-        _failures(out, [r for r in group if r.failed and not r.waived], verbose)
+        _failures(out, group, verbose)
     _notes(out, results, verbose)
     show_findings(out, report.findings)
     out.print(text.tally(results), style="bold")
@@ -83,7 +83,6 @@ def _operators(groups: dict[str, list[Result]]) -> Table:
     made.columns[0].no_wrap = True
     for op, group in groups.items():
         counts = Counter("fail" if result.failed else result.status for result in group)
-        blocking = any(result.failed and not result.waived for result in group)
         times = [result.seconds for result in group if result.seconds is not None]
         made.add_row(
             op,
@@ -91,31 +90,22 @@ def _operators(groups: dict[str, list[Result]]) -> Table:
             *(str(counts[name]) for name in ("pass", "fail", "skip")),
             text.ratio(text.largest(group, "error_over_bound")),
             text.duration(sum(times) if times else None),
-            status(
-                "fail"
-                if blocking
-                else "waived"
-                if counts["fail"]
-                else "pass"
-                if counts["pass"]
-                else "skip"
-            ),
+            status(grouping.verdict_of(group)),
         )
     return made
 
 
-def _failures(out: Console, failed: list[Result], verbose: bool) -> None:
-    """A few in full: one for each cause, the commonest cause first."""
-    kinds: dict[tuple[str, ...], list[Result]] = {}
-    for result in failed:
-        kinds.setdefault((*(result.causes[:1] or ["", *result.failures]),), []).append(result)
-    ranked = sorted(kinds.items(), key=lambda kind: (not kind[0][0], -len(kind[1])))
-    shown = failed if verbose else [group[0] for _, group in ranked][:_DETAILS_PER_OPERATOR]
-    for result in shown:
-        show_failure(out, result)
-    if rest := [result.case for result in failed if not any(result is other for other in shown)]:
-        listed = text.visible(", ".join(rest[:6])) + (", …" if len(rest) > 6 else "")
-        out.print(f"{failed[0].op} fails on {len(rest)} more (--verbose shows all): {listed}\n")
+def _failures(out: Console, results: list[Result], verbose: bool) -> None:
+    """One of each kind in full, and the names of the others."""
+    problems = [problem for problem in grouping.problems(results) if not problem.waived]
+    for rank, (op, title, _, alike) in enumerate(problems):
+        shown = len(alike) if verbose else int(rank < _DETAILS_PER_OPERATOR)
+        for result in alike[:shown]:
+            show_failure(out, result)
+        if rest := [result.case for result in alike[shown:]]:
+            listed = ", ".join(rest[:4]) + (", …" if len(rest) > 4 else "")
+            lead = "the same" if shown else f"{op}: {title},"
+            out.print(text.visible(f"{lead} in {len(rest)} more: {listed}") + "\n")
 
 
 def show_failure(out: Console, result: Result, inputs: Sequence[str] = ()) -> None:

@@ -84,8 +84,6 @@ def c_source(signature: Signature) -> str:
 def cuda_source(signature: Signature) -> str:
     variables, output = list(_variables(signature)), signature.outputs[0]
     assignments = [f"p.{v.name} = {v.value};" for v in variables]
-    if not any("attrs->" in line for line in assignments):
-        assignments.append("(void)attrs;  // the shapes say it all")
     return _CUDA_FILE.format(
         **_common(signature),
         fields=_block(_remarked(f"{v.type}{v.name};", v.remark) for v in variables),

@@ -76,7 +76,7 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
     }
     arguments = []
     for array, spec in specs[0].items():
-        axes = ("box", "corner") if array == "rois" else target.op.axes(cases[0], array)
+        axes = target.op.axes(cases[0], array)
         sizes = list(zip(*(each[array].shape for each in specs), strict=True))
         new_sizes = {}
         for axis, values in enumerate(sizes):

@@ -12,7 +12,11 @@ from roicheck.ops.recipes import Chooser, Recipe
 from roicheck.ops.validation import require_all, require_boxes
 
 _MOST_LEVELS = 64
-_AXES = {"rois_num_per_level": ("level", "image"), "restore_index": ("box", "column")}
+_AXES = {
+    "rois_num_per_level": ("row", "image"),
+    "restore_index": ("box", "column"),
+    "rois": ("box", "corner"),
+}
 
 
 class DistributeFpnProposals(Operator):

@@ -35,6 +35,16 @@ def _whole(boxes: Boxes) -> Boxes:
     return lambda rng: np.round(boxes(rng))
 
 
+def _tiled(boxes: Boxes, times: int) -> Boxes:
+    return lambda rng: np.tile(boxes(rng), (times, 1))
+
+
+def _fractions(rng: Generator) -> Array:
+    """Boxes whose level changes if their corners are truncated or rounded."""
+    ends = [(0.7, 112.4), (0.3, 223.9), (0.4, 448.2), (-0.6, 111.7), (0.6, 224.4)]
+    return rng.permutation(np.repeat(ends, 2, axis=1))
+
+
 def _sized(sizes: Sequence[tuple[float, float]]) -> Boxes:
     def draw(rng: Generator) -> Array:
         corners = rng.integers(-20, 100, (len(sizes), 2))
@@ -76,9 +86,14 @@ STANDARD = {
     "degenerate": proposals(_DEGENERATE),
     "degenerate_no_offset": proposals(_DEGENERATE, pixel_offset=False),
     "huge_boxes": proposals(_sized([(7e4, 7e4), (1e6, 3), (2e9, 2e9), (40, 40)])),
-    "identical": proposals(lambda rng: np.tile(realistic(3)(rng), (5, 1))),
-    "many_images": proposals(_whole(realistic(90)), num_images=70),
-    "many_boxes": proposals(_whole(realistic(4133)), num_images=3),
+    "identical": proposals(_tiled(realistic(3), 5)),
+    "many_images": proposals(_whole(realistic(90)), num_images=263),
+    "many_boxes": proposals(_whole(realistic(1031)), num_images=3),
+    "very_many_boxes": proposals(_tiled(realistic(43, (40, 250)), 768), images=(1,)),
+    "fractions": proposals(_fractions, pixel_offset=False),
+    "fractional_scale": proposals(
+        _sized([(s, s) for s in (28, 56.25, 57, 112.5)]), refer_scale=56.5, pixel_offset=False
+    ),
     "float64": proposals(lambda rng: realistic(29)(rng) + rng.random((29, 4)), dtype="float64"),
 }
 LARGE = {"proposals": proposals(realistic(2000)), "proposals_1m": proposals(realistic(1_000_000))}

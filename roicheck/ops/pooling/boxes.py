@@ -71,6 +71,7 @@ def whole_map(rng: Generator, height: int, width: int) -> Array:
             (0, 0, width, height),
             (0, 0, width - 1, height - 1),
             (-2.25, -3.5, width + 2.75, height + 1.5),
+            (-width - 0.3, -height - 0.6, 2 * width + 0.4, 2 * height + 0.2),
         ]
     )
 

@@ -19,17 +19,28 @@ def _overwrite(gradient: Array, patch: Array, touched: Callable[[], Array]) -> N
 
 def _last_tap_only(axis: Axis) -> Weights:
     """What is left when each of a box's terms is stored over the one before."""
-    span, weight, drift, terms = axis.means
+    span, weight, drift, _ = axis.means
     samples, offsets = axis.samples.weight, axis.offsets.reshape(axis.samples.weight.shape)
-    kept = np.zeros_like(weight)
+    kept, written = np.zeros((2, *weight.shape))
     for pixel in range(weight.shape[1]):
         writers = np.flatnonzero((offsets[:, pixel] > -1) & (offsets[:, pixel] <= 1))
         if writers.size:
             last, owner = writers[-1], writers[-1] // axis.present.shape[1]
+            written[owner, pixel] = 1
             # On the last pixel, the upper tap is the same pixel again, with weight zero.
             if axis.positions.flat[last] < axis.size - 1:
                 kept[owner, pixel] = samples[last, pixel] / axis.divisor[owner]
-    return Weights(span, kept, drift, terms)
+    return Weights(span, kept, drift, written)
+
+
+def _weighted_pixels_only(axis: Axis) -> Weights:
+    return axis.means._replace(terms=axis.means.terms * (axis.means.weight != 0))
+
+
+def _bin_counts_swapped(case: Case) -> Case:
+    rois, (height, width) = case.inputs["rois"], bins(case)
+    sides = (rois[:, 2:] - rois[:, :2]) * np.array([width / height, height / width], rois.dtype)
+    return case.with_inputs(rois=np.hstack([rois[:, :2], rois[:, :2] + sides]))
 
 
 def _first_samples(count: int) -> Callable[[Axis], Axis]:
@@ -110,12 +121,14 @@ _BOXES = (
           after=zero_from(0, lambda count: 1024)),
     Fault("gradient_boxes_capped", "capped loop", "at most 1,024 boxes pass on a gradient",
           "gradient", before=_drop_boxes(lambda count: 1024)),
+    Fault("last_box_unpooled", "launch", "the last box is not pooled", "forward",
+          after=zero_from(0, lambda count: max(count - 1, 0))),
     Fault("last_box_dropped", "launch", "the last box passes on no gradient", "gradient",
           before=_drop_boxes(lambda count: max(count - 1, 0))),
     Fault("counted_twice", "launch", "every contribution is added twice", "gradient",
           after=lambda case, grad_x: 2 * grad_x),
     Fault("boxes_overwrite", "overwrite", "the gradient overwrites instead of accumulating",
-          "gradient", {"deposit": _overwrite}),
+          "gradient", {"deposit": _overwrite, "mean": _weighted_pixels_only}),
     Fault("small_gradients_skipped", "fast path", "grad_out below 1e-12 is taken for zero",
           "gradient", before=alter("grad_out", lambda g: g * (np.abs(g) > 1e-12))),
     Fault("negative_gradients_skipped", "fast path", "only positive grad_out is passed on",
@@ -186,6 +199,8 @@ SAMPLES = (
           rules={"ends": lambda a, b, s, aligned: (a * s, b * s)}),
     Fault("offset_on_start_only", "half-pixel offset", "only the first corner is moved",
           rules={"ends": lambda a, b, s, aligned: (a * s - aligned / 2, b * s)}),
+    Fault("bin_counts_swapped", "height and width", "a box's height is divided by pooled_width",
+          before=_bin_counts_swapped),
     Fault("corners_rounded", "rounding", "the scaled corners are rounded, as in roi_pool",
           rules={"ends": lambda a, b, s, aligned: (np.rint(a * s), np.rint(b * s))}),
     Fault("minimum_when_aligned", "minimum size", "aligned boxes are made at least a pixel long",

@@ -92,6 +92,8 @@ class Pooling(Operator):
         return sums
 
     def axes(self, case: Case, array: str) -> tuple[str, ...]:
+        if array == "rois":
+            return "box", "corner"
         if array in ("out", "grad_out"):
             return "box", "channel", "bin row", "bin column"
         return "image", "channel", "row", "column"
@@ -112,7 +114,8 @@ class Pooling(Operator):
 
     def outlines(self, case: Case, image: int) -> Array:
         boxes = case.inputs["rois"][case.inputs["batch_index"] == image]
-        return boxes * case.attrs["spatial_scale"] - (0.5 if case.attrs.get("aligned") else 0)
+        # Plots put a pixel's centre at a whole number, as only unaligned sampling does.
+        return boxes * case.attrs["spatial_scale"] - (0.5 if case.attrs.get("aligned", True) else 0)
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         return scenes.invented(shape, boxes, attrs)

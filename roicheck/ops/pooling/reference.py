@@ -1,6 +1,7 @@
 """The reference of every operator that pools boxes: a loop over boxes and their legal readings."""
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from roicheck.dtypes import Shape
 from roicheck.ops.expected import Expected, Options, Quirk
@@ -11,7 +12,11 @@ from roicheck.ops.pooling.maps import Maps
 from roicheck.ops.pooling.rules import Rules
 from roicheck.ops.pooling.shifts import Shifts
 
+# The products are small. Threads would gain nothing, and on a busy machine they cost tenfold.
+_one_blas_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
+
+@_one_blas_thread
 def forward(
     case: Case, rules: Rules, shape: Shape, grid: tuple[int, int], takes_max: bool, full: bool
 ) -> Expected:
@@ -40,6 +45,7 @@ def forward(
     return Expected(out, bound, freedom, quirk)
 
 
+@_one_blas_thread
 def gradient(
     case: Case, rules: Rules, grid: tuple[int, int], takes_max: bool, full: bool
 ) -> Expected:

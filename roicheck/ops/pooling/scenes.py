@@ -1,7 +1,7 @@
 """The cases of the pooling operators, chosen by the kinds of input that a kernel can get wrong."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -25,9 +25,9 @@ class Scene:
     aligned: bool = False
     mode: str = "avg"
     values: str = "signed"
-    grad_values: str = "signed"
+    grad_values: str | None = "signed"
     dtype: str = "float32"
-    images: tuple[int, ...] = field(default=())  # those that have boxes, if not all
+    images: tuple[int, ...] = ()  # those that have boxes, if not all
 
     def recipe(self, attributes: Collection[str]) -> Recipe:
         images, channels, height, width = self.shape
@@ -54,7 +54,7 @@ class Scene:
 
 
 def _shuffled(rng: Generator, images: Collection[int], count: int) -> Array:
-    """An image for each box: every one is used, and the order is not ascending."""
+    """An image for each box: every one is used, the last first, and the order is not ascending."""
     owners = rng.permutation(np.resize(list(images)[::-1], count))
     return owners[::-1].copy() if (np.diff(owners) >= 0).all() else owners
 
@@ -69,55 +69,91 @@ _HALVES = b.joined(
     b.fixed((1.5, -2.5, 6.5, -0.5), (_BELOW_HALF, _BELOW_HALF, 3, 4)),
     b.scattered(5, grid=0.5),
 )
-_THIN = b.sized(8, [(0.5, 0.5), (0.3, 3.1), (2.7, 0.2), (0.02, 0.03)])
-_EMPTY = b.joined(b.sized(6, [(0, 0), (0, 2.5), (3, 0)], grid=0.5), b.scattered(2))
+_THIN = b.joined(
+    b.sized(8, [(0.5, 0.5), (0.3, 3.1), (2.7, 0.2), (0.02, 0.03)]),
+    # A minimum length of 0.1 takes this one into the next pixel.
+    b.fixed((15 / 16, 31 / 16, 15 / 16, 31 / 16)),
+)
+_EMPTY = b.joined(
+    b.sized(6, [(0, 0), (0, 2.5), (3, 0)], grid=0.5), b.fixed((0, 0, 0, 0)), b.scattered(2)
+)
 _INVERTED = b.sized(6, [(-2.6, 1.9), (3.2, -1.7), (-3.4, -2.2)])
+_FAR_AWAY = b.fixed(
+    (7e4, 1, 7e4 + 2, 3), (1, -7e4, 3, -7e4 + 2), (65537, 65537, 65539, 65539), (1, 1, 3, 3)
+)
+_FAR_CORNERS = b.fixed((-39999, 0, 120001, 4), (0, -119997, 4, 40003), (1, 1, 3, 3))
+_PLANE_ENDS = b.fixed(
+    (2088.3, 28.4, 2098.6, 32.2), (2070.2, 30.1, 2081.9, 32.9), (1.2, 0.7, 7.9, 4.4)
+)
 _SMALL = (1, 2, 5, 6)
+
+# The same small input again and again, with one change each time, for a cache whose key lacks it.
+_TWIN = Scene((2, 2, 4, 5), (2, 2), b.fixed((0.5, 1, 3.5, 3), (1.25, 0, 4, 2.5)), ratio=2)
+_TWIN_IMAGES = replace(_TWIN, images=(1,))
+_TWIN_SCALE = replace(_TWIN_IMAGES, scale=0.5, boxes=lambda *size: _TWIN.boxes(*size) / 2)
 
 # fmt: off
 COMMON = {
     "simple": Scene((1, 1, 4, 5), (2, 2), b.fixed((0.75, 0.25, 3.5, 2.75)), ratio=2),
     "awkward": Scene((3, 2, 7, 9), (2, 3), b.scattered(5), 0.5, aligned=True, images=(0, 2)),
+    "float64": Scene((2, 3, 5, 7), (3, 2), b.scattered(4), 0.3, aligned=True, dtype="float64"),
+    "twin_1": _TWIN,
+    "twin_2_images": _TWIN_IMAGES,
+    "twin_3_scale": _TWIN_SCALE,
+
+    # Sizes
     "unit_sizes": Scene((1, 1, 1, 1), (1, 1), b.joined(b.whole_map, b.scattered(3, 1))),
-    "one_row": Scene((2, 1, 1, 11), (3, 1), b.scattered(5, 1), 0.25, ratio=3),
+    "one_row": Scene((2, 2, 1, 11), (3, 1), b.scattered(5, 1), 0.25, ratio=3),
     "one_column": Scene((2, 1, 11, 1), (1, 4), b.scattered(5, 1), 2.0, ratio=1, aligned=True),
     "no_boxes": Scene((2, 3, 4, 5), (2, 3), b.fixed()),
-    "few_boxes": Scene((9, 1, 4, 5), (1, 2), b.scattered(2, 0), images=(3, 8), ratio=2),
-    "border": Scene((2, 1, 6, 7), (3, 2), b.at_borders, 0.25, ratio=2, aligned=True),
-    "border_adaptive": Scene((1, 1, 7, 5), (2, 3), b.at_borders, 0.125),
-    "halves": Scene((1, 2, 6, 8), (2, 2), _HALVES, ratio=-1),
-    "halves_scaled": Scene((1, 1, 6, 8), (4, 2), _HALVES, 0.5, aligned=True),
-    "thin": Scene(_SMALL, (2, 3), _THIN, 0.0625, ratio=2, aligned=True),
-    "thin_adaptive": Scene(_SMALL, (3, 2), _THIN, 0.0625),
-    "empty": Scene(_SMALL, (2, 2), _EMPTY, 0.5, aligned=True),
-    "inverted": Scene(_SMALL, (2, 3), _INVERTED, ratio=2, aligned=True),
-    "inverted_adaptive": Scene(_SMALL, (2, 1), _INVERTED, 0.5),
-    "identical": Scene((1, 2, 5, 7), (2, 3), b.repeated(b.sized(1, [(3.3, 2.6)]), 40), ratio=2),
-    "whole_map": Scene((2, 1, 6, 11), (3, 4), b.whole_map, 0.25),
-    "far_away": Scene((1, 1, 4, 5), (2, 2), b.fixed((7e4, 1, 7e4 + 2, 3), (1, -7e4, 3, -7e4 + 2),
-                                                    (65537, 65537, 65539, 65539), (1, 1, 3, 3))),
-    "many_boxes": Scene((2, 1, 3, 4), (1, 2), b.scattered(1031, 1, grid=0.5), ratio=1,
+    "box_per_image": Scene((3, 2, 4, 16), (3, 3), b.scattered(3, 0), ratio=4, images=(0, 2, 1)),
+    "many_images": Scene((259, 1, 2, 3), (1, 2), b.scattered(2, 0), images=(3, 258), ratio=2),
+    "many_boxes": Scene((2, 1, 3, 4), (1, 2), b.repeated(b.scattered(65, 1, 0.5), 32), ratio=1,
                         values="integers", grad_values="large_integers"),
+    "many_outputs": Scene((2, 20, 3, 4), (7, 7), b.repeated(b.scattered(3, 0), 23), ratio=2,
+                          values="few", grad_values=None),
     "channels_5": Scene((2, 5, 4, 6), (2, 1), b.scattered(3, 0), 0.5, ratio=2),
     "channels_17": Scene((2, 17, 3, 4), (1, 2), b.scattered(3, 0), aligned=True),
-    "channels_33": Scene((1, 33, 4, 3), (2, 1), b.scattered(2, 0), ratio=2, aligned=True),
-    "channels_1031": Scene((1, 1031, 2, 2), (1, 1), b.fixed((0, 0, 1, 1)), ratio=1,
+    "channels_33": Scene((2, 33, 4, 3), (2, 1), b.scattered(2, 0), ratio=2, aligned=True),
+    "channels_256": Scene((2, 256, 3, 3), (1, 2), b.scattered(2, 0), 0.25, 2, True,
+                          grad_values=None),
+    "channels_1031": Scene((2, 1031, 2, 2), (1, 1), b.fixed((0, 0, 1, 1)), ratio=1,
                            values="integers", grad_values="integers"),
-    "bins_7x7": Scene((1, 2, 9, 10), (7, 7), b.realistic(3, (3, 9)), 0.0625, 2, True),
-    "many_bins": Scene((1, 1, 5, 6), (17, 35), b.scattered(1, 0), 0.25, ratio=1),
-    "many_outputs": Scene((2, 20, 3, 4), (7, 7), b.repeated(b.scattered(3, 0), 23), ratio=2,
-                          values="few", grad_values="few"),
+    "bins_7x7": Scene((2, 2, 9, 10), (7, 7), b.realistic(3, (3, 9)), 0.0625, 2, True),
+    "bins_14x14": Scene((2, 1, 5, 4), (14, 14), b.realistic(2, (3, 4)), 0.25, 2, True),
+    "many_bin_rows": Scene((2, 1, 5, 3), (67, 2), b.scattered(1, 0), 0.25, ratio=1),
+    "many_bin_columns": Scene((2, 1, 3, 5), (2, 67), b.scattered(1, 0), 0.25),
     "large_bins": Scene((1, 1, 41, 70), (1, 2), b.fixed((0.3, 0.4, 68.6, 39.7)), 0.25),
-    "wide_plane": Scene((1, 1, 33, 2100), (2, 3), b.fixed((2088.3, 28.4, 2098.6, 32.2),
-                                                          (1.2, 0.7, 7.9, 4.4)), 0.25, ratio=2),
-    "tall_plane": Scene((1, 1, 2100, 3), (3, 1), b.fixed((0.3, 2081.4, 2.2, 2098.7)), aligned=True),
+    "long_bin": Scene((1, 1, 2, 263), (1, 1), b.fixed((0.3, 0, 261.6, 1)), values="rising"),
+    "deep_bin": Scene((1, 1, 263, 2), (1, 1), b.fixed((0, 0.3, 1, 261.6)), values="rising"),
+    "wide_plane": Scene((2, 2, 33, 2100), (1, 2), _PLANE_ENDS, 0.3, ratio=2),
+    "tall_plane": Scene((2, 1, 2100, 3), (3, 1), b.fixed((0.3, 2081.4, 2.2, 2098.7)), aligned=True),
+
+    # Boxes
+    "border": Scene((2, 2, 6, 7), (3, 2), b.at_borders, 0.25, ratio=2, aligned=True),
+    "border_adaptive": Scene((1, 2, 7, 5), (2, 2), b.at_borders, 0.125),
+    "halves": Scene((1, 2, 6, 8), (2, 2), _HALVES, ratio=-1),
+    "halves_scaled": Scene((1, 2, 6, 8), (4, 2), _HALVES, 0.5, aligned=True),
+    "thin": Scene(_SMALL, (2, 3), _THIN, 0.0625, ratio=2, aligned=True),
+    "thin_adaptive": Scene(_SMALL, (3, 3), _THIN, 0.0625),
+    "empty": Scene(_SMALL, (2, 2), _EMPTY, 0.5, aligned=True),
+    "empty_sampled": Scene(_SMALL, (1, 2), _EMPTY, ratio=2, aligned=True),
+    "inverted": Scene(_SMALL, (2, 3), _INVERTED, ratio=2, aligned=True),
+    "inverted_adaptive": Scene(_SMALL, (2, 2), _INVERTED, 0.5),
+    "identical": Scene((2, 2, 5, 7), (2, 3), b.repeated(b.sized(1, [(3.3, 2.6)]), 40), ratio=2),
+    "whole_map": Scene((2, 2, 6, 11), (3, 4), b.whole_map, 0.25),
+    "far_away": Scene((1, 2, 4, 5), (2, 2), _FAR_AWAY),
+    "far_corners": Scene((1, 2, 4, 5), (2, 2), _FAR_CORNERS, ratio=1, aligned=True),
+
+    # Values
     "negative": Scene(_SMALL, (2, 2), b.scattered(4), values="negative", grad_values="negative"),
-    "constant": Scene((1, 1, 12, 13), (2, 1), b.joined(b.whole_map, b.scattered(2)),
+    "constant": Scene((1, 2, 12, 13), (2, 1), b.joined(b.whole_map, b.scattered(2)),
                       values="constant"),
+    "long_sum": Scene((1, 2, 65, 65), (1, 1), b.fixed((0, 0, 64, 64)), values="ones"),
+    "close_values": Scene(_SMALL, (2, 2), b.scattered(4, 0, 1), ratio=2, values="close"),
     "relu": Scene(_SMALL, (3, 2), b.scattered(4), 0.5, 2, values="relu", grad_values="relu"),
     "tiny_values": Scene(_SMALL, (2, 1), b.scattered(3, 0), values="tiny", grad_values="tiny"),
     "huge_values": Scene(_SMALL, (1, 2), b.scattered(3, 0), values="huge", grad_values="huge"),
-    "float64": Scene((2, 3, 5, 7), (3, 2), b.scattered(4), 0.3, aligned=True, dtype="float64"),
 }
 
 _EXACT = Scene((2, 2, 9, 10), (2, 4), b.fixed(), values="integers", grad_values="large_integers")
@@ -125,8 +161,10 @@ _EXACT = Scene((2, 2, 9, 10), (2, 4), b.fixed(), values="integers", grad_values=
 WINDOWS = COMMON | {
     # A window operator counts the last pixel as part of the box.
     "exact": replace(_EXACT, boxes=b.sized(6, [(3, 1), (7, 3), (3, 7), (7, 7)], grid=1)),
-    "scale_0.3": Scene((1, 1, 10, 13), (3, 7), b.scattered(24, 0, grid=0.3), 0.3),
+    "scale_0.3": Scene((1, 2, 10, 13), (3, 7), b.scattered(24, 0, grid=0.3), 0.3),
 }
+
+_TWIN_RATIO = replace(_TWIN_SCALE, ratio=3)
 
 SAMPLES = COMMON | {
     "exact": replace(_EXACT, boxes=b.sized(6, [(4, 1), (2, 3), (8, 6)], 0.125, 1), scale=0.25,
@@ -135,7 +173,9 @@ SAMPLES = COMMON | {
     "thresholds": Scene((1, 1, 4, 5), (2, 2), b.on_thresholds, ratio=1, values="integers"),
     "thresholds_aligned": Scene((1, 1, 5, 4), (1, 1), b.on_thresholds, 0.5, aligned=True),
     "ratio_9": Scene(_SMALL, (1, 2), b.scattered(3), ratio=9, aligned=True),
-    "channels_64": Scene((1, 64, 3, 3), (2, 2), b.scattered(1, 0), 0.25, 2, True),
+    "bins_7x7_adaptive": Scene((2, 1, 9, 16), (7, 7), b.realistic(2, (9, 15)), 0.25),
+    "twin_4_ratio": _TWIN_RATIO,
+    "twin_5_aligned": replace(_TWIN_RATIO, aligned=True),
 }
 # fmt: on
 

@@ -32,7 +32,7 @@ class TemporalShift(Operator):
         return {"out": Spec(case.inputs["x"].shape, case.dtype)}
 
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
-        return {"out": Expected(shift(case, case.inputs["x"], rules, 1))}
+        return {"out": Expected(shift(case, case.inputs["x"], rules, 1), signed_zeros=True)}
 
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return {"grad_x": Expected(shift(case, case.inputs["grad_out"], rules, -1))}

@@ -9,7 +9,6 @@ from roicheck.dtypes import Array, Shape
 from roicheck.errors import InputError
 from roicheck.ops.attributes import Attribute
 from roicheck.ops.expected import Answer
-from roicheck.ops.faults import Fault
 from roicheck.ops.model import Arrays, Attrs, Case, Convention, Index, Operator, Spec
 from roicheck.ops.recipes import Chooser, Recipe
 from roicheck.ops.unpool import cases, faults, reference
@@ -107,7 +106,7 @@ class Unpool(Operator):
         return smaller.with_attrs(output_size=tuple(size), **dict.fromkeys(_POOLING))
 
 
-def _unpool(name: str, data_format: str, space: tuple[str, ...], *more: Fault) -> Unpool:
+def _unpool(name: str, data_format: str, space: tuple[str, ...]) -> Unpool:
     return Unpool(
         name=name,
         space=space,
@@ -121,9 +120,9 @@ def _unpool(name: str, data_format: str, space: tuple[str, ...], *more: Fault) -
         conventions={"paddle": Convention(reference.Rules())},
         cases=cases.standard(len(space)),
         workloads=cases.large(len(space)),
-        faults=(*faults.FAULTS, *more),
+        faults=faults.FAULTS,
     )
 
 
-UNPOOL = _unpool("unpool", "NCHW", ("row", "column"), faults.INDEX_IN_FLOAT)
+UNPOOL = _unpool("unpool", "NCHW", ("row", "column"))
 UNPOOL3D = _unpool("unpool3d", "NCDHW", ("slice", "row", "column"))

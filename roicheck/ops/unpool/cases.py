@@ -7,21 +7,26 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.dtypes import Shape
+from roicheck.dtypes import Array, Shape
 from roicheck.ops.recipes import Chooser, Draft, Recipe
 
+Sizes = int | Shape | Array
 
-def pooled(shape: Shape, ksize: int = 2, stride: int = 2, padding: int = 0, **rest: Any) -> Recipe:
+
+def pooled(
+    shape: Shape, ksize: Sizes = 2, stride: Sizes = 2, padding: Sizes = 0, **rest: Any
+) -> Recipe:
     """Indices as max pooling leaves them: one from each window."""
     space = shape[2:]
-    size = [(n - 1) * stride + ksize - 2 * padding for n in space]
-    pooling = {"ksize": ksize, "strides": stride, "paddings": padding}
-    attrs = {name: (value,) * len(space) for name, value in pooling.items()}
+    ksize, stride, padding = (np.broadcast_to(v, len(space)) for v in (ksize, stride, padding))
+    size = (np.array(space) - 1) * stride + ksize - 2 * padding
+    attrs = {"ksize": ksize, "strides": stride, "paddings": padding}
 
     def draft(rng: Generator) -> Draft:
         indices = np.zeros(shape, np.int32)
-        for window, length in zip(np.indices(space, np.int32, sparse=True), size, strict=True):
-            place = window * stride - padding + rng.integers(0, ksize, shape, dtype=np.int32)
+        for axis, window in enumerate(np.indices(space, np.int32, sparse=True)):
+            first, length = window * int(stride[axis]) - int(padding[axis]), int(size[axis])
+            place = first + rng.integers(0, ksize[axis], shape, dtype=np.int32)
             indices = indices * length + np.clip(place, 0, length - 1)
         return Draft(attrs, {"indices": indices}, shape, **rest)
 
@@ -57,11 +62,10 @@ def _repeated(recipe: Recipe, images: int) -> Recipe:
     return draft
 
 
-def _beyond_float32(rng: Generator) -> Draft:
-    indices = np.array([[[[2**24 + 1, 5, 2**24 + 3]]]])
-    return Draft(
-        {"output_size": (4097, 4096)}, {"indices": indices}, indices.shape, grad_values=None
-    )
+def _beyond_float32(size: Shape) -> Recipe:
+    indices = np.reshape([2**24 + 1, 5, 2**24 + 3], (1,) * (len(size) + 1) + (3,))
+    attrs = {"output_size": size}
+    return lambda rng: Draft(attrs, {"indices": indices}, indices.shape, grad_values=None)
 
 
 def standard(rank: int) -> dict[str, Recipe]:
@@ -74,6 +78,10 @@ def standard(rank: int) -> dict[str, Recipe]:
         "awkward": pooled((2, 3, *space(2, 4, 5))),
         "overlapping": pooled((2, 2, *space(2, 3, 5)), ksize=3, padding=1),
         "stride_3": pooled((1, 2, *space(2, 3, 2)), ksize=2, stride=3),
+        "axes_differ": pooled(
+            (2, 8, *space(3, 2, 8)), space(4, 3, 2), space(3, 1, 2), space(0, 1, 0)
+        ),
+        "channels_64": pooled((2, 64, *space(1, 1, 4)), grad_values=None),
         "scattered": scattered(small, larger),
         "odd_output": scattered(small, space(5, 7, 9)),
         "twice_the_size": scattered((1, 2, *space(2, 3, 4)), space(4, 6, 8)),
@@ -85,16 +93,17 @@ def standard(rank: int) -> dict[str, Recipe]:
         "channels_17": pooled((2, 17, *space(1, 2, 1))),
         "channels_33": pooled((1, 33, *space(1, 1, 3))),
         "channels_1031": pooled((1, 1031, *space(1, 1, 1))),
-        "many_elements": pooled((1, 1, *space(2, 33, 35)), values="few", grad_values="integers"),
-        "many_planes": _repeated(pooled((1, 3, *space(1, 9, 11))), 223),
+        "many_elements": pooled((1, 2, *space(1, 4, 1031)), values="few", grad_values=None),
+        "many_planes": _repeated(scattered((1, 3, *space(1, 9, 11)), space(1, 9, 11)), 223),
         "index_past_16_bits": scattered(
             (1, 2, *space(2, 3, 4)), space(2, 257, 263), grad_values=None
         ),
+        "index_past_24_bits": _beyond_float32(space(1, 4097, 4096)),
         "negative": scattered(small, larger, values="negative", grad_values="negative"),
         "relu": scattered(small, larger, duplicates=True, values="relu", grad_values="relu"),
         "special_values": scattered(small, larger, values="special", grad_values="special"),
         "float64": scattered(small, larger, dtype="float64"),
-    } | ({"index_past_24_bits": _beyond_float32} if rank == 2 else {})
+    }
 
 
 def large(rank: int) -> dict[str, Recipe]:

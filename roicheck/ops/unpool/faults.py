@@ -59,6 +59,8 @@ FAULTS = (
           before=_indices(lambda indices, size: indices & 0xFFFF)),
     Fault("index_in_half", "narrow index", "indices pass through float16",
           before=_indices(lambda indices, size: np.minimum(indices, 65504).astype(np.float16))),
+    Fault("index_in_float", "narrow index", "indices pass through float32",
+          before=_indices(lambda indices, size: indices.astype(np.float32))),
     Fault("index_zero_skipped", "border", "offset 0 is taken for a missing index", "forward",
           {"scatter": _skip_index_zero}),
     Fault("duplicates_summed", "overwrite", "elements with the same index are added", "forward",
@@ -69,8 +71,4 @@ FAULTS = (
           "gradient", {"gather": _winners_only}),
     *NCHW_KERNEL,
 )
-
-# Only a plane of more than 2^24 elements shows it, and only unpool has such a case.
-INDEX_IN_FLOAT = Fault("index_in_float", "narrow index", "indices pass through float32",
-                       before=_indices(lambda indices, size: indices.astype(np.float32)))
 # fmt: on

@@ -36,7 +36,8 @@ def forward(case: Case, rules: Rules, full: bool) -> Expected:
     ordered = np.sort(offsets, kind="stable")
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     shared = np.isin(offsets, repeated)
-    return Expected(out, freedom=Options(offsets[shared], x[shared]) if shared.any() else None)
+    freedom = Options(offsets[shared], x[shared]) if shared.any() else None
+    return Expected(out, freedom=freedom, signed_zeros=True)
 
 
 def gradient(case: Case, rules: Rules) -> Expected:

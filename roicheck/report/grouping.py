@@ -1,0 +1,47 @@
+"""Many results as a few statements."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from roicheck.report import Report, text
+from roicheck.results import Result
+
+
+class Problem(NamedTuple):
+    """The failures of one operator that look alike, the clearest first."""
+
+    op: str
+    title: str
+    waived: bool
+    results: list[Result]
+
+
+def verdict_of(results: Sequence[Result]) -> str:
+    if any(result.failed and not result.waived for result in results):
+        return "fail"
+    verdicts = set(map(text.verdict, results))
+    return next((verdict for verdict in ("waived", "pass") if verdict in verdicts), "skip")
+
+
+def overall(report: Report) -> str:
+    blocked = any(finding.exit_status for finding in report.findings)
+    return "fail" if blocked else verdict_of(report.results)
+
+
+def problems(results: Iterable[Result]) -> list[Problem]:
+    """Those with a cause come first, and then the commonest."""
+    failed = [result for result in results if result.failed]
+    counts = Counter((result.op, cause) for result in failed for cause in result.causes)
+    groups: dict[tuple[str, str, bool], list[Result]] = {}
+    for result in sorted(failed, key=lambda result: len(result.causes)):
+        # Several causes can fit one case; the likeliest is the one that fits most others.
+        cause = max(result.causes, key=lambda cause: counts[result.op, cause], default=None)
+        groups.setdefault((result.op, cause or _symptom(result), result.waived), []).append(result)
+    found = [Problem(*key, group) for key, group in groups.items()]
+    return sorted(found, key=lambda p: (p.waived, not p.results[0].causes, -len(p.results)))
+
+
+def _symptom(result: Result) -> str:
+    stopped = {"crash": "crashes", "timeout": "times out"}
+    return stopped.get(result.status) or f"fails {', '.join(result.failures) or 'a check'}"
