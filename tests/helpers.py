@@ -21,7 +21,7 @@ XP = X + 100 * np.arange(8, dtype=np.float32).reshape(1, 8, 1, 1)
 
 def standard(case_id, seed=0):
     op, name = case_id.split("/")
-    return cook(case_id, OPERATORS[op], OPERATORS[op].cases[name], seed, repeating=True)
+    return cook(case_id, OPERATORS[op], OPERATORS[op].cases[name], seed, compact=True)
 
 
 def box_case(op, x, boxes, bins=(1, 1), grad_out=None, **attrs):

@@ -1,8 +1,9 @@
 """The finite-difference check: is the gradient the derivative of the kernel's own forward?"""
 
 import contextlib
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -20,7 +21,8 @@ _STEPS = np.array([-7, -6, -5, -4, 4, 5, 6, 7], float)
 _OUR_ROUNDING = 8 * float(np.finfo(np.float64).eps)
 
 
-class Slopes(NamedTuple):
+@dataclass(frozen=True)
+class Slopes:
     """One derivative in each plane, as the gradient claims it and as the forward shows it."""
 
     claimed: Array
@@ -29,11 +31,11 @@ class Slopes(NamedTuple):
     position: int | None = None  # where the probe moved a single element of each plane
     direction: Array | None = None
 
-    @property
+    @cached_property
     def errors(self) -> Array:
-        return np.nan_to_num(np.abs(self.claimed - self.measured), nan=np.inf, posinf=np.inf)
+        return np.fmin(np.abs(self.claimed - self.measured), np.inf)  # NaN becomes infinite
 
-    @property
+    @cached_property
     def ratios(self) -> Array:
         return np.where(self.errors > 0, np.fmin(self.errors / self.bound, np.inf), 0)
 
@@ -64,7 +66,7 @@ def _overflows(prober: Prober, linear: bool) -> bool:
 def _of_linear(prober: Prober) -> Iterator[Slopes]:
     """The forward is linear, so its slope along u is its value at u: no small step is needed."""
     if prober.affords_every_position:
-        yield from (_at_position(prober, position) for position in range(prober.positions))
+        yield from _at_positions(prober, range(prober.positions))
         return
     bound = random_sum(prober.gradient_bound, lambda errors: errors.sum(1)) * 2 * _STEPS.max()
     bound += random_sum(prober.forward_error, prober.sums)
@@ -74,31 +76,30 @@ def _of_linear(prober: Prober) -> Iterator[Slopes]:
         yield _along(prober, direction, bound)
 
 
-def _terms(prober: Prober, direction: Array) -> tuple[Array, Array]:
-    """Signs for the planes, and the forward along the direction with those signs.
-
-    The signs expose a forward that reads the wrong plane.
-    """
-    signs = prober.rng.integers(0, 2, prober.planes) * 2 - 1
-    return signs, prober.call(prober.tensor(signs, direction))
+def _signs(prober: Prober) -> Array:
+    """A sign for each plane, which exposes a forward that reads the wrong one."""
+    return prober.rng.integers(0, 2, prober.planes) * 2 - 1
 
 
-def _at_position(prober: Prober, position: int) -> Slopes:
-    signs, out = _terms(prober, np.arange(prober.positions) == position)
-    terms = prober.g * out
-    measured, size = signs * prober.sums(terms), prober.sums(np.abs(terms))
-    bound = 2 * prober.gradient_bound[:, position] + _OUR_ROUNDING * size
-    if prober.dtype.itemsize == 2:
-        rounding = dtypes.final_rounding(np.abs(out.astype(np.float64)), prober.dtype)
-        bound += prober.sums(np.abs(prober.g) * rounding)
-    strays = np.abs(measured - prober.reference[:, position]) > bound
-    if strays.any():
-        bound += strays * prober.coarse * np.fmax(size, prober.typical_size)
-    return Slopes(prober.gradient[:, position].astype(np.float64), measured, bound, position)
+def _at_positions(prober: Prober, positions: Sequence[int]) -> Iterator[Slopes]:
+    signs = [_signs(prober) for _ in positions]
+    outputs = prober.outputs(map(prober.tensor, signs, map(prober.unit, positions)))
+    for position, sign, out in zip(positions, signs, outputs, strict=True):
+        terms = prober.g * out
+        measured, size = sign * prober.sums(terms), prober.sums(np.abs(terms))
+        bound = 2 * prober.gradient_bound[:, position] + _OUR_ROUNDING * size
+        if prober.dtype.itemsize == 2:
+            rounding = dtypes.final_rounding(np.abs(out.astype(np.float64)), prober.dtype)
+            bound += prober.sums(np.abs(prober.g) * rounding)
+        strays = np.abs(measured - prober.reference[:, position]) > bound
+        if strays.any():
+            bound += strays * prober.coarse * np.fmax(size, prober.typical_size)
+        yield Slopes(prober.gradient[:, position].astype(np.float64), measured, bound, position)
 
 
 def _along(prober: Prober, direction: Array, bound: Array) -> Slopes:
-    signs, out = _terms(prober, direction)
+    signs = _signs(prober)
+    (out,) = prober.outputs([prober.tensor(signs, direction)])
     measured = signs * prober.sums(prober.g * out)
     strays = np.abs(measured - prober.reference @ direction) > bound
     if strays.any():
@@ -110,7 +111,7 @@ def _along(prober: Prober, direction: Array, bound: Array) -> Slopes:
 def _of_maximum(prober: Prober) -> Iterator[Slopes]:
     """Each output is a maximum of linear functions, which gives two tests that no tie can upset."""
     x, g = prober.trial.case.inputs["x"], prober.g
-    out = prober.call(x)
+    (out,) = prober.outputs([x])
     peak = float(np.abs(x).max()) or 1.0
     size = prober.sums(np.abs(g)) * peak
     strays = prober.sums(compare({"out": out}, "out", prober.expected).wrong * (g != 0) * 1.0) > 0
@@ -125,9 +126,11 @@ def _of_maximum(prober: Prober) -> Iterator[Slopes]:
     info = dtypes.limits(prober.dtype)
     step = max(2.0 ** np.floor(np.log2(peak / 32)), float(info.tiny))
     noise = (2 * noise + float(info.eps) * 2 * size) / step + _OUR_ROUNDING * size / peak
-    for position in range(prober.positions):
-        move = prober.tensor(np.full(prober.planes, step), np.arange(prober.positions) == position)
-        ahead, behind = g * (prober.call(x + move) - out), g * (out - prober.call(x - move))
+    steps = np.full(prober.planes, step)
+    moves = (prober.tensor(steps, prober.unit(position)) for position in range(prober.positions))
+    outputs = prober.outputs(probe for move in moves for probe in (x + move, x - move))
+    for position, (raised, lowered) in enumerate(zip(outputs, outputs, strict=True)):
+        ahead, behind = g * (raised - out), g * (out - lowered)
         low, high = (prober.sums(pick(ahead, behind)) / step for pick in (np.minimum, np.maximum))
         claimed = prober.gradient[:, position].astype(np.float64)
         bound = noise + 2 * prober.gradient_bound[:, position]
@@ -144,12 +147,13 @@ def _bisect(prober: Prober, failed: Slopes, plane: int) -> Slopes | None:
     while high - low > 1:
         middle, half = (low + high) // 2, np.zeros(prober.positions)
         half[low:middle] = failed.direction[low:middle]
-        part = claims @ half - prober.sums(prober.g * prober.call(prober.tensor(only, half)))[plane]
+        (out,) = prober.outputs([prober.tensor(only, half)])
+        part = claims @ half - prober.sums(prober.g * out)[plane]
         if abs(part) >= abs(residual - part) or np.isnan(part):
             residual, high = part, middle
         else:
             residual, low = residual - part, middle
-    found = _at_position(prober, low)
+    (found,) = _at_positions(prober, [low])
     return found if found.ratios[plane] > 1 else None
 
 

@@ -1,8 +1,9 @@
 """Calls of the forward on inputs of our choosing, as finite differences need them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from roicheck import dtypes
 from roicheck.checks.compare import stored_bound
 from roicheck.checks.trial import Trial
 from roicheck.dtypes import Array
-from roicheck.impls.base import Skip
+from roicheck.impls.base import Call, Skip
 from roicheck.ops.expected import Expected
 from roicheck.ops.model import Index, Target
 from roicheck.ops.recipes import drawn_grad_out, generator
@@ -18,6 +19,7 @@ from roicheck.ops.recipes import drawn_grad_out, generator
 # Each position of a plane costs a call, so only cases this small get every one.
 _MOST_POSITIONS = 1024
 _MOST_WORK = 2e9
+_BATCH_ELEMENTS = 2**20
 
 
 class Prober:
@@ -38,6 +40,7 @@ class Prober:
         self.shape = template.shape
         view = self.op.planes(trial.case, template)
         self.planes, self.positions = math.prod(view.shape[:2]), math.prod(view.shape[2:])
+        self.gradient = self.matrix(self.trial.first.outputs["grad_x"])
         self.own_forward = self.op.name in trial.impl.profile.targets
         self._answered = False
 
@@ -46,6 +49,9 @@ class Prober:
         work = self.positions * self.op.cost(self.trial.case).work
         slow = self.trial.impl.profile.device == "cudasim"
         return self.positions <= _MOST_POSITIONS and work <= _MOST_WORK and not slow
+
+    def unit(self, position: int) -> Array:
+        return np.arange(self.positions) == position
 
     def matrix(self, like_x: Array) -> Array:
         return self.op.planes(self.trial.case, like_x).reshape(self.planes, self.positions)
@@ -59,23 +65,35 @@ class Prober:
         return x
 
     def index(self, plane: int, position: int) -> Index:
-        marked = self.tensor(np.arange(self.planes) == plane, np.arange(self.positions) == position)
+        marked = self.tensor(np.arange(self.planes) == plane, self.unit(position))
         return tuple(map(int, np.unravel_index((marked != 0).argmax(), self.shape)))
 
-    def call(self, x: Array) -> Array:
-        """The forward of x, with zero for outputs that take no part."""
-        case = self.forward.case.with_inputs(x=x)
+    def outputs(self, probes: Iterable[Array]) -> Iterator[Array]:
+        """The forward of each x, with zero for the outputs that take no part."""
+        target, convention = self.forward.target, self.trial.convention
+        calls = (Call(target, self.forward.case.with_inputs(x=x), convention) for x in probes)
+        size = max(_BATCH_ELEMENTS // (self.planes * self.positions), 1)
+        while batch := list(islice(calls, size)):
+            for out in self._forward(batch):
+                yield (
+                    out
+                    if self._idle is None
+                    else np.where(self._idle, np.zeros((), out.dtype), out)
+                )
+
+    def _forward(self, calls: list[Call]) -> Iterator[Array]:
+        """The implementation's own forward, or the reference's if it has none for this case."""
         if self.own_forward:
             try:
-                out = self.forward.on(case).call().outputs["out"]
-                self._answered = True
+                for outcome in self.trial.impl.calls(calls):
+                    self._answered = True
+                    yield outcome.outputs["out"]
+                return
             except Skip:
                 if self._answered:
                     raise
                 self.own_forward = False
-        if not self.own_forward:
-            out = self.forward.target.compute(case, self.trial.convention)["out"]
-        return out if self._idle is None else np.where(self._idle, np.zeros((), out.dtype), out)
+        yield from (call.target.compute(call.case, call.convention)["out"] for call in calls)
 
     @cached_property
     def _idle(self) -> Array | None:
@@ -84,10 +102,6 @@ class Prober:
 
     def sums(self, like_out: Array) -> Array:
         return self.op.plane_sums(self.trial.case, like_out).ravel()
-
-    @cached_property
-    def gradient(self) -> Array:
-        return self.matrix(self.trial.first.outputs["grad_x"])
 
     @cached_property
     def reference(self) -> Array:

@@ -19,8 +19,10 @@ T = TypeVar("T")
 def progress(steps: Iterable[T], total: int | None, doing: str) -> Iterator[T]:
     """A bar on standard error, if that is a terminal."""
     console = terminal.console(stderr=True)
-    yield from track(
-        steps, doing, total, console=console, transient=True, disable=not console.is_terminal
+    yield from (
+        track(steps, doing, total, console=console, transient=True)
+        if console.is_terminal
+        else steps
     )
 
 

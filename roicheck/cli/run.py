@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from roicheck.cli.options import FOLDER, RUN, options
+from roicheck.impls import process
 from roicheck.request import Request
 
 
@@ -25,6 +26,9 @@ def run(save: Path | None, shrink: Path | None, verbose: bool, **given: Any) -> 
       roicheck run roi_align --impl kernel.c --dtype float16 --layout NHWC
       roicheck run --fixtures dumps.h5 --case 'layer3*' --json report.json
     """
+    process.start_early(given["device"], given["impl"])
+    click.get_current_context().call_on_close(process.discard_early)
+
     from roicheck.cli.output import progress, report_writer, surroundings
     from roicheck.fuzz.failures import shrink_each_kind
     from roicheck.report import Report, shrunk, terminal

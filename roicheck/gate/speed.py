@@ -114,7 +114,7 @@ class SpeedGate:
                 if slowdowns[-1].verdict(self.allowed(job[0])) == "level":
                     del history[job]
             for worker in workers:
-                worker.restart()
+                worker.stop()
         for job, slowdowns in history.items():
             allowed = self.allowed(job[0])
             slower = all(slowdown.verdict(allowed) == "slower" for slowdown in slowdowns)

@@ -2,8 +2,9 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import Literal, Self
 
 import numpy as np
@@ -70,7 +71,7 @@ class Call:
     def inputs(self) -> Arrays:
         return {name: self.case.inputs[name] for name in self.target.inputs}
 
-    @property
+    @cached_property
     def outputs(self) -> dict[str, Spec]:
         return self.target.outputs(self.case)
 
@@ -113,6 +114,10 @@ class Implementation(ABC):
     def call(self, call: Call) -> Outcome:
         """Run a kernel once, or raise Skip, Crash or Malformed."""
 
+    def calls(self, calls: Sequence[Call]) -> Iterator[Outcome]:
+        """Several calls, which may run ahead of their reader. Make no other call meanwhile."""
+        return map(self.call, calls)
+
     def printed(self) -> str:
         """What it has printed since this was last asked."""
         return ""
@@ -127,6 +132,7 @@ class Implementation(ABC):
         self.close()
 
 
+@cache
 def poison_value(poison: Poison, dtype: np.dtype) -> Array:
     """One element of poison. It is peculiar, so that no kernel computes it by chance."""
     if poison == "zero":

@@ -27,8 +27,8 @@ def launch_arguments(target: Target, given: dict[str, Any]) -> dict[str, Any]:
 
 def builtin(device: str) -> object:
     def kernel(target: Target, into: Any, **given: Any) -> None:
-        # On a GPU, the bits of a bfloat16 tensor arrive as unsigned integers.
-        if given[target.inputs[0]].dtype.name in ("bfloat16", "uint16"):
+        # NumPy does not count bfloat16 as a kind of float.
+        if given[target.inputs[0]].dtype.kind != "f":
             raise NotImplementedError("the built-in kernels have no bfloat16")
         launcher(target, device)(into=into, **launch_arguments(target, given))
 

@@ -1,4 +1,4 @@
-"""Objects over a socket. Arrays travel out of band, which saves two copies of each."""
+"""Objects over a socket. Large arrays travel out of band, which saves two copies of each."""
 
 import pickle
 import socket
@@ -8,16 +8,23 @@ from typing import Any
 import numpy as np
 
 _HEADER = struct.Struct("Q")
+_LARGE_BYTES = 2**16
 
 
 def send(connection: socket.socket, message: object) -> None:
-    buffers: list[pickle.PickleBuffer] = []
-    body = pickle.dumps(message, protocol=5, buffer_callback=buffers.append)
-    envelope = pickle.dumps((body, [buffer.raw().nbytes for buffer in buffers]))
+    large: list[memoryview] = []
+
+    def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < _LARGE_BYTES:
+            return True
+        large.append(buffer.raw())
+        return False
+
+    body = pickle.dumps(message, protocol=5, buffer_callback=stays_in_band)
+    envelope = pickle.dumps((body, [buffer.nbytes for buffer in large]))
     connection.sendall(_HEADER.pack(len(envelope)) + envelope)
-    for buffer in buffers:
-        if buffer.raw().nbytes:
-            connection.sendall(buffer.raw())
+    for buffer in large:
+        connection.sendall(buffer)
 
 
 def receive(connection: socket.socket) -> Any:

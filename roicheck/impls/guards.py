@@ -37,11 +37,12 @@ class Guarded:
         """The array as it is now, and every write that should not have happened."""
         flat = self.memory.download(self.flat).view(self.spec.dtype)
         inner = flat[self.band : -self.band]
-        damage = []
-        bands = {"before the start": flat[: self.band][::-1], "past the end": flat[-self.band :]}
+        damage, intact = [], self.poison.tobytes() * self.band
+        bands = {"before the start": flat[self.band - 1 :: -1], "past the end": flat[-self.band :]}
         for side, band in bands.items():
-            if (hits := np.flatnonzero(bits(band) != bits(self.poison))).size:
-                reach = f"{hits[0] + 1}" + (f" to {hits[-1] + 1}" if len(hits) > 1 else "")
+            if band.tobytes() != intact:
+                hits = np.flatnonzero(bits(band) != bits(self.poison)) + 1
+                reach = f"{hits[0]}" + (f" to {hits[-1]}" if len(hits) > 1 else "")
                 damage.append(f"it wrote {side} of {self.name}, by {reach} element(s)")
         inner = inner.reshape(self.spec.shape)
         if self.contents is not None and (changed := bits(inner) != bits(self.contents)).any():

@@ -33,7 +33,7 @@ def start(request: Request, environment: Mapping[str, str] | None = None) -> Wor
         source = Source(
             request.impl_name, _locate(request, resources), request.device, request.layout
         )
-        return Worker(source, request.timeout, environment, resources.pop_all())
+        return Worker(source, request.timeout, environment or {}, resources.pop_all())
 
 
 def _locate(request: Request, resources: ExitStack) -> str | bytes:

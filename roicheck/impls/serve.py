@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import threading
+from importlib import import_module
 
 from roicheck.errors import RoicheckError
 from roicheck.impls import channel
@@ -19,26 +20,27 @@ def _die_with_parent(lifeline: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def main(socket_fd: int, lifeline: int) -> None:
+def main(socket_fd: int, lifeline: int, preload: list[str]) -> None:
     faulthandler.enable(all_threads=False)
     threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
     connection = socket.socket(fileno=socket_fd)
     connection.setblocking(True)
     connection.set_inheritable(False)
+    for module in preload:
+        import_module(module)
     harness = None
     while True:
-        method, arguments = channel.receive(connection)
+        method, batch = channel.receive(connection)
         try:
-            if method == "load":
-                harness = load(*arguments)
-                reply: object = harness.profile
-            else:
-                reply = getattr(harness, method)(*arguments)
+            while batch:
+                if method == "load":
+                    harness = load(*batch.pop(0))
+                    channel.send(connection, harness.profile)
+                else:
+                    channel.send(connection, getattr(harness, method)(*batch.pop(0)))
         except (RoicheckError, Skip, Crash, Malformed) as error:
-            reply = error
-        channel.send(connection, reply)
-        del arguments, reply
+            channel.send(connection, error)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])

@@ -34,12 +34,12 @@ class Recorder(Implementation):
         # In every output's name, so that a dump made for another export is never taken for ours.
         self.stamp = secrets.token_hex(3)
         self.keys = offline.Keys()
-        self.calls: list[dict[str, Any]] = []
+        self.log: list[dict[str, Any]] = []
 
     def call(self, call: Call) -> Outcome:
         inputs, outputs = call.laid_out(self.layout)
-        prefix = f"outputs/{len(self.calls):05}.{call.target.name}"
-        self.calls.append(
+        prefix = f"outputs/{len(self.log):05}.{call.target.name}"
+        self.log.append(
             {
                 "key": self.keys.of(call),
                 "op": call.target.name,
@@ -109,20 +109,20 @@ def export(
     manifest = {
         "format": offline.FORMAT,
         "version": offline.VERSION,
-        "ops": list(request.ops or dict.fromkeys(call["op"] for call in recorder.calls)),
+        "ops": list(request.ops or dict.fromkeys(call["op"] for call in recorder.log)),
         "seed": request.seed,
         "dtype": request.dtype,
         "layout": recorder.layout.name,
         "convention": request.convention,
         "checks": request.checks,
         "fixtures": _write_fixtures(folder, cases.values()),
-        "calls": recorder.calls,
+        "calls": recorder.log,
     }
     (folder / "outputs").mkdir(exist_ok=True)
     if suffix == ".bin":
-        files.write_text(folder / "calls.txt", "".join(map(_line, recorder.calls)))
+        files.write_text(folder / "calls.txt", "".join(map(_line, recorder.log)))
     files.write_text(folder / offline.MANIFEST, json.dumps(manifest) + "\n")
-    return len(recorder.calls), [f"{id}: {reason}" for id, reason in left_out.items()]
+    return len(recorder.log), [f"{id}: {reason}" for id, reason in left_out.items()]
 
 
 def _write_fixtures(folder: Path, cases: Iterable[Case]) -> list[str]:

@@ -86,18 +86,17 @@ VALUES: dict[str, Callable[[Generator, int], Array]] = {
     "special": _special,
 }
 
-# In the standard suite, a long tensor repeats after a prime number of elements, so that it
-# compresses and yet no stride of a kernel meets the same value again.
-PERIOD = 509
+# A long tensor repeats after a prime number of elements, which no stride of a kernel divides. The
+# short period lets the standard suite compress, and the long one makes large cases quick to draw.
+_SHORT_PERIOD, _LONG_PERIOD = 509, 1_048_573
 
 
-def fill(rng: Generator, kind: str, shape: Shape, dtype: np.dtype, repeating: bool) -> Array:
-    count, repeating = math.prod(shape), repeating and kind != "rising"
-    values = dtypes.cast(VALUES[kind](rng, min(count, PERIOD) if repeating else count), dtype)
-    return np.resize(values, shape) if repeating else values.reshape(shape)
+def fill(rng: Generator, kind: str, shape: Shape, dtype: np.dtype, compact: bool) -> Array:
+    period = _SHORT_PERIOD if compact and kind != "rising" else _LONG_PERIOD
+    return np.resize(dtypes.cast(VALUES[kind](rng, min(math.prod(shape), period)), dtype), shape)
 
 
-def cook(id: str, op: Operator, recipe: Recipe, seed: int, repeating: bool = False) -> Case:
+def cook(id: str, op: Operator, recipe: Recipe, seed: int, compact: bool = False) -> Case:
     rng = generator(seed, id)
     draft = recipe(rng)
     dtype = dtypes.named(draft.dtype)
@@ -105,18 +104,18 @@ def cook(id: str, op: Operator, recipe: Recipe, seed: int, repeating: bool = Fal
     if draft.shape is None:
         inputs["rois"] = dtypes.cast(inputs["rois"], dtype)
     else:
-        inputs["x"] = fill(rng, draft.values, draft.shape, dtype, repeating)
+        inputs["x"] = fill(rng, draft.values, draft.shape, dtype, compact)
     case = make_case(id, op, draft.attrs, inputs)
     if not op.has_gradient or draft.grad_values is None:
         return case
     shape = op.outputs(case)["out"].shape
-    return case.with_inputs(grad_out=fill(rng, draft.grad_values, shape, dtype, repeating))
+    return case.with_inputs(grad_out=fill(rng, draft.grad_values, shape, dtype, compact))
 
 
 def drawn_grad_out(case: Case, seed: int) -> Array:
     """The grad_out of a case that has none. It depends on the seed and the shape alone."""
     shape = case.op.outputs(case)["out"].shape
-    return fill(generator(seed, "grad_out"), "signed", shape, case.dtype, repeating=False)
+    return fill(generator(seed, "grad_out"), "signed", shape, case.dtype, compact=False)
 
 
 def realistic_boxes(

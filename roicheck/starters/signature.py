@@ -53,7 +53,7 @@ class Signature:
 
 def signature_of(target: Target) -> Signature:
     op = target.op
-    cases = [cook(name, op, recipe, seed=0, repeating=True) for name, recipe in op.cases.items()]
+    cases = [cook(name, op, recipe, seed=0, compact=True) for name, recipe in op.cases.items()]
     attributes = [attribute for attribute in op.attributes if not attribute.informative]
     assumed = {a.name: a.default for a in attributes if _reorders_axes(a, op, cases[0])}
     cases = [case for case in cases if all(case.attrs[k] == v for k, v in assumed.items())]

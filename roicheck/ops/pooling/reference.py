@@ -1,5 +1,9 @@
 """The reference of every operator that pools boxes: a loop over boxes and their legal readings."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
@@ -12,11 +16,17 @@ from roicheck.ops.pooling.maps import Maps
 from roicheck.ops.pooling.rules import Rules
 from roicheck.ops.pooling.shifts import Shifts
 
-# The products are small. Threads would gain nothing, and on a busy machine they cost tenfold.
-_one_blas_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
+_thread_pools = cache(ThreadpoolController)
 
 
-@_one_blas_thread
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """The products are small. Threads would gain nothing, and on a busy machine cost tenfold."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
+@_one_blas_thread()
 def forward(
     case: Case, rules: Rules, shape: Shape, grid: tuple[int, int], takes_max: bool, full: bool
 ) -> Expected:
@@ -45,7 +55,7 @@ def forward(
     return Expected(out, bound, freedom, quirk)
 
 
-@_one_blas_thread
+@_one_blas_thread()
 def gradient(
     case: Case, rules: Rules, grid: tuple[int, int], takes_max: bool, full: bool
 ) -> Expected:

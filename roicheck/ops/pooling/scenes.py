@@ -124,8 +124,8 @@ COMMON = {
     "many_bin_rows": Scene((2, 1, 5, 3), (67, 2), b.scattered(1, 0), 0.25, ratio=1),
     "many_bin_columns": Scene((2, 1, 3, 5), (2, 67), b.scattered(1, 0), 0.25),
     "large_bins": Scene((1, 1, 41, 70), (1, 2), b.fixed((0.3, 0.4, 68.6, 39.7)), 0.25),
-    "long_bin": Scene((1, 1, 2, 263), (1, 1), b.fixed((0.3, 0, 261.6, 1)), values="rising"),
-    "deep_bin": Scene((1, 1, 263, 2), (1, 1), b.fixed((0, 0.3, 1, 261.6)), values="rising"),
+    "long_bin": Scene((1, 1, 1, 139), (1, 1), b.fixed((0.3, 0, 137.6, 0)), values="rising"),
+    "deep_bin": Scene((1, 1, 139, 1), (1, 1), b.fixed((0, 0.3, 0, 137.6)), values="rising"),
     "wide_plane": Scene((2, 2, 33, 2100), (1, 2), _PLANE_ENDS, 0.3, ratio=2),
     "tall_plane": Scene((2, 1, 2100, 3), (3, 1), b.fixed((0.3, 2081.4, 2.2, 2098.7)), aligned=True),
 
