@@ -1,6 +1,7 @@
 """Each check accepts every legal answer and no other."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -177,14 +178,13 @@ def test_a_check_that_could_not_fail_says_so():
 
 
 def test_recorded_values_are_judged_with_their_atol():
-    case = standard("roi_align/simple")
-    right = answer("roi_align", case)
-    rounded = replace(case, expected={"out": right.round(3)})
+    case, right = standard("roi_align/simple"), partial(answer, "roi_align")
+    rounded = replace(case, expected={"out": right(case).round(3)})
     assert judge("roi_align", rounded, right).failures == ["recorded"]
     assert judge("roi_align", replace(rounded, atol=5e-4), right).failures == []
     assert (
         judge(
-            "roi_align", rounded, right.astype(float), dtype="float64", checks=("recorded",)
+            "roi_align", rounded, right, dtype="float64", checks=("recorded",)
         ).status
         == "skip"
     )

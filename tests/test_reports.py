@@ -57,7 +57,7 @@ def test_a_row_for_each_case_fits_80_columns_and_many_cases_are_summarised(cli):
     assert any(row.split()[:4] == ["awkward", "3×12×7×9", "K=5", "f32"] for row in rows)
     summary = cli("run psroi_pool psroi_pool_grad --impl reference --checks reference").out
     assert "awkward" not in summary
-    assert "76 passed, 0 failed" in summary
+    assert f"{2 * len(roicheck.cases('psroi_pool'))} passed, 0 failed" in summary
 
 
 def test_every_report_keeps_names_and_messages_as_text(cli, plugin):

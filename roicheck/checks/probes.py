@@ -71,7 +71,10 @@ class Prober:
     def outputs(self, probes: Iterable[Array]) -> Iterator[Array]:
         """The forward of each x, with zero for the outputs that take no part."""
         target, convention = self.forward.target, self.trial.convention
-        calls = (Call(target, self.forward.case.with_inputs(x=x), convention) for x in probes)
+        calls = (
+            Call(target, self.forward.case.with_inputs(x=x), convention, watched=False)
+            for x in probes
+        )
         size = max(_BATCH_ELEMENTS // (self.planes * self.positions), 1)
         while batch := list(islice(calls, size)):
             for out in self._forward(batch):

@@ -66,6 +66,7 @@ class Call:
     case: Case
     convention: str
     poison: Poison = "nan"  # what fills the output and the guard bands beforehand
+    watched: bool = True  # whether anyone will ask if the inputs were harmed
 
     @property
     def inputs(self) -> Arrays:

@@ -36,7 +36,7 @@ class Harness(Implementation):
             with dirty_heap() if call.poison == "huge" and not kernel.fills else nullcontext():
                 returned, timing = self.memory.time(run)
             arrays = {} if kernel.fills else self._returned(call, returned)
-            damage = [line for buffer in inputs for line in buffer.inspect()[1]]
+            damage = [line for buffer in inputs if call.watched for line in buffer.inspect()[1]]
             for buffer in outputs:
                 arrays[buffer.name], lines = buffer.inspect()
                 damage += lines

@@ -13,7 +13,7 @@ from roicheck.ops.validation import require_all, require_boxes
 
 _MOST_LEVELS = 64
 _AXES = {
-    "rois_num_per_level": ("row", "image"),
+    "rois_num_per_level": ("level", "image"),
     "restore_index": ("box", "column"),
     "rois": ("box", "corner"),
 }
@@ -49,7 +49,7 @@ class DistributeFpnProposals(Operator):
 
     def explain(self, case: Case, output: str, index: Index) -> str:
         if output == "rois_num_per_level":
-            return f"this row is level {case.attrs['min_level'] + index[0]}"
+            return f"levels are counted from min_level, which is {case.attrs['min_level']}"
         rules = reference.Rules()
         levels = reference.levels_of(case, rules)
         box = index[0] if output == "restore_index" else rules.order(levels)[index[0]]

@@ -39,20 +39,20 @@ class Rules:
             attrs.get("sampling_ratio", 0),
             attrs.get("aligned", True),
         )
-        wanted = slice(None if full else 1)
         return [
-            readings(
-                _axes(self, Side(y1, y2, attrs["pooled_height"], height, *shared))[wanted],
-                _axes(self, Side(x1, x2, attrs["pooled_width"], width, *shared))[wanted],
-            )
+            _readings(
+                self,
+                Side(y1, y2, attrs["pooled_height"], height, *shared),
+                Side(x1, x2, attrs["pooled_width"], width, *shared),
+            )[: None if full else 1]
             for x1, y1, x2, y2 in case.inputs["rois"].tolist()
         ]
 
 
 # The checks ask for the same boxes many times, with other values on the map.
-@lru_cache(maxsize=4096)
-def _axes(rules: Rules, side: Side) -> tuple[Axis, ...]:
-    return rules.axes(side)
+@lru_cache(maxsize=2048)
+def _readings(rules: Rules, rows: Side, columns: Side) -> list[Reading]:
+    return readings(rules.axes(rows), rules.axes(columns))
 
 
 def round_half_away(value: float) -> float:

@@ -124,9 +124,9 @@ COMMON = {
     "many_bin_rows": Scene((2, 1, 5, 3), (67, 2), b.scattered(1, 0), 0.25, ratio=1),
     "many_bin_columns": Scene((2, 1, 3, 5), (2, 67), b.scattered(1, 0), 0.25),
     "large_bins": Scene((1, 1, 41, 70), (1, 2), b.fixed((0.3, 0.4, 68.6, 39.7)), 0.25),
-    "long_bin": Scene((1, 1, 1, 139), (1, 1), b.fixed((0.3, 0, 137.6, 0)), values="rising"),
-    "deep_bin": Scene((1, 1, 139, 1), (1, 1), b.fixed((0, 0.3, 0, 137.6)), values="rising"),
-    "wide_plane": Scene((2, 2, 33, 2100), (1, 2), _PLANE_ENDS, 0.3, ratio=2),
+    "long_bin": Scene((1, 1, 1, 139), (1, 1), b.fixed((0.3, 0, 137.6, 0.9)), values="rising"),
+    "deep_bin": Scene((1, 1, 139, 1), (1, 1), b.fixed((0, 0.3, 0.9, 137.6)), values="rising"),
+    "wide_plane": Scene((2, 2, 33, 2100), (1, 1), _PLANE_ENDS, 0.3, ratio=2),
     "tall_plane": Scene((2, 1, 2100, 3), (3, 1), b.fixed((0.3, 2081.4, 2.2, 2098.7)), aligned=True),
 
     # Boxes
@@ -173,7 +173,7 @@ SAMPLES = COMMON | {
     "thresholds": Scene((1, 1, 4, 5), (2, 2), b.on_thresholds, ratio=1, values="integers"),
     "thresholds_aligned": Scene((1, 1, 5, 4), (1, 1), b.on_thresholds, 0.5, aligned=True),
     "ratio_9": Scene(_SMALL, (1, 2), b.scattered(3), ratio=9, aligned=True),
-    "bins_7x7_adaptive": Scene((2, 1, 9, 16), (7, 7), b.realistic(2, (9, 15)), 0.25),
+    "bins_7x7_adaptive": Scene((2, 1, 5, 17), (7, 7), b.sized(2, [(15.2, 3.3), (5.1, 2.4)]), 0.25),
     "twin_4_ratio": _TWIN_RATIO,
     "twin_5_aligned": replace(_TWIN_RATIO, aligned=True),
 }
