@@ -22,13 +22,15 @@ def listing(**given: Any) -> None:
       roicheck list
       roicheck list --fixtures fixtures/roi_align.h5
     """
+    from roicheck.impls.compiling import INCLUDE
     from roicheck.report.terminal import console
 
     request = Request(**given)
     if request.fixtures:
         console().print(_cases(request))
     else:
-        console().print(_operators(), "", _devices())
+        console().print(_operators(), "", _devices(), "")
+        click.echo(f"C header: {INCLUDE / 'roicheck.h'}")
 
 
 def _operators() -> "Table":
