@@ -1,11 +1,11 @@
 """The report on standard output."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -111,8 +111,10 @@ def _failures(out: Console, results: list[Result], verbose: bool) -> None:
 def show_failure(out: Console, result: Result, inputs: Sequence[str] = ()) -> None:
     out.print(status(result.status), f"{result.op} {text.visible(result.case)} ({result.dtype})")
     for line in [*inputs, *result.diagnosis, *(f"note: {note}" for note in result.notes)]:
-        style = "bold" if line in result.causes else ""
-        out.print(Padding(Text(text.visible(line, keep="\n"), style), (0, 0, 0, 2), expand=False))
+        for rank, row in enumerate(text.visible(line, keep="\n").split("\n")):
+            indent = "    " if rank else "  "
+            wrapped = textwrap.fill(row, out.width, initial_indent=indent, subsequent_indent="    ")
+            out.print(wrapped, style="bold" if line in result.causes else "", soft_wrap=True)
     # Not wrapped, so that it can be pasted.
     out.print(f"  replay: {text.visible(result.replay)}\n", soft_wrap=True)
 

@@ -105,9 +105,14 @@ class Pooling(Operator):
         if output == "out":
             return f"{box(index[0])} is on image {case.inputs['batch_index'][index[0]]}"
         rules = self.conventions[self.default_convention].rules
-        sources = [f"{box(k)} bin ({i}, {j})" for k, i, j in cuts.sources(case, rules, index)]
-        more = f" and {len(sources) - 2} more" if len(sources) > 2 else ""
-        return f"reached by {', '.join(sources[:2])}{more}" if sources else "no box reaches it"
+        bins: dict[int, list[str]] = {}
+        for k, i, j in cuts.sources(case, rules, index):
+            bins.setdefault(k, []).append(f"({i}, {j})")
+        if not bins:
+            return "no box reaches it"
+        (k, first), *others = bins.items()
+        more = f", and by {len(others)} more box(es)" if others else ""
+        return f"reached by {box(k)} in bin {', '.join(first[:3])}{', …' * (len(first) > 3)}{more}"
 
     def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
         return cuts.narrow(case, output, index)
