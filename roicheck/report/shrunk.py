@@ -14,8 +14,9 @@ def show(case: Case, result: Result) -> None:
     lines = [attrs]
     for name, array in case.inputs.items():
         label = f"{name} {'×'.join(map(str, array.shape))} = "
+        # The terminal indents every line after the first by two more.
         values = np.array2string(
-            array.squeeze(), threshold=_MOST_SHOWN, prefix=label, separator=" "
+            array.squeeze(), threshold=_MOST_SHOWN, prefix=label[2:], separator=" "
         )
         lines.append(label + values)
     terminal.show_failure(terminal.console(), result, lines)
