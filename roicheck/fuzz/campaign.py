@@ -5,7 +5,7 @@ import math
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -77,21 +77,19 @@ class Campaign:
 
     def run(self, executor: Executor, slots: int) -> Iterator[Failure]:
         """Yields each distinct failure once it is shrunk. It is saved as soon as it is found."""
-        deadline = time.monotonic() + self.seconds
         available = executor.submit(targets_of, self.request, self.epoch).result()
         batches = self._batches([op for op in self.request.ops or available if op in available])
+        deadline = time.monotonic() + self.seconds
         known: set[Kind] = set()
         running: dict[Future[Any], Path | None] = {}  # for a shrinking task, the file it replaces
-        begun = False
+
+        def start(task: Callable[..., Any], *arguments: object, draft: Path | None = None) -> None:
+            running[executor.submit(task, self.request, self.epoch, *arguments)] = draft
+
         while True:
-            left = deadline - time.monotonic()
-            for batch in itertools.islice(
-                batches, max(slots - len(running), 0) if left > 0 or not begun else 0
-            ):
-                running[
-                    executor.submit(search, self.request, self.epoch, batch, set(known), left)
-                ] = None
-            begun = True
+            if (left := deadline - time.monotonic()) > 0:
+                for batch in itertools.islice(batches, max(slots - len(running), 0)):
+                    start(search, batch, set(known), left)
             if not running:
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -104,8 +102,7 @@ class Campaign:
                 if failure and kind_of(failure.result) not in known:
                     known.add(kind_of(failure.result))
                     failure.saved(self.request, self.folder)
-                    task = executor.submit(shrink, self.request, self.epoch, failure)
-                    running[task] = failure.path(self.folder)
+                    start(shrink, failure, draft=failure.path(self.folder))
 
     def _batches(self, ops: Sequence[str]) -> Iterator[Batch]:
         rng, left = generator(self.request.seed, "fuzz"), self.cases
