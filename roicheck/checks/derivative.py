@@ -182,7 +182,7 @@ def _record(prober: Prober, slopes: list[Slopes]) -> Check:
         what = place if index else f"summed along a probe of the plane that starts with {place}, it"
         message = (
             f"the gradient is not the derivative of {forward}: {what} is "
-            f"{worst.claimed[plane]:.9g}, but the slope is {worst.measured[plane]:.9g} "
+            f"{worst.claimed[plane]:.9g}, but the slope is {worst.measured[plane] + 0.0:.9g} "
             f"± {worst.bound[plane]:.2g}"
         )
     freedom = prober.expected.freedom

@@ -12,8 +12,9 @@ from roicheck.ops.faults import Fault, faults_of
 from roicheck.ops.model import Case, Index
 
 # Past this much work for the reference, a suspect is tried on all of a case only after it has
-# explained the worst element on a small part.
-_HEAVY_WORK = 1e8
+# explained the worst element on a small part, and only a few are.
+_HEAVY_WORK = 2e8
+_HEAVY_TRIES = 2
 
 
 class Suspect(NamedTuple):
@@ -30,19 +31,24 @@ def causes(trial: Trial, name: str) -> list[str]:
     assert found.worst is not None
     heavy = op.cost(trial.case).work > _HEAVY_WORK
     whole, narrow = (trial.case, found.worst), op.narrow(trial.case, name, found.worst)
-    # Almost anything can make a tiny output all zero, so that confirms only a convention.
-    others = _flipped_attributes(trial), _known_faults(trial)
-    groups = [_conventions(trial), *(others if found.got.any() else ())]
 
-    def confirmed(suspects: Iterator[Suspect]) -> Iterator[str]:
-        for suspect in suspects:
+    def promising(*groups: Iterator[Suspect]) -> Iterator[Suspect]:
+        for suspect in chain(*groups):
             part = narrow if suspect.local or heavy else whole
-            if _explains(trial, suspect, name, found, *part) and _reproduces(trial, suspect):
-                yield suspect.verdict
+            if _explains(trial, suspect, name, found, *part):
+                yield suspect
 
+    def confirmed(suspects: Iterator[Suspect], most: int) -> list[str]:
+        return list(islice((s.verdict for s in suspects if _reproduces(trial, s)), most))
+
+    # Almost anything can make a tiny output all zero, so that confirms only a convention.
+    others = (_flipped_attributes(trial), _known_faults(trial)) if found.got.any() else ()
+    if quirk := _quirk(trial, name, found):
+        return quirk
+    if heavy:
+        return confirmed(islice(promising(_conventions(trial), *others), _HEAVY_TRIES), 1)
     # Conventions that agree on this case would all match; the first of them says it.
-    named = chain(islice(confirmed(groups[0]), 1), *map(confirmed, groups[1:]))
-    return _quirk(trial, name, found) or list(islice(named, 1 if heavy else 3))
+    return confirmed(promising(_conventions(trial)), 1) + confirmed(promising(*others), 2)
 
 
 def _quirk(trial: Trial, name: str, found: Comparison) -> list[str]:
@@ -104,7 +110,7 @@ def _explains(
     got, right, value = float(found.got[found.worst]), float(found.value[found.worst]), float(value)
     if not np.isfinite(got - right):
         return got == value or (np.isnan(got) and np.isnan(value))
-    return abs(got - value) <= abs(got - right) / 2
+    return abs(got - value) <= min(abs(got - right) / 2, max(abs(got), abs(right)) / 100)
 
 
 def _affordable(case: Case, fault: Fault) -> bool:

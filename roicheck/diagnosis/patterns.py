@@ -1,6 +1,6 @@
 """What can be seen in the wrong elements themselves."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -45,9 +45,8 @@ def _subset(name: str, hit: Array, seen: Array, size: int) -> str | None:
 
 
 def values(found: Comparison) -> Iterator[str]:
-    raw = found.got[found.wrong]
-    got, wanted = raw.astype(np.float64), found.value[found.wrong].astype(np.float64)
-    if (dtypes.bits(raw) == dtypes.bits(poison_value("nan", raw.dtype))).all():
+    got, wanted = found.got[found.wrong], found.value[found.wrong]
+    if (dtypes.bits(got) == dtypes.bits(poison_value("nan", got.dtype))).all():
         yield "every wrong element holds the poison: it was never written, or comes from outside"
     elif np.isnan(got).all():
         yield "every wrong element is NaN"
@@ -55,29 +54,36 @@ def values(found: Comparison) -> Iterator[str]:
         yield "the output is all zero" if not found.got.any() else "every wrong element is zero"
     elif len(got) >= _ENOUGH and np.isfinite(got).all() and np.isfinite(wanted).all():
         bound = np.zeros(len(got)) if found.bound is None else found.bound[found.wrong]
-        yield from _relation(found, got, wanted, bound)
+        if np.ptp(wanted := wanted.astype(np.float64, copy=False)):
+            yield from _relation(got, wanted, bound, found.max_error)
 
 
-def _relation(found: Comparison, got: Array, wanted: Array, bound: Array) -> Iterator[str]:
+def _relation(got: Array, wanted: Array, bound: Array, max_error: float) -> Iterator[str]:
     """A constant ratio or offset, a permutation, or a loss of precision."""
-    if np.ptp(wanted) == 0:
-        return
-    room = bound + 1e-6 * np.abs(got)
-    ratio, offset = np.median(got[wanted != 0] / wanted[wanted != 0]), np.median(got - wanted)
-    relative = np.abs(got - wanted).max() / np.abs(wanted).max()
-    if (np.abs(got - ratio * wanted) <= room * max(1, abs(ratio))).all() and abs(ratio - 1) > 1e-5:
+    # Guessed from a sample, and tried on that before all the rest.
+    few, every = slice(None, None, 1 + len(got) // _SAMPLE), slice(None)
+    ratio = np.median(np.where(wanted[few] != 0, got[few] / wanted[few], 1))
+    offset = np.median(got[few] - wanted[few])
+
+    def follows(rule: Callable[[Array], Array], scale: float = 1) -> bool:
+        return all(
+            (np.abs(got[at] - rule(wanted[at])) <= scale * bound[at] + 1e-6 * np.abs(got[at])).all()
+            for at in (few, every)
+        )
+
+    relative = max_error / np.abs(wanted).max()
+    if abs(ratio - 1) > 1e-5 and follows(lambda right: right * ratio, max(1, abs(ratio))):
         yield f"every wrong element is {ratio:.6g} times the right value"
-    elif (np.abs(got - wanted - offset) <= room).all() and abs(offset) > 4 * room.max():
+    elif abs(offset) > 4 * bound.max() and follows(lambda right: right + offset):
         yield f"every wrong element is off by {offset:+.6g}"
-    elif relative > 0.02:
-        if len(got) <= _SAMPLE and (np.abs(np.sort(got) - np.sort(wanted)) <= room.max()).all():
-            yield "the values are right, but in the wrong places"
-    else:
-        narrow = np.dtype(np.float32 if found.got.itemsize == 8 else np.float16)
-        fits = found.got.itemsize > 2 and (dtypes.cast(got, narrow) == got).all()
+    elif relative <= 0.02:
+        narrow = np.dtype(np.float32 if got.itemsize == 8 else np.float16)
+        fits = got.itemsize > 2 and (dtypes.cast(got, narrow) == got).all()
         yield f"the errors are small, at most {relative:.1e} of the largest value" + (
             f", and every wrong value fits in {narrow}" if fits else ""
         )
+    elif len(got) <= _SAMPLE and (np.abs(np.sort(got) - np.sort(wanted)) <= bound.max()).all():
+        yield "the values are right, but in the wrong places"
 
 
 def picture(found: Comparison, title: str, axes: tuple[str, ...], boxes: Array) -> Picture:
