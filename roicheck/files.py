@@ -2,11 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from roicheck.errors import InputError
+
+_STREAMS = (Path("/dev"), Path("/dev/fd"))
 
 
 @contextmanager
@@ -25,13 +28,15 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
-    # A device or a pipe, such as /dev/stdout, is written to rather than replaced.
+    # /dev/stdout and its like are added to. Replacing them would lose what is already there.
+    is_stream = path.parent in _STREAMS or (path.exists() and not path.is_file())
     with (
-        nullcontext(path)
-        if path.exists() and not path.is_file()
-        else replacing(path.resolve()) as file
+        nullcontext(path) if is_stream else replacing(path.resolve()) as destination,
+        destination.open(
+            "a" if is_stream else "w", encoding="utf-8", errors="backslashreplace"
+        ) as file,
     ):
-        file.write_text(text, encoding="utf-8", errors="backslashreplace")
+        file.write(text)
 
 
 def require_writable(path: Path) -> None:
@@ -45,6 +50,18 @@ def refuse_existing(path: Path) -> None:
         raise InputError(f"{path} exists; pass --force to replace it")
 
 
+def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[object]) -> None:
+    read = {Path(path).resolve() for path in inputs if isinstance(path, str | Path)}
+    for path in outputs:
+        in_folder = (
+            path.suffix in (".h5", ".hdf5") and path.exists() and path.resolve().parent in read
+        )
+        if path.resolve() in read or in_folder:
+            raise InputError(f"{path} is one of the inputs, so it will not be overwritten")
+
+
 def slug(name: str) -> str:
-    """A name from a fixture, made safe as a file name."""
-    return re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII).strip(".-")[:120]
+    """A name from a fixture as a file name that no other name shares."""
+    safe = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:60]
+    plain = safe == name.replace("/", "-", 1) and "-" not in name
+    return safe if plain or safe == name else f"{safe}-{zlib.crc32(ascii(name).encode()):08x}"

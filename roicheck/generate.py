@@ -69,7 +69,7 @@ def record(request: Request, impl: Implementation, case: Case) -> Case:
         except Skip as skip:
             reason = skip
         except (Crash, Malformed) as problem:
-            raise RecordingFailed(f"{target.name} {case.id}: {problem}") from None
+            raise RecordingFailed(f"{target.name} {case.id} failed:", str(problem)) from None
     if not expected:
         raise Skip(str(reason))
     profile = impl.profile

@@ -1,5 +1,6 @@
 """What to verify, and how: the options that the commands share."""
 
+import inspect
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -61,13 +62,15 @@ class Request:
 
     def command(self) -> str:
         """The `roicheck run` command that makes this request."""
+        if callable(self.impl):
+            return ""  # a function has no name on the command line
         words = ["roicheck", "run", *self.ops]
         for field in fields(self)[1:]:
             value = getattr(self, field.name)
             if value == field.default:
                 continue
             if field.name == "impl":
-                value = getattr(value, "__file__", self.impl_name)
+                value = inspect.getfile(value) if inspect.ismodule(value) else value
             if field.name == "checks":
                 value = ",".join(value)
             for item in value if isinstance(value, tuple) else (value,):

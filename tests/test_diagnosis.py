@@ -80,4 +80,4 @@ def test_the_worst_element_is_given_in_the_operators_terms():
     gradient[0, 0, 0, 1] += 1
     said = judge("roi_align_grad", case, gradient).diagnosis[0]
     assert "grad_x at image 0, channel 0, row 0, column 1" in said
-    assert "box 0 (0.75, 0.25, 3.5, 2.75) bin (0, 0)" in said
+    assert "box 0 (0.75, 0.25, 3.5, 2.75) in bin (0, 0)" in said

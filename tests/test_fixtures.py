@@ -44,6 +44,7 @@ def laid_out(name):
 
 AS_SAVED = {
     "five columns": {"rois": np.column_stack([IMAGES, ROIS]), "batch_index": None},
+    "as in Caffe": {"rois": np.column_stack([IMAGES, ROIS])[..., None, None], "batch_index": None},
     "counts": {"batch_index": None, "rois_num": [2, 1]},
     "offsets": {"batch_index": None, "lod": np.array([[0, 2, 3]], np.uint64)},
     "a column of float images": {"batch_index": IMAGES[:, None].astype(float)},
@@ -137,6 +138,11 @@ BAD = {
     "seg_num 3 does not divide": UNPOOL
     | {"attrs": dict.fromkeys(ATTRS) | {"op": "temporal_shift", "seg_num": 3}},
     "a link to another file": {"x": h5py.ExternalLink("other.h5", "x")},
+    "member of a case 'outputs'": {
+        "edit": lambda file: file.create_dataset("case/outputs/out", data=X)
+    },
+    "did you mean 'layout'": {"x": {"data": X, "attrs": {"Layout": "NHWC"}}},
+    "is not UTF-8": {"edit": lambda file: file.create_group(b"case/caf\xe9")},
     "is not a dataset": {"x": h5py.SoftLink("/nowhere")},
     "x keeps its values in another file": {"x": None, "edit": virtual},
     "rois keeps its values in another": {

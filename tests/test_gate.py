@@ -47,6 +47,22 @@ def test_a_worse_kernel_fails(cli, plugin, recorded, source, expected):
     assert found(cli(GATE)) == (1, expected)
 
 
+def test_a_waiver_leaves_the_other_checks_gated(cli, plugin, recorded):
+    plugin(
+        "def roi_align(**given): out = right('roi_align', **given); given['x'][:] = 0; return out"
+    )
+    Path("roicheck.toml").write_text('[[waivers]]\nop = "*"\ncheck = "memory"\nreason = "known"')
+    assert found(cli(GATE)) == (0, [])
+    assert found(cli(f"{GATE} --checks memory")) == (1, ["now skipped"] * 2)
+
+
+def test_the_gate_notices_that_it_tests_something_else(cli, recorded):
+    assert cli("gate --fixtures cases --baseline base.json").status == 2
+    assert found(cli(f"{GATE} --convention paddle")) == (1, ["convention changed"] * 2)
+    Path("base.json").write_text(Path("base.json").read_text().replace('"cpu"', '"cuda"'))
+    assert found(cli(GATE)) == (1, ["device changed"])
+
+
 def test_an_error_that_grew_inside_its_bound_fails(cli, plugin, recorded):
     plugin("""
         def roi_align(call, **given):
@@ -132,6 +148,8 @@ def test_settings_come_from_a_file_and_the_command_line_wins(cli, recorded, monk
         ("device = ['cpu']", "device cannot be"),
         ("threshold = 0.1", "is a percentage"),
         ("seed =", "line 1"),
+        ("", "has no settings"),
+        ("[tool.roichek]", "did you mean 'tool.roicheck'"),
         ("[[waivers]]\nop = 'roi_align'", "needs its reason"),
         (WAIVER + "check = 'memroy'", "did you mean 'memory'"),
     ],

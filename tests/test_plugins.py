@@ -142,7 +142,10 @@ def test_an_uninitialised_output_of_the_kernels_own_is_poisoned(cli, plugin):
 @pytest.mark.parametrize(
     ("source", "status", "said"),
     [
-        ("def roi_allign(x): ...", 2, "no function named after an operator"),
+        ("def kernel(x): ...", 2, "no function named after an operator"),
+        ("def unpool(x): ...\ndef unpool3d_gard(x): ...", 2, "did you mean 'unpool3d_grad'"),
+        ("from textwrap import dedent as roi_align", 2, "import it under another name"),
+        ("roi_align = dict", 2, "has no signature"),
         ("def roi_align(x, roi): ...", 2, "did you mean 'rois'"),
         ("def roi_align(x): ...\nCONVENTION = 'torch'", 2, "unknown convention"),
         ("def roi_align(x) ...", 2, "SyntaxError"),
@@ -179,6 +182,24 @@ def test_assert_correct_takes_a_function_and_fails_with_the_diagnosis():
         roicheck.assert_correct(unaligned, "roi_align", case)
     with pytest.raises(SkipTest):
         roicheck.assert_correct(unwritten, "roi_align", case)
+
+
+GAIN = 1
+
+
+def scaled(call, **_):
+    return answer("psroi_pool", call.case) * GAIN
+
+
+def test_assert_correct_sees_the_module_as_it_is_now(monkeypatch):
+    (case,) = roicheck.cases("psroi_pool", cases="awkward")
+    roicheck.assert_correct(scaled, "psroi_pool", case)
+    monkeypatch.setitem(globals(), "CONVENTION", "torchvision")
+    with pytest.raises(AssertionError, match="matches the paddle convention"):
+        roicheck.assert_correct(scaled, "psroi_pool", case)
+    monkeypatch.setitem(globals(), "GAIN", 2)
+    with pytest.raises(AssertionError, match="2 times the right value"):
+        roicheck.assert_correct(scaled, "psroi_pool", case, convention="paddle")
 
 
 def test_the_pytest_example_passes_under_xdist():

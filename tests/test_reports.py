@@ -93,3 +93,16 @@ def test_a_report_that_cannot_be_written_is_refused_at_once(cli):
     Path("file").touch()
     ran = cli("run --junit file/report.xml")
     assert (ran.status, ran.out) == (2, "")
+
+
+def test_no_output_takes_the_place_of_an_input_or_of_another(cli, plugin):
+    cli("generate roi_align --case simple --out made")
+    with h5py.File("made/roi_align.h5", "a") as file:
+        for name in ("第一层", "第二层", "a b", "a/b"):
+            file.copy("simple", name)
+    before = Path("made/roi_align.h5").read_bytes()
+    assert cli("run --fixtures made --junit made/roi_align.h5").status == 2
+    assert cli("generate --fixtures made --case simple --out made --force").status == 2
+    assert Path("made/roi_align.h5").read_bytes() == before
+    cli("run --fixtures made --save kept --impl", plugin("def roi_align(**given): 1 / 0"))
+    assert len(list(Path("kept").iterdir())) == 5

@@ -28,6 +28,7 @@ def recorded(trial: Trial) -> list[Check]:
         reason = "the inputs were rounded anew after the values were recorded"
     elif _differences(trial, their_answer := _answer_under(trial, theirs)):
         reason = f"it follows {theirs}, which gives another answer here than {trial.convention}"
+        reason += f" (to hold a kernel to it, pass --convention {theirs})"
     if reason:
         return [Check("recorded", name, "skip", message=reason) for name in names]
     return [

@@ -36,6 +36,7 @@ def export(out: Path, format: str, force: bool, **given: Any) -> None:
 
     request = Request(**given)
     jobs = plan(request)
+    files.refuse_inputs((out / "cases").glob("*.h5"), request.fixtures)
     for name in () if force else (offline.MANIFEST, "cases", "calls.txt"):
         files.refuse_existing(out / name)
     calls, left_out = write(request, progress(jobs, len(jobs), "exporting"), out, _SUFFIXES[format])

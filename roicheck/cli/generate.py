@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.option("--shape", metavar="N,C,H,W", help="Write one random case, with x of this shape.")
 @click.option("--boxes", type=click.IntRange(0), help="Its number of boxes.  [default: 8]")
 @click.option("--attr", "attrs", metavar="NAME=VALUE", multiple=True, help="Its attributes.")
-@click.option("--name", default="custom", show_default=True, help="Its name.")
+@click.option("--name", help="Its name, which its file also gets.  [default: custom]")
 @options(*IMPLEMENTATION[1:], *SELECTION, "force")
 def generate(
     out: Path,
@@ -31,7 +31,7 @@ def generate(
     shape: str | None,
     boxes: int | None,
     attrs: tuple[str, ...],
-    name: str,
+    name: str | None,
     **given: Any,
 ) -> None:
     """Write fixtures: a suite, or one case of your own size.
@@ -47,11 +47,12 @@ def generate(
     from roicheck.fixtures.write import write_cases
     from roicheck.generate import recordings
     from roicheck.impls.opening import start
+    from roicheck.ops import TARGETS
     from roicheck.report.text import visible
     from roicheck.session import plan
 
     request = Request(**given)
-    if shape or attrs or boxes is not None:
+    if shape or attrs or name or boxes is not None:
         entries = [_invented(request, name, shape, 8 if boxes is None else boxes, attrs)]
     else:
         entries = list({entry.id: entry for _, entry in plan(request, fresh=True)}.values())
@@ -60,8 +61,9 @@ def generate(
     with start(request) as impl:
         by_file: dict[Path, list[Entry]] = {}
         for entry in entries:
-            if request.ops or any(name.startswith(entry.op.name) for name in impl.profile.targets):
+            if request.ops or any(TARGETS[name].op is entry.op for name in impl.profile.targets):
                 by_file.setdefault(out / (entry.id.partition("/")[0] + suffix), []).append(entry)
+        files.refuse_inputs(by_file, request.fixtures)
         for path in () if force else by_file:
             files.refuse_existing(path)
         for path, group in by_file.items():
@@ -76,7 +78,7 @@ def generate(
 
 
 def _invented(
-    request: Request, name: str, shape: str | None, boxes: int, attrs: tuple[str, ...]
+    request: Request, name: str | None, shape: str | None, boxes: int, attrs: tuple[str, ...]
 ) -> "Entry":
     from roicheck import files
     from roicheck.fixtures.suites import Entry
@@ -91,5 +93,6 @@ def _invented(
     op = operator_named(request.ops[0])
     sizes = Attribute("--shape", tuple, least=1).parse(shape or "")
     values = dict(pair.split("=", 1) for pair in attrs)
-    case = invent(op, f"{op.name}/{files.slug(name)}", sizes, boxes, values, request)
+    id = f"{op.name}.{files.slug(name)}/{files.slug(name)}" if name else f"{op.name}/custom"
+    case = invent(op, id, sizes, boxes, values, request)
     return Entry(case.id, op, lambda: case)

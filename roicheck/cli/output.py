@@ -37,6 +37,9 @@ def report_writer(options: dict[str, Any], function: str = "render") -> Callable
             module = import_module(f"roicheck.report.{'as_json' if name == 'json' else name}")
             renderers[path] = getattr(module, function)
 
+    inputs = [options.get("impl"), options.get("baseline"), *options.get("fixtures", ())]
+    files.refuse_inputs(renderers, inputs)
+
     def write(report: Any) -> None:
         for path, render in renderers.items():
             files.write_text(path, render(report))

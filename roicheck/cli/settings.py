@@ -1,6 +1,7 @@
 """The gate's settings file: roicheck.toml, or [tool.roicheck] in pyproject.toml."""
 
 import tomllib
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +16,17 @@ _IMPLEMENTATIONS = ("impl", "against")
 
 def apply(context: click.Context, parameter: click.Parameter, path: Path | None) -> list[Any]:
     """Make the file's values the options' defaults, and return its waivers."""
+    named = path is not None
     path = path or next(filter(Path.exists, map(Path, ("roicheck.toml", "pyproject.toml"))), None)
     if path is None:
         return []
     from roicheck.gate.waivers import Waiver
 
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        if path.name == "pyproject.toml" or "tool" in table:
-            table = _table(
-                "[tool.roicheck]", _table("[tool]", table.get("tool", {})).get("roicheck", {})
-            )
+        table = _own_table(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.name)
+        # Without its settings, the gate would test the built-in kernels, and pass.
+        if not table and (named or path.name != "pyproject.toml"):
+            raise InputError("it has no settings for roicheck")
         waivers = [Waiver.parse(entry) for entry in _listed(table.pop("waivers", []))]
         context.default_map = dict(_default(context, path, *item) for item in table.items())
     except OSError as error:
@@ -37,14 +38,29 @@ def apply(context: click.Context, parameter: click.Parameter, path: Path | None)
     return waivers
 
 
-def _table(name: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise InputError(f"{name} must be a table")
-    return value
+def _own_table(document: dict[str, Any], file_name: str) -> dict[str, Any]:
+    if file_name != "pyproject.toml" and "tool" not in document:
+        return document
+    if file_name != "pyproject.toml" and len(document) > 1:
+        raise InputError("settings must all be at the top, or all under [tool.roicheck]")
+    tools = document.get("tool", {})
+    if not isinstance(tools, dict) or not isinstance(tools.get("roicheck", {}), dict):
+        raise InputError("[tool.roicheck] must be a table")
+    if "roicheck" not in tools and (close := get_close_matches("roicheck", tools, 1, 0.8)):
+        raise unknown("table", f"tool.{close[0]}", ["tool.roicheck"])
+    return tools.get("roicheck", {})
 
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def _is_path(impl: str, folder: Path) -> bool:
+    return (
+        "/" in impl
+        or ("." in impl and (folder / impl).is_file())
+        or (folder / impl / "manifest.json").exists()
+    )
 
 
 def _default(context: click.Context, path: Path, key: str, value: Any) -> tuple[str, Any]:
@@ -70,7 +86,7 @@ def _default(context: click.Context, path: Path, key: str, value: Any) -> tuple[
         ):
             raise InputError(f"{key} cannot be {item!r}")
         # Paths are relative to the file, so that it works from any folder.
-        is_local = option.name in _IMPLEMENTATIONS and (path.parent / str(item)).exists()
+        is_local = option.name in _IMPLEMENTATIONS and _is_path(str(item), path.parent)
         words.append(
             str(
                 path.parent / str(item) if is_local or isinstance(option.type, click.Path) else item

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from roicheck.errors import Unavailable
 from roicheck.fuzz.drawing import draw_cases
 from roicheck.fuzz.failures import Failure, Kind, kind_of
 from roicheck.impls.shared import worker_for
@@ -78,7 +79,9 @@ class Campaign:
     def run(self, executor: Executor, slots: int) -> Iterator[Failure]:
         """Yields each distinct failure once it is shrunk. It is saved as soon as it is found."""
         available = executor.submit(targets_of, self.request, self.epoch).result()
-        batches = self._batches([op for op in self.request.ops or available if op in available])
+        if lacking := [op for op in self.request.ops if op not in available]:
+            raise Unavailable(f"{self.request.impl_name} has no {', '.join(lacking)}")
+        batches = self._batches(self.request.ops or available)
         deadline = time.monotonic() + self.seconds
         known: set[Kind] = set()
         running: dict[Future[Any], Path | None] = {}  # for a shrinking task, the file it replaces

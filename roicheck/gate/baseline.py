@@ -28,6 +28,7 @@ class Entry:
     op: str
     case: str
     dtype: str
+    convention: str
     status: str
     fixture: str
     # Each check that ran, with its error over its bound if it has one.
@@ -40,11 +41,18 @@ class Entry:
         errors = {name: _rounded(result.largest("error_over_bound", name), 2) for name in ran}
         times = [_rounded(value, 3) or 0.0 for value in seconds]
         return Entry(
-            result.op, result.case, result.dtype, result.status, result.fixture_hash, errors, times
+            result.op,
+            result.case,
+            result.dtype,
+            result.convention,
+            result.status,
+            result.fixture_hash,
+            errors,
+            times,
         )
 
     def __post_init__(self) -> None:
-        texts = (self.op, self.case, self.dtype, self.fixture)
+        texts = (self.op, self.case, self.dtype, self.convention, self.fixture)
         numbers = [value for value in (*self.checks.values(), *self.seconds) if value is not None]
         if not (
             all(isinstance(text, str) for text in texts)
@@ -119,28 +127,25 @@ class Baseline:
 def _changes(old: Entry, result: Result) -> Iterator[tuple[str, str, int]]:
     new = Entry.of(result)
     if new.fixture != old.fixture:
-        yield (
-            "fixture changed",
-            "its contents differ from the baseline's, so errors are not compared",
-            0,
-        )
+        yield "fixture changed", "its contents are new, so its errors are not compared", 0
     if new.dtype != old.dtype:
         yield "vanished", f"it ran in {old.dtype} for the baseline, and in {new.dtype} now", WRONG
-    elif result.failed:
-        if not result.waived:
-            was = f"it was '{old.status}' in the baseline"
-            yield "new failure", f"{', '.join(result.failures)}; {was}", WRONG
-    elif new.status == "skip":
-        if old.status != "skip":
-            yield "now skipped", "; ".join(result.notes), WRONG
-    else:
+    elif result.failed and not result.waived:
+        yield "new failure", f"{', '.join(result.failures)}; it was '{old.status}' before", WRONG
+    elif new.status == "skip" and old.status != "skip":
+        yield "now skipped", "; ".join(result.notes), WRONG
+    elif new.status in ("pass", "fail"):
+        if new.convention != old.convention:
+            yield "convention changed", f"from {old.convention} to {new.convention}", WRONG
         if lost := [name for name in old.checks if name not in new.checks]:
             yield "now skipped", f"these checks no longer run: {', '.join(lost)}", WRONG
-        for name, error in new.checks.items() if new.fixture == old.fixture else ():
+        for name, error in new.checks.items():
             before = old.checks.get(name)
-            if (
-                error
-                and before is not None
-                and error > max(before * _GROWTH_FACTOR, before + _GROWTH_MARGIN)
-            ):
+            if new.fixture == old.fixture and name not in result.failures and _grew(before, error):
                 yield "error grew", f"{name}: from {before:g} to {error:g} of its bound", WRONG
+
+
+def _grew(before: float | None, now: float | None) -> bool:
+    if before is None or now is None:
+        return False
+    return now > max(before * _GROWTH_FACTOR, before + _GROWTH_MARGIN)

@@ -8,12 +8,13 @@ from typing import Any
 
 from roicheck.bench.sampling import fair_environment
 from roicheck.errors import InputError
-from roicheck.fixtures.suites import matches, names_of
+from roicheck.fixtures.suites import is_selected
 from roicheck.gate import WRONG, waivers
 from roicheck.gate.baseline import Baseline, Entry, Key
 from roicheck.gate.speed import SpeedGate
 from roicheck.gate.waivers import Waiver
-from roicheck.impls.opening import is_folder, start
+from roicheck.impls.loading import BUNDLED
+from roicheck.impls.opening import is_folder, require_present, start
 from roicheck.report import Finding
 from roicheck.request import Request
 from roicheck.results import Result
@@ -48,20 +49,40 @@ class Gate:
             raise InputError("neither the simulator nor a folder of dumps can be timed")
         path = settings.baseline
         self.old = Baseline.read(path) if path and (path.exists() or not settings.update) else None
+        if self.old and not settings.update:
+            self._require_fitting(self.old)
+        if settings.against:
+            require_present(settings.against)
+
+    def _require_fitting(self, old: Baseline) -> None:
+        theirs = old.environment.get("impl")
+        if self.request.impl == Request.impl and theirs not in BUNDLED:
+            raise InputError(f"the baseline is of {theirs}, but no --impl is given")
+        if self.settings.times and not any(entry.seconds for entry in old.entries.values()):
+            raise InputError("the baseline has no times; record them with --update --times")
 
     def selects(self, key: Key) -> bool:
         op, case = key
-        wanted = (matches(pattern, names_of(case)) for pattern in self.request.cases or ("*",))
-        return op in (self.request.ops or (op,)) and any(wanted)
+        return op in (self.request.ops or (op,)) and is_selected(case, self.request.cases)
 
     def judge(
         self, session: Session, results: list[Result], environment: Mapping[str, Any]
     ) -> list[Finding]:
         settings = self.settings
-        environment = {**environment, "device": self.request.device, "threads": settings.threads}
+        environment = {
+            **environment,
+            "impl": self.request.impl_name,
+            "device": session.impl.profile.device,
+            "threads": settings.threads,
+        }
         findings = waivers.apply(settings.waivers, results, self.narrowed)
         if self.old and not settings.update:
             findings += self.old.changes(results, self.selects)
+            then, now = self.old.environment.get("device"), environment["device"]
+            if then != now:
+                # A job that has lost its GPU must not go on passing.
+                why = f"the baseline is from {then}, and this run is on {now}"
+                findings.append(Finding("", "", "device changed", why, WRONG * (then == "cuda")))
         passed = [
             job
             for job, result in zip(session.jobs, results, strict=True)
@@ -91,8 +112,6 @@ class Gate:
     ) -> list[Finding]:
         assert self.old
         stored = {key: entry.seconds for key, entry in self.old.entries.items()}
-        if not any(stored.values()):
-            return [Finding("", "", "not timed", "the baseline has no times; use --update --times")]
         if other := [k for k in _HARDWARE if self.old.environment.get(k) != environment.get(k)]:
             why = (
                 f"the baseline's times are from other hardware (they differ in {', '.join(other)})"

@@ -1,5 +1,6 @@
 """Runs a plug-in's kernels in this process, on guarded buffers."""
 
+import os
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -61,6 +62,7 @@ class Harness(Implementation):
         self._staged = with_fresh_output if kernel.fills else run
 
     def time(self, count: int) -> list[Timing]:
+        _move_to_first_core()
         with _as_verdict():
             return [self.memory.time(self._staged, cold=True)[1] for _ in range(count)]
 
@@ -117,6 +119,14 @@ class Harness(Implementation):
         # A copy, in case the kernel reuses its buffer.
         pairs = zip(call.outputs, values, strict=True)
         return {name: self.memory.download(value).copy() for name, value in pairs}
+
+
+def _move_to_first_core() -> None:
+    """Cores can differ twofold in speed, and a process that stayed on its own would be biased."""
+    if hasattr(os, "sched_setaffinity"):
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, {min(allowed)})
+        os.sched_setaffinity(0, allowed)
 
 
 def _one_or_all(arrays: list[Any]) -> Any:

@@ -26,17 +26,16 @@ class Source:
 
 
 def load(source: Source) -> Harness:
+    # What is bundled takes NCHW, so for it the conversion at the boundary has nothing to do.
+    layout = None if source.location in BUNDLED else source.layout
     try:
-        plugin = _plugin(source)
+        return Harness(_plugin(source), source.name, source.device, layout)
     except RoicheckError:
         raise
     except ModuleNotFoundError as error:
         raise Unavailable(f"{source.name} needs a package that is missing: {error}") from None
     except (Exception, SystemExit) as error:
         raise InputError(f"{source.name} failed to load:", users_traceback(error)) from None
-    # What is bundled takes NCHW, so for it the conversion at the boundary has nothing to do.
-    layout = None if source.location in BUNDLED else source.layout
-    return Harness(plugin, source.name, source.device, layout)
 
 
 def _plugin(source: Source) -> object:

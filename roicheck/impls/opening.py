@@ -1,5 +1,7 @@
 """Opening the implementation that a request names."""
 
+import inspect
+import pickle
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -11,6 +13,7 @@ import cloudpickle
 from roicheck.errors import InputError
 from roicheck.impls import compiling
 from roicheck.impls.loading import BUNDLED, Source
+from roicheck.impls.plugin import CONSTANTS
 from roicheck.impls.worker import Worker
 from roicheck.request import Request
 
@@ -22,7 +25,42 @@ def is_folder(request: Request) -> bool:
     if not isinstance(request.impl, str | Path) or request.impl in BUNDLED:
         return False
     path = Path(request.impl)
-    return path.is_dir() and not (path / "__init__.py").exists()
+    is_module = (path / "__init__.py").exists() or Path(f"{path}.py").exists()
+    return path.is_dir() and ((path / "manifest.json").exists() or not is_module)
+
+
+def _is_name(impl: str | Path) -> bool:
+    return Path(impl).suffix not in _FILES and all(map(str.isidentifier, str(impl).split(".")))
+
+
+def require_present(impl: str | Path) -> None:
+    if not _is_name(impl) and not Path(impl).exists():
+        raise InputError(f"{impl}: no such file or folder")
+
+
+def pickled(request: Request) -> bytes:
+    """A function as a plug-in, with the constants of its module as they are now."""
+    function, name = request.impl, request.impl_name
+    prefix = "prepare_" if name.startswith("prepare_") else ""
+    plugin = {
+        key: value
+        for key, value in getattr(function, "__globals__", {}).items()
+        if key in CONSTANTS
+    }
+    plugin |= {prefix + op: function for op in request.ops or (name.removeprefix(prefix),)}
+    # By value, so that what a test has patched in the module reaches the worker.
+    if inspect.isfunction(function) and (module := inspect.getmodule(function)):
+        cloudpickle.register_pickle_by_value(module)
+        try:
+            return cloudpickle.dumps(plugin)
+        except (pickle.PicklingError, TypeError, ValueError):
+            pass  # it holds a library handle, say, so the worker has to import it
+        finally:
+            cloudpickle.unregister_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(plugin)
+    except (pickle.PicklingError, TypeError, ValueError) as error:
+        raise InputError(f"{name} cannot be sent to the worker process: {error}") from None
 
 
 def start(request: Request, environment: Mapping[str, str] | None = None) -> Worker:
@@ -41,12 +79,11 @@ def _locate(request: Request, resources: ExitStack) -> str | bytes:
     if isinstance(impl, ModuleType):
         return impl.__name__ if impl.__spec__ and impl.__spec__.parent else str(impl.__file__)
     if callable(impl):
-        return cloudpickle.dumps(dict.fromkeys(request.ops or (request.impl_name,), impl))
-    path = Path(impl)
-    if path.suffix not in _FILES and all(part.isidentifier() for part in str(impl).split(".")):
+        return pickled(request)
+    if _is_name(impl):
         return str(impl)
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
+    require_present(impl)
+    path = Path(impl)
     if path.suffix not in _FILES:
         raise InputError(f"{path}: --impl takes a file that ends in {', '.join(_FILES)}")
     if path.suffix in compiling.COMPILERS:

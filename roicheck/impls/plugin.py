@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,17 @@ from roicheck.ops.model import Case, Target
 # Beside inputs and attributes, a function may name these. They never arrive through **kwargs.
 # `call` is for the bundled adapters, and not public.
 _ON_REQUEST = ("into", "channels", "device", "call")
+
+CONSTANTS = (
+    "CONVENTION",
+    "LAYOUT",
+    "ARRAYS",
+    "ZEROED_GRAD",
+    "NARROW_BOXES",
+    "NARROW_SCALE",
+    "VERSION",
+)
+_TYPO = 0.92  # how alike two names must be
 
 
 @dataclass(frozen=True)
@@ -33,10 +45,19 @@ class Kernel:
         if not callable(function):
             return None
         offered = (*target.inputs, *(a.name for a in target.op.attributes), *_ON_REQUEST)
-        parameters = inspect.signature(function).parameters.values()
+        try:
+            parameters = inspect.signature(function).parameters.values()
+        except ValueError:
+            raise InputError(f"{target.name} has no signature; wrap it in a def") from None
         for p in parameters:
             named = p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
             if named and p.default is p.empty and p.name not in offered:
+                home = getattr(function, "__module__", None)
+                if home and home != getattr(plugin, "__name__", home):
+                    raise InputError(
+                        f"{target.name} is imported from {home} and is not a kernel; "
+                        "import it under another name"
+                    )
                 raise unknown(f"parameter of {target.name}", p.name, offered)
         takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
         names = frozenset(p.name for p in parameters)
@@ -77,9 +98,22 @@ class Kernel:
         return self.function(**arguments) if self.prepares else partial(self.function, **arguments)
 
 
+def _is_typo(name: str, right: str) -> bool:
+    """Not a helper such as _roi_align, roi_align2 or roi_align_cpu."""
+    return right not in name and not name.startswith("_")
+
+
 def find_kernels(plugin: object, name: str) -> dict[str, Kernel]:
     found = {key: Kernel.find(plugin, target) for key, target in TARGETS.items()}
     kernels = {key: kernel for key, kernel in found.items() if kernel}
+    # A mistyped name would leave its kernel untested, and the run green.
+    for own in vars(plugin).keys() - {*TARGETS, *(f"prepare_{key}" for key in TARGETS)}:
+        close = get_close_matches(own.removeprefix("prepare_"), TARGETS, 1, _TYPO)
+        is_own = inspect.isfunction(vars(plugin)[own]) and _is_typo(
+            own.removeprefix("prepare_"), "".join(close)
+        )
+        if is_own and close[0] not in kernels:
+            raise unknown("kernel", own, close)
     if not kernels:
         raise InputError(f"{name} has no function named after an operator: {', '.join(TARGETS)}")
     return kernels
@@ -94,11 +128,14 @@ def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kerne
             raise unknown("operator in CONVENTION", str(op), OPERATORS)
         if str(convention).lower() not in CONVENTIONS:
             raise unknown("convention", str(convention), CONVENTIONS)
+    conventions = {TARGETS[op].op.name: value.lower() for op, value in declared.items()}
+    if any(conventions[TARGETS[op].op.name] != value.lower() for op, value in declared.items()):
+        raise InputError("CONVENTION must be the same for an operator and its gradient")
     return Profile(
         name=name,
         device=device,
         targets=tuple(kernels),
-        conventions={TARGETS[op].op.name: value.lower() for op, value in declared.items()},
+        conventions=conventions,
         follows_cases=getattr(plugin, "FOLLOWS_CASES", False),
         narrow_boxes=getattr(plugin, "NARROW_BOXES", False),
         narrow_scale=getattr(plugin, "NARROW_SCALE", False),

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
 
-from roicheck.impls.opening import start
+from roicheck.impls.opening import pickled, start
 from roicheck.impls.worker import Worker
 from roicheck.request import Request
 
@@ -15,11 +15,13 @@ _workers: dict[int, dict[Hashable, Worker]] = {}
 
 
 def worker_for(request: Request, epoch: Hashable = None) -> Worker:
-    """A worker of this thread's own. A new epoch, or a changed file, starts a new one."""
-    file = Path(str(getattr(request.impl, "__file__", request.impl)))
-    changed = file.stat().st_mtime_ns if not callable(request.impl) and file.is_file() else None
-    ops = request.ops if callable(request.impl) else ()
-    key = (replace(request, ops=ops, cases=(), seed=0), changed, epoch)
+    """A worker of this thread's own. A new epoch, or a changed kernel, starts a new one."""
+    if callable(request.impl):
+        key: Hashable = (replace(request, impl="", cases=(), seed=0), pickled(request), epoch)
+    else:
+        file = Path(str(getattr(request.impl, "__file__", request.impl))).absolute()
+        changed = file.stat().st_mtime_ns if file.is_file() else None
+        key = (replace(request, ops=(), cases=(), seed=0), file, changed, epoch)
     own = _workers.setdefault(threading.get_ident(), {})
     own[key] = own.pop(key) if key in own else start(request)
     if len(own) > _KEPT_PER_THREAD:

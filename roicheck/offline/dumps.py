@@ -41,6 +41,8 @@ class Dumps(Implementation):
             ) from None
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is not a usable manifest: {error}") from None
+        if request.layout:
+            request = replace(request, layout=layouts.named(request.layout).name)
         for name in (*fixed, "fixtures", "suite", "device"):
             if getattr(request, name) not in (getattr(Request, name), fixed.get(name)):
                 raise InputError(

@@ -121,6 +121,8 @@ def export(
     (folder / "outputs").mkdir(exist_ok=True)
     if suffix == ".bin":
         files.write_text(folder / "calls.txt", "".join(map(_line, recorder.log)))
+    else:
+        (folder / "calls.txt").unlink(missing_ok=True)
     files.write_text(folder / offline.MANIFEST, json.dumps(manifest) + "\n")
     return len(recorder.log), [f"{id}: {reason}" for id, reason in left_out.items()]
 

@@ -45,9 +45,11 @@ def show(report: Report, verbose: bool = False) -> None:
             conventions = ", ".join(sorted({result.convention for result in group}))
             out.print(f"{op}: {text.subject(group[0])}, convention {conventions}", style="bold")
             out.print(_cases(group), "")
-    elif results:
+    else:
         out.print(text.subject(results[0]), style="bold")
         out.print(_operators(groups), "")
+    if not results:
+        out.print("no case is of an operator that was asked for and that the implementation has")
     for group in groups.values():
         _failures(out, group, verbose)
     _notes(out, results, verbose)

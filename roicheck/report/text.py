@@ -77,4 +77,5 @@ def largest(results: Iterable[Result], measure: str) -> float | None:
 def explanation(result: Result) -> str:
     """A failure in full, as plain text."""
     lines = [*result.diagnosis, *(f"note: {note}" for note in result.notes)]
-    return visible("\n".join(lines), keep="\n") + "\nreplay: " + visible(result.replay)
+    replay = f"\nreplay: {visible(result.replay)}" if result.replay else ""
+    return visible("\n".join(lines), keep="\n") + replay

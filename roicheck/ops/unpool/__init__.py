@@ -41,6 +41,8 @@ class Unpool(Operator):
                 raise InputError(f"{name} is {sizes}; it must have {len(space)} values")
             return sizes * (len(space) // len(sizes))
 
+        if len(attrs["output_size"] or ()) == len(space) + 2:  # with N and C, as torch allows
+            return attrs["output_size"][2:]
         if attrs["output_size"]:
             return per_axis("output_size")
         if not attrs["ksize"]:
