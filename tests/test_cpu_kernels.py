@@ -75,6 +75,30 @@ def test_box_operators_ignore_the_thread_count(monkeypatch, op, attributes):
     assert_same_on_any_threads(monkeypatch, lambda: pool(op, attributes, *inputs))
 
 
+@pytest.mark.parametrize("failing_task", range(4))
+def test_an_error_in_any_share_reaches_the_caller(monkeypatch, failing_task):
+    def kernel(first, stop):
+        if first <= failing_task < stop:
+            raise MemoryError
+
+    monkeypatch.setattr(launch, "THREADS", 3)
+    with pytest.raises(MemoryError):
+        launch.run_tasks(kernel, tasks=4, elements=4 * launch.ELEMENTS_PER_SHARE)
+
+
+@pytest.mark.parametrize("sampling_ratio", [0, 1, 3])
+def test_the_gradient_is_the_transpose_for_boxes_that_skip_repeat_or_reverse_columns(
+    sampling_ratio,
+):
+    rng = np.random.default_rng(0)
+    x, grad_out = rng.standard_normal((1, 3, 9, 90)), rng.standard_normal((60, 3, 2, 4))
+    rois = rng.uniform(-0.2, 1.2, (60, 4)) * [90, 9, 90, 9]
+    rois[::3, 2] = rois[::3, 0] + 0.7
+    attributes = ALIGN | {"sampling_ratio": sampling_ratio}
+    out, grad_x = pool("roi_align", attributes, x, rois, np.zeros(60, np.int32), grad_out)
+    assert np.vdot(grad_x, x) == pytest.approx(np.vdot(out, grad_out), rel=1e-11)
+
+
 def test_unpool_ignores_the_thread_count(monkeypatch):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((3, 7, 5, 6), np.float32)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import pairwise
+from queue import SimpleQueue
 from typing import Any
 
 import numba
@@ -28,10 +29,22 @@ def run_tasks(kernel: Callable[..., None], *arguments: Any, tasks: int, elements
     if THREADS == 1 or shares <= 1:
         kernel(0, tasks, *arguments)
         return
-    pool = _thread_pool(THREADS, os.getpid())
     bounds = [tasks * share // shares for share in range(shares + 1)]
-    futures = [pool.submit(kernel, first, stop, *arguments) for first, stop in pairwise(bounds)]
-    wait(futures)
+    # Each thread, this one included, takes shares until it meets a None.
+    queue: SimpleQueue[tuple[int, int] | None] = SimpleQueue()
+    for share in [*pairwise(bounds), *[None] * THREADS]:
+        queue.put(share)
+
+    def work() -> None:
+        while share := queue.get():
+            kernel(*share, *arguments)
+
+    pool = _thread_pool(THREADS - 1, os.getpid())
+    futures = [pool.submit(work) for _ in range(min(THREADS, shares) - 1)]
+    try:
+        work()
+    finally:
+        wait(futures)
     for future in futures:
         future.result()
 

@@ -2,18 +2,24 @@
 
 import numpy as np
 
-from roicheck.cpu.jit import inline, kernel
+from roicheck.cpu.jit import inline, kernel, subroutine
 from roicheck.cpu.lanes import LANES, Vector, load, repeat, store, where
 from roicheck.cpu.launch import planes, read_only, run_tasks, widens_16_bit_floats
 from roicheck.cpu.sampling import (
     Axis,
     average,
-    average_grad,
     interpolate,
     interpolate_grad,
     new_taps,
     place_taps,
     sampling_axes,
+)
+from roicheck.cpu.strips import (
+    Strip,
+    assign_slots,
+    new_strip,
+    spread_over_columns,
+    spread_over_rows,
 )
 from roicheck.cpu.tiles import (
     Boxes,
@@ -125,6 +131,7 @@ def _backward(
 ) -> None:
     rows, columns = axes
     row_taps, column_taps = new_taps(rows, rows.bins), new_taps(columns, columns.bins)
+    strip = new_strip(columns.size, column_taps, x.dtype)
     for task in range(first, stop):
         image, channels = locate_tile(task, len(x))
         grad_planes = grad_x[image, channels]
@@ -136,16 +143,56 @@ def _backward(
             mx = place_taps(column_taps, columns, boxes.rois[box, 0], boxes.rois[box, 2], 0)
             transpose(grad_out[box, channels], bins)
             upcoming = grad_out[boxes.successor[box], channels]
-            for i in range(rows.bins):
-                for j in range(columns.bins):
-                    ys, xs = row_taps[i, :my], column_taps[j, :mx]
-                    prefetch_share(upcoming, i * columns.bins + j)
-                    grad = load(bins, i * columns.bins + j)
-                    if use_max:
-                        _largest_sample_grad(tile, grad_tile, ys, xs, grad)
-                    else:
-                        average_grad(grad_tile, ys, xs, my * mx, grad)
+            if use_max:
+                _max_grad(tile, grad_tile, row_taps, column_taps, my, mx, bins, upcoming)
+            else:
+                _average_grad(strip, grad_tile, row_taps, column_taps, my, mx, bins, upcoming)
         transpose(grad_tile, grad_planes)
+
+
+@subroutine
+def _average_grad(
+    strip: Strip,
+    grad_tile: np.ndarray,
+    row_taps: np.ndarray,
+    column_taps: np.ndarray,
+    my: int,
+    mx: int,
+    bins: np.ndarray,
+    upcoming: np.ndarray,
+) -> None:
+    """Add one box to `grad_tile`. Measurably slower if inlined."""
+    slots = assign_slots(strip, column_taps, mx)
+    for i in range(len(row_taps)):
+        for j in range(len(column_taps)):
+            prefetch_share(upcoming, i * len(column_taps) + j)
+            grad = load(bins, i * len(column_taps) + j)
+            spread_over_columns(strip, column_taps[j, :mx], grad / max(my * mx, 1))
+        spread_over_rows(strip, slots, row_taps[i, :my], grad_tile)
+
+
+@subroutine
+def _max_grad(
+    tile: np.ndarray,
+    grad_tile: np.ndarray,
+    row_taps: np.ndarray,
+    column_taps: np.ndarray,
+    my: int,
+    mx: int,
+    bins: np.ndarray,
+    upcoming: np.ndarray,
+) -> None:
+    """Add one box to `grad_tile`: each bin's gradient goes to its largest sample in `tile`."""
+    for i in range(len(row_taps)):
+        for j in range(len(column_taps)):
+            ys, xs = row_taps[i, :my], column_taps[j, :mx]
+            prefetch_share(upcoming, i * len(column_taps) + j)
+            grad = load(bins, i * len(column_taps) + j)
+            _, winner = _largest_sample(tile, ys, xs)
+            for u in range(len(ys)):
+                for v in range(len(xs)):
+                    share = where(winner == u * len(xs) + v, grad, 0)
+                    interpolate_grad(grad_tile, ys[u], xs[v], share)
 
 
 @inline
@@ -158,13 +205,3 @@ def _largest_sample(tile: np.ndarray, ys: np.ndarray, xs: np.ndarray) -> tuple[V
             winner = where(sample > largest, u * len(xs) + v, winner)
             largest = where(sample > largest, sample, largest)
     return largest, winner
-
-
-@inline
-def _largest_sample_grad(
-    tile: np.ndarray, grad_tile: np.ndarray, ys: np.ndarray, xs: np.ndarray, grad: Vector
-) -> None:
-    _, winner = _largest_sample(tile, ys, xs)
-    for u in range(len(ys)):
-        for v in range(len(xs)):
-            interpolate_grad(grad_tile, ys[u], xs[v], where(winner == u * len(xs) + v, grad, 0))

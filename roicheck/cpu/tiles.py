@@ -17,6 +17,8 @@ from roicheck.cpu.launch import read_only
 from roicheck.cpu.memory import prefetch
 
 CACHE_LINE = 64
+# Transposing a tile back writes to 16 planes at once, which the processor is slow to predict.
+PREFETCH_DISTANCE = 4 * LANES
 
 
 class Boxes(NamedTuple):
@@ -88,6 +90,9 @@ def transpose(source: np.ndarray, target: np.ndarray) -> None:
         return
     for row in range(0, rows, LANES):
         for column in range(0, columns, LANES):
+            if row + PREFETCH_DISTANCE < rows:
+                for lane in range(LANES):
+                    prefetch(target, column + lane, row + PREFETCH_DISTANCE)
             # The last square steps back to fit, and repeats a few elements.
             transpose_square(source, target, min(row, rows - LANES), min(column, columns - LANES))
 
