@@ -183,10 +183,7 @@ def test_recorded_values_are_judged_with_their_atol():
     assert judge("roi_align", rounded, right).failures == ["recorded"]
     assert judge("roi_align", replace(rounded, atol=5e-4), right).failures == []
     assert (
-        judge(
-            "roi_align", rounded, right, dtype="float64", checks=("recorded",)
-        ).status
-        == "skip"
+        judge("roi_align", rounded, right, dtype="float64", checks=("recorded",)).status == "skip"
     )
 
 
@@ -221,6 +218,15 @@ def test_finite_differences_locate_one_element_of_a_large_case_in_few_calls():
     assert (check.status, check.worst_index) == ("fail", index)
     assert len(calls) <= 30
     assert judge("roi_align_grad", case, right, forward, **FD).status == "pass"
+
+    # With the fault in the forward, the reference gives no hint of where it is.
+    def misreads(case):
+        return forward(case.with_inputs(x=nudged(case.inputs["x"], index, 64)))
+
+    calls.clear()
+    (check,) = judge("roi_align_grad", case, right, misreads, **FD).checks
+    assert (check.status, check.worst_index) == ("fail", index)
+    assert len(calls) <= 30
 
 
 @pytest.mark.parametrize("name", ["awkward", "max_awkward", "wide_plane"])

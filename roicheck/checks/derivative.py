@@ -137,13 +137,21 @@ def _of_maximum(prober: Prober) -> Iterator[Slopes]:
         yield Slopes(claimed, np.clip(np.nan_to_num(claimed), low, high), bound, position)
 
 
-def _bisect(prober: Prober, failed: Slopes, plane: int) -> Slopes | None:
-    """Halve a direction that fails until one element is left, and confirm that one."""
+def _locate(prober: Prober, failed: Slopes, plane: int) -> Slopes | None:
+    """An element of a failing plane that fails by itself. The likeliest is tried first."""
+    likeliest = np.fmin(np.abs(prober.gradient[plane] - prober.reference[plane]), np.inf).argmax()
+    for position in (lambda: int(likeliest), lambda: _bisect(prober, failed, plane)):
+        (found,) = _at_positions(prober, [position()])
+        if found.ratios[plane] > 1:
+            return found
+    return None
+
+
+def _bisect(prober: Prober, failed: Slopes, plane: int) -> int:
+    """Halve a direction that fails until one position is left."""
     assert failed.direction is not None
     only, claims = np.arange(prober.planes) == plane, prober.gradient[plane].astype(np.float64)
     residual, low, high = (failed.claimed - failed.measured)[plane], 0, prober.positions
-    if not np.isfinite(claims).all():
-        low = high = int(np.isfinite(claims).argmin())
     while high - low > 1:
         middle, half = (low + high) // 2, np.zeros(prober.positions)
         half[low:middle] = failed.direction[low:middle]
@@ -153,8 +161,7 @@ def _bisect(prober: Prober, failed: Slopes, plane: int) -> Slopes | None:
             residual, high = part, middle
         else:
             residual, low = residual - part, middle
-    (found,) = _at_positions(prober, [low])
-    return found if found.ratios[plane] > 1 else None
+    return low
 
 
 def _record(prober: Prober, slopes: list[Slopes]) -> Check:
@@ -172,7 +179,7 @@ def _record(prober: Prober, slopes: list[Slopes]) -> Check:
     if ratio > 1 and worst.direction is not None:
         # A folder of dumps has only the probes that were exported.
         with contextlib.suppress(Skip):
-            worst = _bisect(prober, worst, plane) or worst
+            worst = _locate(prober, worst, plane) or worst
     index = None if worst.position is None else prober.index(plane, worst.position)
     vacuous = ratio <= 1 and not any(np.any(np.abs(s.measured) > s.bound) for s in slopes)
     message = "every slope is within its bound of zero" if vacuous else ""
