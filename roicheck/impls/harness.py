@@ -1,5 +1,6 @@
 """Runs a plug-in's kernels in this process, on guarded buffers."""
 
+import math
 import os
 import traceback
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ from roicheck.impls.plugin import Kernel, describe, find_kernels
 from roicheck.ops.model import Spec
 
 # The simulator runs a few thousand threads a second.
-_SIMULATOR_ELEMENTS = 500_000
+_SIMULATOR_ELEMENTS, _SIMULATOR_WORK = 20_000, 2e7
 
 
 class Harness(Implementation):
@@ -80,11 +81,9 @@ class Harness(Implementation):
         if kernel is None:
             raise Skip(f"{self.profile.name} has no {call.target.name}")
         kernel.require_attributes(call.case)
+        if self.profile.device == "cudasim" and not _is_small(call):
+            raise Skip("too large for the simulator")
         arrays, specs = call.laid_out(self.layout)
-        if self.profile.device == "cudasim":
-            sizes = [spec.nbytes // spec.dtype.itemsize for spec in specs.values()]
-            if sum(sizes) + sum(array.size for array in arrays.values()) > _SIMULATOR_ELEMENTS:
-                raise Skip("too large for the simulator")
         inputs = [
             Guarded(name, self.memory, Spec(array.shape, array.dtype), call.poison, array)
             for name, array in arrays.items()
@@ -119,6 +118,14 @@ class Harness(Implementation):
         # A copy, in case the kernel reuses its buffer.
         pairs = zip(call.outputs, values, strict=True)
         return {name: self.memory.download(value).copy() for name, value in pairs}
+
+
+def _is_small(call: Call) -> bool:
+    case = call.case
+    arrays = [case.inputs[name].shape for name in case.op.inputs]
+    arrays += [spec.shape for spec in case.op.outputs(case).values()]
+    few = sum(map(math.prod, arrays)) <= _SIMULATOR_ELEMENTS
+    return few and case.op.cost(case).work <= _SIMULATOR_WORK
 
 
 def _move_to_first_core() -> None:
