@@ -214,3 +214,23 @@ def test_the_pytest_example_passes_under_xdist():
     ]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert "4 passed" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize(("body", "said"), [("1 / 0", "ZeroDivision"), ("os.abort()", "SIGABRT")])
+def test_a_mishap_amid_the_probes_leaves_no_reply_for_the_next_case(cli, plugin, body, said):
+    kernels = plugin(f"""
+        calls = []
+
+        def psroi_pool(**given):
+            calls.append(given["x"].shape)
+            if calls == [(3, 12, 7, 9)] * 5:
+                {body}
+            return right("psroi_pool", **given)
+
+        def psroi_pool_grad(**given):
+            return right("psroi_pool_grad", **given)
+    """)
+    ran = cli("run psroi_pool_grad --case awkward --case simple --impl", kernels)
+    assert [result["status"] for result in ran.results] == ["crash", "pass"]
+    assert said in ran.results[0]["diagnosis"][0]
+    assert "during the finite_difference check" in ran.results[0]["diagnosis"][0]

@@ -76,13 +76,13 @@ def _of_linear(prober: Prober) -> Iterator[Slopes]:
         yield _along(prober, direction, bound)
 
 
-def _signs(prober: Prober) -> Array:
-    """A sign for each plane, which exposes a forward that reads the wrong one."""
-    return prober.rng.integers(0, 2, prober.planes) * 2 - 1
+def _signs(prober: Prober, probes: int) -> Array:
+    """A sign for each probe and plane, which exposes a forward that reads the wrong plane."""
+    return prober.rng.integers(0, 2, (probes, prober.planes)) * 2 - 1
 
 
 def _at_positions(prober: Prober, positions: Sequence[int]) -> Iterator[Slopes]:
-    signs = [_signs(prober) for _ in positions]
+    signs = _signs(prober, len(positions))
     outputs = prober.outputs(map(prober.tensor, signs, map(prober.unit, positions)))
     for position, sign, out in zip(positions, signs, outputs, strict=True):
         terms = prober.g * out
@@ -98,7 +98,7 @@ def _at_positions(prober: Prober, positions: Sequence[int]) -> Iterator[Slopes]:
 
 
 def _along(prober: Prober, direction: Array, bound: Array) -> Slopes:
-    signs = _signs(prober)
+    (signs,) = _signs(prober, 1)
     (out,) = prober.outputs([prober.tensor(signs, direction)])
     measured = signs * prober.sums(prober.g * out)
     strays = np.abs(measured - prober.reference @ direction) > bound
@@ -165,17 +165,11 @@ def _bisect(prober: Prober, failed: Slopes, plane: int) -> int:
 
 
 def _record(prober: Prober, slopes: list[Slopes]) -> Check:
+    ratios, errors = np.max([s.ratios for s in slopes], 1), np.max([s.errors for s in slopes], 1)
     # Of two failures, one that names an element is the more useful.
-    worst = max(
-        slopes,
-        key=lambda s: (
-            s.ratios.max() > 1 and s.position is not None,
-            s.ratios.max(),
-            s.errors.max(),
-        ),
-    )
-    ratio, plane = float(max(s.ratios.max() for s in slopes)), int(worst.ratios.argmax())
-    max_error = float(max(s.errors.max() for s in slopes))
+    located = (ratios > 1) & [s.position is not None for s in slopes]
+    worst = slopes[np.lexsort((-errors, -ratios, ~located))[0]]
+    ratio, max_error, plane = float(ratios.max()), float(errors.max()), int(worst.ratios.argmax())
     if ratio > 1 and worst.direction is not None:
         # A folder of dumps has only the probes that were exported.
         with contextlib.suppress(Skip):

@@ -70,33 +70,26 @@ class Prober:
 
     def outputs(self, probes: Iterable[Array]) -> Iterator[Array]:
         """The forward of each x, with zero for the outputs that take no part."""
-        target, convention = self.forward.target, self.trial.convention
-        calls = (
-            Call(target, self.forward.case.with_inputs(x=x), convention, watched=False)
-            for x in probes
-        )
+        remaining, zero = iter(probes), np.zeros((), self.dtype)
         size = max(_BATCH_ELEMENTS // (self.planes * self.positions), 1)
-        while batch := list(islice(calls, size)):
+        while batch := list(islice(remaining, size)):
             for out in self._forward(batch):
-                yield (
-                    out
-                    if self._idle is None
-                    else np.where(self._idle, np.zeros((), out.dtype), out)
-                )
+                yield out if self._idle is None else np.where(self._idle, zero, out)
 
-    def _forward(self, calls: list[Call]) -> Iterator[Array]:
+    def _forward(self, xs: list[Array]) -> Iterator[Array]:
         """The implementation's own forward, or the reference's if it has none for this case."""
+        target, case, convention = self.forward.target, self.forward.case, self.trial.convention
         if self.own_forward:
             try:
-                for outcome in self.trial.impl.calls(calls):
+                for out in self.trial.impl.probes(Call(target, case, convention), xs):
                     self._answered = True
-                    yield outcome.outputs["out"]
+                    yield out
                 return
             except Skip:
                 if self._answered:
                     raise
                 self.own_forward = False
-        yield from (call.target.compute(call.case, call.convention)["out"] for call in calls)
+        yield from (target.compute(case.with_inputs(x=x), convention)["out"] for x in xs)
 
     @cached_property
     def _idle(self) -> Array | None:

@@ -5,8 +5,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rich.progress import track
-
 from roicheck import environment, files
 from roicheck.cli.options import REPORTS
 from roicheck.errors import InputError
@@ -19,11 +17,11 @@ T = TypeVar("T")
 def progress(steps: Iterable[T], total: int | None, doing: str) -> Iterator[T]:
     """A bar on standard error, if that is a terminal."""
     console = terminal.console(stderr=True)
-    yield from (
-        track(steps, doing, total, console=console, transient=True)
-        if console.is_terminal
-        else steps
-    )
+    if console.is_terminal:
+        from rich.progress import track
+
+        steps = track(steps, doing, total, console=console, transient=True)
+    yield from steps
 
 
 def report_writer(options: dict[str, Any], function: str = "render") -> Callable[[Any], None]:

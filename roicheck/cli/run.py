@@ -1,5 +1,6 @@
 """roicheck run"""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ def run(save: Path | None, shrink: Path | None, verbose: bool, **given: Any) -> 
     from roicheck.session import open_session
 
     write_reports = report_writer(given)
+    gc.freeze()  # spares every collection, and the exit, a walk through the imported modules
     with open_session(Request(**given), live=shrink is not None) as session:
         results = list(progress(session.results(save), len(session), "verifying"))
         report = Report(results, surroundings(session.impl.profile))

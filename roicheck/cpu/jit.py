@@ -8,6 +8,10 @@ from typing import Any
 
 import numba
 import numba.extending
+from numba.core.registry import cpu_target
+
+# Numba would put this off until the first call, by when a worker's parent is waiting for it.
+cpu_target.target_context.refresh()
 
 # Numba's stubs lack the wrapper options, and count an intrinsic's typing context as an argument.
 _njit: Any = numba.njit

@@ -66,7 +66,9 @@ class Call:
     case: Case
     convention: str
     poison: Poison = "nan"  # what fills the output and the guard bands beforehand
-    watched: bool = True  # whether anyone will ask if the inputs were harmed
+
+    def with_x(self, x: Array) -> "Call":
+        return replace(self, case=self.case.with_inputs(x=x))
 
     @property
     def inputs(self) -> Arrays:
@@ -115,9 +117,9 @@ class Implementation(ABC):
     def call(self, call: Call) -> Outcome:
         """Run a kernel once, or raise Skip, Crash or Malformed."""
 
-    def calls(self, calls: Sequence[Call]) -> Iterator[Outcome]:
-        """Several calls, which may run ahead of their reader. Make no other call meanwhile."""
-        return map(self.call, calls)
+    def probes(self, call: Call, xs: Sequence[Array]) -> Iterator[Array]:
+        """A forward's output for each x. It may run ahead, so make no other call meanwhile."""
+        return (self.call(call.with_x(x)).outputs["out"] for x in xs)
 
     def printed(self) -> str:
         """What it has printed since this was last asked."""

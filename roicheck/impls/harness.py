@@ -31,20 +31,23 @@ class Harness(Implementation):
         self._staged: Callable[[], Any] = lambda: None
         self._copy: tuple[int, Callable[[], Any]] | None = None
 
-    def call(self, call: Call) -> Outcome:
+    def call(self, call: Call, inspect_inputs: bool = True) -> Outcome:
         kernel, inputs, outputs = self._set_up(call)
         with _as_verdict():
             run = self._bind(kernel, call, inputs, outputs)
             with dirty_heap() if call.poison == "huge" and not kernel.fills else nullcontext():
                 returned, timing = self.memory.time(run)
             arrays = {} if kernel.fills else self._returned(call, returned)
-            damage = [line for buffer in inputs if call.watched for line in buffer.inspect()[1]]
+            damage = [line for buffer in inputs if inspect_inputs for line in buffer.inspect()[1]]
             for buffer in outputs:
                 arrays[buffer.name], lines = buffer.inspect()
                 damage += lines
         received = {name: call.received(name, array, self.layout) for name, array in arrays.items()}
         timed = self.profile.device != "cudasim"
         return Outcome(received, timing.seconds if timed else None, tuple(damage))
+
+    def probe(self, call: Call, x: Array) -> Array:
+        return self.call(call.with_x(x), inspect_inputs=False).outputs["out"]
 
     def stage(self, call: Call) -> None:
         """Make a call ready for `time`. Allocating and clearing its output are on the clock."""

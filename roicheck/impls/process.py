@@ -71,7 +71,8 @@ _early: dict[str, Process] = {}
 
 def start_early(device: str, impl: object) -> None:
     """Have a process do its imports while this one does its own, which halves the start-up."""
-    _early[device] = Process(device, {}, *(["roicheck.cpu.launch"] if impl == "numba" else []))
+    preload = ["roicheck.cpu.jit"] if (device, impl) == ("cpu", "numba") else []
+    _early[device] = Process(device, {}, *preload)
 
 
 def start(device: str, environment: Mapping[str, str]) -> Process:

@@ -1,17 +1,23 @@
 """The worker process: it loads an implementation, then answers calls until its parent goes."""
 
 import faulthandler
+import gc
 import os
 import signal
 import socket
 import sys
 import threading
+import time
 from importlib import import_module
+from typing import Any
 
 from roicheck.errors import RoicheckError
 from roicheck.impls import channel
-from roicheck.impls.base import Crash, Malformed, Skip
-from roicheck.impls.loading import load
+from roicheck.impls.base import Crash, Malformed, Profile, Skip
+from roicheck.impls.loading import Source, load
+
+# Waking the parent costs as much as a small call, so quick replies travel together.
+_HOLD_SECONDS = 0.003
 
 
 def _die_with_parent(lifeline: int) -> None:
@@ -28,18 +34,36 @@ def main(socket_fd: int, lifeline: int, preload: list[str]) -> None:
     connection.set_inheritable(False)
     for module in preload:
         import_module(module)
-    harness = None
+    server = _Server()
     while True:
-        method, batch = channel.receive(connection)
+        _answer(connection, server)
+
+
+class _Server:
+    """The harness's methods, once `load` has made one."""
+
+    def load(self, source: Source) -> Profile:
+        self._harness = load(source)
+        gc.freeze()  # or a collection, perhaps inside a timed call, walks every imported module
+        return self._harness.profile
+
+    def __getattr__(self, method: str) -> Any:
+        return getattr(self._harness, method)
+
+
+def _answer(connection: socket.socket, server: _Server) -> None:
+    """Reply to each set of arguments in a batch, up to the first that raises."""
+    method, batch = channel.receive(connection)
+    while batch:
+        replies: list[Any] = []
+        due = time.monotonic() + _HOLD_SECONDS
         try:
-            while batch:
-                if method == "load":
-                    harness = load(*batch.pop(0))
-                    channel.send(connection, harness.profile)
-                else:
-                    channel.send(connection, getattr(harness, method)(*batch.pop(0)))
+            while batch and (not replies or time.monotonic() < due):
+                replies.append(getattr(server, method)(*batch.pop(0)))
         except (RoicheckError, Skip, Crash, Malformed) as error:
-            channel.send(connection, error)
+            replies.append(error)
+            batch.clear()
+        channel.send(connection, replies)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
+from roicheck.dtypes import Array
 from roicheck.errors import RoicheckError
 from roicheck.impls import channel, process
 from roicheck.impls.base import Call, Crash, Implementation, Outcome, Timeout
@@ -40,8 +41,10 @@ class Worker(Implementation):
     def call(self, call: Call) -> Outcome:
         return self._ask("call", _lean(call))
 
-    def calls(self, calls: Sequence[Call]) -> Iterator[Outcome]:
-        return self._answers("call", [(_lean(call),) for call in calls], self.timeout)
+    def probes(self, call: Call, xs: Sequence[Array]) -> Iterator[Array]:
+        # One object, so that it is pickled once.
+        shared = _lean(call.with_x(xs[0]))
+        return self._answers("probe", [(shared, x) for x in xs], self.timeout)
 
     def stage(self, call: Call) -> None:
         self._ask("stage", _lean(call))
@@ -87,16 +90,17 @@ class Worker(Implementation):
         self._owed = len(batch)
         with self._watching(running):
             channel.send(running.socket, (method, batch))
-        for _ in batch:
+        while self._owed:
             with self._watching(running):
-                reply = channel.receive(running.socket)
-            self._owed = 0 if isinstance(reply, Exception) else self._owed - 1
+                *replies, last = channel.receive(running.socket)
+            self._owed = 0 if isinstance(last, Exception) else self._owed - len(replies) - 1
             # After an error, a CUDA context fails every later call too.
-            if isinstance(reply, Crash) and self.source.device != "cpu":
+            if isinstance(last, Crash) and self.source.device != "cpu":
                 self.stop()
-            if isinstance(reply, Exception):
-                raise reply
-            yield reply
+            yield from replies
+            if isinstance(last, Exception):
+                raise last
+            yield last
 
     @contextmanager
     def _watching(self, running: process.Process) -> Iterator[None]:

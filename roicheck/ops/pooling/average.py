@@ -34,11 +34,12 @@ def gradient(
 ) -> list[Moves]:
     """Add every box's share to grad_x, and return what the other legal readings would change."""
     moves: list[Moves] = []
+    ones = np.ones(case.inputs["grad_out"].shape[1:])
     for box, (image, readings) in enumerate(zip(case.inputs["batch_index"], boxes, strict=True)):
         g = case.inputs["grad_out"][box].astype(np.float64)
         rows, columns = rules.mean(readings[0].rows), rules.mean(readings[0].columns)
         patch = spread(rows.weight, g, columns.weight, grad_x.grid)
-        touched = partial(spread, rows.terms, np.ones_like(g), columns.terms, grad_x.grid)
+        touched = partial(spread, rows.terms, ones, columns.terms, grad_x.grid)
         rules.deposit(grad_x.patch(image, rows, columns), patch, touched)
         if not bounds:
             continue

@@ -55,6 +55,11 @@ class Axis:
     tap: Callable[[Array], Array] = hat
 
     @cached_property
+    def sampled(self) -> Array:
+        """Which bins have any sample."""
+        return np.asarray(self.present.any(1))
+
+    @cached_property
     def span(self) -> slice:
         """The pixels that can have weight."""
         read = self.positions[self.inside]

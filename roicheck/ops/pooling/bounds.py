@@ -34,7 +34,7 @@ class ForwardBounds:
         size = np.abs(patch)
         terms = rows.terms.sum(1)[:, None] * columns.terms.sum(1)
         bound = _rounding(terms, self.dtype) * pool(rows.weight, size, columns.weight)
-        if rows.drift.any():
+        if np.count_nonzero(rows.drift):
             bound += pool(rows.drift, size, columns.weight + columns.drift)
             bound += pool(rows.weight, size, columns.drift)
         return bound + terms * float(np.finfo(self.dtype).tiny)
@@ -56,13 +56,14 @@ class GradientBounds:
         """Count the contribution spread(rows, size, columns), where size is |grad_out|."""
         at = (image, rows, columns)
         self.magnitude.patch(*at)[...] += spread(rows.weight, size, columns.weight, self.grid)
-        if rows.drift.any():
+        if np.count_nonzero(rows.drift):
             drift = self.drift.patch(*at)
             drift += spread(rows.drift, size, columns.weight + columns.drift, self.grid)
             drift += spread(rows.weight, size, columns.drift, self.grid)
         terms = spread(rows.terms, np.sign(size.max(0, keepdims=True)), columns.terms, self.grid)
         self.terms.patch(*at)[...] += terms
-        np.minimum(self.grain.patch(*at), grain, out=self.grain.patch(*at), where=terms > 0)
+        finest = self.grain.patch(*at)
+        np.minimum(finest, grain, out=finest, where=terms > 0)
 
     def total(self) -> Array:
         terms, magnitude, bound = self.terms.data, self.magnitude.data, self.drift.data

@@ -38,7 +38,7 @@ def forward(
     for box, readings in enumerate(rules.read(case, full)):
         for reading in readings:
             value, error = reduce(x, case.inputs["batch_index"][box], reading, rules, bounds)
-            sampled = np.outer(reading.rows.present.any(1), reading.columns.present.any(1))
+            sampled = reading.rows.sampled[:, None] & reading.columns.sampled
             value = np.where(sampled, value, rules.empty)
             void[box] |= reading.rows.void or reading.columns.void
             if reading is readings[0]:
