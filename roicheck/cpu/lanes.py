@@ -18,6 +18,7 @@ from roicheck.cpu.jit import intrinsic
 from roicheck.cpu.memory import element_pointer
 
 LANES = 16
+_GROUP = 4  # the lanes of float32 in the smallest vector register
 
 # For annotations: a vector exists only inside compiled code.
 Vector = Any
@@ -37,7 +38,7 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
-    mask = ir.Constant(ir.VectorType(cgutils.int32_t, LANES), lanes)
+    mask = ir.Constant(ir.VectorType(cgutils.int32_t, len(lanes)), lanes)
     return builder.shuffle_vector(first, second, mask)
 
 
@@ -113,9 +114,11 @@ def where(typing_context: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
     return vector(mask, if_true, if_false), emit
 
 
-def _pointer(context: Any, builder: Any, kind: Any, value: Any, row: Any, column: Any) -> Any:
+def _pointer(
+    context: Any, builder: Any, kind: Any, value: Any, row: Any, column: Any, lanes: int = LANES
+) -> Any:
     start = element_pointer(context, builder, kind, value, row, column)
-    return builder.bitcast(start, context.get_value_type(VectorType(kind.dtype)).as_pointer())
+    return builder.bitcast(start, ir.VectorType(start.type.pointee, lanes).as_pointer())
 
 
 @intrinsic
@@ -158,25 +161,45 @@ def with_lane(typing_context: Any, vector: Any, lane: Any, value: Any) -> Any:
     return vector(vector, types.intp, vector.dtype), emit
 
 
+def _interleave(builder: Any, vectors: list[Any]) -> list[Any]:
+    """One of the two rounds that transpose four vectors, each group of four lanes by itself."""
+    lower = [
+        lane // _GROUP * _GROUP + lane % _GROUP // 2 + lane % 2 * LANES for lane in range(LANES)
+    ]
+    upper = [lane + _GROUP // 2 for lane in lower]
+    pairs = zip(vectors[:2], vectors[2:], strict=True)
+    return [_shuffle(builder, *pair, lanes) for pair in pairs for lanes in (lower, upper)]
+
+
+def _concatenate(builder: Any, parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    middle = len(parts) // 2
+    first, second = _concatenate(builder, parts[:middle]), _concatenate(builder, parts[middle:])
+    return _shuffle(builder, first, second, list(range(2 * first.type.count)))
+
+
 @intrinsic
 def transpose_square(typing_context: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
-    """Transpose the 16×16 square at source[row, column] into target[column, row]."""
-    half = LANES // 2
-    lower = [lane // 2 + lane % 2 * LANES for lane in range(LANES)]
-    upper = [lane + half for lane in lower]
+    """Transpose the 16×16 square at source[row, column] into target[column, row].
+
+    Loads put each group of four elements in its place, so no shuffle has to cross a group. Those
+    that do are slow, and spill, wherever a register holds less than a vector.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def rows(kind: Any, matrix: Any, top: Any, left: Any) -> list[Any]:
-            indices = [builder.add(top, top.type(lane)) for lane in range(LANES)]
-            return [_pointer(context, builder, kind, matrix, index, left) for index in indices]
+        source_value, target_value, *corner = values
+        rows, columns = ([builder.add(at, at.type(k)) for k in range(LANES)] for at in corner)
 
-        source_value, target_value, top, left = values
-        vectors = [builder.load(at, align=1) for at in rows(source, source_value, top, left)]
-        # Interleaving the two halves of the square log2(16) times transposes it.
-        for _ in range(LANES.bit_length() - 1):
-            pairs = zip(vectors[:half], vectors[half:], strict=True)
-            vectors = [_shuffle(builder, a, b, lanes) for a, b in pairs for lanes in (lower, upper)]
-        for vector, at in zip(vectors, rows(target, target_value, left, top), strict=True):
-            builder.store(vector, at, align=1)
+        def group(row: Any, column: Any) -> Any:
+            pointer = _pointer(context, builder, source, source_value, row, column, _GROUP)
+            return builder.load(pointer, align=1)
+
+        for first in range(0, LANES, _GROUP):
+            groups = [group(row, columns[first]) for row in rows]
+            vectors = [_concatenate(builder, groups[k::_GROUP]) for k in range(_GROUP)]
+            for k, vector in enumerate(_interleave(builder, _interleave(builder, vectors)), first):
+                pointer = _pointer(context, builder, target, target_value, columns[k], rows[0])
+                builder.store(vector, pointer, align=1)
 
     return types.none(source, target, types.intp, types.intp), emit

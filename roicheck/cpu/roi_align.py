@@ -7,7 +7,6 @@ from roicheck.cpu.lanes import LANES, Vector, load, repeat, store, where
 from roicheck.cpu.launch import planes, read_only, run_tasks, widens_16_bit_floats
 from roicheck.cpu.sampling import (
     Axis,
-    average,
     interpolate,
     interpolate_grad,
     new_taps,
@@ -18,12 +17,15 @@ from roicheck.cpu.strips import (
     Strip,
     assign_slots,
     new_strip,
+    pool_columns,
+    pool_rows,
     spread_over_columns,
     spread_over_rows,
 )
 from roicheck.cpu.tiles import (
     Boxes,
     boxes_of,
+    clear,
     count_tiles,
     filled,
     group_boxes,
@@ -98,6 +100,7 @@ def _forward(
 ) -> None:
     rows, columns = axes
     row_taps, column_taps = new_taps(rows, rows.bins), new_taps(columns, columns.bins)
+    strip = new_strip(columns.size, column_taps, x.dtype)
     bins = new_tile(out.shape[2], LANES, out.dtype)
     for task in range(first, stop):
         image, channels = locate_tile(task, len(x))
@@ -106,15 +109,12 @@ def _forward(
             my = place_taps(row_taps, rows, boxes.rois[box, 1], boxes.rois[box, 3], 0)
             mx = place_taps(column_taps, columns, boxes.rois[box, 0], boxes.rois[box, 2], 0)
             pooled = out[box, channels]
-            for i in range(rows.bins):
-                for j in range(columns.bins):
-                    ys, xs = row_taps[i, :my], column_taps[j, :mx]
-                    if use_max and my * mx > 0:
-                        value, _ = _largest_sample(tile, ys, xs)
-                    else:
-                        value = average(tile, ys, xs, my * mx)
-                    prefetch_share(pooled, i * columns.bins + j)
-                    store(bins, i * columns.bins + j, value)
+            if my * mx == 0:
+                clear(bins, len(bins))
+            elif use_max:
+                _max(tile, row_taps, column_taps, my, mx, bins, pooled)
+            else:
+                _average(strip, tile, row_taps, column_taps, my, mx, bins, pooled)
             transpose(bins, pooled)
 
 
@@ -151,6 +151,27 @@ def _backward(
 
 
 @subroutine
+def _average(
+    strip: Strip,
+    tile: np.ndarray,
+    row_taps: np.ndarray,
+    column_taps: np.ndarray,
+    my: int,
+    mx: int,
+    bins: np.ndarray,
+    pooled: np.ndarray,
+) -> None:
+    """Fill `bins` for one box, and prefetch `pooled`, where they go next."""
+    slots = assign_slots(strip, column_taps, mx)
+    for i in range(len(row_taps)):
+        pool_rows(strip, slots, row_taps[i, :my], tile)
+        for j in range(len(column_taps)):
+            prefetch_share(pooled, i * len(column_taps) + j)
+            total = pool_columns(strip, column_taps[j, :mx])
+            store(bins, i * len(column_taps) + j, total / (my * mx))
+
+
+@subroutine
 def _average_grad(
     strip: Strip,
     grad_tile: np.ndarray,
@@ -164,11 +185,29 @@ def _average_grad(
     """Add one box to `grad_tile`. Measurably slower if inlined."""
     slots = assign_slots(strip, column_taps, mx)
     for i in range(len(row_taps)):
+        clear(strip.sums, slots)
         for j in range(len(column_taps)):
             prefetch_share(upcoming, i * len(column_taps) + j)
             grad = load(bins, i * len(column_taps) + j)
             spread_over_columns(strip, column_taps[j, :mx], grad / max(my * mx, 1))
         spread_over_rows(strip, slots, row_taps[i, :my], grad_tile)
+
+
+@subroutine
+def _max(
+    tile: np.ndarray,
+    row_taps: np.ndarray,
+    column_taps: np.ndarray,
+    my: int,
+    mx: int,
+    bins: np.ndarray,
+    pooled: np.ndarray,
+) -> None:
+    for i in range(len(row_taps)):
+        for j in range(len(column_taps)):
+            prefetch_share(pooled, i * len(column_taps) + j)
+            largest, _ = _largest_sample(tile, row_taps[i, :my], column_taps[j, :mx])
+            store(bins, i * len(column_taps) + j, largest)
 
 
 @subroutine
@@ -198,7 +237,7 @@ def _max_grad(
 @inline
 def _largest_sample(tile: np.ndarray, ys: np.ndarray, xs: np.ndarray) -> tuple[Vector, Vector]:
     """Each channel's largest sample, and the row-major number of the first that reaches it."""
-    largest, winner = filled(tile, -np.inf), repeat(0)
+    largest, winner = filled(tile, -np.inf), repeat(np.int32(0))
     for u in range(len(ys)):
         for v in range(len(xs)):
             sample = interpolate(tile, ys[u], xs[v])

@@ -17,7 +17,7 @@ from roicheck.cpu.launch import read_only
 from roicheck.cpu.memory import prefetch
 
 CACHE_LINE = 64
-# Transposing a tile back writes to 16 planes at once, which the processor is slow to predict.
+# Transposing a tile reads or writes 16 planes at once, which the processor is slow to predict.
 PREFETCH_DISTANCE = 4 * LANES
 
 
@@ -67,9 +67,14 @@ def new_tile(pixels: int, channels: int, dtype: np.dtype) -> np.ndarray:
 @subroutine
 def zero_tile(pixels: int, channels: int, dtype: np.dtype) -> np.ndarray:
     tile = new_tile(pixels, channels, dtype)
+    clear(tile, pixels)
+    return tile
+
+
+@inline
+def clear(tile: np.ndarray, pixels: int) -> None:
     for pixel in range(pixels):
         store(tile, pixel, filled(tile, 0))
-    return tile
 
 
 @subroutine
@@ -93,6 +98,9 @@ def transpose(source: np.ndarray, target: np.ndarray) -> None:
             if row + PREFETCH_DISTANCE < rows:
                 for lane in range(LANES):
                     prefetch(target, column + lane, row + PREFETCH_DISTANCE)
+            if column + PREFETCH_DISTANCE < columns:
+                for lane in range(LANES):
+                    prefetch(source, row + lane, column + PREFETCH_DISTANCE)
             # The last square steps back to fit, and repeats a few elements.
             transpose_square(source, target, min(row, rows - LANES), min(column, columns - LANES))
 
