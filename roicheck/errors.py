@@ -36,5 +36,10 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {what} {name!r}; known: {listed or 'none'}")
 
 
+def install_command(extra: str) -> str:
+    """By path: on a package index, the name roicheck could be anyone's."""
+    return f"pip install '.[{extra}]' in a clone of roicheck"
+
+
 def missing_extra(package: str, extra: str) -> Unavailable:
-    return Unavailable(f"{package} is not installed: pip install 'roicheck[{extra}]'")
+    return Unavailable(f"{package} is not installed: {install_command(extra)}")

@@ -10,7 +10,9 @@ import importlib
 import inspect
 import itertools
 import sys
+import time
 from pathlib import Path
+from unittest.mock import patch
 
 import h5py
 import numpy as np
@@ -18,6 +20,7 @@ import numpy as np
 from roicheck.cuda import launch, runtime
 from roicheck.cuda.distribute_fpn_proposals import TILE
 from roicheck.cuda.roi_align import WIDE_GROUP
+from roicheck.cuda.runtime import cuda
 
 DATA = Path(__file__).parent / "data"
 
@@ -150,6 +153,23 @@ def check_stable_sort():
     assert np.array_equal(counts.ravel(), np.bincount(levels * 3 + batch_index, minlength=12))
 
 
+def check_threads_that_arrive_together_share_an_array():
+    seen = []
+    allocate = np.empty
+
+    def allocate_slowly(*arguments):
+        time.sleep(0.01)
+        return allocate(*arguments)
+
+    def note_the_array():
+        seen.append(cuda.shared.array(4, np.int32))
+
+    with patch.object(np, "empty", allocate_slowly):
+        launch.launch_blocks(runtime.kernel(note_the_array), 1)
+    assert len(seen) == launch.THREADS
+    assert all(array is seen[0] for array in seen)
+
+
 def take(cases, count):
     taken = list(itertools.islice(cases, count))
     assert len(taken) == count
@@ -171,6 +191,7 @@ if __name__ == "__main__":
     assert runtime.SIMULATED
     assert "simulator" in runtime.missing()
     launch.THREADS, cases_per_file = map(int, sys.argv[1:])
+    check_threads_that_arrive_together_share_an_array()
     print_launches()
     check_recorded(cases_per_file)
     check_max_mode(cases_per_file)

@@ -224,7 +224,7 @@ def test_every_kernel_is_right_in_the_simulator(threads, cases):
 @pytest.mark.parametrize(
     ("installed", "error", "compiler", "gpus", "expected"),
     [
-        (False, None, True, 1, "pip install 'roicheck[cuda]'"),
+        (False, None, True, 1, "pip install '.[cuda]'"),
         (True, "\nCUDA driver library cannot be found.\nEnsure that", False, 0, "no NVIDIA driver"),
         (True, "Call to cuInit results in CUDA_ERROR_NO_DEVICE (100)", False, 0, "no CUDA device"),
         (True, "Call to cuInit\nresults in CUDA_ERROR_UNKNOWN (999)", False, 0, "ERROR_UNKNOWN"),

@@ -130,7 +130,7 @@ def test_openvino(tmp_path):
 
 @pytest.mark.parametrize("name", [name for name in PACKAGES if not is_installed(name)])
 def test_a_missing_package_names_its_extra(name):
-    with pytest.raises(Unavailable, match=rf"pip install 'roicheck\[{name}\]'"):
+    with pytest.raises(Unavailable, match=rf"pip install '\.\[{name}\]'"):
         opening.start(Request(impl=name))
 
 

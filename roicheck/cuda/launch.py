@@ -3,11 +3,12 @@
 Indices are 64-bit throughout, as Numba's integers are, so no tensor is too large to address.
 """
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 
 from roicheck.cuda.runtime import SIMULATED, Kernel
+
+if SIMULATED:
+    from roicheck.cuda.simulator import simulating
 
 MAX_THREADS = 128
 
@@ -29,23 +30,10 @@ def launch_blocks(kernel: Kernel, tasks: int, *arguments: object) -> None:
     """Launch a kernel that gives each task to a block. No tasks, no launch."""
     if tasks == 0:
         return
-    with _quick_thread_switches() if SIMULATED else nullcontext():
+    with simulating() if SIMULATED else nullcontext():
         kernel[min(tasks, MAX_BLOCKS), THREADS](*arguments)
 
 
 def launch_threads(kernel: Kernel, tasks: int, *arguments: object) -> None:
     """Launch a kernel that gives each task to a thread. No tasks, no launch."""
     launch_blocks(kernel, ceil_div(tasks, THREADS), *arguments)
-
-
-@contextmanager
-def _quick_thread_switches() -> Iterator[None]:
-    """The simulator polls its threads in a busy loop, so each wait at a barrier or for an atomic's
-    lock costs one of Python's time slices. Short slices also interleave the threads more finely.
-    """
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(usual)

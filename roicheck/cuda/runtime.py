@@ -15,6 +15,8 @@ import numba
 import numba.cuda
 import numpy as np
 
+from roicheck.errors import install_command
+
 # numba-cuda 0.30 reads this alias when it first compiles, and NumPy 2.5 removed it.
 vars(np).setdefault("row_stack", np.vstack)
 
@@ -40,12 +42,12 @@ def missing() -> str | None:
     if SIMULATED:
         return "Numba's CUDA simulator is switched on: unset NUMBA_ENABLE_CUDASIM"
     if find_spec("numba_cuda") is None:
-        return "numba-cuda is not installed: pip install 'roicheck[cuda]'"
+        return f"numba-cuda is not installed: {install_command('cuda')}"
     available = cuda.is_available()  # this also starts the driver, which sets `cuda_error`
     if error := cuda.cuda_error():
         return _explain_driver_error(error)
     if not available:
-        return "the CUDA compiler library (NVVM) was not found: pip install 'roicheck[cuda]'"
+        return f"the CUDA compiler library (NVVM) was not found: {install_command('cuda')}"
     if len(cuda.gpus) == 0:
         return "no CUDA device was found"
     return None
