@@ -191,5 +191,5 @@ def test_bench_marks_what_was_not_timed_fairly():
 def test_a_missing_package_names_the_extra(package, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
     monkeypatch.delitem(sys.modules, html.__name__)
-    with pytest.raises(Unavailable, match=rf"{package} is not installed.*roicheck\[html\]"):
+    with pytest.raises(Unavailable, match=rf"{package} is not installed.*\.\[html\]"):
         importlib.import_module(html.__name__)
