@@ -8,7 +8,7 @@ demo: $(VENV)/core
 	$(BIN)/roicheck run psroi_pool_grad
 
 test: $(VENV)/development
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 test-frameworks: $(VENV)/frameworks
 	$(BIN)/pytest -n 2 -m frameworks
@@ -19,9 +19,10 @@ lint: $(VENV)/development
 	$(BIN)/mypy
 
 # `make gate UPDATE=--update` records the baselines.
-gate: $(VENV)/development
-	$(BIN)/roicheck gate --baseline .ci/cpu.json $(UPDATE)
-	$(BIN)/roicheck gate --baseline .ci/cudasim.json --device cudasim $(UPDATE)
+gate: gate-cpu gate-cudasim
+
+gate-%: $(VENV)/development
+	$(BIN)/roicheck gate --device $* --baseline .ci/$*.json $(UPDATE)
 
 fixtures: $(VENV)/core
 	$(BIN)/roicheck generate --out fixtures --force
