@@ -11,7 +11,8 @@ import pytest
 from roicheck import geometry
 from roicheck.cpu import launch
 from roicheck.cpu.distribute_fpn_proposals import CHUNK, distribute_fpn_proposals
-from roicheck.cpu.temporal_shift import BLOCK_BYTES
+from roicheck.cpu.roi_pool import roi_pool_grad
+from roicheck.cpu.unpool import CLEARED_AHEAD
 
 ALIGN = {"sampling_ratio": 0, "aligned": True, "mode": "avg"}
 BOX_OPERATORS = [
@@ -152,9 +153,26 @@ def test_distribute_fpn_proposals_is_stable_across_chunks_and_threads(monkeypatc
     assert_same_on_any_threads(monkeypatch, distribute)
 
 
-def test_temporal_shift_layouts_agree_across_blocks_of_rows():
+@pytest.mark.parametrize("order", [np.sort, np.array, lambda drawn: np.sort(drawn)[::-1]])
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_unpool_clears_every_gap_and_no_value(order, dtype):
+    width = 40 * CLEARED_AHEAD
+    indices = order(np.random.default_rng(0).choice(width, 50, replace=False)).astype(np.int32)
+    x = np.arange(1, 51, dtype=dtype).reshape(1, 1, 1, -1)
+    expected = np.zeros(width, dtype)
+    expected[indices] = x.ravel()
+    out = call("unpool", (1, 1, 1, width), x, indices.reshape(x.shape), output_size=(1, width))
+    assert np.array_equal(out.ravel(), expected)
+
+
+def test_roi_pool_grad_refuses_a_plane_that_int32_cannot_number():
+    x = np.broadcast_to(np.float32(0), (1, 1, 2**16, 2**15))
+    with pytest.raises(NotImplementedError, match="int32"):
+        roi_pool_grad(x, None, None, None, pooled_height=1, pooled_width=1, spatial_scale=1, into=x)
+
+
+def test_temporal_shift_layouts_agree():
     x = np.random.default_rng(0).standard_normal((6, 37, 41, 53), np.float32)
-    assert x[0].nbytes > 2 * BLOCK_BYTES
     attributes = {"seg_num": 3, "shift_ratio": 0.3}
     nchw = call("temporal_shift", x.shape, x, data_format="NCHW", **attributes)
     x = x.transpose(0, 2, 3, 1).copy()

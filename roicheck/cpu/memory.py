@@ -8,6 +8,8 @@ from numba.core import cgutils
 
 from roicheck.cpu.jit import intrinsic
 
+CACHE_LINE = 64
+
 
 def element_pointer(
     context: Any, builder: Any, kind: Any, value: Any, row: Any, column: Any

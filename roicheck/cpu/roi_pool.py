@@ -3,13 +3,13 @@
 import numpy as np
 
 from roicheck import geometry
-from roicheck.cpu.jit import inline, kernel
+from roicheck.cpu.jit import inline, kernel, subroutine
 from roicheck.cpu.lanes import LANES, Vector, load, repeat, store, where
 from roicheck.cpu.launch import planes, read_only, run_tasks, widens_16_bit_floats
+from roicheck.cpu.memory import prefetch
 from roicheck.cpu.pooling import Axis, pooling_axes
 from roicheck.cpu.tiles import (
     Boxes,
-    accumulate,
     boxes_of,
     count_tiles,
     filled,
@@ -19,8 +19,9 @@ from roicheck.cpu.tiles import (
     prefetch_share,
     to_tile,
     transpose,
-    zero_tile,
 )
+
+_BOXES_AHEAD = 4
 
 _round_half_away = inline(geometry.round_half_away)
 _roi_pool_window = inline(geometry.roi_pool_window)
@@ -55,6 +56,8 @@ def roi_pool_grad(
     spatial_scale: float,
     into: np.ndarray,
 ) -> None:
+    if planes(x).shape[2] > np.iinfo(np.int32).max:
+        raise NotImplementedError("a plane has more pixels than an int32 winner can number")
     axes = pooling_axes(x, (pooled_height, pooled_width), spatial_scale)
     boxes = group_boxes(rois, batch_index, len(x))
     arguments = read_only(planes(x)), boxes, read_only(planes(grad_out)), axes, planes(into)
@@ -97,26 +100,36 @@ def _backward(
 ) -> None:
     rows, columns = axes
     ys, xs = np.empty((rows.bins, 2), np.intp), np.empty((columns.bins, 2), np.intp)
+    bins = np.empty((grad_out.shape[2], LANES), np.int32)
     for task in range(first, stop):
         image, channels = locate_tile(task, len(x))
-        tile = to_tile(x[image, channels])
-        grad_tile = zero_tile(tile.shape[0], tile.shape[1], x.dtype)
-        bins = zero_tile(grad_out.shape[2], LANES, x.dtype)
-        for box in boxes_of(boxes, image):
+        tile, members = to_tile(x[image, channels]), boxes_of(boxes, image)
+        winners = np.empty((len(members), tile.shape[1], len(bins)), np.int32)
+        for k, box in enumerate(members):
             _place_windows(ys, rows, boxes.rois[box, 1], boxes.rois[box, 3])
             _place_windows(xs, columns, boxes.rois[box, 0], boxes.rois[box, 2])
-            transpose(grad_out[box, channels], bins)
-            upcoming = grad_out[boxes.successor[box], channels]
             for i in range(rows.bins):
                 for j in range(columns.bins):
                     _, winner = _largest_pixel(tile, columns.size, ys[i], xs[j])
-                    prefetch_share(upcoming, i * columns.bins + j)
-                    grad = load(bins, i * columns.bins + j)
-                    for row in range(ys[i, 0], ys[i, 1]):
-                        for column in range(xs[j, 0], xs[j, 1]):
-                            pixel = row * columns.size + column
-                            accumulate(grad_tile, pixel, where(winner == pixel, grad, 0))
-        transpose(grad_tile, grad_x[image, channels])
+                    store(bins, i * columns.bins + j, winner)
+            transpose(bins, winners[k])
+        for lane in range(tile.shape[1]):
+            channel = channels.start + lane
+            _route(winners[:, lane], grad_out[:, channel], members, grad_x[image, channel])
+
+
+@subroutine
+def _route(winners: np.ndarray, grads: np.ndarray, members: np.ndarray, plane: np.ndarray) -> None:
+    """Give one channel's gradients to their winners. Unlike a tile, a plane stays in the cache."""
+    plane[:] = 0
+    for k, box in enumerate(members):
+        ahead = min(k + _BOXES_AHEAD, len(members) - 1)
+        for index in range(0, grads.shape[1], LANES):
+            prefetch(grads, members[ahead], index)
+            prefetch(winners, ahead, index)
+        for index in range(grads.shape[1]):
+            if winners[k, index] >= 0:
+                plane[np.uint32(winners[k, index])] += grads[box, index]
 
 
 @inline
@@ -135,7 +148,7 @@ def _largest_pixel(
 ) -> tuple[Vector, Vector]:
     """Each channel's maximum in a window and the first pixel that holds it; 0 and -1 if empty."""
     is_empty = y[0] >= y[1] or x[0] >= x[1]
-    largest, winner = filled(tile, 0 if is_empty else -np.inf), repeat(-1)
+    largest, winner = filled(tile, 0 if is_empty else -np.inf), repeat(np.int32(-1))
     for row in range(y[0], y[1]):
         for column in range(x[0], x[1]):
             pixel = row * width + column

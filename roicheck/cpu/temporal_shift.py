@@ -4,11 +4,11 @@ import numpy as np
 
 from roicheck.cpu.jit import kernel
 from roicheck.cpu.launch import read_only, run_tasks
-from roicheck.cpu.memory import clear_bytes, copy_bytes
+from roicheck.cpu.memory import CACHE_LINE, clear_bytes, copy_bytes, prefetch
 
-# NHWC rows are short. Copying a block of them whole, then overwriting the shifted channels while
-# they are still in the cache, is faster than copying each run of channels once.
-BLOCK_BYTES = 1 << 17
+# NHWC's runs of channels are too short for the processor to predict, so they are prefetched.
+ROWS_AHEAD = 4
+SHORT_RUN_BYTES = 1024
 
 
 def temporal_shift(
@@ -69,19 +69,16 @@ def _shift(
 ) -> None:
     _, rows, row_bytes = x.shape
     frame_bytes = rows * row_bytes
-    shifted_runs = (0, splits[0], -delay), (splits[0], splits[1], delay)
-    block_rows = max(BLOCK_BYTES // row_bytes, 1)
+    runs = (0, splits[0], -delay), (splits[0], splits[1], delay), (splits[1], row_bytes, 0)
     for frame in range(first, stop):
         time = frame % seg_num
-        for first_row in range(0, rows, block_rows):
-            block_start = frame * frame_bytes + first_row * row_bytes
-            block_end = block_start + min(block_rows, rows - first_row) * row_bytes
-            unshifted = block_start + splits[1]
-            copy_bytes(out, unshifted, x, unshifted, block_end - unshifted)
-            for row_start in range(block_start, block_end, row_bytes):
-                for start, end, shift in shifted_runs:
-                    offset = row_start + start
-                    if 0 <= time + shift < seg_num:
-                        copy_bytes(out, offset, x, offset + shift * frame_bytes, end - start)
-                    else:
-                        clear_bytes(out, offset, end - start)
+        for row in range(rows):
+            for start, end, shift in runs:
+                offset = frame * frame_bytes + row * row_bytes + start
+                if 0 <= time + shift < seg_num:
+                    for at in range(start, min(end, start + SHORT_RUN_BYTES), CACHE_LINE):
+                        prefetch(x[frame + shift], row + ROWS_AHEAD, at)
+                        prefetch(out[frame], row + ROWS_AHEAD, at)
+                    copy_bytes(out, offset, x, offset + shift * frame_bytes, end - start)
+                else:
+                    clear_bytes(out, offset, end - start)

@@ -14,9 +14,8 @@ import numpy as np
 from roicheck.cpu.jit import inline, subroutine
 from roicheck.cpu.lanes import LANES, Vector, load, repeat, store, transpose_square
 from roicheck.cpu.launch import read_only
-from roicheck.cpu.memory import prefetch
+from roicheck.cpu.memory import CACHE_LINE, prefetch
 
-CACHE_LINE = 64
 # Transposing a tile reads or writes 16 planes at once, which the processor is slow to predict.
 PREFETCH_DISTANCE = 4 * LANES
 

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from roicheck.cpu.jit import kernel
+from roicheck.cpu.jit import inline, kernel
 from roicheck.cpu.launch import read_only, run_tasks
-from roicheck.cpu.memory import prefetch
+from roicheck.cpu.memory import clear_bytes, prefetch
 
 # Pooling indices drift forward but hop between rows, which the processor fails to predict.
 PREFETCH_DISTANCE = 2048
+CLEARED_AHEAD = 256
 
 
 def unpool(
@@ -43,11 +44,23 @@ def _plane_bits(array: np.ndarray) -> np.ndarray:
 @kernel
 def _scatter(first: int, stop: int, x: np.ndarray, indices: np.ndarray, out: np.ndarray) -> None:
     for plane in range(first, stop):
-        # Cleared just before use, so that the scattered writes find the plane in the cache.
-        for offset in range(out.shape[1]):
-            out[plane, offset] = 0
+        # Cleared just ahead of the scattered writes, so that they find their lines in the cache.
+        cleared = 0
         for t in range(x.shape[1]):
-            out[plane, indices[plane, t]] = x[plane, t]
+            index = indices[plane, t]
+            if index >= cleared:
+                cleared = _clear(out[plane], cleared, np.intp(index) + CLEARED_AHEAD)
+            prefetch(out, plane, index + PREFETCH_DISTANCE)
+            out[plane, index] = x[plane, t]
+        _clear(out[plane], cleared, out.shape[1])
+
+
+@inline
+def _clear(plane: np.ndarray, first: int, stop: int) -> int:
+    """Zero plane[first:stop], and return where that ended."""
+    stop = min(stop, len(plane))
+    clear_bytes(plane, first * plane.itemsize, (stop - first) * plane.itemsize)
+    return stop
 
 
 @kernel
