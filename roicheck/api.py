@@ -8,15 +8,15 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from roicheck.checks.verify import verify
+from roicheck.commands.session import open_session, plan, targets
+from roicheck.core.model import Case
+from roicheck.core.request import Impl, Request
+from roicheck.core.results import Result
 from roicheck.errors import InputError, unknown
-from roicheck.impls.shared import worker_for
+from roicheck.impls.worker.shared import worker_for
 from roicheck.ops import target_named
-from roicheck.ops.model import Case
 from roicheck.report.text import explanation, visible
-from roicheck.request import Impl, Request
-from roicheck.results import Result
-from roicheck.session import open_session, plan, targets
-from roicheck.verify import verify
 
 _OPTIONS = {field.name for field in fields(Request)} - {"ops"}
 _SELECTING = {"fixtures", "suite", "cases", "seed", "max_bytes", "max_work"}

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from roicheck.core.model import Target
+from roicheck.core.validation import make_case
 from roicheck.errors import InputError, unknown
 from roicheck.impls.bundled import launch_arguments, launcher
 from roicheck.impls.memory import memory_for
 from roicheck.ops import TARGETS
-from roicheck.ops.model import Target
-from roicheck.ops.validation import make_case
 
 __all__ = list(TARGETS)
 

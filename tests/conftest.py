@@ -8,8 +8,8 @@ from click.testing import CliRunner
 
 from roicheck import Unavailable
 from roicheck.cli import main
+from roicheck.core.request import Request
 from roicheck.impls.opening import start
-from roicheck.request import Request
 
 
 @functools.cache
@@ -74,7 +74,7 @@ def plugin(tmp_path):
         import os, signal, sys, time
         import numpy as np
         from roicheck.ops import TARGETS
-        from roicheck.ops.validation import make_case
+        from roicheck.core.validation import make_case
 
         def right(name, **given):
             target = TARGETS[name]

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from roicheck.checks.verify import verify
+from roicheck.core.recipes import build_case
+from roicheck.core.request import Request
+from roicheck.core.validation import make_case
 from roicheck.impls.harness import Harness
 from roicheck.ops import OPERATORS, TARGETS
-from roicheck.ops.recipes import cook
-from roicheck.ops.validation import make_case
-from roicheck.request import Request
-from roicheck.verify import verify
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -21,7 +21,7 @@ XP = X + 100 * np.arange(8, dtype=np.float32).reshape(1, 8, 1, 1)
 
 def standard(case_id, seed=0):
     op, name = case_id.split("/")
-    return cook(case_id, OPERATORS[op], OPERATORS[op].cases[name], seed, compact=True)
+    return build_case(case_id, OPERATORS[op], OPERATORS[op].cases[name], seed, compact=True)
 
 
 def box_case(op, x, boxes, bins=(1, 1), grad_out=None, **attrs):

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from helpers import answer, judge, standard
 
+from roicheck.checks.verify import verify
+from roicheck.commands.selftest import faulty
+from roicheck.core.faults import faults_of
+from roicheck.core.request import Request
 from roicheck.impls.harness import Harness
 from roicheck.ops import TARGETS
-from roicheck.ops.faults import faults_of
-from roicheck.request import Request
-from roicheck.selftest import faulty
-from roicheck.verify import verify
 
 
 def test_the_standard_suite_catches_every_known_fault(cli):

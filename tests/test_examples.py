@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from roicheck.commands.session import open_session
+from roicheck.core.request import Request
 from roicheck.impls import native
 from roicheck.impls.compiling import INCLUDE
-from roicheck.request import Request
-from roicheck.session import open_session
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 C_EXAMPLE, CUDA_EXAMPLE = EXAMPLES / "roi_align.c", EXAMPLES / "psroi_pool.cu"

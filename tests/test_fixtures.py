@@ -6,8 +6,8 @@ import pytest
 from helpers import ROOT, answer, standard
 
 import roicheck
-from roicheck import layouts
 from roicheck.checks.compare import compare
+from roicheck.core import layouts
 from roicheck.ops import OPERATORS, TARGETS
 
 X = np.arange(2 * 5 * 3 * 4, dtype=np.float32).reshape(2, 5, 3, 4)

@@ -8,11 +8,11 @@ from importlib.util import find_spec
 
 import pytest
 
+from roicheck.commands.session import Session, plan
+from roicheck.core.request import Request
 from roicheck.errors import Unavailable
 from roicheck.impls import opening
 from roicheck.impls.frameworks import PACKAGES
-from roicheck.request import Request
-from roicheck.session import Session, plan
 
 pytestmark = pytest.mark.frameworks
 

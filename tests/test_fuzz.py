@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import roicheck
-from roicheck.fuzz.drawing import draw_cases
+from roicheck.commands.fuzz.drawing import draw_cases
+from roicheck.core.validation import revalidate
 from roicheck.impls.base import digest
 from roicheck.ops import OPERATORS
-from roicheck.ops.validation import revalidate
 
 MINIMUM_WHEN_ALIGNED = """
     from dataclasses import replace

@@ -8,7 +8,7 @@ import h5py
 import pytest
 from helpers import DATA
 
-from roicheck.gate.speed import Slowdown
+from roicheck.commands.gate.speed import Slowdown
 
 GATE = "gate --fixtures cases --baseline base.json --impl kernels.py"
 RIGHT = "def roi_align(**given): return right('roi_align', **given)"

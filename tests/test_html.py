@@ -14,10 +14,11 @@ import pytest
 from matplotlib.image import imread
 
 from roicheck.checks.compare import errors
+from roicheck.core.results import Check, Picture, Result
+from roicheck.core.timings import Race, Side
 from roicheck.errors import Unavailable
 from roicheck.report import BenchReport, Finding, Report, html
 from roicheck.report.html import bars, heatmaps, outline
-from roicheck.results import Check, Picture, Race, Result, Side
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 

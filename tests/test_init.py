@@ -11,13 +11,13 @@ import pytest
 from click.testing import CliRunner
 
 from roicheck.cli.init import init
+from roicheck.commands.session import open_session
+from roicheck.commands.starters import starter
+from roicheck.commands.starters.signature import signature_of
+from roicheck.core.request import Request
 from roicheck.errors import InputError
 from roicheck.impls.compiling import INCLUDE
 from roicheck.ops import TARGETS
-from roicheck.request import Request
-from roicheck.session import open_session
-from roicheck.starters import starter
-from roicheck.starters.signature import signature_of
 
 WARNINGS = "-Wall -Wextra -Wpedantic -Werror"
 

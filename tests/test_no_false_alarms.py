@@ -9,11 +9,11 @@ import pytest
 from rewrites import plugin
 from rewrites.style import Division, Position, Style, Ties
 
+from roicheck.checks.verify import verify
+from roicheck.core.request import Request
 from roicheck.fixtures.suites import generated
 from roicheck.impls.harness import Harness
 from roicheck.ops import TARGETS
-from roicheck.request import Request
-from roicheck.verify import verify
 
 PLAIN = Style()
 FUSED = Style(

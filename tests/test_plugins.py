@@ -97,7 +97,7 @@ def test_attributes_that_a_kernel_does_not_take_skip_cases_visibly(cli, plugin):
 
 def test_into_prepare_layout_and_zeroed_gradients(cli, plugin):
     kernels = plugin("""
-        from roicheck.layouts import named
+        from roicheck.core.layouts import named
         LAYOUT, ZEROED_GRAD, PACKED = "C4NHW4", True, named("C4NHW4")
 
         def prepare_roi_align_grad(x, grad_out, channels, into, **given):

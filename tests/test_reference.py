@@ -5,10 +5,10 @@ import pytest
 from helpers import DATA, XP, X, answer, box_case
 
 import roicheck
-from roicheck.fuzz.drawing import draw_cases
+from roicheck.commands.fuzz.drawing import draw_cases
+from roicheck.core.validation import make_case
 from roicheck.ops import OPERATORS, TARGETS
 from roicheck.ops.pooling.rules import round_half_away
-from roicheck.ops.validation import make_case
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import numpy as np
 
-from roicheck.bench.statistics import median_interval, ratio_interval
+from roicheck.commands.bench.statistics import median_interval, ratio_interval
 
 
 def test_the_median_interval_has_the_tabulated_ranks():

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from roicheck import dtypes
-from roicheck.dtypes import Array
-from roicheck.ops.expected import Expected
-from roicheck.ops.model import Index
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array
+from roicheck.core.expected import Expected
+from roicheck.core.model import Index
 
 _CHUNK = 2**17  # elements at a time, so that the temporaries stay in the cache
 

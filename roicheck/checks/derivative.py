@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from roicheck import dtypes
 from roicheck.checks.compare import compare
 from roicheck.checks.probes import Prober, random_sum
 from roicheck.checks.trial import Trial
-from roicheck.dtypes import Array
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array
+from roicheck.core.results import Check
 from roicheck.impls.base import Skip
-from roicheck.results import Check
 
 _DIRECTIONS = 4
 # Whole numbers keep an exact case exact, and several sizes keep two equal errors from cancelling.

@@ -7,14 +7,14 @@ from itertools import islice
 
 import numpy as np
 
-from roicheck import dtypes
 from roicheck.checks.compare import stored_bound
 from roicheck.checks.trial import Trial
-from roicheck.dtypes import Array
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array
+from roicheck.core.expected import Expected
+from roicheck.core.model import Index, Target
+from roicheck.core.recipes import drawn_grad_out, generator
 from roicheck.impls.base import Call, Skip
-from roicheck.ops.expected import Expected
-from roicheck.ops.model import Index, Target
-from roicheck.ops.recipes import drawn_grad_out, generator
 
 # Each position of a plane costs a call, so only cases this small get every one.
 _MOST_POSITIONS = 1024
@@ -81,9 +81,9 @@ class Prober:
         target, case, convention = self.forward.target, self.forward.case, self.trial.convention
         if self.own_forward:
             try:
-                for out in self.trial.impl.probes(Call(target, case, convention), xs):
+                for outputs in self.trial.impl.probes(Call(target, case, convention), "x", xs):
                     self._answered = True
-                    yield out
+                    yield outputs["out"]
                 return
             except Skip:
                 if self._answered:

@@ -4,10 +4,10 @@ import numpy as np
 
 from roicheck.checks.compare import Comparison, measure
 from roicheck.checks.trial import Trial
-from roicheck.dtypes import Array, bits
+from roicheck.core.dtypes import Array, bits
+from roicheck.core.model import Case
+from roicheck.core.results import Check
 from roicheck.impls.base import Outcome, Poison, Skip, poison_value
-from roicheck.ops.model import Case
-from roicheck.results import Check
 
 # Up to this much work for the reference, `repeat` also tries other values in the same shapes.
 _SMALL_WORK = 1e7

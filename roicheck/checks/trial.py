@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from roicheck.checks.compare import Comparison, compare, identical
+from roicheck.core.expected import Answer
+from roicheck.core.model import Arrays, Case, Target
 from roicheck.impls.base import Call, Implementation, Outcome, Poison
-from roicheck.ops.expected import Answer
-from roicheck.ops.model import Arrays, Case, Target
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from roicheck import dtypes
 from roicheck.checks.compare import Comparison, compare, measure, stored_bound
 from roicheck.checks.trial import Trial
-from roicheck.dtypes import Array
-from roicheck.ops.expected import Answer, Expected
-from roicheck.results import Check
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array
+from roicheck.core.expected import Answer, Expected
+from roicheck.core.results import Check
 
 _NEARLY_ALL = 0.9
 

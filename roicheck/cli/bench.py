@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from roicheck.cli.options import IMPLEMENTATION, SELECTION, options
+from roicheck.core.request import SUITES, Request
 from roicheck.errors import InputError
-from roicheck.request import SUITES, Request
 
 
 @click.command()
@@ -26,13 +26,13 @@ def bench(against: tuple[str, ...], threads: int | None, budget: float, **given:
       roicheck bench roi_align --against torchvision --against onnxruntime
       roicheck bench psroi_pool_grad --impl kernel.cu --against numba --device cuda
     """
-    from roicheck import environment
-    from roicheck.bench.race import race
-    from roicheck.bench.sampling import fair_environment
     from roicheck.cli.output import progress, report_writer, surroundings
+    from roicheck.commands.bench.race import race
+    from roicheck.commands.bench.sampling import fair_environment
+    from roicheck.commands.session import plan
+    from roicheck.host import environment
     from roicheck.impls.opening import start
     from roicheck.report import BenchReport, races
-    from roicheck.session import plan
 
     write_reports = report_writer(given, "render_bench")
     request, threads = Request(**given), threads or environment.cores()

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from roicheck.cli.options import FOLDER, SELECTION, options
-from roicheck.request import Request
+from roicheck.core.request import Request
 
 _SUFFIXES = {"raw": ".bin", "npy": ".npy"}
 
@@ -28,11 +28,12 @@ def export(out: Path, format: str, force: bool, **given: Any) -> None:
       roicheck export roi_align roi_align_grad --out trip --layout NC4HW4
       roicheck export psroi_pool --out trip --format npy --dtype float16
     """
-    from roicheck import files, offline
     from roicheck.cli.output import progress
-    from roicheck.offline.export import export as write
+    from roicheck.commands.export import export as write
+    from roicheck.commands.session import plan
+    from roicheck.host import files
+    from roicheck.impls import offline
     from roicheck.report.text import visible
-    from roicheck.session import plan
 
     request = Request(**given)
     jobs = plan(request)

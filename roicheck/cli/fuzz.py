@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from roicheck.cli.options import FOLDER, IMPLEMENTATION, options
-from roicheck.request import Request
+from roicheck.core.request import Request
 
 
 @click.command()
@@ -43,12 +43,12 @@ def fuzz(
       roicheck fuzz --impl kernels.c --cases 10000 --jobs 8
       roicheck fuzz --impl kernels.so --seconds 3600 --scheduler tcp://localhost:8786
     """
-    from roicheck import environment, files
     from roicheck.cli.output import report_writer
-    from roicheck.fuzz import executors
-    from roicheck.fuzz.campaign import Campaign
+    from roicheck.commands.fuzz import executors
+    from roicheck.commands.fuzz.campaign import Campaign
+    from roicheck.commands.session import targets
+    from roicheck.host import environment, files
     from roicheck.report import Report, shrunk, terminal
-    from roicheck.session import targets
 
     write_reports = report_writer(given)
     request = Request(**given)

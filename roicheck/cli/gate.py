@@ -8,8 +8,8 @@ import click
 
 from roicheck.cli import settings
 from roicheck.cli.options import FILE, RUN, options
+from roicheck.core.request import Request
 from roicheck.errors import InputError
-from roicheck.request import Request
 
 _DEFAULT_THRESHOLD = 10.0
 
@@ -44,12 +44,12 @@ def gate(config: list[Any], threshold: tuple[str, ...], **given: Any) -> None:
       roicheck gate --impl kernels.c --baseline roicheck.json --junit report.xml
       roicheck gate --impl new.so --against old.so --suite large --threshold roi_align=5
     """
-    from roicheck import environment
     from roicheck.cli.output import progress, report_writer, surroundings
-    from roicheck.gate import exit_status
-    from roicheck.gate.judge import Gate, Settings
+    from roicheck.commands.gate import exit_status
+    from roicheck.commands.gate.judge import Gate, Settings
+    from roicheck.commands.session import open_session
+    from roicheck.host import environment
     from roicheck.report import Report, terminal
-    from roicheck.session import open_session
 
     write_reports = report_writer(given)
     save: Path | None = given.pop("save")
@@ -72,8 +72,8 @@ def gate(config: list[Any], threshold: tuple[str, ...], **given: Any) -> None:
 
 
 def _thresholds(texts: tuple[str, ...]) -> dict[str, float]:
+    from roicheck.core.attributes import Attribute
     from roicheck.ops import target_named
-    from roicheck.ops.attributes import Attribute
 
     thresholds = {"": _DEFAULT_THRESHOLD}
     for text in texts:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from roicheck.cli.options import FOLDER, IMPLEMENTATION, SELECTION, options
+from roicheck.core.request import Request
 from roicheck.errors import InputError
-from roicheck.request import Request
 
 if TYPE_CHECKING:
     from roicheck.fixtures.suites import Entry
@@ -43,13 +43,14 @@ def generate(
       roicheck generate roi_align --out mine --shape 2,8,20,30 --boxes 5 \\
           --attr pooled_height=7 --attr pooled_width=7 --attr aligned=true
     """
-    from roicheck import files, layouts
+    from roicheck.commands.generate import recordings
+    from roicheck.commands.session import plan
+    from roicheck.core import layouts
     from roicheck.fixtures.write import write_cases
-    from roicheck.generate import recordings
+    from roicheck.host import files
     from roicheck.impls.opening import start
     from roicheck.ops import TARGETS
     from roicheck.report.text import visible
-    from roicheck.session import plan
 
     request = Request(**given)
     if shape or attrs or name or boxes is not None:
@@ -80,11 +81,11 @@ def generate(
 def _invented(
     request: Request, name: str | None, shape: str | None, boxes: int, attrs: tuple[str, ...]
 ) -> "Entry":
-    from roicheck import files
+    from roicheck.commands.generate import invent
+    from roicheck.core.attributes import Attribute
     from roicheck.fixtures.suites import Entry
-    from roicheck.generate import invent
+    from roicheck.host import files
     from roicheck.ops import operator_named
-    from roicheck.ops.attributes import Attribute
 
     if len(request.ops) != 1:
         raise InputError("--shape, --boxes and --attr describe one case, so name one operator")

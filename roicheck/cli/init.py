@@ -33,12 +33,12 @@ def init(op: str, lang: str, out: Path | None, force: bool) -> None:
       roicheck init psroi_pool_grad --lang cuda
       roicheck init unpool --lang c --out kernels/unpool.cpp
     """
-    from roicheck import files
+    from roicheck.commands.starters import starter
+    from roicheck.core.request import Request
     from roicheck.errors import InputError
+    from roicheck.host import files
     from roicheck.impls.compiling import INCLUDE
     from roicheck.ops import target_named
-    from roicheck.request import Request
-    from roicheck.starters import starter
 
     target, suffixes = target_named(op), _SUFFIXES[lang]
     path = out or Path(op + suffixes[0])

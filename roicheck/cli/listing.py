@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from roicheck.cli.options import LIMITS, options
+from roicheck.core.request import Request
 from roicheck.errors import Unavailable
-from roicheck.request import Request
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -49,7 +49,7 @@ def _operators() -> "Table":
 
 
 def _devices() -> "Table":
-    from roicheck import environment
+    from roicheck.host import environment
     from roicheck.impls.opening import start
     from roicheck.report.terminal import table
 

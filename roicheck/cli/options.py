@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from roicheck.request import CHECKS, DEVICES, SUITES, Request
+from roicheck.core.request import CHECKS, DEVICES, SUITES, Request
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)

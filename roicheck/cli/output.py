@@ -5,9 +5,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-from roicheck import environment, files
 from roicheck.cli.options import REPORTS
 from roicheck.errors import InputError
+from roicheck.host import environment, files
 from roicheck.impls.base import Profile
 from roicheck.report import terminal
 

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from roicheck.cli.options import FOLDER, RUN, options
-from roicheck.impls import process
-from roicheck.request import Request
+from roicheck.core.request import Request
+from roicheck.impls.worker import process
 
 
 @click.command()
@@ -31,10 +31,10 @@ def run(save: Path | None, shrink: Path | None, verbose: bool, **given: Any) -> 
     click.get_current_context().call_on_close(process.discard_early)
 
     from roicheck.cli.output import progress, report_writer, surroundings
-    from roicheck.fuzz.failures import shrink_each_kind
+    from roicheck.commands.fuzz.failures import shrink_each_kind
+    from roicheck.commands.session import open_session
+    from roicheck.core.results import exit_status
     from roicheck.report import Report, shrunk, terminal
-    from roicheck.results import exit_status
-    from roicheck.session import open_session
 
     write_reports = report_writer(given)
     gc.freeze()  # spares every collection, and the exit, a walk through the imported modules

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from roicheck.cli.options import SELECTION, options
-from roicheck.request import Request
+from roicheck.core.request import Request
 
 
 @click.command()
@@ -22,8 +22,8 @@ def selftest(**given: Any) -> None:
       roicheck selftest --fixtures my_cases.h5
     """
     from roicheck.cli.output import progress, report_writer
+    from roicheck.commands.selftest import score, survey
     from roicheck.report import scores as report
-    from roicheck.selftest import score, survey
 
     write_reports = report_writer(given, "render_scores")
     request = Request(**given)

@@ -20,7 +20,7 @@ def apply(context: click.Context, parameter: click.Parameter, path: Path | None)
     path = path or next(filter(Path.exists, map(Path, ("roicheck.toml", "pyproject.toml"))), None)
     if path is None:
         return []
-    from roicheck.gate.waivers import Waiver
+    from roicheck.commands.gate.waivers import Waiver
 
     try:
         table = _own_table(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.name)

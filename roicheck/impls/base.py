@@ -9,11 +9,11 @@ from typing import Literal, Self
 
 import numpy as np
 
-from roicheck import dtypes
-from roicheck.dtypes import Array
-from roicheck.layouts import NCHW, Layout
-from roicheck.ops.model import TENSORS, Arrays, Case, Spec, Target
-from roicheck.ops.validation import revalidate
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array
+from roicheck.core.layouts import NCHW, Layout
+from roicheck.core.model import TENSORS, Arrays, Case, Spec, Target
+from roicheck.core.validation import revalidate
 
 Poison = Literal["nan", "huge", "zero"]
 
@@ -47,6 +47,7 @@ class Profile:
     narrow_scale: bool = False  # whether it keeps spatial_scale as a float32
     version: str = ""
     gpu: str = ""
+    warnings: tuple[str, ...] = ()  # about the plug-in itself, such as a mistyped kernel's name
 
     def as_received(self, case: Case) -> Case:
         """The case after the rounding that this implementation's interface forces."""
@@ -67,8 +68,8 @@ class Call:
     convention: str
     poison: Poison = "nan"  # what fills the output and the guard bands beforehand
 
-    def with_x(self, x: Array) -> "Call":
-        return replace(self, case=self.case.with_inputs(x=x))
+    def with_inputs(self, changed: Arrays) -> "Call":
+        return replace(self, case=self.case.with_inputs(**changed))
 
     @property
     def inputs(self) -> Arrays:
@@ -117,9 +118,9 @@ class Implementation(ABC):
     def call(self, call: Call) -> Outcome:
         """Run a kernel once, or raise Skip, Crash or Malformed."""
 
-    def probes(self, call: Call, xs: Sequence[Array]) -> Iterator[Array]:
-        """A forward's output for each x. It may run ahead, so make no other call meanwhile."""
-        return (self.call(call.with_x(x)).outputs["out"] for x in xs)
+    def probes(self, call: Call, name: str, values: Sequence[Array]) -> Iterator[Arrays]:
+        """The outputs for each value of one input. It may run ahead, so make no call meanwhile."""
+        return (self.call(call.with_inputs({name: value})).outputs for value in values)
 
     def printed(self) -> str:
         """What it has printed since this was last asked."""

@@ -6,10 +6,10 @@ from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
+from roicheck.core.model import Target
 from roicheck.errors import InputError
 from roicheck.impls.base import Call
 from roicheck.ops import TARGETS
-from roicheck.ops.model import Target
 
 
 @cache

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from roicheck.dtypes import Array, bits
+from roicheck.core.dtypes import Array, bits
+from roicheck.core.model import Spec
 from roicheck.impls.base import Poison, poison_value
 from roicheck.impls.memory import Memory
-from roicheck.ops.model import Spec
 
 _ALIGNMENT = 256  # bytes, as cudaMalloc gives
 _M_PERTURB = -6

@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from roicheck import layouts
-from roicheck.dtypes import Array
+from roicheck.core import layouts
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Spec
 from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome, Skip
 from roicheck.impls.guards import Guarded, dirty_heap
 from roicheck.impls.memory import Timing, memory_for
 from roicheck.impls.plugin import Kernel, describe, find_kernels
-from roicheck.ops.model import Spec
 
 # The simulator runs a few thousand threads a second.
 _SIMULATOR_ELEMENTS, _SIMULATOR_WORK = 20_000, 2e7
@@ -46,8 +46,8 @@ class Harness(Implementation):
         timed = self.profile.device != "cudasim"
         return Outcome(received, timing.seconds if timed else None, tuple(damage))
 
-    def probe(self, call: Call, x: Array) -> Array:
-        return self.call(call.with_x(x), inspect_inputs=False).outputs["out"]
+    def probe(self, call: Call, name: str, value: Array) -> dict[str, Array]:
+        return self.call(call.with_inputs({name: value}), inspect_inputs=False).outputs
 
     def stage(self, call: Call) -> None:
         """Make a call ready for `time`. Allocating and clearing its output are on the clock."""

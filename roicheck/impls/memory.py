@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from roicheck import dtypes
-from roicheck.dtypes import Array, Shape
+from roicheck.core import dtypes
+from roicheck.core.attributes import plain
+from roicheck.core.dtypes import Array, Shape
 from roicheck.errors import InputError, Unavailable, missing_extra, unknown
-from roicheck.ops.attributes import plain
 
 # Larger than any GPU's L2 cache. Filling it also keeps the device busy while the host launches.
 _CACHE_BYTES = 2**28

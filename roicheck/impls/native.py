@@ -7,12 +7,12 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from roicheck import dtypes, layouts
+from roicheck.core import dtypes, layouts
+from roicheck.core.layouts import Layout
+from roicheck.core.model import Attrs, Target
 from roicheck.errors import InputError
 from roicheck.impls.base import Call
-from roicheck.layouts import Layout
 from roicheck.ops import TARGETS
-from roicheck.ops.model import Attrs, Target
 
 ABI_VERSION = 1
 DTYPES = (*dtypes.NAMES, "int32")

@@ -10,12 +10,12 @@ from types import ModuleType
 
 import cloudpickle
 
+from roicheck.core.request import Request
 from roicheck.errors import InputError
 from roicheck.impls import compiling
 from roicheck.impls.loading import BUNDLED, Source
 from roicheck.impls.plugin import CONSTANTS
-from roicheck.impls.worker import Worker
-from roicheck.request import Request
+from roicheck.impls.worker.client import Worker
 
 _FILES = (".py", ".so", *compiling.COMPILERS)
 

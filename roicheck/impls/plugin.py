@@ -7,10 +7,10 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
+from roicheck.core.model import Case, Target
 from roicheck.errors import InputError, unknown
 from roicheck.impls.base import Call, Profile, Skip
 from roicheck.ops import CONVENTIONS, OPERATORS, TARGETS
-from roicheck.ops.model import Case, Target
 
 # Beside inputs and attributes, a function may name these. They never arrive through **kwargs.
 # `call` is for the bundled adapters, and not public.

@@ -1,8 +1,8 @@
 """The operators. Nothing outside this package knows one by name."""
 
+from roicheck.core.model import Operator, Target
 from roicheck.errors import unknown
 from roicheck.ops.distribute_fpn_proposals import DISTRIBUTE_FPN_PROPOSALS
-from roicheck.ops.model import Operator, Target
 from roicheck.ops.ps_roi_align import PS_ROI_ALIGN
 from roicheck.ops.psroi_pool import PSROI_POOL
 from roicheck.ops.roi_align import ROI_ALIGN

@@ -2,7 +2,7 @@
 
 import math
 
-from roicheck.ops.model import Convention
+from roicheck.core.model import Convention
 from roicheck.ops.pooling import faults, scenes
 from roicheck.ops.pooling.operator import BINS_AND_SCALE, OUTPUT_CHANNELS, SAMPLING_RATIO, Pooling
 from roicheck.ops.pooling.samples import Sampling

@@ -1,7 +1,7 @@
 """psroi_pool: each bin is the mean of a window in a channel of its own."""
 
-from roicheck.ops.faults import Fault
-from roicheck.ops.model import Convention
+from roicheck.core.faults import Fault
+from roicheck.core.model import Convention
 from roicheck.ops.pooling import boxes, faults, scenes
 from roicheck.ops.pooling.operator import BINS_AND_SCALE, OUTPUT_CHANNELS, Pooling
 from roicheck.ops.pooling.windows import Windows

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from roicheck.core.attributes import Attribute
+from roicheck.core.faults import Fault
+from roicheck.core.model import Arrays, Attrs, Convention
 from roicheck.errors import InputError
-from roicheck.ops.attributes import Attribute
-from roicheck.ops.faults import Fault
-from roicheck.ops.model import Arrays, Attrs, Convention
 from roicheck.ops.pooling import boxes, faults, scenes
 from roicheck.ops.pooling.axis import Axis
 from roicheck.ops.pooling.operator import BINS_AND_SCALE, SAMPLING_RATIO, Pooling

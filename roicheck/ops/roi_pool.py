@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from roicheck.ops.model import Convention
+from roicheck.core.model import Convention
 from roicheck.ops.pooling import faults, scenes
 from roicheck.ops.pooling.operator import BINS_AND_SCALE, Pooling
 from roicheck.ops.pooling.windows import Windows

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from roicheck.results import Race, Result
+from roicheck.core.results import Result
+from roicheck.core.timings import Race
 
 
 class Finding(NamedTuple):

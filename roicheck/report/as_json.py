@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from roicheck.environment import describe
+from roicheck.core.results import Score
+from roicheck.core.timings import Side
+from roicheck.host.environment import describe
 from roicheck.report import BenchReport, Report
-from roicheck.results import Score, Side
 
 VERSION = 1
 _FIELDS = (

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from roicheck.core.results import Result
 from roicheck.report import Report, text
-from roicheck.results import Result
 
 
 class Problem(NamedTuple):

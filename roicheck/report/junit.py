@@ -2,8 +2,8 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from roicheck.core.results import Result
 from roicheck.report import Report, text
-from roicheck.results import Result
 
 _TAGS = {
     "fail": "failure",

@@ -2,8 +2,8 @@
 
 from rich.text import Text
 
+from roicheck.core.timings import Race, Side
 from roicheck.report import BenchReport, terminal, text
-from roicheck.results import Race, Side
 
 
 def show(report: BenchReport) -> None:

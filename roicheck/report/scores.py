@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import groupby
 
+from roicheck.core.results import Score
 from roicheck.report import terminal, text
-from roicheck.results import Score
 
 
 def show(scores: Sequence[Score]) -> None:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from roicheck.ops.model import Case
+from roicheck.core.model import Case
+from roicheck.core.results import Result
 from roicheck.report import terminal
-from roicheck.results import Result
 
 _MOST_SHOWN = 64
 

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from roicheck.core.results import Result
 from roicheck.report import Finding, Report, grouping, text
-from roicheck.results import Result
 
 STYLES = {"pass": "green", "skip": "yellow", "waived": "yellow"}
 _MOST_ROWS = 70

@@ -5,8 +5,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from roicheck.dtypes import Shape
-from roicheck.results import Result
+from roicheck.core.dtypes import Shape
+from roicheck.core.results import Result
 
 _DEVICES = {"cudasim": "the CUDA simulator (not a GPU)"}
 

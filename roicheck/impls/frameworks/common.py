@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from roicheck.dtypes import Array, Shape
+from roicheck.core.dtypes import Array, Shape
 
 Run = Callable[[], Any]  # the only part that is timed
 

@@ -6,7 +6,7 @@ from typing import Any
 import MNN
 from MNN import expr
 
-from roicheck.dtypes import Array
+from roicheck.core.dtypes import Array
 from roicheck.impls.frameworks.common import (
     THREADS,
     Deferred,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from roicheck.dtypes import Array, Shape
+from roicheck.core.dtypes import Array, Shape
 from roicheck.errors import Unavailable
 from roicheck.impls.frameworks.common import (
     THREADS,

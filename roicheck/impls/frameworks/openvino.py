@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from roicheck.dtypes import Array
+from roicheck.core.dtypes import Array
 from roicheck.impls.frameworks.common import THREADS, Run, require, require_type, with_images
 
 # The model converter sends telemetry on import. OpenVINO does without it if that import fails.

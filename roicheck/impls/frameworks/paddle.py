@@ -10,7 +10,7 @@ from unittest import mock
 
 import numpy as np
 
-from roicheck.dtypes import Array, Shape
+from roicheck.core.dtypes import Array, Shape
 from roicheck.errors import Unavailable
 from roicheck.impls.frameworks.common import (
     THREADS,

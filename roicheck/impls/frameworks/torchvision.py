@@ -11,7 +11,7 @@ from torch.nn import functional
 from torchvision import ops
 from torchvision.ops.poolers import LevelMapper
 
-from roicheck.dtypes import Shape
+from roicheck.core.dtypes import Shape
 from roicheck.errors import Unavailable
 from roicheck.impls.frameworks.common import THREADS, Run, require, unpool_window
 

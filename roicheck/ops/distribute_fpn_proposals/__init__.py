@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from roicheck.dtypes import Shape
+from roicheck.core.attributes import Attribute
+from roicheck.core.dtypes import Shape
+from roicheck.core.expected import Answer
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Index, Operator, Spec
+from roicheck.core.recipes import Chooser, Recipe
+from roicheck.core.validation import require_all, require_boxes
 from roicheck.errors import InputError
-from roicheck.ops.attributes import Attribute
 from roicheck.ops.distribute_fpn_proposals import cases, faults, reference
-from roicheck.ops.expected import Answer
-from roicheck.ops.model import Arrays, Attrs, Case, Convention, Index, Operator, Spec
-from roicheck.ops.recipes import Chooser, Recipe
-from roicheck.ops.validation import require_all, require_boxes
 
 _MOST_LEVELS = 64
 _AXES = {

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.dtypes import Array
-from roicheck.ops.recipes import Chooser, Draft, Recipe, realistic_boxes
+from roicheck.core.dtypes import Array
+from roicheck.core.recipes import Chooser, Draft, Recipe, realistic_boxes
 
 Boxes = Callable[[Generator], Array]
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from roicheck.dtypes import Array
-from roicheck.ops.faults import ANY_KERNEL, Fault, alter, through
-from roicheck.ops.model import Case
+from roicheck.core.dtypes import Array
+from roicheck.core.faults import ANY_KERNEL, Fault, alter, through
+from roicheck.core.model import Case
 
 _COUNTS = "rois_num_per_level"
 

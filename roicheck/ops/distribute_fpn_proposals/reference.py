@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roicheck.dtypes import Array
-from roicheck.ops.expected import Answer, Expected, Freedom
-from roicheck.ops.model import Arrays, Case
+from roicheck.core.dtypes import Array
+from roicheck.core.expected import Answer, Expected, Freedom
+from roicheck.core.model import Arrays, Case
 
 # Frameworks add from 0 to 1e-6 inside the logarithm, so a side this close below a boundary,
 # relatively, may go either way.

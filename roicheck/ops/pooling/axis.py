@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roicheck.dtypes import Array
+from roicheck.core.dtypes import Array
 from roicheck.ops.pooling.exactness import is_power_of_two
 
 

@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from roicheck.dtypes import Array
-from roicheck.ops.model import Case
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Case
 from roicheck.ops.pooling.axis import Weights
 from roicheck.ops.pooling.exactness import grain_of, sums_exactly
 from roicheck.ops.pooling.maps import Maps, pool, spread

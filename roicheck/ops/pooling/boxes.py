@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.dtypes import Array
-from roicheck.ops.recipes import realistic_boxes
+from roicheck.core.dtypes import Array
+from roicheck.core.recipes import realistic_boxes
 
 Boxes = Callable[[Generator, int, int], Array]
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from roicheck.dtypes import Array
-from roicheck.ops.model import Case, Index
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Case, Index
 from roicheck.ops.pooling.rules import Rules
 
 _FEW_BOXES = 64

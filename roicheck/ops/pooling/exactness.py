@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from roicheck.dtypes import Array
+from roicheck.core.dtypes import Array
 
 # Geometry counts as exact when it is so in float32. float64 can then evaluate it without rounding,
 # which is what makes the test itself reliable.

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from roicheck.dtypes import Array
-from roicheck.ops.faults import NCHW_KERNEL, Fault, alter, through, zero_from
-from roicheck.ops.model import Case
+from roicheck.core.dtypes import Array
+from roicheck.core.faults import NCHW_KERNEL, Fault, alter, through, zero_from
+from roicheck.core.model import Case
 from roicheck.ops.pooling.axis import Axis, Weights, hat
 from roicheck.ops.pooling.cuts import bins
 

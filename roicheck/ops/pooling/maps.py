@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from roicheck.dtypes import Array, Shape
+from roicheck.core.dtypes import Array, Shape
 from roicheck.ops.pooling.axis import Weights
 
 

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from roicheck.dtypes import Array
-from roicheck.ops.model import Case
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Case
 from roicheck.ops.pooling.axis import Reading
 from roicheck.ops.pooling.bounds import ForwardBounds, GradientBounds
 from roicheck.ops.pooling.maps import Maps, pool, spread

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roicheck.dtypes import Array, Shape
+from roicheck.core.attributes import Attribute
+from roicheck.core.dtypes import Array, Shape
+from roicheck.core.expected import Answer
+from roicheck.core.model import Arrays, Attrs, Case, Cost, Index, Operator, Spec
+from roicheck.core.recipes import Chooser, Recipe
+from roicheck.core.validation import require_boxes, require_finite, require_tensor
 from roicheck.errors import InputError
-from roicheck.ops.attributes import Attribute
-from roicheck.ops.expected import Answer
-from roicheck.ops.model import Arrays, Attrs, Case, Cost, Index, Operator, Spec
 from roicheck.ops.pooling import cuts, reference, scenes
 from roicheck.ops.pooling.rules import Rules
-from roicheck.ops.recipes import Chooser, Recipe
-from roicheck.ops.validation import require_boxes, require_finite, require_tensor
 
 BINS_AND_SCALE = (
     Attribute("pooled_height", int, least=1),

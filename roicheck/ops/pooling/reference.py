@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from roicheck.dtypes import Shape
-from roicheck.ops.expected import Expected, Options, Quirk
-from roicheck.ops.model import Case
+from roicheck.core.dtypes import Shape
+from roicheck.core.expected import Expected, Options, Quirk
+from roicheck.core.model import Case
 from roicheck.ops.pooling import average, maximum
 from roicheck.ops.pooling.bounds import ForwardBounds, GradientBounds
 from roicheck.ops.pooling.maps import Maps

@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from roicheck.dtypes import Array
-from roicheck.ops.model import Case
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Case
 from roicheck.ops.pooling.axis import Axis, Reading, Side, Weights, readings
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roicheck.dtypes import Array
+from roicheck.core.dtypes import Array
 from roicheck.ops.pooling.axis import Axis, Side, hat
 from roicheck.ops.pooling.exactness import divides, is_power_of_two, multiplies, on_grid
 from roicheck.ops.pooling.rules import Rules

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.dtypes import Array, Shape
+from roicheck.core.dtypes import Array, Shape
+from roicheck.core.model import Attrs
+from roicheck.core.recipes import Chooser, Draft, Recipe
 from roicheck.errors import InputError
-from roicheck.ops.model import Attrs
 from roicheck.ops.pooling import boxes as b
-from roicheck.ops.recipes import Chooser, Draft, Recipe
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roicheck.dtypes import Array
-from roicheck.ops.expected import Freedom, closest
+from roicheck.core.dtypes import Array
+from roicheck.core.expected import Freedom, closest
 
 # With more combinations than this on one element, any value between the extremes is accepted.
 _MOST_COMBINATIONS = 4096

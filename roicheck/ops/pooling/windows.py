@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roicheck.dtypes import Array
+from roicheck.core.dtypes import Array
 from roicheck.ops.pooling.axis import Axis, Side
 from roicheck.ops.pooling.exactness import divides, multiplies, on_grid
 from roicheck.ops.pooling.rules import Rules, round_half_away

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from roicheck.dtypes import Array, Shape
+from roicheck.core.attributes import Attribute
+from roicheck.core.dtypes import Array, Shape
+from roicheck.core.expected import Answer, Expected
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Index, Operator, Spec
+from roicheck.core.recipes import Chooser, Draft, Recipe
+from roicheck.core.validation import require_tensor
 from roicheck.errors import InputError
-from roicheck.ops.attributes import Attribute
-from roicheck.ops.expected import Answer, Expected
-from roicheck.ops.model import Arrays, Attrs, Case, Convention, Index, Operator, Spec
-from roicheck.ops.recipes import Chooser, Draft, Recipe
 from roicheck.ops.temporal_shift import cases, faults
 from roicheck.ops.temporal_shift.reference import Rules, by_clip, doubled_bands, shift
-from roicheck.ops.validation import require_tensor
 
 _AXES = {"N": "frame", "C": "channel", "H": "row", "W": "column"}
 

@@ -1,7 +1,7 @@
 """The cases of temporal_shift."""
 
-from roicheck.dtypes import Shape
-from roicheck.ops.recipes import Chooser, Draft, Recipe
+from roicheck.core.dtypes import Shape
+from roicheck.core.recipes import Chooser, Draft, Recipe
 
 _FORMATS = ("NCHW", "NHWC")
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from roicheck.ops.faults import TENSOR_KERNEL, Fault
+from roicheck.core.faults import TENSOR_KERNEL, Fault
 from roicheck.ops.temporal_shift.reference import doubled_bands
 
 # fmt: off

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roicheck.dtypes import Array
-from roicheck.ops.model import Case
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Case
 
 
 def _bands(channels: int, ratio: float) -> tuple[int, int]:

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roicheck.dtypes import Array, Shape
+from roicheck.core.attributes import Attribute
+from roicheck.core.dtypes import Array, Shape
+from roicheck.core.expected import Answer
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Index, Operator, Spec
+from roicheck.core.recipes import Chooser, Recipe
+from roicheck.core.validation import require_all, require_shape, require_tensor
 from roicheck.errors import InputError
-from roicheck.ops.attributes import Attribute
-from roicheck.ops.expected import Answer
-from roicheck.ops.model import Arrays, Attrs, Case, Convention, Index, Operator, Spec
-from roicheck.ops.recipes import Chooser, Recipe
 from roicheck.ops.unpool import cases, faults, reference
-from roicheck.ops.validation import require_all, require_shape, require_tensor
 
 _POOLING = ("ksize", "strides", "paddings")
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.dtypes import Array, Shape
-from roicheck.ops.recipes import Chooser, Draft, Recipe
+from roicheck.core.dtypes import Array, Shape
+from roicheck.core.recipes import Chooser, Draft, Recipe
 
 Sizes = int | Shape | Array
 

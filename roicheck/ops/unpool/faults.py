@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from roicheck.dtypes import Array
-from roicheck.ops.faults import NCHW_KERNEL, Fault, alter
-from roicheck.ops.model import Case
+from roicheck.core.dtypes import Array
+from roicheck.core.faults import NCHW_KERNEL, Fault, alter
+from roicheck.core.model import Case
 
 
 def _indices(change: Callable[[Array, tuple[int, ...]], Array]) -> Callable[[Case], Case]:

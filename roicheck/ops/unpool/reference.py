@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roicheck.dtypes import Array
-from roicheck.ops.expected import Expected, Options
-from roicheck.ops.model import Case
+from roicheck.core.dtypes import Array
+from roicheck.core.expected import Expected, Options
+from roicheck.core.model import Case
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from roicheck.results import Race, Side
+from roicheck.core.timings import Race, Side
 
 
 class Bar(NamedTuple):

@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
-from roicheck.dtypes import Array
+from roicheck.core.dtypes import Array
+from roicheck.core.results import Picture
 from roicheck.report import text
-from roicheck.results import Picture
 
 MOST_BOXES = 12
 _MOST_LABELLED = (12, 10)  # the rows and columns up to which a cell has room for its number

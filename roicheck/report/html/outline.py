@@ -2,9 +2,9 @@
 
 from itertools import chain, islice, zip_longest
 
+from roicheck.core.results import Result
 from roicheck.report import Report, grouping, text
 from roicheck.report.html import heatmaps
-from roicheck.results import Result
 
 # Each takes some tenths of a second to draw, and about 100 KB.
 MOST_PICTURES = 12

@@ -1,0 +1,99 @@
+"""What can be seen in the wrong elements themselves."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from roicheck.checks.compare import Comparison, errors
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array
+from roicheck.core.results import Picture
+from roicheck.impls.base import poison_value
+
+# With fewer wrong elements than this, any pattern may be chance.
+_ENOUGH = 3
+_SAMPLE = 100_000
+
+
+def places(found: Comparison, axes: tuple[str, ...]) -> Iterator[str]:
+    wrong = found.wrong
+    if np.count_nonzero(wrong) < 2:
+        return
+    # An element that should be zero and is zero is no evidence that its row or channel works.
+    telling = wrong | (found.value != 0)
+    for axis, name in enumerate(axes):
+        others = tuple(other for other in range(wrong.ndim) if other != axis)
+        hit, seen = np.flatnonzero(wrong.any(others)), np.flatnonzero(telling.any(others))
+        if len(hit) < len(seen) and (text := _subset(name, hit, seen, wrong.shape[axis])):
+            yield f"only {text} wrong"
+    inner = (..., slice(1, -1), slice(1, -1))
+    if axes[-2:] == ("row", "column") and telling[inner].any() and not wrong[inner].any():
+        yield "only the border of the map is wrong"
+
+
+def _subset(name: str, hit: Array, seen: Array, size: int) -> str | None:
+    plural = f"{name}es" if name.endswith("x") else f"{name}s"
+    first, last = int(hit[0]), int(hit[-1])
+    if first == last:
+        return f"the last {name} is" if last == size - 1 else f"{name} {first} is"
+    if np.array_equal(hit, seen[(seen >= first) & (seen <= last)]):
+        return f"{plural} {first} {'and up' if last == seen[-1] else f'to {last}'} are"
+    stride = int(np.gcd.reduce(np.diff(hit)))
+    if stride > 1 and len(hit) >= _ENOUGH:
+        return f"{plural} {first}, {first + stride}, {first + 2 * stride}, … are"
+    return f"{plural} {', '.join(map(str, hit))} are" if len(hit) <= 4 and len(seen) > 8 else None
+
+
+def values(found: Comparison) -> Iterator[str]:
+    got, wanted = found.got[found.wrong], found.value[found.wrong]
+    if (dtypes.bits(got) == dtypes.bits(poison_value("nan", got.dtype))).all():
+        yield "every wrong element holds the poison: it was never written, or comes from outside"
+    elif np.isnan(got).all():
+        yield "every wrong element is NaN"
+    elif not got.any():
+        yield "the output is all zero" if not found.got.any() else "every wrong element is zero"
+    elif len(got) >= _ENOUGH and np.isfinite(got).all() and np.isfinite(wanted).all():
+        bound = np.zeros(len(got)) if found.bound is None else found.bound[found.wrong]
+        if np.ptp(wanted := wanted.astype(np.float64, copy=False)):
+            yield from _relation(got, wanted, bound, found.max_error)
+
+
+def _relation(got: Array, wanted: Array, bound: Array, max_error: float) -> Iterator[str]:
+    """A constant ratio or offset, a permutation, or a loss of precision."""
+    # Guessed from a sample, and tried on that before all the rest.
+    few, every = slice(None, None, 1 + len(got) // _SAMPLE), slice(None)
+    ratio = np.median(np.where(wanted[few] != 0, got[few] / wanted[few], 1))
+    offset = np.median(got[few] - wanted[few])
+
+    def follows(rule: Callable[[Array], Array], scale: float = 1) -> bool:
+        return all(
+            (np.abs(got[at] - rule(wanted[at])) <= scale * bound[at] + 1e-6 * np.abs(got[at])).all()
+            for at in (few, every)
+        )
+
+    relative = max_error / np.abs(wanted).max()
+    if abs(ratio - 1) > 1e-5 and follows(lambda right: right * ratio, max(1, abs(ratio))):
+        yield f"every wrong element is {ratio:.6g} times the right value"
+    elif abs(offset) > 4 * bound.max() and follows(lambda right: right + offset):
+        yield f"every wrong element is off by {offset:+.6g}"
+    elif relative <= 0.02:
+        narrow = np.dtype(np.float32 if got.itemsize == 8 else np.float16)
+        fits = got.itemsize > 2 and (dtypes.cast(got, narrow) == got).all()
+        yield f"the errors are small, at most {relative:.1e} of the largest value" + (
+            f", and every wrong value fits in {narrow}" if fits else ""
+        )
+    elif len(got) <= _SAMPLE and (np.abs(np.sort(got) - np.sort(wanted)) <= bound.max()).all():
+        yield "the values are right, but in the wrong places"
+
+
+def picture(found: Comparison, title: str, axes: tuple[str, ...], boxes: Array) -> Picture:
+    assert found.worst is not None
+    plane = found.worst[:-2]
+    bound = None if found.bound is None else found.bound[plane]
+    _, ratio = errors(found.got[plane], found.value[plane], bound)
+    # A large plane is cut to the part around its worst element.
+    top, left = (max(at - 256, 0) for at in found.worst[-2:])
+    part = slice(top, top + 512), slice(left, left + 512)
+    got, value = (array[plane][part].astype(np.float64) for array in (found.got, found.value))
+    where = "".join(f", {name} {at}" for name, at in zip(axes, plane, strict=False))
+    return Picture(title + where, axes[-2:], (top, left), got, value, ratio[part].copy(), boxes)

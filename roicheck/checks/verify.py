@@ -1,0 +1,160 @@
+"""From one kernel and one case to a result."""
+
+import glob
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from roicheck import checks
+from roicheck.checks.diagnosis import causes, patterns
+from roicheck.checks.trial import Trial
+from roicheck.core import dtypes
+from roicheck.core.model import Case, Target
+from roicheck.core.recipes import drawn_grad_out
+from roicheck.core.request import Request
+from roicheck.core.results import Check, Result
+from roicheck.core.validation import cast_case
+from roicheck.errors import InputError
+from roicheck.fixtures.write import write_cases
+from roicheck.host import files
+from roicheck.impls.base import Crash, Implementation, Malformed, Skip, Timeout, digest
+
+
+def convention_in_force(request: Request, impl: Implementation, case: Case) -> tuple[str, bool]:
+    """The convention, and whether it was chosen rather than fallen back on."""
+    own = (
+        case.convention
+        if impl.profile.follows_cases
+        else impl.profile.conventions.get(case.op.name)
+    )
+    chosen = request.convention or own
+    return case.op.convention_or_default(chosen), chosen in case.op.conventions
+
+
+def prepare(request: Request, impl: Implementation, target: Target, case: Case) -> Trial:
+    """The trial of a case as the implementation will receive it. Raises Skip if it cannot."""
+    convention, explicit = convention_in_force(request, impl, case)
+    if target.gradient and "grad_out" not in case.inputs:
+        case = replace(case, inputs=case.inputs | {"grad_out": drawn_grad_out(case, request.seed)})
+    if not target.gradient:
+        case = replace(case, inputs={name: case.inputs[name] for name in target.inputs})
+    dtype = dtypes.named(request.dtype) if request.dtype else case.dtype
+    try:
+        case = impl.profile.as_received(cast_case(case, dtype))
+    except InputError as error:
+        raise Skip(f"not valid in {dtype}: {error}") from None
+    return Trial(impl, target, case, convention, explicit, request.seed)
+
+
+def verify(
+    request: Request,
+    impl: Implementation,
+    target: Target,
+    case: Case,
+    diagnose: bool = True,
+    save: Path | None = None,
+) -> Result:
+    result = Result(
+        op=target.name,
+        case=case.id,
+        dtype=request.dtype or case.dtype.name,
+        device=impl.profile.device,
+        impl=impl.profile.name,
+        convention=convention_in_force(request, impl, case)[0],
+        shapes={name: case.inputs[name].shape for name in case.op.inputs},
+        replay=replace(request, ops=(target.name,), cases=(glob.escape(case.id),)).command(),
+        fixture_hash=digest(case.inputs | case.expected, case.attrs, case.convention, case.atol),
+    )
+    try:
+        trial = prepare(request, impl, target, case)
+        result.dtype = trial.case.dtype.name
+        _run_checks(request, trial, result)
+    except Skip as reason:
+        result.notes.append(str(reason))
+        return result
+    printed = impl.printed()
+    if result.failed:
+        if diagnose:
+            _diagnose(trial, result)
+        if printed:
+            result.diagnosis.append(f"it printed:\n{printed}")
+        if save:
+            _save(trial, result, save)
+    return result
+
+
+def _run_checks(request: Request, trial: Trial, result: Result) -> None:
+    name = request.checks[0]
+    try:
+        _ = trial.first
+        for name in checks.BY_NAME:
+            if name in request.checks:
+                result.checks += _run_check(name, trial)
+        if len(trial.outcomes) == 1 and trial.first.seconds is not None:
+            _ = trial.second  # the first call may have compiled
+    except Malformed as problem:
+        result.checks.append(Check(name, trial.output, "fail", message=str(problem)))
+    except Crash as crash:
+        result.status = "timeout" if isinstance(crash, Timeout) else "crash"
+        result.diagnosis.append(
+            f"during the {name} check: {crash}" if trial.outcomes else str(crash)
+        )
+    statuses = {check.status for check in result.checks}
+    if not result.failed:
+        result.status = "fail" if "fail" in statuses else "pass" if "pass" in statuses else "skip"
+    result.seconds = min((o.seconds for o in trial.outcomes if o.seconds is not None), default=None)
+    failed = [check for check in result.checks if check.status == "fail"]
+    # Where the record and the reference agree, one of the two messages is enough.
+    repeated = {"recorded"} if any(check.name == "reference" for check in failed) else set()
+    result.diagnosis += [f"{c.name}: {c.message}" for c in failed if c.name not in repeated]
+    remarks = [f"weak check: {check.message}" for check in result.checks if check.vacuous]
+    remarks += [f"{c.name} skipped: {c.message}" for c in result.checks if c.status == "skip"]
+    result.notes += dict.fromkeys(trial.notes + remarks)
+    if not result.checks and not result.failed:
+        result.notes.append(f"none of the checks applies: {', '.join(request.checks)}")
+
+
+def _run_check(name: str, trial: Trial) -> list[Check]:
+    try:
+        return checks.BY_NAME[name](trial)
+    except Skip as reason:
+        return [Check(name, trial.output, "skip", message=str(reason))]
+
+
+def _wrong_output(trial: Trial, result: Result) -> str | None:
+    """The first output that is not as the reference has it, if a check has compared them."""
+    if not {"reference", "recorded"} & set(result.failures) or not trial.outcomes:
+        return None
+    return next((name for name, found in trial.comparisons.items() if found.failed), None)
+
+
+def _diagnose(trial: Trial, result: Result) -> None:
+    if not (name := _wrong_output(trial, result)):
+        return
+    op, found = trial.target.op, trial.comparisons[name]
+    assert found.worst is not None
+    axes = op.axes(trial.case, name)
+    with np.errstate(all="ignore"):
+        result.diagnosis += [*patterns.places(found, axes), *patterns.values(found)]
+        result.causes = causes.causes(trial, name)
+    result.diagnosis += result.causes
+    boxes = op.outlines(trial.case, found.worst[0]) if name == "grad_x" else np.empty((0, 4))
+    result.picture = patterns.picture(found, name, axes, boxes)
+
+
+def _save(trial: Trial, result: Result, folder: Path) -> None:
+    extras = {}
+    if trial.outcomes:
+        found = trial.comparisons
+        extras = {
+            "failure/got": trial.first.outputs,
+            "failure/expected": {name: found[name].value for name in found},
+            "failure/bound": {
+                name: np.zeros(c.got.shape) if c.bound is None else c.bound
+                for name, c in found.items()
+            },
+        }
+    path = folder / f"{result.op}.{files.slug(result.case)}.h5"
+    write_cases(path, [trial.case.as_fixture()], extras=extras)
+    result.notes.append(f"saved as {path}")

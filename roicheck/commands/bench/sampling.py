@@ -1,0 +1,64 @@
+"""Taking interleaved samples, so that every side meets the same noise."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+from roicheck.commands.bench.statistics import median_interval
+from roicheck.impls.memory import Timing
+
+_BATCH_SECONDS = 0.005  # a quick kernel is called this long for one sample
+_MOST_ROUNDS = 300
+_STEADY = 0.03
+
+
+@dataclass
+class Sampler:
+    run: Callable[[int], list[Timing]]
+    batch: int = 1
+    seconds: list[float] = field(default_factory=list)
+    launches: list[float] = field(default_factory=list)
+
+    def warm_up(self) -> None:
+        quickest = min(timing.seconds for timing in self.run(2))
+        self.batch = int(min(max(_BATCH_SECONDS / max(quickest, 1e-7), 1), 50))
+
+    def sample(self) -> None:
+        timings = self.run(self.batch)
+        self.seconds.append(max(median(timing.seconds for timing in timings), 1e-9))
+        self.launches += [t.launch_seconds for t in timings if t.launch_seconds is not None]
+
+    @property
+    def is_steady(self) -> bool:
+        low, high = median_interval(self.seconds)
+        return high - low <= 2 * _STEADY * median(self.seconds)
+
+
+def interleave(
+    samplers: Sequence[Sampler], settled: Callable[[], bool], budget: float, least_rounds: int
+) -> None:
+    """Sample in rounds until the question is settled or the time is spent."""
+    for sampler in samplers:
+        sampler.warm_up()
+    deadline = time.monotonic() + budget
+    for done in range(1, _MOST_ROUNDS + 1):
+        # No side always follows the same other, whose leavings in the cache could help or hurt.
+        for sampler in samplers[:: 1 if done % 2 else -1]:
+            sampler.sample()
+        if done >= least_rounds and (settled() or time.monotonic() > deadline):
+            return
+
+
+def fair_environment(threads: int) -> dict[str, str]:
+    """The same thread limit and the same allocation policy for every side."""
+    limits = ("NUMBA", "OMP", "MKL", "OPENBLAS")
+    return {f"{library}_NUM_THREADS": str(threads) for library in limits} | {
+        # Everyone allocates from a heap that keeps its pages, as some frameworks do by themselves,
+        # and gets huge pages, as NumPy does by itself.
+        "MALLOC_MMAP_MAX_": "0",
+        "MALLOC_TRIM_THRESHOLD_": str(2**40),
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+        # Intel's OpenMP would spin for 200 ms, into the next side's turn.
+        "KMP_BLOCKTIME": "1",
+    }

@@ -1,0 +1,151 @@
+"""Writing the calls that a device has to make."""
+
+import json
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from roicheck.checks.verify import prepare, verify
+from roicheck.commands.session import Job
+from roicheck.core import layouts
+from roicheck.core.dtypes import Array, bits
+from roicheck.core.model import Case, Spec
+from roicheck.core.request import Request
+from roicheck.errors import InputError
+from roicheck.fixtures.write import write_cases
+from roicheck.host import files
+from roicheck.impls import native, offline
+from roicheck.impls.base import Call, Implementation, Outcome, Skip, digest, poison_value
+from roicheck.ops import target_named
+
+# A standard case past this size would be most of the export, so it has to be asked for by name.
+_UNASKED_BYTES = 2**24
+
+
+class Recorder(Implementation):
+    """Answers as the reference, and writes down each call."""
+
+    def __init__(self, folder: Path, request: Request, suffix: str) -> None:
+        self.profile = offline.profile("export", request.convention)
+        self.folder, self.suffix = folder, suffix
+        self.layout = layouts.named(request.layout or "NCHW")
+        # In every output's name, so that a dump made for another export is never taken for ours.
+        self.stamp = secrets.token_hex(3)
+        self.keys = offline.Keys()
+        self.log: list[dict[str, Any]] = []
+
+    def call(self, call: Call) -> Outcome:
+        inputs, outputs = call.laid_out(self.layout)
+        prefix = f"outputs/{len(self.log):05}.{call.target.name}"
+        self.log.append(
+            {
+                "key": self.keys.of(call),
+                "op": call.target.name,
+                "case": call.case.id,
+                "attrs": call.case.attrs,
+                "inputs": {
+                    name: self._describe(
+                        call, name, self._store(array), Spec(array.shape, array.dtype)
+                    )
+                    for name, array in inputs.items()
+                },
+                "outputs": {
+                    name: self._describe(
+                        call, name, f"{prefix}.{name}.{self.stamp}{self.suffix}", spec
+                    )
+                    | {"poison": int(bits(poison_value(call.poison, spec.dtype)))}
+                    for name, spec in outputs.items()
+                },
+            }
+        )
+        return Outcome(call.target.compute(call.case, call.convention))
+
+    def _store(self, array: Array) -> str:
+        name = f"inputs/{digest({'': array})}{self.suffix}"
+        with files.replacing(self.folder / name) as partial, partial.open("wb") as file:
+            if self.suffix == ".bin":
+                file.write(array.tobytes())
+            else:
+                # The .npy format has no bfloat16.
+                np.save(file, bits(array) if array.dtype.name == "bfloat16" else array)
+        return name
+
+    def _describe(self, call: Call, name: str, file: str, spec: Spec) -> dict[str, Any]:
+        return {
+            "file": file,
+            "dtype": spec.dtype.name,
+            "shape": spec.shape,
+            "bytes": spec.nbytes,
+            "layout": call.layout_of(name, self.layout).name,
+            "logical_shape": call.spec_of(name).shape,
+        }
+
+
+def export(
+    request: Request, jobs: Iterable[Job], folder: Path, suffix: str
+) -> tuple[int, list[str]]:
+    """Returns the number of calls, and why each case that is left out is."""
+    recorder = Recorder(folder, request, suffix)
+    unasked = not (request.cases or request.fixtures) and request.suite == "standard"
+    cases: dict[str, Case] = {}
+    left_out = {}
+    for target, entry in jobs:
+        case = entry.load()
+        if unasked and sum(s.nbytes for s in case.op.outputs(case).values()) > _UNASKED_BYTES:
+            left_out[case.id] = "it is large; name it with --case to export it"
+            continue
+        try:
+            received = prepare(request, recorder, target, case).case
+        except Skip as reason:
+            left_out[case.id] = str(reason)
+            continue
+        if target.gradient or case.id not in cases:
+            cases[case.id] = received.as_fixture()
+        verify(request, recorder, target, case, diagnose=False)
+    if not cases:
+        raise InputError("no case is left to export")
+    manifest = {
+        "format": offline.FORMAT,
+        "version": offline.VERSION,
+        "ops": list(request.ops or dict.fromkeys(call["op"] for call in recorder.log)),
+        "seed": request.seed,
+        "dtype": request.dtype,
+        "layout": recorder.layout.name,
+        "convention": request.convention,
+        "checks": request.checks,
+        "fixtures": _write_fixtures(folder, cases.values()),
+        "calls": recorder.log,
+    }
+    (folder / "outputs").mkdir(exist_ok=True)
+    if suffix == ".bin":
+        files.write_text(folder / "calls.txt", "".join(map(_line, recorder.log)))
+    else:
+        (folder / "calls.txt").unlink(missing_ok=True)
+    files.write_text(folder / offline.MANIFEST, json.dumps(manifest) + "\n")
+    return len(recorder.log), [f"{id}: {reason}" for id, reason in left_out.items()]
+
+
+def _write_fixtures(folder: Path, cases: Iterable[Case]) -> list[str]:
+    by_file: dict[str, list[Case]] = {}
+    for case in cases:
+        by_file.setdefault(f"cases/{case.id.partition('/')[0]}.h5", []).append(case)
+    for name, group in by_file.items():
+        write_cases(folder / name, group)
+    return list(by_file)
+
+
+def _line(call: dict[str, Any]) -> str:
+    """A call as words that C can read with fscanf, in the numbers of roicheck.h."""
+    fields = native.attribute_fields(target_named(call["op"]), call["attrs"])
+    words = [call["op"], len(fields), *(word for field in fields.items() for word in field)]
+    for tensors in (call["inputs"], call["outputs"]):
+        words.append(len(tensors))
+        for tensor in tensors.values():
+            layout, shape = layouts.named(tensor["layout"]), tensor["logical_shape"]
+            words += [tensor["file"], tensor["bytes"], tensor.get("poison", 0)]
+            words += [native.DTYPES.index(tensor["dtype"]), native.ORDERS.index(layout.order)]
+            words += [layout.block, len(shape), *shape]
+    return " ".join(map(str, words)) + "\n"

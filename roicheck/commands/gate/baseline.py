@@ -1,0 +1,151 @@
+"""The record of an accepted run, and what has changed since."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from roicheck.commands.gate import WRONG
+from roicheck.core.results import Result
+from roicheck.errors import InputError
+from roicheck.host import files
+from roicheck.report import Finding
+
+FORMAT = "roicheck-baseline"
+VERSION = 1
+
+# An error has grown markedly when it is this many times the old one, and larger by this share of
+# its bound. Another order of summation moves it by less.
+_GROWTH_FACTOR, _GROWTH_MARGIN = 3, 0.2
+
+Key = tuple[str, str]  # the operator and the case
+
+
+@dataclass(frozen=True)
+class Entry:
+    op: str
+    case: str
+    dtype: str
+    convention: str
+    status: str
+    fixture: str
+    # Each check that ran, with its error over its bound if it has one.
+    checks: dict[str, float | None]
+    seconds: list[float] = field(default_factory=list)  # an interval that holds the median
+
+    @staticmethod
+    def of(result: Result, seconds: Sequence[float] = ()) -> "Entry":
+        ran = dict.fromkeys(check.name for check in result.checks if check.status != "skip")
+        errors = {name: _rounded(result.largest("error_over_bound", name), 2) for name in ran}
+        times = [_rounded(value, 3) or 0.0 for value in seconds]
+        return Entry(
+            result.op,
+            result.case,
+            result.dtype,
+            result.convention,
+            result.status,
+            result.fixture_hash,
+            errors,
+            times,
+        )
+
+    def __post_init__(self) -> None:
+        texts = (self.op, self.case, self.dtype, self.convention, self.fixture)
+        numbers = [value for value in (*self.checks.values(), *self.seconds) if value is not None]
+        if not (
+            all(isinstance(text, str) for text in texts)
+            and self.status in ("pass", "fail", "skip", "crash", "timeout")
+            and all(map(math.isfinite, numbers))
+            and len(self.seconds) in (0, 2)
+        ):
+            raise ValueError(f"the entry for {self.op} {self.case} is malformed")
+
+
+def _rounded(value: float | None, digits: int) -> float | None:
+    """Few digits, so that the file changes only when something has."""
+    return float(f"{value:.{digits}g}") if value is not None and math.isfinite(value) else None
+
+
+@dataclass(frozen=True)
+class Baseline:
+    environment: Mapping[str, Any]
+    entries: Mapping[Key, Entry]
+
+    @staticmethod
+    def read(path: Path) -> "Baseline":
+        try:
+            document = json.loads(path.read_bytes())
+            if document["format"] != FORMAT:
+                raise ValueError(f"its format is not {FORMAT}")
+            if document["version"] > VERSION:
+                raise ValueError(f"its version is newer than {VERSION}; upgrade roicheck")
+            entries = [Entry(**entry) for entry in document["cases"]]
+            if not entries:
+                raise ValueError("it has no cases")
+            return Baseline(dict(document["environment"]), {(e.op, e.case): e for e in entries})
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}; record a baseline with --update") from None
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is damaged, or not a baseline: {error}") from None
+
+    def write(self, path: Path) -> None:
+        """A line for each case, in order, so that a diff shows just the cases that changed."""
+        lines = [
+            json.dumps({k: v for k, v in asdict(self.entries[key]).items() if v != []})
+            for key in sorted(self.entries)
+        ]
+        head = json.dumps(
+            {"format": FORMAT, "version": VERSION, "environment": self.environment}, indent=1
+        )
+        cases = ",\n  ".join(lines)
+        files.write_text(
+            path, f'{head.removesuffix("}").rstrip()},\n "cases": [\n  {cases}\n ]\n}}\n'
+        )
+
+    def changes(self, results: Sequence[Result], selected: Callable[[Key], bool]) -> list[Finding]:
+        """`selected` says whether the run was asked to include a case."""
+        now = {(result.op, result.case): result for result in results}
+        findings = [
+            Finding(*key, "vanished", "it is in the baseline, but was not run", WRONG)
+            for key, entry in self.entries.items()
+            if key not in now and selected(key) and entry.status != "skip"
+        ]
+        for key, result in now.items():
+            if key in self.entries:
+                for kind, message, status in _changes(self.entries[key], result):
+                    findings.append(Finding(*key, kind, message, status))
+        if new := [" ".join(key) for key in now if key not in self.entries]:
+            listed = ", ".join(new[:4]) + (", …" if len(new) > 4 else "")
+            findings.append(
+                Finding("", "", "new cases", f"{len(new)} not in the baseline: {listed}")
+            )
+        return findings
+
+
+def _changes(old: Entry, result: Result) -> Iterator[tuple[str, str, int]]:
+    new = Entry.of(result)
+    if new.fixture != old.fixture:
+        yield "fixture changed", "its contents are new, so its errors are not compared", 0
+    if new.dtype != old.dtype:
+        yield "vanished", f"it ran in {old.dtype} for the baseline, and in {new.dtype} now", WRONG
+    elif result.failed and not result.waived:
+        yield "new failure", f"{', '.join(result.failures)}; it was '{old.status}' before", WRONG
+    elif new.status == "skip" and old.status != "skip":
+        yield "now skipped", "; ".join(result.notes), WRONG
+    elif new.status in ("pass", "fail"):
+        if new.convention != old.convention:
+            yield "convention changed", f"from {old.convention} to {new.convention}", WRONG
+        if lost := [name for name in old.checks if name not in new.checks]:
+            yield "now skipped", f"these checks no longer run: {', '.join(lost)}", WRONG
+        for name, error in new.checks.items():
+            before = old.checks.get(name)
+            if new.fixture == old.fixture and name not in result.failures and _grew(before, error):
+                yield "error grew", f"{name}: from {before:g} to {error:g} of its bound", WRONG
+
+
+def _grew(before: float | None, now: float | None) -> bool:
+    if before is None or now is None:
+        return False
+    return now > max(before * _GROWTH_FACTOR, before + _GROWTH_MARGIN)

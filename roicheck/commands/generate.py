@@ -1,0 +1,77 @@
+"""Making fixtures: cases with the outputs of the reference, or of any other implementation."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from roicheck.checks.verify import prepare
+from roicheck.core.dtypes import Shape
+from roicheck.core.model import Arrays, Case, Operator, Spec, Target
+from roicheck.core.recipes import build_case
+from roicheck.core.request import Request
+from roicheck.core.validation import parse_attributes
+from roicheck.errors import InputError, RoicheckError
+from roicheck.fixtures.limits import Limits
+from roicheck.fixtures.suites import Entry
+from roicheck.impls.base import Crash, Implementation, Malformed, Skip
+
+
+class RecordingFailed(RoicheckError):
+    exit_status = 1
+
+
+def invent(
+    op: Operator, name: str, shape: Shape, boxes: int, attrs: Mapping[str, Any], request: Request
+) -> Case:
+    """One random case of a given size."""
+    if "x" in op.inputs and not shape:
+        raise InputError(f"a case of {op.name} needs --shape")
+    limits = Limits(request.max_bytes, request.max_work)
+    limits.admit_bytes("the case", Spec(shape, np.dtype(np.float64)).nbytes + 64 * boxes)
+    invented = op.invent(shape, boxes, parse_attributes(op, attrs))
+    dtype = "float64" if request.dtype == "float64" else "float32"
+
+    def built(**changes: Any) -> Case:
+        return build_case(
+            name, op, lambda rng: replace(invented(rng), dtype=dtype, **changes), request.seed
+        )
+
+    limits.admit(built(grad_values=None))
+    return built()
+
+
+def recordings(
+    request: Request, impl: Implementation, entries: Iterable[Entry]
+) -> tuple[list[Case], list[str]]:
+    """The cases that an implementation covers, and why it skips each of the others."""
+    cases, skipped = [], []
+    for entry in entries:
+        try:
+            cases.append(record(request, impl, entry.load()))
+        except Skip as reason:
+            skipped.append(f"{entry.id}: {reason}")
+    return cases, skipped
+
+
+def record(request: Request, impl: Implementation, case: Case) -> Case:
+    """The case with an implementation's outputs. Raises Skip if it has none for it."""
+    directions = (False, True) if "grad_out" in case.inputs else (False,)
+    inputs: Arrays = {}
+    expected: Arrays = {}
+    reason = None
+    for target in (Target(case.op, gradient) for gradient in directions):
+        try:
+            trial = prepare(request, impl, target, case)
+            inputs |= trial.case.inputs
+            expected |= trial.first.outputs
+        except Skip as skip:
+            reason = skip
+        except (Crash, Malformed) as problem:
+            raise RecordingFailed(f"{target.name} {case.id} failed:", str(problem)) from None
+    if not expected:
+        raise Skip(str(reason))
+    profile = impl.profile
+    source = f"{profile.name} {profile.version}".strip() + f", {profile.device}"
+    return Case(case.id, case.op, trial.case.attrs, inputs, expected, trial.convention, source)

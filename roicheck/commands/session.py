@@ -1,0 +1,67 @@
+"""A whole run: the implementation, the selected cases, and a result for each pair."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from roicheck.checks.verify import verify
+from roicheck.core import dtypes, layouts
+from roicheck.core.model import Target
+from roicheck.core.request import Request
+from roicheck.core.results import Result
+from roicheck.errors import unknown
+from roicheck.fixtures import suites
+from roicheck.impls import opening
+from roicheck.impls.base import Implementation
+from roicheck.ops import CONVENTIONS, TARGETS, target_named
+
+Job = tuple[Target, suites.Entry]
+
+
+def targets(request: Request) -> list[Target]:
+    """The targets that a request names, or all. Any other mistyped name is refused here too."""
+    if request.dtype:
+        dtypes.named(request.dtype)
+    if request.layout:
+        layouts.named(request.layout)
+    if request.convention and request.convention not in CONVENTIONS:
+        raise unknown("convention", request.convention, CONVENTIONS)
+    return [target_named(name) for name in dict.fromkeys(request.ops or TARGETS)]
+
+
+def plan(request: Request, fresh: bool = False) -> list[Job]:
+    """Every pair of a target and a case to run. `fresh` ignores the stored standard suite."""
+    chosen = targets(request)
+    entries = suites.select(request, dict.fromkeys(target.op for target in chosen), fresh)
+    return [(target, entry) for target in chosen for entry in entries if entry.op is target.op]
+
+
+@dataclass(frozen=True)
+class Session:
+    request: Request
+    impl: Implementation
+    jobs: list[Job]
+
+    def __len__(self) -> int:
+        return len(self.jobs)
+
+    def results(self, save: Path | None = None) -> Iterator[Result]:
+        for target, entry in self.jobs:
+            yield verify(self.request, self.impl, target, entry.load(), save=save)
+
+
+@contextmanager
+def open_session(request: Request, live: bool = False) -> Iterator[Session]:
+    """`live` refuses a folder of dumps, which can answer only the calls that were exported."""
+    if opening.is_folder(request) and not live:
+        from roicheck.impls.dumps import Dumps
+
+        dumps = Dumps(request)
+        yield Session(dumps.request, dumps, plan(dumps.selection))
+        return
+    # Planned first, so that a wrong fixture is refused before any of the user's code runs.
+    jobs = plan(request)
+    with opening.start(request) as impl:
+        wanted = request.ops or impl.profile.targets
+        yield Session(request, impl, [job for job in jobs if job[0].name in wanted])

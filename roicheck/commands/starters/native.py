@@ -1,0 +1,147 @@
+"""The starting files in C and CUDA C."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from roicheck.commands.starters.signature import Argument, Signature
+from roicheck.impls.native import Attributes
+
+_WIDTH = 96  # of a line, less its indent
+
+_HEAD = """\
+// {name}, as a plug-in for roicheck. `roicheck run` compiles it and supplies the header.
+#include "roicheck.h"
+
+ROICHECK_PLUGIN;
+
+// {convention_hint}
+// ROICHECK_CONVENTION("{convention}");
+"""
+
+_C_FILE = """\
+{head}
+ROICHECK_KERNEL({name}) {{
+{guards}
+
+{variables}
+
+    // TODO: write every element of {outputs}.
+    // What arrives there is poison, not zeros. Then return ROICHECK_OK in place of these lines.
+{uses}
+    return ROICHECK_UNSUPPORTED;  // not written yet
+}}
+"""
+
+_CUDA_FILE = """\
+{head}
+// The pointers are to device memory.
+struct Problem {{
+{fields}
+}};
+
+__global__ void compute(Problem p, int64_t count) {{
+    int64_t stride = int64_t(gridDim.x) * blockDim.x;
+    for (int64_t i = int64_t(blockIdx.x) * blockDim.x + threadIdx.x; i < count; i += stride) {{
+        // TODO: write every element of {outputs}.
+        // What arrives there is poison, not zeros.
+        p.{output}[i] = 0;
+    }}
+}}
+
+ROICHECK_KERNEL({name}) {{
+{guards}
+
+    Problem p;
+{assignments}
+
+    int64_t count = {count};
+    compute<<<1024, 256, 0, cudaStream_t(stream)>>>(p, count);
+    if (cudaError_t error = cudaGetLastError()) return error;
+    return ROICHECK_UNSUPPORTED;  // TODO: not written yet; return ROICHECK_OK once it is
+}}
+"""
+
+
+class Variable(NamedTuple):
+    type: str  # ends in a space or a star
+    name: str
+    value: str
+    remark: str = ""
+
+
+def c_source(signature: Signature) -> str:
+    variables = list(_variables(signature))
+    # These keep the compiler quiet about what is not used yet.
+    uses = ", ".join(f"(void){name}" for name in ["attrs", *(v.name for v in variables)]) + ";"
+    return _C_FILE.format(
+        **_common(signature),
+        variables=_block(_remarked(f"{v.type}{v.name} = {v.value};", v.remark) for v in variables),
+        uses=_block(textwrap.wrap(uses, _WIDTH)),
+    )
+
+
+def cuda_source(signature: Signature) -> str:
+    variables, output = list(_variables(signature)), signature.outputs[0]
+    assignments = [f"p.{v.name} = {v.value};" for v in variables]
+    return _CUDA_FILE.format(
+        **_common(signature),
+        fields=_block(_remarked(f"{v.type}{v.name};", v.remark) for v in variables),
+        assignments=_block(assignments),
+        output=_c_name(output),
+        count=" * ".join(size if size.isdigit() else f"p.{size}" for size in output.shape),
+    )
+
+
+def _common(signature: Signature) -> dict[str, str]:
+    name = signature.target.name
+    head = _HEAD.format(
+        name=name,
+        convention=signature.target.op.default_convention,
+        convention_hint=signature.convention_hint,
+    )
+    needs = {"in[0].dtype": "float32", "in[0].layout": "NCHW"}
+    needs |= {f"attrs->{attribute}": value for attribute, value in signature.assumed.items()}
+    guards = [f"if ({k} != {_constant(v)}) return ROICHECK_UNSUPPORTED;" for k, v in needs.items()]
+    return {
+        "name": name,
+        "head": head,
+        "guards": _block(["// Any other case is skipped.", *guards]),
+        "outputs": ", ".join(map(_c_name, signature.outputs)),
+    }
+
+
+def _variables(signature: Signature) -> Iterator[Variable]:
+    tensors = [(f"in[{i}]", "const ", array) for i, array in enumerate(signature.inputs)]
+    tensors += [(f"out[{i}]", "", array) for i, array in enumerate(signature.outputs)]
+    for tensor, const, array in tensors:
+        pointer = f"{const}{'int32_t' if array.integer else 'float'} *"
+        yield Variable(pointer, _c_name(array), f"({pointer}){tensor}.data", array.description)
+    for tensor, _, array in tensors:
+        for size, axis in array.new_sizes.items():
+            yield Variable("int64_t ", size, f"{tensor}.shape[{axis}]")
+    for attribute in signature.attributes:
+        if hasattr(Attributes, attribute.name):
+            name, real = attribute.name, attribute.kind is float
+            choices = " or ".join(map(_constant, attribute.choices))
+            remark = "0 or 1" if attribute.kind is bool else choices
+            value = f"{'(float)' if real else ''}attrs->{name}"
+            yield Variable("float " if real else "int64_t ", name, value, remark)
+
+
+def _c_name(array: Argument) -> str:
+    """ROICHECK_KERNEL has a parameter named `out` already."""
+    return "output" if array.name == "out" else array.name
+
+
+def _constant(choice: str) -> str:
+    return f"ROICHECK_{choice.upper()}"
+
+
+def _remarked(code: str, remark: str) -> str:
+    line = f"{code}  // {remark}" if remark else code
+    return line if len(line) <= _WIDTH else f"// {remark}\n{code}"
+
+
+def _block(lines: Iterable[str]) -> str:
+    return textwrap.indent("\n".join(lines), "    ")

@@ -1,0 +1,66 @@
+"""The starting file in Python."""
+
+from roicheck.commands.starters.signature import Signature
+from roicheck.core.attributes import Attribute
+
+_FILE = '''\
+"""{name}, as a plug-in for roicheck."""
+
+ARRAYS = "numpy"  # or "torch" or "cupy"; with --device cuda they are on the GPU
+
+# {convention_hint}
+# CONVENTION = "{convention}"
+
+
+def {name}(
+{parameters}
+):
+{body}
+
+    # TODO: write every element of {outputs}.
+    # What arrives there is poison, not zeros.
+    raise NotImplementedError("not written yet")
+'''
+
+
+def source(signature: Signature) -> str:
+    return _FILE.format(
+        name=signature.target.name,
+        convention=signature.target.op.default_convention,
+        convention_hint=signature.convention_hint,
+        parameters=_indented(_parameters(signature)),
+        body=_indented(_body(signature)),
+        outputs=", ".join(output.name for output in signature.outputs),
+    )
+
+
+def _parameters(signature: Signature) -> list[str]:
+    lines = [f"{array.name},  # {array.description}" for array in signature.inputs]
+    lines.append("into,  # what to fill")
+    if signature.attributes:
+        lines.append("*,")
+    return lines + [f"{a.name},  # {_values(a)}" for a in signature.attributes]
+
+
+def _values(attribute: Attribute) -> str:
+    return " or ".join(f'"{choice}"' for choice in attribute.choices) or attribute.kind.__name__
+
+
+def _body(signature: Signature) -> list[str]:
+    lines = []
+    for name, value in signature.assumed.items():
+        lines.append(f'if {name} != "{value}":  # the axes are then in another order')
+        lines.append(f'    raise NotImplementedError("not written yet for this {name}")')
+    several = len(signature.outputs) > 1
+    for i, output in enumerate(signature.outputs):
+        lines.append(f"{output.name} = into{f'[{i}]' if several else ''}  # {output.description}")
+    for array in signature.arrays:
+        if len(array.new_sizes) == len(array.shape) > 1:
+            lines.append(f"{', '.join(array.shape)} = {array.name}.shape")
+        else:
+            lines += [f"{size} = {array.name}.shape[{i}]" for size, i in array.new_sizes.items()]
+    return lines
+
+
+def _indented(lines: list[str]) -> str:
+    return "\n".join(f"    {line}" for line in lines)

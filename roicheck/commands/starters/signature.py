@@ -1,0 +1,106 @@
+"""What a kernel receives and fills, in words that suit any language.
+
+Operators declare no shapes, so they are read off the standard cases: two sizes that are equal in
+every case are one size, and share a name.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from roicheck.core import dtypes
+from roicheck.core.attributes import Attribute
+from roicheck.core.model import Case, Operator, Spec, Target
+from roicheck.core.recipes import build_case
+
+_MEANINGS = {
+    "rois": "each row is x1, y1, x2, y2",
+    "batch_index": "the image of each box",
+    "indices": "offsets into an output plane",
+}
+
+
+class Argument(NamedTuple):
+    """An input or an output."""
+
+    name: str
+    shape: tuple[str, ...]  # names of sizes or of attributes, or numbers
+    integer: bool
+    new_sizes: dict[str, int]  # the sizes to read from this array, with their axes
+
+    @property
+    def description(self) -> str:
+        shape = f"{'int32 ' if self.integer else ''}({', '.join(self.shape)})"
+        return f"{shape}; {_MEANINGS[self.name]}" if self.name in _MEANINGS else shape
+
+
+@dataclass(frozen=True)
+class Signature:
+    target: Target
+    inputs: list[Argument]
+    outputs: list[Argument]
+    attributes: list[Attribute]
+    assumed: dict[str, Any]  # attributes for whose other values the axes are in another order
+
+    @property
+    def arrays(self) -> list[Argument]:
+        return self.inputs + self.outputs
+
+    @property
+    def convention_hint(self) -> str:
+        """A starter names no convention, since naming one lets that framework's oddities pass."""
+        return f"To follow a framework, name one of: {', '.join(self.target.op.conventions)}."
+
+
+def signature_of(target: Target) -> Signature:
+    op = target.op
+    cases = [
+        build_case(name, op, recipe, seed=0, compact=True) for name, recipe in op.cases.items()
+    ]
+    attributes = [attribute for attribute in op.attributes if not attribute.informative]
+    assumed = {a.name: a.default for a in attributes if _reorders_axes(a, op, cases[0])}
+    cases = [case for case in cases if all(case.attrs[k] == v for k, v in assumed.items())]
+    arrays, inputs = _arguments(target, cases), len(target.inputs)
+    return Signature(target, arrays[:inputs], arrays[inputs:], attributes, assumed)
+
+
+def _reorders_axes(attribute: Attribute, op: Operator, case: Case) -> bool:
+    variants = (case.with_attrs(**{attribute.name: choice}) for choice in attribute.choices)
+    return len({op.axes(variant, op.inputs[0]) for variant in variants}) > 1
+
+
+def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
+    specs = [_specs(target, case) for case in cases]
+    # A size is known by the values that it takes, case by case.
+    names = {
+        tuple(case.attrs[attribute.name] for case in cases): attribute.name
+        for attribute in target.op.attributes
+        if attribute.kind is int
+    }
+    arguments = []
+    for array, spec in specs[0].items():
+        axes = target.op.axes(cases[0], array)
+        sizes = list(zip(*(each[array].shape for each in specs), strict=True))
+        new_sizes = {}
+        for axis, values in enumerate(sizes):
+            if len(set(values)) == 1:
+                names[values] = str(values[0])
+            elif values not in names:
+                name = _plural(axes[axis])
+                names[values] = f"{array}_{name}" if name in names.values() else name
+                new_sizes[names[values]] = axis
+        shape = tuple(names[values] for values in sizes)
+        arguments.append(Argument(array, shape, not dtypes.is_real(spec.dtype), new_sizes))
+    return arguments
+
+
+def _specs(target: Target, case: Case) -> dict[str, Spec]:
+    specs = {
+        name: Spec(case.inputs[name].shape, case.inputs[name].dtype) for name in case.op.inputs
+    }
+    if target.gradient:
+        specs["grad_out"] = case.op.outputs(case)["out"]
+    return specs | target.outputs(case)
+
+
+def _plural(axis: str) -> str:
+    return axis.replace(" ", "_") + ("es" if axis.endswith("x") else "s")

@@ -1,0 +1,87 @@
+"""What the reference answers: a value, a bound for each element, and any other legal values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from roicheck.core.dtypes import Array
+
+
+class Freedom(ABC):
+    """The elements of an output that have more than one right value."""
+
+    @property
+    @abstractmethod
+    def elements(self) -> Array:
+        """Their flat indices, ascending."""
+
+    @property
+    def count(self) -> int:
+        """How many to report as ambiguous."""
+        return len(self.elements)
+
+    @abstractmethod
+    def nearest(
+        self, got: Array, value: Array, bound: Array, outputs: Mapping[str, Array]
+    ) -> Array:
+        """The legal value nearest to `got`. The arrays run over `elements`."""
+
+
+@dataclass(frozen=True)
+class Quirk:
+    """A value that a framework returns where the right one is zero."""
+
+    where: Array  # broadcasts to the output
+    value: float
+    description: str
+
+    def shown_by(self, got: Array) -> Array:
+        if np.isnan(self.value):
+            return self.where & np.isnan(got)
+        return self.where & (got == np.float32(self.value))
+
+
+@dataclass(frozen=True)
+class Expected:
+    value: Array
+    bound: Array | None = None  # None where values are only moved or counted
+    freedom: Freedom | None = None
+    quirk: Quirk | None = None
+    # Whether a −0 has to stay one. Not in a gradient, which may be a sum that starts from +0.
+    signed_zeros: bool = False
+
+
+Answer = dict[str, Expected]
+
+
+@dataclass(frozen=True)
+class Options(Freedom):
+    """Freedom where an element may take any one of a few other values."""
+
+    element: Array
+    value: Array
+
+    @cached_property
+    def elements(self) -> Array:
+        return np.unique(self.element)
+
+    def nearest(
+        self, got: Array, value: Array, bound: Array, outputs: Mapping[str, Array]
+    ) -> Array:
+        owner = np.concatenate([np.arange(len(got)), np.searchsorted(self.elements, self.element)])
+        return closest(owner, np.concatenate([value, self.value]), got)
+
+
+def closest(owner: Array, candidates: Array, got: Array) -> Array:
+    """For each element of `got`, the closest of the candidates that it owns."""
+    offered, wanted = candidates.astype(np.float64), got.astype(np.float64)[owner]
+    with np.errstate(invalid="ignore"):
+        distance = np.abs(offered - wanted)
+    same = (offered == wanted) & (np.signbit(offered) == np.signbit(wanted))
+    distance[offered == wanted] = 0
+    distance[same | (np.isnan(offered) & np.isnan(wanted))] = -1
+    order = np.lexsort((distance, owner))
+    return candidates[order[np.searchsorted(owner[order], np.arange(len(got)))]]

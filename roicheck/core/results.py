@@ -1,0 +1,94 @@
+"""The records that checks produce and reports render."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from roicheck.core.dtypes import Array, Shape
+
+Status = Literal["pass", "fail", "skip", "crash", "timeout"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """One check of one output."""
+
+    name: str
+    output: str
+    status: Status
+    max_error: float | None = None
+    error_over_bound: float | None = None
+    worst_index: tuple[int, ...] | None = None
+    ambiguous: int = 0  # elements with more than one right value
+    vacuous: bool = False  # whether it could hardly have failed
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Picture:
+    """The plane of an output that holds its worst element."""
+
+    title: str
+    axes: tuple[str, ...]  # what the rows and the columns count
+    origin: tuple[int, int]  # the row and column of the first element shown
+    got: Array
+    expected: Array
+    error_over_bound: Array
+    boxes: Array  # x1, y1, x2, y2, in the plane's pixels
+
+
+@dataclass
+class Result:
+    """The verdict on one kernel for one case."""
+
+    op: str
+    case: str
+    dtype: str
+    device: str
+    impl: str
+    convention: str
+    status: Status = "skip"
+    waived: bool = False
+    seconds: float | None = None
+    diagnosis: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    causes: list[str] = field(default_factory=list)  # the lines of the diagnosis that name one
+    replay: str = ""
+    fixture_hash: str = ""
+    picture: Picture | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def failed(self) -> bool:
+        return self.status in ("fail", "crash", "timeout")
+
+    @property
+    def failures(self) -> list[str]:
+        """The names of the checks that failed, or "crash" or "timeout"."""
+        names = list(dict.fromkeys(check.name for check in self.checks if check.status == "fail"))
+        return [*names, self.status] if self.status in ("crash", "timeout") else names
+
+    def largest(self, measure: str, check: str | None = None) -> float | None:
+        """The largest max_error or error_over_bound, of one check or of all."""
+        chosen = [getattr(c, measure) for c in self.checks if check in (None, c.name)]
+        return max((value for value in chosen if value is not None), default=None)
+
+
+@dataclass(frozen=True)
+class Score:
+    """Whether a set of cases catches one known fault."""
+
+    op: str
+    fault: str
+    kind: str
+    summary: str
+    case: str | None = None  # the first that catches it
+    checks: tuple[str, ...] = ()
+
+
+def exit_status(results: Iterable[Result]) -> int:
+    ran = [result for result in results if result.status != "skip"]
+    if any(result.failed and not result.waived for result in ran):
+        return 1
+    return 0 if ran else 3

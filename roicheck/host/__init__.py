@@ -1,0 +1,1 @@
+"""The machine that roicheck runs on: its files, and what it is."""

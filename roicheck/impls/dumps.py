@@ -1,0 +1,96 @@
+"""A folder of outputs that a device dumped, as an implementation."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from roicheck.core import layouts
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Spec
+from roicheck.core.request import Request
+from roicheck.errors import InputError
+from roicheck.impls import offline
+from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome, Skip
+
+
+class Dumps(Implementation):
+    def __init__(self, request: Request) -> None:
+        self.folder = Path(str(request.impl))
+        path = self.folder / offline.MANIFEST
+        try:
+            manifest = json.loads(path.read_bytes())
+            if manifest["format"] != offline.FORMAT or manifest["version"] > offline.VERSION:
+                raise ValueError("it is of another format, or of a newer version")
+            self.layout = layouts.named(manifest["layout"])
+            self._files = {
+                call["key"]: {
+                    name: self._inside(out["file"]) for name, out in call["outputs"].items()
+                }
+                for call in manifest["calls"]
+            }
+            fixtures = tuple(map(self._inside, manifest["fixtures"]))
+            ops, checks = tuple(manifest["ops"]), tuple(manifest["checks"])
+            fixed = {name: manifest[name] for name in ("seed", "dtype", "layout")}
+            self.profile = offline.profile(request.impl_name, manifest["convention"])
+            chosen = checks if request.checks == Request.checks else request.checks
+            self.request = replace(request, seed=int(fixed["seed"]), checks=chosen)
+        except OSError as error:
+            raise InputError(
+                f"{path}: {error.strerror}; a folder comes from roicheck export"
+            ) from None
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is not a usable manifest: {error}") from None
+        if request.layout:
+            request = replace(request, layout=layouts.named(request.layout).name)
+        for name in (*fixed, "fixtures", "suite", "device"):
+            if getattr(request, name) not in (getattr(Request, name), fixed.get(name)):
+                raise InputError(
+                    f"--{name} cannot be changed for {self.folder}: the export fixed it"
+                )
+        self.selection = replace(self.request, ops=request.ops or ops, fixtures=fixtures)
+        self._keys = offline.Keys()
+
+    def _inside(self, name: str) -> Path:
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise ValueError(f"{name} is outside the folder")
+        return self.folder / name
+
+    def call(self, call: Call) -> Outcome:
+        files = self._files.get(self._keys.of(call))
+        if files is None:
+            raise Skip("the export does not have the calls for this")
+        _, specs = call.laid_out(self.layout)
+        arrays = {name: _read(files[name], spec) for name, spec in specs.items()}
+        return Outcome({name: call.received(name, a, self.layout) for name, a in arrays.items()})
+
+
+def _read(path: Path, spec: Spec) -> Array:
+    if not path.exists():
+        raise _absence(path)
+    try:
+        if path.suffix == ".npy":
+            array = np.array(np.load(path, mmap_mode="r"), order="C")
+            array = array.astype(array.dtype.newbyteorder("="))
+            is_bits = spec.dtype.name == "bfloat16" and array.dtype.kind in "uV"
+            return array.view(spec.dtype) if is_bits else array
+        if (size := path.stat().st_size) != spec.nbytes:
+            length = "short" if size < spec.nbytes else "too long"
+            raise Malformed(f"the dump {path} is {length}: {size} bytes, not {spec.nbytes}")
+        return np.fromfile(path, np.uint8).view(spec.dtype).reshape(spec.shape)
+    except (OSError, ValueError, EOFError) as error:
+        raise Malformed(f"the dump {path} is short or damaged: {error}") from None
+
+
+def _absence(path: Path) -> Exception:
+    """What the lack of a dump means. The device can leave a word of its own in place of one."""
+    for ending, verdict in ((".error", Crash), (".skip", Skip)):
+        if (word := path.with_name(path.name + ending)).is_file():
+            return verdict(
+                word.read_text(errors="replace").strip() or f"the device left {word.name}"
+            )
+    unstamped = path.stem.rpartition(".")[0]
+    if older := next(path.parent.glob(f"{unstamped}.*{path.suffix}"), None):
+        return Malformed(f"the dump {older} is stale: it answers another export, not {path.name}")
+    return Malformed(f"the dump {path} is missing")

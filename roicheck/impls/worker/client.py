@@ -1,0 +1,121 @@
+"""An implementation in a process of its own, so that nothing it does can end the run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from roicheck.core.dtypes import Array
+from roicheck.errors import RoicheckError
+from roicheck.impls.base import Call, Crash, Implementation, Outcome, Timeout
+from roicheck.impls.loading import Source
+from roicheck.impls.memory import Timing
+from roicheck.impls.worker import channel, process
+
+_LOADING_SECONDS = 120  # at least: importing a framework is slow, and no kernel's fault
+
+
+class LoadCrash(RoicheckError):
+    exit_status = 1
+
+
+class Worker(Implementation):
+    """The process is reused between calls, and started anew after it dies."""
+
+    def __init__(
+        self, source: Source, timeout: float, environment: Mapping[str, str], resources: ExitStack
+    ) -> None:
+        self.source, self.timeout, self.environment = source, timeout, environment
+        self._resources = resources
+        self._process: process.Process | None = None
+        self._owed = 0  # replies that were asked for and not read
+        self._last_words = ""
+        try:
+            self._running()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, Crash):
+                raise LoadCrash(f"{source.name} failed to load: {error}", self.printed()) from None
+            raise
+
+    def call(self, call: Call) -> Outcome:
+        return self._ask("call", _lean(call))
+
+    def probes(self, call: Call, name: str, values: Sequence[Array]) -> Iterator[dict[str, Array]]:
+        # One object, so that it is pickled once.
+        shared = _lean(call.with_inputs({name: values[0]}))
+        return self._answers("probe", [(shared, name, value) for value in values], self.timeout)
+
+    def stage(self, call: Call) -> None:
+        self._ask("stage", _lean(call))
+
+    def time(self, count: int) -> list[Timing]:
+        return self._ask("time", count)
+
+    def time_copy(self, size: int, threads: int, count: int) -> list[Timing]:
+        return self._ask("time_copy", size, threads, count)
+
+    def printed(self) -> str:
+        text, self._last_words = self._last_words, ""
+        return text or (self._process.printed() if self._process else "")
+
+    def stop(self) -> None:
+        """End the process. The next call starts another."""
+        if self._process:
+            self._last_words = self._process.printed()
+            self._process.kill()
+        self._process, self._owed = None, 0
+
+    def close(self) -> None:
+        self.stop()
+        self._resources.close()
+
+    def _running(self) -> process.Process:
+        if self._owed:
+            self.stop()
+        if self._process is None:
+            self._process = process.start(self.source.device, self.environment)
+            patience = max(self.timeout, _LOADING_SECONDS)
+            (self.profile,) = self._answers("load", [(self.source,)], patience)
+        return self._process
+
+    def _ask(self, method: str, *arguments: object) -> Any:
+        (reply,) = self._answers(method, [arguments], self.timeout)
+        return reply
+
+    def _answers(self, method: str, batch: list[tuple[Any, ...]], timeout: float) -> Iterator[Any]:
+        """The reply to each set of arguments, up to the first that raises."""
+        running = self._running()
+        running.socket.settimeout(timeout)
+        self._owed = len(batch)
+        with self._watching(running):
+            channel.send(running.socket, (method, batch))
+        while self._owed:
+            with self._watching(running):
+                *replies, last = channel.receive(running.socket)
+            self._owed = 0 if isinstance(last, Exception) else self._owed - len(replies) - 1
+            # After an error, a CUDA context fails every later call too.
+            if isinstance(last, Crash) and self.source.device != "cpu":
+                self.stop()
+            yield from replies
+            if isinstance(last, Exception):
+                raise last
+            yield last
+
+    @contextmanager
+    def _watching(self, running: process.Process) -> Iterator[None]:
+        try:
+            yield
+            return
+        except TimeoutError:
+            crash: Crash = Timeout(
+                f"no answer within {running.socket.gettimeout():g} s (--timeout)"
+            )
+        except (EOFError, ConnectionError):
+            crash = Crash(running.ending())
+        self.stop()
+        raise crash
+
+
+def _lean(call: Call) -> Call:
+    return replace(call, case=replace(call.case, inputs=call.inputs, expected={}))
