@@ -14,8 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from roicheck.cpu.intrinsics import element_pointer
 from roicheck.cpu.jit import intrinsic
-from roicheck.cpu.memory import element_pointer
 
 LANES = 16
 _GROUP = 4  # the lanes of float32 in the smallest vector register

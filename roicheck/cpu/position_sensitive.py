@@ -5,9 +5,9 @@ Each bin reads planes of its own, so a task is one bin of one tile of output cha
 
 import numpy as np
 
+from roicheck.cpu.intrinsics import prefetch
 from roicheck.cpu.jit import inline
 from roicheck.cpu.lanes import LANES, Vector, get_lane, with_lane
-from roicheck.cpu.memory import prefetch
 from roicheck.cpu.tiles import count_tiles, filled, locate_tile
 
 

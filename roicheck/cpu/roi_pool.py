@@ -3,10 +3,10 @@
 import numpy as np
 
 from roicheck import geometry
+from roicheck.cpu.intrinsics import prefetch
 from roicheck.cpu.jit import inline, kernel, subroutine
 from roicheck.cpu.lanes import LANES, Vector, load, repeat, store, where
 from roicheck.cpu.launch import planes, read_only, run_tasks, widens_16_bit_floats
-from roicheck.cpu.memory import prefetch
 from roicheck.cpu.pooling import Axis, pooling_axes
 from roicheck.cpu.tiles import (
     Boxes,

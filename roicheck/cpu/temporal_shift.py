@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from roicheck.cpu.intrinsics import CACHE_LINE, clear_bytes, copy_bytes, prefetch
 from roicheck.cpu.jit import kernel
 from roicheck.cpu.launch import read_only, run_tasks
-from roicheck.cpu.memory import CACHE_LINE, clear_bytes, copy_bytes, prefetch
 
 # NHWC's runs of channels are too short for the processor to predict, so they are prefetched.
 ROWS_AHEAD = 4

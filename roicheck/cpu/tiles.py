@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from roicheck.cpu.intrinsics import CACHE_LINE, prefetch
 from roicheck.cpu.jit import inline, subroutine
 from roicheck.cpu.lanes import LANES, Vector, load, repeat, store, transpose_square
 from roicheck.cpu.launch import read_only
-from roicheck.cpu.memory import CACHE_LINE, prefetch
 
 # Transposing a tile reads or writes 16 planes at once, which the processor is slow to predict.
 PREFETCH_DISTANCE = 4 * LANES

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from roicheck.cpu.intrinsics import clear_bytes, prefetch
 from roicheck.cpu.jit import inline, kernel
 from roicheck.cpu.launch import read_only, run_tasks
-from roicheck.cpu.memory import clear_bytes, prefetch
 
 # Pooling indices drift forward but hop between rows, which the processor fails to predict.
 PREFETCH_DISTANCE = 2048
