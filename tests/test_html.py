@@ -14,10 +14,11 @@ import pytest
 from matplotlib.image import imread
 
 from roicheck.checks.compare import errors
+from roicheck.core.account import Account, Finding
 from roicheck.core.results import Check, Picture, Result
 from roicheck.core.timings import Race, Side
 from roicheck.errors import Unavailable
-from roicheck.report import BenchReport, Finding, Report, html
+from roicheck.report import BenchReport, Report, html
 from roicheck.report.html import bars, heatmaps, outline
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
@@ -62,8 +63,16 @@ def picture(got, expected, boxes=(), origin=(0, 0)):
     return Picture("grad_x, image 0", ("row", "column"), origin, got, expected, ratio, boxes)
 
 
+def account(results, findings):
+    made = Account()
+    made.findings += findings
+    for entered in results:
+        made.add(entered)
+    return made
+
+
 def render(*results, findings=()):
-    return html.render(Report(results, {"python": "3.11"}, findings))
+    return html.render(Report(results, {"python": "3.11"}, account(results, findings)))
 
 
 def race(ours, *against, floor=0.001):
@@ -130,7 +139,9 @@ def test_names_and_messages_stay_text():
     findings = [Finding(HOSTILE, HOSTILE, HOSTILE, HOSTILE, 1)]
     side = Side(HOSTILE, "pass", 1.0, notes=[HOSTILE])
     for source in (
-        html.render(Report([replace(failed, impl=HOSTILE)], {HOSTILE: HOSTILE}, findings)),
+        html.render(
+            Report([replace(failed, impl=HOSTILE)], {HOSTILE: HOSTILE}, account([], findings))
+        ),
         html.render_bench(BenchReport([replace(race(side, side), case=HOSTILE)], {})),
     ):
         assert source.replace("\n", "").isprintable()

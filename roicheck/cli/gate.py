@@ -45,7 +45,6 @@ def gate(config: list[Any], threshold: tuple[str, ...], **given: Any) -> None:
       roicheck gate --impl new.so --against old.so --suite large --threshold roi_align=5
     """
     from roicheck.cli.output import progress, report_writer, surroundings
-    from roicheck.commands.gate import exit_status
     from roicheck.commands.gate.judge import Gate, Settings
     from roicheck.commands.session import open_session
     from roicheck.host import environment
@@ -65,10 +64,13 @@ def gate(config: list[Any], threshold: tuple[str, ...], **given: Any) -> None:
     with open_session(request) as session:
         results = list(progress(session.results(save), len(session), "verifying"))
     about = surroundings(session.impl.profile)
-    report = Report(results, about, judge.judge(session, results, about))
+    session.account.findings += judge.judge(session, results, about)
+    for result in results:
+        session.account.add(result)
+    report = Report(results, about, session.account)
     terminal.show(report, verbose)
     write_reports(report)
-    sys.exit(exit_status(results, report.findings))
+    sys.exit(report.account.exit_status)
 
 
 def _thresholds(texts: tuple[str, ...]) -> dict[str, float]:

@@ -33,17 +33,18 @@ def run(save: Path | None, shrink: Path | None, verbose: bool, **given: Any) -> 
     from roicheck.cli.output import progress, report_writer, surroundings
     from roicheck.commands.fuzz.failures import shrink_each_kind
     from roicheck.commands.session import open_session
-    from roicheck.core.results import exit_status
     from roicheck.report import Report, shrunk, terminal
 
     write_reports = report_writer(given)
     gc.freeze()  # spares every collection, and the exit, a walk through the imported modules
     with open_session(Request(**given), live=shrink is not None) as session:
         results = list(progress(session.results(save), len(session), "verifying"))
-        report = Report(results, surroundings(session.impl.profile))
+        for result in results:
+            session.account.add(result)
+        report = Report(results, surroundings(session.impl.profile), session.account)
         terminal.show(report, verbose)
         write_reports(report)
         if shrink:
             for failure in shrink_each_kind(session, results, shrink):
                 shrunk.show(failure.case, failure.result)
-    sys.exit(exit_status(results))
+    sys.exit(report.account.exit_status)

@@ -7,13 +7,15 @@ from pathlib import Path
 
 from roicheck.checks.verify import verify
 from roicheck.core import dtypes, layouts
+from roicheck.core.account import Account
 from roicheck.core.model import Target
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.errors import unknown
 from roicheck.fixtures import suites
 from roicheck.impls import opening
-from roicheck.impls.base import Implementation
+from roicheck.impls.base import Implementation, Profile
+from roicheck.impls.loading import BUNDLED
 from roicheck.ops import CONVENTIONS, TARGETS, target_named
 
 Job = tuple[Target, suites.Entry]
@@ -37,11 +39,34 @@ def plan(request: Request, fresh: bool = False) -> list[Job]:
     return [(target, entry) for target in chosen for entry in entries if entry.op is target.op]
 
 
+def open_account(request: Request, profile: Profile, jobs: list[Job] | None = None) -> Account:
+    """An account that states which operators cannot run. `jobs` is the plan, if there is one."""
+    account = Account(request, profile.warnings)
+    planned = TARGETS if jobs is None else dict.fromkeys(target.name for target, _ in jobs)
+    # A name calls for an operator. So, less firmly, does a fixture, or a kernel of the user's.
+    own = () if profile.name in BUNDLED or profile.device == "offline" else profile.targets
+    for op in dict.fromkeys(request.ops or (*own, *(planned if request.fixtures else ()))):
+        if op not in profile.targets:
+            reason = f"{profile.name} does not have it"
+        elif op not in planned:
+            reason = "none of the selected cases is of it"
+        else:
+            continue
+        account.omit(op, "operator", reason, required=bool(request.ops))
+    return account
+
+
+def runnable(jobs: list[Job], profile: Profile) -> list[Job]:
+    """The jobs that the implementation has a kernel for."""
+    return [job for job in jobs if job[0].name in profile.targets]
+
+
 @dataclass(frozen=True)
 class Session:
     request: Request
     impl: Implementation
     jobs: list[Job]
+    account: Account
 
     def __len__(self) -> int:
         return len(self.jobs)
@@ -58,10 +83,12 @@ def open_session(request: Request, live: bool = False) -> Iterator[Session]:
         from roicheck.impls.dumps import Dumps
 
         dumps = Dumps(request)
-        yield Session(dumps.request, dumps, plan(dumps.selection))
+        jobs = plan(dumps.selection)
+        account = open_account(request, dumps.profile, jobs)
+        yield Session(dumps.request, dumps, runnable(jobs, dumps.profile), account)
         return
     # Planned first, so that a wrong fixture is refused before any of the user's code runs.
     jobs = plan(request)
     with opening.start(request) as impl:
-        wanted = request.ops or impl.profile.targets
-        yield Session(request, impl, [job for job in jobs if job[0].name in wanted])
+        account = open_account(request, impl.profile, jobs)
+        yield Session(request, impl, runnable(jobs, impl.profile), account)

@@ -1,6 +1,5 @@
 """The records that checks produce and reports render."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -69,6 +68,19 @@ class Result:
         names = list(dict.fromkeys(check.name for check in self.checks if check.status == "fail"))
         return [*names, self.status] if self.status in ("crash", "timeout") else names
 
+    @property
+    def weak(self) -> bool:
+        """Whether its checks could hardly have failed, as when an input is empty."""
+        of_values = [c for c in self.checks if c.vacuous or c.max_error is not None]
+        empty = any(0 in shape for shape in self.shapes.values())
+        return empty or (bool(of_values) and all(check.vacuous for check in of_values))
+
+    @property
+    def skipped_checks(self) -> list[str]:
+        """A line for each, as its notes have it."""
+        skipped = (check for check in self.checks if check.status == "skip")
+        return list(dict.fromkeys(f"{c.name} skipped: {c.message}" for c in skipped))
+
     def largest(self, measure: str, check: str | None = None) -> float | None:
         """The largest max_error or error_over_bound, of one check or of all."""
         chosen = [getattr(c, measure) for c in self.checks if check in (None, c.name)]
@@ -85,10 +97,3 @@ class Score:
     summary: str
     case: str | None = None  # the first that catches it
     checks: tuple[str, ...] = ()
-
-
-def exit_status(results: Iterable[Result]) -> int:
-    ran = [result for result in results if result.status != "skip"]
-    if any(result.failed and not result.waived for result in ran):
-        return 1
-    return 0 if ran else 3

@@ -33,7 +33,9 @@ class Dumps(Implementation):
             fixtures = tuple(map(self._inside, manifest["fixtures"]))
             ops, checks = tuple(manifest["ops"]), tuple(manifest["checks"])
             fixed = {name: manifest[name] for name in ("seed", "dtype", "layout")}
-            self.profile = offline.profile(request.impl_name, manifest["convention"])
+            exported = tuple(dict.fromkeys(call["op"] for call in manifest["calls"]))
+            profile = offline.profile(request.impl_name, manifest["convention"])
+            self.profile = replace(profile, targets=exported)
             chosen = checks if request.checks == Request.checks else request.checks
             self.request = replace(request, seed=int(fixed["seed"]), checks=chosen)
         except OSError as error:

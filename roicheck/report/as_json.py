@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from roicheck.core.account import Account
 from roicheck.core.results import Score
 from roicheck.core.timings import Side
 from roicheck.host.environment import describe
@@ -24,8 +25,7 @@ def render(report: Report) -> str:
         | {"checks": list(map(asdict, result.checks))}
         for result in report.results
     ]
-    findings = [finding._asdict() for finding in report.findings]
-    return document(report.environment, results=results, findings=findings)
+    return document(report.environment, results=results, **_account(report.account))
 
 
 def render_scores(scores: Sequence[Score]) -> str:
@@ -48,7 +48,16 @@ def render_bench(report: BenchReport) -> str:
         | {"against": {s.impl: times(s) | {"speedup": race.speedup(s)} for s in race.against}}
         for race in report.races
     ]
-    return document(report.environment, results=results)
+    return document(report.environment, results=results, **_account(report.account))
+
+
+def _account(account: Account) -> dict[str, Any]:
+    return {
+        "findings": [finding._asdict() for finding in account.findings],
+        "omissions": [omission._asdict() for omission in account.omissions],
+        "warnings": account.warnings,
+        "exit_status": account.exit_status,
+    }
 
 
 def document(environment: Mapping[str, Any], **parts: Any) -> str:

@@ -9,8 +9,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from roicheck.core.account import Account
 from roicheck.core.results import Result
-from roicheck.report import Finding, Report, grouping, text
+from roicheck.report import Report, grouping, remarks, text
 
 STYLES = {"pass": "green", "skip": "yellow", "waived": "yellow"}
 _MOST_ROWS = 70
@@ -48,12 +49,10 @@ def show(report: Report, verbose: bool = False) -> None:
     else:
         out.print(text.subject(results[0]), style="bold")
         out.print(_operators(groups), "")
-    if not results:
-        out.print("no case is of an operator that was asked for and that the implementation has")
     for group in groups.values():
         _failures(out, group, verbose)
     _notes(out, results, verbose)
-    show_findings(out, report.findings)
+    show_account(out, report.account)
     out.print(text.tally(results), style="bold")
 
 
@@ -134,7 +133,7 @@ def _notes(out: Console, results: Iterable[Result], verbose: bool) -> None:
         out.print(text.visible(f"note: {note} ({', '.join(names)}{more})"), style="dim")
 
 
-def show_findings(out: Console, findings: Iterable[Finding]) -> None:
-    for finding in findings:
-        label = Text(finding.kind + ":", "bold red" if finding.exit_status else "yellow")
-        out.print(label, text.visible(str(finding)))
+def show_account(out: Console, account: Account) -> None:
+    """What was found, left out or warned of, which every command shows last."""
+    for label, message, blocks in remarks.of(account):
+        out.print(Text(f"{label}:", "bold red" if blocks else "yellow"), text.visible(message))

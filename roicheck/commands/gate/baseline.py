@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from roicheck.commands.gate import WRONG
+from roicheck.core.account import Finding
 from roicheck.core.results import Result
 from roicheck.errors import InputError
 from roicheck.host import files
-from roicheck.report import Finding
 
 FORMAT = "roicheck-baseline"
 VERSION = 1

@@ -12,13 +12,13 @@ from roicheck.commands.gate.baseline import Baseline, Entry, Key
 from roicheck.commands.gate.speed import SpeedGate
 from roicheck.commands.gate.waivers import Waiver
 from roicheck.commands.session import Job, Session
+from roicheck.core.account import Finding
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.errors import InputError
 from roicheck.fixtures.suites import is_selected
 from roicheck.impls.loading import BUNDLED
 from roicheck.impls.opening import is_folder, require_present, start
-from roicheck.report import Finding
 
 _HARDWARE = ("processor", "cores", "gpu", "device", "threads")
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from roicheck.core.account import Finding
 from roicheck.core.request import CHECKS
 from roicheck.core.results import Result
 from roicheck.errors import InputError, unknown
 from roicheck.fixtures.suites import matches, names_of
 from roicheck.ops import TARGETS
-from roicheck.report import Finding
 
 _FAILURES = (*CHECKS, "crash", "timeout")
 

@@ -1,0 +1,132 @@
+"""What a command was asked for and what became of it, which alone decides its exit status."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from roicheck.core.request import CHECKS, Request
+from roicheck.core.results import Result
+
+WRONG, BAD_INPUT, INCOMPLETE, SLOWER = 1, 2, 3, 4
+_PRECEDENCE = (BAD_INPUT, WRONG, INCOMPLETE, SLOWER)
+
+Verdict = Literal["pass", "weak", "fail", "waived"]
+Unit = Literal["operator", "case", "check", "timing"]
+
+ALL_SKIPPED = "every case was skipped"
+
+
+class Finding(NamedTuple):
+    """Something that the gate found by comparing a result with a baseline, a waiver or a peer."""
+
+    op: str
+    case: str
+    kind: str
+    message: str
+    exit_status: int = 0  # 0 for a remark
+
+    def __str__(self) -> str:
+        return f"{self.op} {self.case}: {self.message}" if self.op else self.message
+
+
+class Omission(NamedTuple):
+    """Work that was asked for and got no verdict, or none that is worth anything."""
+
+    op: str  # "" if it is not of one operator
+    unit: Unit
+    number: int
+    reason: str
+    exit_status: int = 0  # 0 if the run can pass without it
+
+    def __str__(self) -> str:
+        amount = f"{self.number} {self.unit}{'s' * (self.number != 1)}"
+        subject = self.op if self.unit == "operator" else f"{self.op}, {amount}".removeprefix(", ")
+        return f"{subject}: {self.reason}" if subject else self.reason
+
+
+class Account:
+    """A command enters each verdict and omission here, and exits with `exit_status`.
+
+    What it fails to enter counts against it: an operator or a check that the request names, and
+    that has no verdict, makes the run incomplete.
+    """
+
+    def __init__(self, request: Request | None = None, warnings: Iterable[str] = ()) -> None:
+        self.request = request or Request()
+        self.warnings = list(warnings)
+        self.findings: list[Finding] = []
+        self.verdicts: defaultdict[str, Counter[Verdict]] = defaultdict(Counter)  # by operator
+        self._checks: set[str] = set()
+        self._omitted: Counter[tuple[str, Unit, str, int]] = Counter()
+
+    def add(self, result: Result) -> None:
+        """Enter a result, with the checks that it skipped. Any waiver must be applied first."""
+        if result.status == "skip":
+            self.omit(result.op, "case", "; ".join(result.notes))
+            return
+        ran = {check.name for check in result.checks if check.status != "skip"}
+        passed: Verdict = "weak" if result.weak else "pass"
+        self.count(
+            result.op, "waived" if result.waived else "fail" if result.failed else passed, ran
+        )
+        for reason in result.skipped_checks:
+            self.omit(result.op, "check", reason)
+
+    def count(
+        self, op: str, verdict: Verdict, checks: Iterable[str] = CHECKS, number: int = 1
+    ) -> None:
+        """Enter verdicts that have no Result, and the checks that they rest on."""
+        self.verdicts[op][verdict] += number
+        self._checks.update(checks)
+
+    def omit(
+        self, op: str, unit: Unit, reason: str, number: int = 1, required: bool = False
+    ) -> None:
+        """Enter work that was not done. The run cannot pass without what is `required`."""
+        self._omitted[op, unit, reason, INCOMPLETE * required] += number
+
+    @property
+    def omissions(self) -> list[Omission]:
+        """Those that were entered and those that follow, the ones that fail the run first."""
+        found = [
+            Omission(op, unit, number, reason, status)
+            for (op, unit, reason, status), number in self._omitted.items()
+        ]
+        found += [*self._unjudged_operators(found), *self._idle_checks()]
+        if not self.verdicts and not any(omission.exit_status for omission in found):
+            reason = ALL_SKIPPED if self._skipped() else "no case was run"
+            found.append(Omission("", "operator", 1, reason, INCOMPLETE))
+        return sorted(found, key=lambda omission: not omission.exit_status)
+
+    @property
+    def exit_status(self) -> int:
+        """0 only if nothing failed, and nothing that is required was left out."""
+        statuses = {finding.exit_status for finding in self.findings}
+        statuses |= {omission.exit_status for omission in self.omissions}
+        statuses |= {WRONG for counts in self.verdicts.values() if counts["fail"]}
+        return next((status for status in _PRECEDENCE if status in statuses), 0)
+
+    def _skipped(self) -> list[str]:
+        return [op for op, unit, _, _ in self._omitted if op and unit == "case"]
+
+    def _unjudged_operators(self, stated: list[Omission]) -> Iterator[Omission]:
+        skipped = self._skipped()
+        explained = {o.op for o in stated if o.unit == "operator" and o.exit_status}
+        for op in dict.fromkeys([*self.request.ops, *self.verdicts, *skipped]):
+            verdicts = set(self.verdicts.get(op, ()))
+            if verdicts == {"weak"}:
+                # Whoever picks an empty case by name, as a replay does, has got what they asked.
+                picked = bool(self.request.cases) and op not in skipped
+                reason = "every pass was weak: a wrong kernel could have passed as well"
+                yield Omission(op, "operator", 1, reason, 0 if picked else INCOMPLETE)
+            elif not verdicts and op not in explained:
+                reason = ALL_SKIPPED if op in skipped else "no case was run"
+                yield Omission(op, "operator", 1, reason, INCOMPLETE * (op in self.request.ops))
+
+    def _idle_checks(self) -> Iterator[Omission]:
+        named = set(self.request.checks)
+        # To ask for all is to ask for those that apply.
+        if self.verdicts and named != set(CHECKS):
+            for name in sorted(named - self._checks):
+                reason = f"{name} was asked for, and ran on no case"
+                yield Omission("", "check", 1, reason, INCOMPLETE)
