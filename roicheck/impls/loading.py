@@ -23,6 +23,7 @@ class Source:
     location: str | bytes  # a bundled name, a path, a module's name, or pickled functions by name
     device: str = "cpu"
     layout: str | None = None
+    record: Path | None = None  # where the worker lists the files that it reads
 
 
 def load(source: Source) -> Harness:
@@ -71,5 +72,17 @@ def _from_file(path: Path) -> object:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except ImportError as error:
+        if "no known parent package" not in str(error):
+            raise
+        raise InputError(f"{path} has a relative import, so {_as_module(path)}") from None
     return module
+
+
+def _as_module(path: Path) -> str:
+    """How to load a file as part of its package."""
+    root = next(folder for folder in path.parents[1:] if not (folder / "__init__.py").exists())
+    name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+    return f"name it as a module: --impl {name}, from {root} or with that folder on PYTHONPATH"

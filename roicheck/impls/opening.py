@@ -2,7 +2,6 @@
 
 import inspect
 import pickle
-import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,6 +14,7 @@ from roicheck.errors import InputError
 from roicheck.impls import compiling
 from roicheck.impls.loading import BUNDLED, Source
 from roicheck.impls.plugin import CONSTANTS
+from roicheck.impls.worker.cleanup import temporary_folder
 from roicheck.impls.worker.client import Worker
 
 _FILES = (".py", ".so", *compiling.COMPILERS)
@@ -63,13 +63,15 @@ def pickled(request: Request) -> bytes:
         raise InputError(f"{name} cannot be sent to the worker process: {error}") from None
 
 
-def start(request: Request, environment: Mapping[str, str] | None = None) -> Worker:
-    """A worker for a live implementation."""
+def start(
+    request: Request, environment: Mapping[str, str] | None = None, record: Path | None = None
+) -> Worker:
+    """A worker for a live implementation. It lists the files that it reads in `record`."""
     if is_folder(request):
         raise InputError(f"{request.impl} is a folder; this needs an implementation that runs here")
     with ExitStack() as resources:
         source = Source(
-            request.impl_name, _locate(request, resources), request.device, request.layout
+            request.impl_name, _locate(request, resources), request.device, request.layout, record
         )
         return Worker(source, request.timeout, environment or {}, resources.pop_all())
 
@@ -87,7 +89,7 @@ def _locate(request: Request, resources: ExitStack) -> str | bytes:
     if path.suffix not in _FILES:
         raise InputError(f"{path}: --impl takes a file that ends in {', '.join(_FILES)}")
     if path.suffix in compiling.COMPILERS:
-        folder = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="roicheck-")))
+        folder = resources.enter_context(temporary_folder())
         path = compiling.build(path, folder, request.compiler, request.cflags)
         if Path(impl).suffix == ".cu" and request.device != "cuda":
             raise InputError(f"{impl} compiles, and needs --device cuda to run")

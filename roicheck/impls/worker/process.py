@@ -1,76 +1,145 @@
 """The life of a worker process. It imports little, so that one can be started very early."""
 
 import os
+import select
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
+import threading
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from roicheck.errors import Unavailable
+from roicheck.impls.worker.cleanup import afterwards
 
 _PRINTED_BYTES = 2000
+_PIPE_BYTES = 2**20  # no pipe holds more
 
 
 class Process:
+    """A worker and whatever it starts. None of them outlives this process."""
+
     def __init__(self, device: str, environment: Mapping[str, str], *preload: str) -> None:
-        self.socket, theirs = socket.socketpair()
-        lifeline, self._lifeline = os.pipe()
-        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         ours = {
             "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in [*sys.path, ""]),
             "PYTHONUNBUFFERED": "1",
             "NUMBA_ENABLE_CUDASIM": str(int(device == "cudasim")),
         }
-        with theirs:
-            handles = (theirs.fileno(), lifeline)
+        self._earlier_oom_kills = _oom_kills()
+        try:
+            with ExitStack() as resources:
+                self._start({**os.environ, **environment, **ours}, preload, resources)
+                self._resources = resources.pop_all()
+        except (OSError, RuntimeError) as error:  # no more processes, threads, files or memory
+            raise Unavailable(f"the worker process could not start: {error}") from None
+
+    def _start(
+        self, environment: Mapping[str, str], preload: tuple[str, ...], resources: ExitStack
+    ) -> None:
+        with ExitStack() as theirs:
+            self.socket, connection = socket.socketpair()
+            self._started, started = socket.socketpair()
+            resources.enter_context(self.socket)
+            resources.enter_context(self._started)
+            handles = [theirs.enter_context(end).fileno() for end in (connection, started)]
+            serve = [sys.executable, "-P", "-m", "roicheck.impls.worker.serve"]
             self._popen = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "roicheck.impls.worker.serve",
-                    *map(str, handles),
-                    *preload,
-                ],
+                [*serve, *map(str, handles), *preload],
+                bufsize=0,
                 stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
-                env={**os.environ, **environment, **ours},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env=environment,
                 pass_fds=handles,
                 start_new_session=True,  # one group, so that its own children can be killed too
             )
-        os.close(lifeline)
+        resources.enter_context(afterwards("kill", "-s", "KILL", "--", f"-{self._popen.pid}"))
+        self._output = _Tail(self._popen)
+        threading.Thread(target=self._hang_up_when_it_ends, daemon=True).start()
+
+    def _hang_up_when_it_ends(self) -> None:
+        # A child that it forked may hold the socket open, and a crash would pass for a timeout.
+        self._popen.wait()
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
 
     def printed(self) -> str:
         """The end of what it has printed since this was last asked."""
-        self._output.seek(max(self._output.seek(0, os.SEEK_END) - _PRINTED_BYTES, 0))
-        text = self._output.read().decode(errors="replace")
-        self._output.truncate(0)
-        self._output.seek(0)
         # Python's report of a fatal signal goes on to list our own frames and every module.
-        lines = text.partition("\nExtension modules:")[0].splitlines()
+        lines = self._output.take().partition("\nExtension modules:")[0].splitlines()
         ours = (os.path.dirname(os.path.dirname(__file__)), "<frozen")
         return "\n".join(line for line in lines if not any(word in line for word in ours)).strip()
 
     def ending(self) -> str:
-        """How it ended, once it has hung up."""
+        """How it ended, once it has hung up. Raises Unavailable if the host was the cause."""
         try:
             status = self._popen.wait(2)
         except subprocess.TimeoutExpired:
             return "the process closed its connection"
-        if status >= 0:
-            return f"the process exited with status {status}"
-        name = next((known.name for known in signal.Signals if known == -status), -status)
-        return f"the process was killed by {name} ({signal.strsignal(-status)})"
+        if status == -signal.SIGKILL and _oom_kills() > self._earlier_oom_kills:
+            raise Unavailable("the system ran out of memory, and killed the worker process")
+        if not self._started.recv(1, socket.MSG_PEEK):
+            said = self.printed().rpartition("\n")[2]
+            raise Unavailable(f"the worker process could not start: {said or _in_words(status)}")
+        return _in_words(status)
 
     def kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._popen.pid, signal.SIGKILL)
+        """End it and its children, and wait until it has gone."""
+        self._resources.close()
+        self._popen.kill()
         self._popen.wait()
-        self.socket.close()
-        self._output.close()
-        os.close(self._lifeline)
+
+
+class _Tail:
+    """The last bytes that a process has printed. The rest is dropped as it comes."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdout
+        self._pipe, self._kept, self._lock = process.stdout, b"", threading.Lock()
+        os.set_blocking(self._pipe.fileno(), False)
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def take(self) -> str:
+        with self._lock:
+            if not self._pipe.closed:
+                self._read()
+            kept, self._kept = self._kept, b""
+        return kept.decode(errors="replace")
+
+    def _follow(self) -> None:
+        readable = select.poll()
+        readable.register(self._pipe, select.POLLIN)
+        while not self._pipe.closed and readable.poll():
+            with self._lock:
+                if self._read() == b"":
+                    self._pipe.close()
+
+    def _read(self) -> bytes | None:
+        """Empty at the end of the output, and None if there is nothing yet."""
+        chunk = self._pipe.read(_PIPE_BYTES)
+        self._kept = (self._kept + (chunk or b""))[-_PRINTED_BYTES:]
+        return chunk
+
+
+def _in_words(status: int) -> str:
+    if status >= 0:
+        return f"the process exited with status {status}"
+    if status == -signal.SIGKILL:
+        return (
+            "the process was killed by SIGKILL, which may be no fault of the kernel's: "
+            "it is what a system that is short of memory sends"
+        )
+    name = next((known.name for known in signal.Signals if known == -status), -status)
+    return f"the process was killed by {name} ({signal.strsignal(-status)})"
+
+
+def _oom_kills() -> int:
+    """How many processes Linux has killed for want of memory."""
+    with suppress(OSError, KeyError):
+        return int(dict(map(str.split, Path("/proc/vmstat").read_text().splitlines()))["oom_kill"])
+    return 0
 
 
 _early: dict[str, Process] = {}

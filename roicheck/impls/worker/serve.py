@@ -3,67 +3,85 @@
 import faulthandler
 import gc
 import os
-import signal
 import socket
 import sys
-import threading
 import time
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from roicheck.errors import RoicheckError
+from roicheck.errors import RoicheckError, Unavailable
 from roicheck.impls.base import Crash, Malformed, Profile, Skip
+from roicheck.impls.harness import Harness
 from roicheck.impls.loading import Source, load
 from roicheck.impls.worker import channel
+from roicheck.impls.worker.freshness import Recorder, distrust_old_bytecode
 
 # Waking the parent costs as much as a small call, so quick replies travel together.
 _HOLD_SECONDS = 0.003
 
 
-def _die_with_parent(lifeline: int) -> None:
-    # The pipe closes however the parent ends, even by SIGKILL while a kernel hangs here.
-    os.read(lifeline, 1)
-    os.killpg(0, signal.SIGKILL)
-
-
-def main(socket_fd: int, lifeline: int, preload: list[str]) -> None:
+def main(socket_fd: int, started_fd: int, preload: list[str]) -> None:
     faulthandler.enable(all_threads=False)
-    threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
     connection = socket.socket(fileno=socket_fd)
     connection.setblocking(True)
     connection.set_inheritable(False)
     for module in preload:
         import_module(module)
-    server = _Server()
+    distrust_old_bytecode()
+    server = _Server(connection)
+    # From here on, a death may be the kernel's doing.
+    with socket.socket(fileno=started_fd) as started:
+        started.send(b"!")
     while True:
-        _answer(connection, server)
+        try:
+            server.answer(*channel.receive(connection))
+        except MemoryError:
+            # Outside the kernel, whose own errors arrive as Crash.
+            server.reply([Unavailable("the worker process ran out of memory")])
 
 
 class _Server:
-    """The harness's methods, once `load` has made one."""
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection, self._pid = connection, os.getpid()
+        self._recorder: Recorder | None = None
 
-    def load(self, source: Source) -> Profile:
+    def answer(self, method: Callable[..., Any] | str, batch: list[tuple[Any, ...]]) -> None:
+        """Reply to each set of arguments, up to the first that raises.
+
+        The method is `load`, or one of Harness.
+        """
+        if isinstance(method, str):
+            method = load if method == "load" else getattr(Harness, method)
+        while batch:
+            replies: list[Any] = []
+            due = time.monotonic() + _HOLD_SECONDS
+            try:
+                while batch and (not replies or time.monotonic() < due):
+                    replies.append(self._call(method, *batch.pop(0)))
+            except (RoicheckError, Skip, Crash, Malformed) as error:
+                replies.append(error)
+                batch.clear()
+            self.reply(replies)
+
+    def reply(self, replies: list[Any]) -> None:
+        if self._recorder:
+            self._recorder.save()
+        channel.send(self._connection, replies)
+
+    def _call(self, method: Any, *arguments: Any) -> Any:
+        try:
+            return self._load(*arguments) if method is load else method(self._harness, *arguments)
+        finally:
+            # A child that the kernel forked has come back here, and must not answer too.
+            if os.getpid() != self._pid:
+                os._exit(0)
+
+    def _load(self, source: Source) -> Profile:
+        self._recorder = Recorder(source.record) if source.record else None
         self._harness = load(source)
         gc.freeze()  # or a collection, perhaps inside a timed call, walks every imported module
         return self._harness.profile
-
-    def __getattr__(self, method: str) -> Any:
-        return getattr(self._harness, method)
-
-
-def _answer(connection: socket.socket, server: _Server) -> None:
-    """Reply to each set of arguments in a batch, up to the first that raises."""
-    method, batch = channel.receive(connection)
-    while batch:
-        replies: list[Any] = []
-        due = time.monotonic() + _HOLD_SECONDS
-        try:
-            while batch and (not replies or time.monotonic() < due):
-                replies.append(getattr(server, method)(*batch.pop(0)))
-        except (RoicheckError, Skip, Crash, Malformed) as error:
-            replies.append(error)
-            batch.clear()
-        channel.send(connection, replies)
 
 
 if __name__ == "__main__":
