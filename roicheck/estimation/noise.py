@@ -1,0 +1,212 @@
+"""Rounding errors, imitated on float64 arrays."""
+
+import math
+import random
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array
+from roicheck.errors import unknown
+
+# Noise is applied at this many times its unit, and its effect divided by as much. It then crosses
+# every threshold that a kernel's rounding could cross.
+REACH = 8
+
+_CHUNK = 2**15  # elements at a time, so that the temporaries stay in the cache
+_TABLE = 2**17
+
+
+@dataclass(frozen=True)
+class Format:
+    """How a type rounds."""
+
+    unit: float  # the relative noise on one result
+    short: int  # numbers with no more significant bits than this are taken to be exact
+
+    @property
+    def long_bits(self) -> np.uint64:
+        """The bits of a float64 that are all zero in a short number."""
+        return np.uint64(2 ** (53 - self.short) - 1)
+
+
+# Twice eps, because the reference itself rounds as much as a float64 kernel does.
+FLOAT64 = Format(2.0**-51, 16)
+FLOAT32 = Format(2.0**-23, 16)
+# A sixteenth of eps. The bound leaves float32 room for library functions that are several steps
+# off. These types only hold results, to half a step, and as much room would let anything pass.
+HALVES = {"float16": Format(2.0**-14, 11), "bfloat16": Format(2.0**-11, 8)}
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """The formats in which a kernel is taken to compute."""
+
+    working: np.dtype
+    results: Format
+    sums: Format
+    lowered: bool = False  # whether the inputs themselves are rounded on the way in
+    closed: bool = False  # whether they get noise in place of steps that it cannot reach
+
+    @property
+    def tiny(self) -> float:
+        """Results below this may be flushed to zero."""
+        return float(np.finfo(self.working).tiny)
+
+    @staticmethod
+    def of(working: np.dtype, precision: str | None = None) -> "Arithmetic":
+        if precision is None:
+            own = FLOAT64 if working == np.float64 else FLOAT32
+            return Arithmetic(working, own, own)
+        if precision not in PRECISIONS:
+            raise unknown("precision", precision, PRECISIONS)
+        return Arithmetic(np.dtype(np.float32), *PRECISIONS[precision], lowered=True)
+
+
+# The format of results and that of sums, from the finest. TF32 has the significand of float16.
+PRECISIONS = {
+    "tf32": (HALVES["float16"], FLOAT32),
+    "float16": (HALVES["float16"], HALVES["float16"]),
+    "bfloat16": (HALVES["bfloat16"], HALVES["bfloat16"]),
+}
+
+
+class Noise:
+    """The disturbance of one evaluation of a reference, and a record of what the reference did.
+
+    `sign` is 1 or −1 for two evaluations whose noise is equal and opposite, and 0 for none.
+    `ties` is 1 or −1 to settle ties in one order or its reverse, and 0 to leave them. That order
+    is by position for seed 0, and random for any other.
+    """
+
+    def __init__(self, arithmetic: Arithmetic, seed: int = 0, sign: int = 0, ties: int = 0) -> None:
+        self.arithmetic, self.seed, self.sign, self.ties = arithmetic, seed, sign, ties
+        self._random = random.Random(seed)
+        self.rounds = False  # whether it did any arithmetic
+        self.selects = False  # whether it took a maximum, or sorted
+        self.casts: set[str] = set()  # the narrower types that it asked for
+        self.escaped = False  # whether it computed out of the noise's reach
+        self._before_cast: list[tuple[Array, Array]] = []
+
+    def received(self, array: Array) -> Array:
+        """A copy of an input for the reference, in float64 if it is floating."""
+        if not dtypes.is_real(array.dtype):
+            return np.array(array, order="C")
+        copy = np.array(array, np.float64, order="C")
+        if self.arithmetic.lowered or self.arithmetic.closed:
+            self._scale(copy, self.arithmetic.results, exact=True)
+        return copy
+
+    def perturb(self, array: Array, terms: float = 1, exact: bool = True) -> None:
+        """Move each element in place, as rounding a result or a sum of `terms` would.
+
+        `exact` says that any implementation gets a short result exactly, so that those stay.
+        """
+        self.rounds = True
+        results, sums = self.arithmetic.results, self.arithmetic.sums
+        unit = max(results.unit, sums.unit * math.sqrt(terms) / 2)
+        self._scale(array, replace(results, unit=unit), exact)
+
+    def perturbed(self, array: Array, terms: float = 1, exact: bool = True) -> Array:
+        copy = np.array(array, order="K")
+        self.perturb(copy, terms, exact)
+        return copy
+
+    def store(self, array: Array, dtype: str) -> None:
+        """Move each element in place, as keeping it in this type would, if that has 16 bits."""
+        if dtype in HALVES:
+            self._scale(array, HALVES[dtype], exact=True)
+
+    def cast(self, array: Array, dtype: str) -> None:
+        """The same, for a cast in the reference, which a kernel is free to make or to leave out."""
+        if self.sign and dtype in HALVES:
+            self._before_cast.append((array, array.copy()))
+            self.store(array, dtype)
+
+    def uncast(self, output: Array) -> Array:
+        """An output without the noise of a last cast: the comparison allows for that rounding."""
+        for after, before in self._before_cast:
+            if after.__array_interface__ == output.__array_interface__:
+                # Unless it has been changed in place since.
+                return before if np.allclose(after, before, 2.0**-7, 0, True) else output
+        return output
+
+    def cancel(self, total: Array, operand: Array) -> None:
+        """Move a sum or difference in place by the rounding of one of its operands.
+
+        Kernels regroup: x − (m + s) for (x − m) − s. Equal operands still cancel exactly.
+        """
+        if not self.sign or total.dtype != np.float64 or operand.dtype != np.float64:
+            return
+        results = self.arithmetic.results
+        for part, source in _chunks(total, operand):
+            moves = (source.view(np.uint64) & results.long_bits != 0) & (part != 0)
+            np.add(part, source * self._steps(part.size, results.unit), out=part, where=moves)
+
+    def constant(self, number: float) -> float:
+        """A number in the reference's text, which a kernel may hold in either type."""
+        if not self.sign:
+            return number
+        array = np.array([number])
+        self._scale(array, self.arithmetic.results, exact=True)
+        return float(array[0])
+
+    def threshold(self, number: float) -> float:
+        """A constant that values are compared with: float32's 0.1 is not more than 0.1."""
+        return self.constant(float(dtypes.cast(np.array(number), self.arithmetic.working)))
+
+    def untie(self, array: Array) -> None:
+        """Make equal elements differ, in place, by far less than unequal ones do."""
+        rank = np.arange(1.0, array.size + 1)
+        if self.seed:
+            np.random.default_rng(self._random.getrandbits(32)).shuffle(rank)
+        step = (np.abs(array) + 1e-200) * (self.ties * 2.0**-51)
+        np.add(array, step * rank.reshape(array.shape), out=array, where=np.isfinite(array))
+
+    def _scale(self, array: Array, rounding: Format, exact: bool) -> None:
+        if not self.sign:
+            return
+        if array.dtype == np.complex128:
+            self._scale(array.real, rounding, exact)
+            self._scale(array.imag, rounding, exact)
+        elif array.dtype == np.float64:
+            for (part,) in _chunks(array):
+                factor = self._steps(part.size, rounding.unit)
+                if exact:
+                    factor *= part.view(np.uint64) & rounding.long_bits != 0
+                factor += 1
+                part *= factor
+
+    def _steps(self, count: int, unit: float) -> Array:
+        start = self._random.randrange(_TABLE - _CHUNK)
+        return _table()[start : start + count] * (self.sign * min(REACH * unit, 0.25))
+
+
+def is_power_of_two(number: Any) -> bool:
+    """Whether dividing by it is exact even for a kernel that multiplies by the reciprocal."""
+    return isinstance(number, int | float) and abs(math.frexp(number)[0]) == 0.5
+
+
+def longest(shapes: Iterable[tuple[int, ...]]) -> int:
+    """The longest axis: a guess at how many terms an operator sums, where it cannot be opened."""
+    return max((length for shape in shapes for length in shape), default=1)
+
+
+@cache
+def _table() -> Array:
+    """Steps of either sign and about 1. None is near 0, so that a few runs measure their effect."""
+    steps = np.random.default_rng(0).uniform(-1, 1, _TABLE)
+    return steps + np.copysign(0.5, steps)
+
+
+def _chunks(target: Array, *others: Array) -> Iterator[tuple[Array, ...]]:
+    """Matching flat pieces of arrays of any layout. Those of the first may be written."""
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    access: Any = [["readwrite"]] + [["readonly"]] * len(others)
+    with np.nditer([target, *others], flags, access, buffersize=_CHUNK) as pieces:
+        for piece in pieces:
+            yield piece if others else (piece,)  # type: ignore[misc]

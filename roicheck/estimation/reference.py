@@ -1,0 +1,277 @@
+"""A user's function as a reference: its values, its gradients and their estimated bounds."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array, Shape
+from roicheck.core.expected import Expected
+from roicheck.errors import InputError, Unavailable, unknown
+from roicheck.estimation import differences
+from roicheck.estimation.calling import RANDOM, Function, blaming
+from roicheck.estimation.noise import Arithmetic, Noise
+from roicheck.estimation.spread import Spread
+
+# A run is two evaluations, with equal and opposite noise.
+FEW = 3
+MANY = 32
+
+# A few runs seldom overrate a bound by as much as this, so a kernel within it needs no more.
+_CLEAR = 0.5
+# Large cases get fewer runs: about this many elements in all, but not under 2 for FEW, or else 4.
+_BUDGET = 2**25
+_REPEATED_UP_TO = 2**20
+_BACKENDS = {"torch": "in_torch", "numpy": "in_numpy"}
+
+Inputs = Mapping[str, Array]
+Attributes = Mapping[str, Any]
+Evaluation = Callable[[Noise], list[Array]]
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A function that says what a kernel should compute. NumPy arrays go in and come out.
+
+    `function(**inputs, **attributes)` returns one output or a tuple, and takes the kind of array
+    that `arrays` names. A NumPy function may come with
+    `gradient(**inputs, grad_<output>=..., **attributes)`, which returns the inputs' gradients in
+    order; `outputs` has the names for that. Whatever either raises becomes an InputError.
+
+    In the methods, `precision` is None or one of PRECISIONS, and `runs` is the most noisy runs to
+    make. With none, there are only values. The same arguments always give the same result.
+    """
+
+    function: Function
+    arrays: str = "torch"
+    gradient: Function | None = None
+    outputs: Sequence[str] = ("out",)
+
+    def __post_init__(self) -> None:
+        if self.arrays not in _BACKENDS:
+            raise unknown("kind of arrays", self.arrays, _BACKENDS)
+        if self.gradient and self.arrays == "torch":
+            raise InputError("gradient= is for NumPy references; a torch one has autograd")
+
+    def returns(self, inputs: Inputs, attrs: Attributes) -> list[tuple[Shape, np.dtype]]:
+        """The shape and type of each output, when the function runs in the inputs' own types."""
+        with blaming(self.function), np.errstate(all="ignore"):
+            return self._backend.returns(partial(self.function, **attrs), inputs)
+
+    def specs(self, inputs: Inputs, attrs: Attributes) -> list[tuple[Shape, np.dtype]]:
+        """The shape and type of each output that a kernel should return.
+
+        A reference that ends in float64, or a NumPy one that ends in any type wider than its
+        inputs, does not ask a kernel to.
+        """
+        widest = max(_real_types(inputs), key=lambda dtype: dtype.itemsize, default=None)
+        accidental = (8, 4) if self.arrays == "numpy" else (8,)
+
+        def asked(dtype: np.dtype) -> np.dtype:
+            if widest is None or not dtypes.is_real(dtype) or dtype.itemsize not in accidental:
+                return dtype
+            return widest if widest.itemsize < dtype.itemsize else dtype
+
+        return [(shape, asked(dtype)) for shape, dtype in self.returns(inputs, attrs)]
+
+    def forward(
+        self, inputs: Inputs, attrs: Attributes, *, precision: str | None = None, runs: int = MANY
+    ) -> list[Expected]:
+        """Each output in float64, with a bound for each element. Integers have none."""
+        evaluate = partial(self._backend.forward, partial(self.function, **attrs), inputs)
+        return _estimate(self.function, evaluate, inputs, precision, runs)
+
+    def backward(
+        self,
+        inputs: Inputs,
+        attrs: Attributes,
+        grad_outputs: Mapping[int, Array],
+        wrt: Sequence[str],
+        *,
+        precision: str | None = None,
+        runs: int = MANY,
+    ) -> list[Expected]:
+        """The gradient of each input named in `wrt`, given those of the outputs by position.
+
+        A NumPy function without `gradient` is differentiated numerically, and raises TooLarge if
+        that would take long.
+        """
+        if self.arrays == "torch":
+            function = partial(self.function, **attrs)
+            evaluate = partial(self._backend.backward, function, inputs, grad_outputs, wrt)
+            return _estimate(self.function, evaluate, inputs, precision, runs, is_gradient=True)
+        if not self.gradient:
+            return self._by_differences(inputs, attrs, grad_outputs, wrt, precision, runs)
+        given = {**inputs, **{f"grad_{self.outputs[at]}": g for at, g in grad_outputs.items()}}
+        evaluate = partial(self._backend.forward, partial(self.gradient, **attrs), given)
+        found = _estimate(self.gradient, evaluate, given, precision, runs, is_gradient=True)
+        return _chosen(found, inputs, wrt)
+
+    def _by_differences(
+        self,
+        inputs: Inputs,
+        attrs: Attributes,
+        grad_outputs: Mapping[int, Array],
+        wrt: Sequence[str],
+        precision: str | None,
+        runs: int,
+    ) -> list[Expected]:
+        differences.require_small(inputs, list(grad_outputs.values()), wrt)
+        arithmetic = Arithmetic.of(_working(inputs), precision)
+        answer = self.forward(inputs, attrs, precision=precision, runs=runs)
+        bounds = [np.zeros(e.value.shape) if e.bound is None else e.bound for e in answer]
+        function, noise = partial(self.function, **attrs), Noise(arithmetic)
+
+        def joined(arrays: Any) -> Array:
+            return np.concatenate([arrays[at].reshape(-1) for at in grad_outputs])
+
+        def by(name: str) -> Expected:
+            return differences.differentiate(
+                lambda x: joined(self._backend.forward(function, {**inputs, name: x}, noise)),
+                inputs[name],
+                joined(grad_outputs).astype(np.float64),
+                joined(bounds),
+                arithmetic.results.unit,
+            )
+
+        with blaming(self.function), np.errstate(all="ignore"):
+            return [by(name) for name in wrt]
+
+    @property
+    def _backend(self) -> Any:
+        try:
+            return import_module(f"roicheck.estimation.{_BACKENDS[self.arrays]}")
+        except ModuleNotFoundError as error:
+            raise Unavailable(f"a torch reference needs {error.name}: pip install torch") from None
+
+
+def settle(
+    estimate: Callable[[int], list[Expected]], error_over_bound: Callable[[list[Expected]], float]
+) -> list[Expected]:
+    """`estimate(FEW)` if the kernel clearly passes by it, and otherwise `estimate(MANY)`."""
+    quick = estimate(FEW)
+    if error_over_bound(quick) <= _CLEAR:
+        return quick
+    del quick
+    return estimate(MANY)
+
+
+def _estimate(
+    function: Function,
+    evaluation: Evaluation,
+    inputs: Inputs,
+    precision: str | None,
+    runs: int,
+    is_gradient: bool = False,
+) -> list[Expected]:
+    clean = Noise(Arithmetic.of(_working(inputs), precision))
+    with blaming(function), np.errstate(all="ignore"):
+        values = [_widened(value) for value in evaluation(clean)]
+    if not runs:
+        return [Expected(value) for value in values]
+    # A reference that computes in float32 cannot ask a float64 kernel for more.
+    arithmetic = Arithmetic.of(np.dtype(np.float32), precision) if clean.casts else clean.arithmetic
+    arithmetic = replace(arithmetic, closed=clean.escaped)
+    size = max(array.size for array in (*inputs.values(), *values))
+    runs = min(runs, max(_BUDGET // max(size, 1), 2 if runs <= FEW else 4))
+
+    def evaluate(**disturbance: int) -> list[Array] | None:
+        """None if the noise changed a shape, or made a valid input invalid."""
+        with suppress(InputError), blaming(function):
+            found = evaluation(Noise(arithmetic, **disturbance))
+            if [array.shape for array in found] == [value.shape for value in values]:
+                return [_widened(array) for array in found]
+        return None
+
+    with np.errstate(all="ignore"):
+        if size <= _REPEATED_UP_TO and not _agree(evaluate(), values):
+            raise InputError(RANDOM)
+        spreads = [Spread(value, arithmetic.results.unit) for value in values]
+        for seed in range(runs):
+            _add_pair(spreads, evaluate(seed=seed, sign=1), evaluate(seed=seed, sign=-1))
+        for seed in range(runs if clean.selects else 0):
+            changed = [_add_untied(spreads, evaluate(seed=seed, ties=way)) for way in (1, -1)]
+            if not seed and not any(changed):
+                break
+
+        computes = clean.rounds or clean.escaped or arithmetic.lowered
+        types = {*_real_types(inputs), *map(dtypes.named, clean.casts), arithmetic.working}
+        underflow = _underflow(inputs, arithmetic)
+        return [
+            spread.bounded(underflow, is_gradient)
+            if spread.is_real and (computes or is_gradient or not _fits(spread, types))
+            else spread.exact()
+            for spread in spreads
+        ]
+
+
+def _add_pair(spreads: list[Spread], up: list[Array] | None, down: list[Array] | None) -> None:
+    if up and down:
+        for spread, *pair in zip(spreads, up, down, strict=True):
+            spread.add_pair(*pair)
+
+
+def _add_untied(spreads: list[Spread], run: list[Array] | None) -> bool:
+    return sum(s.add_untied(array) for s, array in zip(spreads, run or (), strict=False)) > 0
+
+
+def _real_types(inputs: Inputs) -> list[np.dtype]:
+    return [array.dtype for array in inputs.values() if dtypes.is_real(array.dtype)]
+
+
+def _working(inputs: Inputs) -> np.dtype:
+    doubles = {dtype == np.float64 for dtype in _real_types(inputs)} == {True}
+    return np.dtype(np.float64 if doubles else np.float32)
+
+
+def _widened(array: Array) -> Array:
+    return np.asarray(array, np.float64 if dtypes.is_real(array.dtype) else None, order="C")
+
+
+def _fits(spread: Spread, types: set[np.dtype]) -> bool:
+    """Whether the values are the same under any noise, and in any of the types."""
+    value = spread.value
+    same = (np.array_equal(dtypes.cast(value, t).astype(float), value, True) for t in types)
+    return not spread.squares.any() and all(same)
+
+
+def _agree(again: list[Array] | None, values: list[Array]) -> bool:
+    """Whether two evaluations differ by no more than the order of a threaded sum explains."""
+
+    def close(a: Array, b: Array) -> bool:
+        return np.allclose(a, b, 1e-6, 1e-6 * _largest(b), equal_nan=True)
+
+    return again is not None and all(
+        a.tobytes() == b.tobytes() or close(a, b) for a, b in zip(again, values, strict=True)
+    )
+
+
+def _largest(array: Array) -> float:
+    return float(np.max(np.abs(array), initial=0, where=np.isfinite(array)))
+
+
+def _underflow(inputs: Inputs, arithmetic: Arithmetic) -> float:
+    """What is lost if a result is flushed to zero, and then multiplied by an input."""
+    largest = [_largest(array) for array in inputs.values() if dtypes.is_real(array.dtype)]
+    return arithmetic.tiny * min(max([1.0, *largest]), 2.0**24)
+
+
+def _chosen(gradients: list[Expected], inputs: Inputs, wrt: Sequence[str]) -> list[Expected]:
+    """Those of `wrt`, from a function that returns just these, or one for each floating input."""
+    real = [name for name, array in inputs.items() if dtypes.is_real(array.dtype)]
+    names = real if len(gradients) == len(real) else wrt
+    if len(gradients) != len(names):
+        raise InputError(
+            f"gradient= returned {len(gradients)} array(s), but must return one for each of "
+            + ", ".join(wrt)
+        )
+    by_name = dict(zip(names, gradients, strict=True))
+    for name in wrt:
+        if (shape := by_name[name].value.shape) != inputs[name].shape:
+            raise InputError(f"gradient= returned shape {shape} for {name}, {inputs[name].shape}")
+    return [by_name[name] for name in wrt]

@@ -1,0 +1,153 @@
+"""From noisy evaluations of one output to its bound and its other legal values."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from roicheck.core.dtypes import Array
+from roicheck.core.expected import Expected, Options
+from roicheck.estimation.alternatives import Alternatives, ranges
+from roicheck.estimation.noise import REACH
+
+# The bound, in standard deviations of the noise's effect.
+FACTOR = 32
+
+_CHUNK = 2**15
+_SAMPLE = 2**16
+
+
+class Jumps(NamedTuple):
+    """The elements that one evaluation moved by more than rounding could, and where to."""
+
+    element: Array
+    seen: Array
+
+
+class Spread:
+    """Running sums over the evaluations of one output."""
+
+    def __init__(self, value: Array, unit: float) -> None:
+        self.shape, self.value, self.unit = value.shape, value.reshape(-1), unit
+        self.is_real = value.dtype.kind == "f"
+        self.squares = np.zeros(value.size if self.is_real else 0)
+        self.pairs = 0
+        self.jumps: list[Jumps] = []
+        self.tied = False
+        # Departures are squared in units of this, lest those of 1e±200 leave float64's range.
+        self.scale = typical(self.value) or 1.0 if self.is_real else 1.0
+
+    def add_pair(self, up: Array, down: Array) -> None:
+        """Take two evaluations whose noise was equal and opposite.
+
+        Where the output is smooth, they depart from the value equally and oppositely. Where one
+        crossed a threshold, the other still shows the smooth part, and their sum is the jump.
+        """
+        up, down = up.reshape(-1), down.reshape(-1)
+        if not self.is_real:
+            self.jumps += [self._differing(up), self._differing(down)]
+            return
+        self.pairs += 1
+        few = _sample(self.value.size)
+        usual = typical(np.fmin(*(np.abs(run[few] - self.value[few]) for run in (up, down))))
+        jumped = [np.empty(0, np.intp)]
+        for part in _parts(self.value.size):
+            value = self.value[part]
+            rise, fall = up[part] - value, down[part] - value
+            smooth = np.fmin(np.abs(rise), np.abs(fall))
+            smooth[~np.isfinite(smooth)] = 0
+            self.squares[part] += np.square(smooth / self.scale)
+            room = (smooth + usual) * (FACTOR / REACH) + np.abs(value) * (FACTOR * self.unit)
+            jumped.append(part.start + np.flatnonzero(~(np.abs(rise + fall) <= room)))
+        at = np.concatenate(jumped)
+        value = self.value[at]
+        for far, near in ((up[at], down[at]), (down[at], up[at])):
+            is_smooth = np.abs(far - value) < np.abs(near - value)
+            smooth = np.nan_to_num(value - near, posinf=0, neginf=0)
+            keep = ~is_smooth & _differ(far, value)
+            self.jumps.append(Jumps(at[keep], (far - smooth)[keep]))
+
+    def add_untied(self, run: Array) -> bool:
+        """Take an evaluation that settled ties in some order. True if that changed anything."""
+        jumps = self._differing(run.reshape(-1))
+        if self.is_real:
+            value = self.value[jumps.element]
+            noise = self.unit * (np.abs(value) + self.scale)
+            keep = ~(np.abs(jumps.seen - value) <= noise) | np.isinf(value)
+            jumps = Jumps(jumps.element[keep], jumps.seen[keep])
+        self.jumps.append(jumps)
+        self.tied |= bool(len(jumps.element))
+        return bool(len(jumps.element))
+
+    def exact(self) -> Expected:
+        """For an output that is only moved, chosen or counted."""
+        element, seen = self._joined(self.jumps)
+        freedom = None
+        if len(element) and self._keeps_total(self.jumps, 0):
+            freedom = Alternatives(element, seen, seen, keeps_total=True)
+        return Expected(
+            self.value.reshape(self.shape),
+            freedom=freedom or (Options(element, seen) if len(element) else None),
+        )
+
+    def bounded(self, underflow: float, is_gradient: bool) -> Expected:
+        """For a computed output. This uses up the running sums.
+
+        A gradient may lie between its alternatives, as a subgradient does.
+        """
+        bound = np.sqrt(self.squares, out=self.squares)
+        bound *= self.scale / REACH / max(self.pairs, 1) ** 0.5
+        # Without this, a kernel would fail wherever the reference happens not to round.
+        floor = typical(bound) + underflow
+        for part in _parts(bound.size):
+            size = np.nan_to_num(np.abs(self.value[part]), posinf=0)
+            bound[part] = FACTOR * (bound[part] + floor + self.unit * size)
+
+        jumps = []
+        for at, seen in self.jumps:
+            keep = ~(np.abs(seen - self.value[at]) <= bound[at] / 2)
+            jumps.append(Jumps(at[keep], seen[keep]))
+        element, seen = self._joined(jumps)
+        freedom = None
+        if len(element):
+            margin = bound[element] + 2 * FACTOR * self.unit * np.abs(seen)
+            legal = ranges(element, seen, margin, self.value[element], between=is_gradient)
+            keeps_total = self._keeps_total(jumps, bound[np.unique(element)].sum())
+            freedom = Alternatives(*legal, keeps_total)
+        return Expected(self.value.reshape(self.shape), bound.reshape(self.shape), freedom)
+
+    def _differing(self, run: Array) -> Jumps:
+        at = np.flatnonzero(_differ(run, self.value))
+        return Jumps(at, run[at])
+
+    def _joined(self, jumps: list[Jumps]) -> Jumps:
+        nothing = Jumps(np.empty(0, np.intp), self.value[:0])
+        return Jumps(*map(np.concatenate, zip(nothing, *jumps, strict=True)))
+
+    def _keeps_total(self, jumps: list[Jumps], slack: float) -> bool:
+        moved = (float(seen.sum()) - float(self.value[at].sum()) for at, seen in jumps)
+        return self.tied and all(abs(change) <= slack for change in moved)
+
+
+def typical(values: Array) -> float:
+    """The median size of the elements that are finite and not zero, from a sample; or 0."""
+    values = values.reshape(-1)
+    for candidates in (values[_sample(values.size)], values):
+        sizes = np.abs(candidates[(candidates != 0) & np.isfinite(candidates)])
+        if len(sizes):
+            middle = (len(sizes) - 1) // 2
+            return float(np.partition(sizes, middle)[middle])
+    return 0.0
+
+
+def _sample(size: int) -> Array | slice:
+    # Not by a stride, which could keep to one column.
+    return slice(None) if size <= _SAMPLE else np.random.default_rng(0).integers(size, size=_SAMPLE)
+
+
+def _parts(size: int) -> Iterator[slice]:
+    return (slice(start, start + _CHUNK) for start in range(0, size, _CHUNK))
+
+
+def _differ(a: Array, b: Array) -> Array:
+    return (a != b) & ((a == a) | (b == b))

@@ -1,0 +1,106 @@
+"""How each of torch's operators rounds, by its name in ATen."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+
+def _names(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+# They move, choose or make values without computing. Views need not be listed.
+MOVES = _names(
+    """
+    _local_scalar_dense _to_copy _unique2 _unsafe_index _unsafe_view _upsample_nearest_exact1d
+    _upsample_nearest_exact2d _upsample_nearest_exact3d abs adaptive_max_pool2d adaptive_max_pool3d
+    all amax amin aminmax any argmax argmin block_diag broadcast_in_dim bucketize cat ceil
+    channel_shuffle clone constant_pad_nd convert_element_type copy copysign count_nonzero cummax
+    cummin diag_embed diagonal_backward diagonal_copy diagonal_scatter embedding empty empty_like
+    empty_strided eye fill flip floor fmax fmin full full_like gather im2col index index_copy
+    index_fill index_select isfinite isin isinf isnan isneginf isposinf kthvalue lift_fresh_copy
+    logical_and logical_not logical_or logical_xor masked_fill masked_scatter masked_select max
+    max_pool2d_with_indices max_pool3d_with_indices max_unpool2d max_unpool3d maximum median min
+    minimum mode nan_to_num nanmedian neg new_empty new_empty_strided new_full new_ones new_zeros
+    nonzero ones ones_like pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d
+    reflection_pad3d relu repeat replication_pad1d replication_pad2d replication_pad3d resize roll
+    rot90 round scalar_tensor scatter searchsorted select_backward select_scatter set sgn sign
+    signbit slice_backward slice_scatter sort squeeze stack t take topk transpose tril triu trunc
+    unique_consecutive unique_dim unsafe_split unsqueeze upsample_nearest1d upsample_nearest2d
+    upsample_nearest3d where zero zeros zeros_like
+    """
+)
+
+# They compare values with constants, and compute nothing either.
+DECISIONS = _names(
+    """
+    clamp clamp_max clamp_min eq ge gt hardshrink hardshrink_backward hardtanh hardtanh_backward le
+    lt ne softshrink_backward threshold threshold_backward
+    """
+)
+
+# They round once, and so not at all if the result is short.
+ADDITIONS = _names("add rsub sub")
+BASIC = ADDITIONS | _names("leaky_relu leaky_relu_backward mul sqrt")
+# Elementwise too, and exact on short numbers, but with steps inside.
+STEPS = _names("addcmul floor_divide fmod frac lerp pow remainder")
+SEQUENCES = _names("arange linspace logspace")
+
+# They are replaced by torch's own decompositions, so that the noise reaches each step.
+OPENED = _names(
+    """
+    _fused_rms_norm _fused_rms_norm_backward _log_softmax _log_softmax_backward_data _safe_softmax
+    _softmax _softmax_backward_data _euclidean_dist binary_cross_entropy_with_logits celu elu
+    elu_backward gelu gelu_backward glu glu_backward hardsigmoid hardswish logsumexp mish
+    mish_backward native_batch_norm native_batch_norm_backward native_group_norm
+    native_group_norm_backward native_layer_norm native_layer_norm_backward silu_backward softplus
+    """
+)
+
+
+def _inner(position: int) -> Callable[..., float]:
+    return lambda *args: args[position].shape[-1]
+
+
+def _filter_size(x: Any, weight: Any, *_: Any) -> float:
+    return math.prod(weight.shape[1:])
+
+
+def _filter_uses(grad: Any, x: Any, weight: Any, *_: Any) -> float:
+    return max(grad.numel() / max(grad.shape[1], 1), weight.numel() / max(weight.shape[1], 1))
+
+
+def _along(x: Any, dim: int, *_: Any) -> float:
+    return x.shape[dim] if x.ndim else 1
+
+
+# Sums, with the number of terms in each element as a function of the arguments.
+SUMS: dict[str, Callable[..., float]] = {
+    **dict.fromkeys(("bmm", "dot", "mm", "mv", "vdot"), _inner(0)),
+    **dict.fromkeys(("addbmm", "addmm", "addmv", "baddbmm"), _inner(1)),
+    **dict.fromkeys(("cumprod", "cumsum"), _along),
+    "convolution": _filter_size,
+    "convolution_backward": _filter_uses,
+}
+# Sums whose terms are counted by how much smaller the result is than the largest operand.
+REDUCTIONS = _names(
+    """
+    _index_put_impl col2im embedding_dense_backward index_add index_put linalg_vector_norm nansum
+    prod scatter_add scatter_reduce sum trace unfold_backward
+    """
+)
+# The same, but even short terms round: a kernel may scale each one, or keep a running mean.
+MEANS = _names("_adaptive_avg_pool2d avg_pool2d avg_pool3d mean std std_mean var var_mean")
+
+# The functions, by their names in Python, that have a choice where values are tied.
+SELECTIONS = _names(
+    """
+    amax amin aminmax argmax argmin argsort cummax cummin fmax fmin kthvalue max maximum median min
+    minimum sort topk
+    """
+) | {
+    f"{kind}max_pool{rank}d{indices}"
+    for kind in ("", "adaptive_")
+    for rank in (1, 2, 3)
+    for indices in ("", "_with_indices")
+}
