@@ -191,7 +191,6 @@ if __name__ == "__main__":
     assert runtime.SIMULATED
     assert "simulator" in runtime.missing()
     launch.THREADS, cases_per_file = map(int, sys.argv[1:])
-    check_threads_that_arrive_together_share_an_array()
     print_launches()
     check_recorded(cases_per_file)
     check_max_mode(cases_per_file)

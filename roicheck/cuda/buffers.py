@@ -1,44 +1,86 @@
-"""Clearing outputs, and accumulating into them."""
+"""Clearing outputs, accumulating into them, and scratch memory."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from roicheck.cuda.launch import launch_threads
-from roicheck.cuda.runtime import Array, cuda, kernel, unsigned
+from roicheck.cuda.launch import GROUP, THREADS, ceil_div, launch
+from roicheck.cuda.runtime import SIMULATED, Array, cuda, kernel
+
+# A larger workspace is not kept: its kernels take far longer than allocating it does.
+MOST_KEPT_BYTES = 2**28
 
 
-@kernel
-def fill_with_zeros(flat: Array) -> None:
-    for index in range(cuda.grid(1), len(flat), cuda.gridsize(1)):
-        flat[unsigned(index)] = 0
+class _Kept(threading.local):
+    """One host thread's launches run in order, so each may reuse the memory of the one before."""
+
+    def __init__(self) -> None:
+        self.context: object = None
+        self.arrays: dict[tuple[str, np.dtype], Array] = {}
+        self.open_accumulators = 0
+
+
+_kept = _Kept()
+
+
+def workspace(name: str, size: int, dtype: DTypeLike) -> Array:
+    """A 1-D array of at least `size` elements, holding whatever its last user left."""
+    if SIMULATED:
+        return np.full(size, -1).astype(dtype)
+    if (context := cuda.current_context()) is not _kept.context:
+        _kept.context, _kept.arrays = context, {}
+    key = name, np.dtype(dtype)
+    array = _kept.arrays.get(key)
+    if array is None or array.size < size:
+        array = cuda.device_array(size, dtype)
+        if array.nbytes <= MOST_KEPT_BYTES:
+            _kept.arrays[key] = array
+    return array
+
+
+def clear(array: Array, size: int | None = None) -> None:
+    """Zero a contiguous array, or its first `size` elements, in order with the default stream."""
+    size = array.size if size is None else size
+    if SIMULATED:
+        array.flat[:size] = 0
+    elif size:
+        cuda.cudadrv.driver.device_memset(array, 0, size * array.dtype.itemsize)
 
 
 @kernel
 def convert(source: Array, target: Array) -> None:
-    for index in range(cuda.grid(1), len(source), cuda.gridsize(1)):
-        target[unsigned(index)] = source[unsigned(index)]
+    values = cuda.local.array(GROUP, source.dtype)
+    first = cuda.blockIdx.x * GROUP * THREADS + cuda.threadIdx.x
+    for lane in range(GROUP):
+        values[lane] = source.flat[min(first + lane * THREADS, target.size - 1)]
+    for lane in range(GROUP):
+        if first + lane * THREADS < target.size:
+            target.flat[first + lane * THREADS] = values[lane]
+
+
+@contextmanager
+def accumulator(into: Array) -> Iterator[Array]:
+    """A flat, cleared array to add to, whose sums end up in `into`. It may be longer than `into`.
+
+    That is `into` itself, except that float16 is summed in float32 and rounded once at the end.
+    """
+    if into.dtype != np.float16:
+        clear(into)
+        yield into.ravel()
+        return
+    _kept.open_accumulators += 1
+    try:
+        sums = workspace(f"sums {_kept.open_accumulators}", into.size, np.float32)
+        clear(sums, into.size)
+        yield sums
+        launch(convert, ceil_div(into.size, GROUP * THREADS), THREADS, sums, into)
+    finally:
+        _kept.open_accumulators -= 1
 
 
 def as_bits(array: Array) -> Array:
     """A flat view as unsigned integers, for moving values without touching a bit of them."""
     return array.ravel().view(f"u{array.dtype.itemsize}")
-
-
-def clear(array: Array) -> None:
-    launch_threads(fill_with_zeros, array.size, as_bits(array))
-
-
-@contextmanager
-def accumulator(into: Array) -> Iterator[Array]:
-    """A flat, cleared array to add to, whose sums end up in `into`.
-
-    That is `into` itself, except that float16 is summed in float32 and rounded once at the end.
-    """
-    narrow = into.dtype == np.float16
-    sums = cuda.device_array(into.size, np.float32) if narrow else into.ravel()
-    clear(sums)
-    yield sums
-    if narrow:
-        launch_threads(convert, into.size, sums, into.ravel())

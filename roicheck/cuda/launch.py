@@ -1,39 +1,92 @@
-"""Launch shapes. Every kernel strides over its work, so any shape gives the same result.
+"""Launching kernels, and how a thread finds its task.
 
-Indices are 64-bit throughout, as Numba's integers are, so no tensor is too large to address.
+Pass a kernel whole arrays and plain scalars. On the host, a view of a device array costs about
+three times what an array argument does, and a tuple more than ten scalars.
 """
 
 from contextlib import nullcontext
 
-from roicheck.cuda.runtime import SIMULATED, Kernel
+from roicheck.cuda.runtime import SIMULATED, Kernel, cuda, device_function, int64, uint32
 
 if SIMULATED:
     from roicheck.cuda.simulator import simulating
 
 MAX_THREADS = 128
+MAX_GRID = 2**31 - 1
 
-# The simulator starts a Python thread for each CUDA thread. It gets few, but enough for strides
-# and barriers to matter.
-MAX_BLOCKS, THREADS = (2, 4) if SIMULATED else (2**15, MAX_THREADS)
+# The simulator runs one thread after another, idle ones too. It gets small blocks and grids, but
+# large enough for strides and barriers to matter. Tests also run it with FULL_SIZE.
+FULL_SIZE = not SIMULATED
+MAX_BLOCKS, THREADS = (2**15, MAX_THREADS) if FULL_SIZE else (2, 4)
 
 # How many channels, planes or frames one thread works on together. They share the index
-# arithmetic, and their loads overlap. Kernels loop over all GROUP lanes and skip the spare ones,
+# arithmetic, and their loads overlap. Kernels loop over all GROUP lanes, even the spare ones,
 # because only a loop of constant length is unrolled, and only then do its arrays stay in registers.
 GROUP = 8
+
+
+def tuned(for_a_gpu: int, for_the_simulator: int) -> int:
+    """A size that affects only speed."""
+    return for_a_gpu if FULL_SIZE else for_the_simulator
 
 
 def ceil_div(count: int, size: int) -> int:
     return (count + size - 1) // size
 
 
+def launch(
+    kernel: Kernel, blocks: int, threads: int, *arguments: object, shared_bytes: int = 0
+) -> None:
+    """Launch on the default stream. No blocks, no launch."""
+    if blocks > MAX_GRID:
+        raise NotImplementedError(f"this shape needs {blocks:,} blocks, more than a grid holds")
+    if blocks:
+        with simulating() if SIMULATED else nullcontext():
+            kernel[blocks, threads, 0, shared_bytes](*arguments)
+
+
+def launch_tasks(kernel: Kernel, groups: int, tasks: int, *arguments: object) -> None:
+    """Launch a thread for each of `tasks` tasks in each of `groups` groups.
+
+    The kernel gets `tasks` as its last argument, and begins with `find_task`. Both numbers fit in
+    32 bits, so a thread needs no 64-bit division, while their product may be far larger.
+    """
+    if groups and tasks > 2**32 - THREADS:
+        raise NotImplementedError(f"this shape needs {tasks:,} threads for one plane or channel")
+    launch(kernel, groups * ceil_div(tasks, THREADS), THREADS, *arguments, tasks)
+
+
+@device_function
+def find_task(tasks: int) -> tuple[int, int]:
+    """This thread's group and task. A group's last block may get tasks past the end."""
+    threads = cuda.blockDim.x
+    group, block = divide(cuda.blockIdx.x, divide_up(tasks, threads))
+    return group, block * threads + cuda.threadIdx.x
+
+
+@device_function
+def divide(number: int, divisor: int) -> tuple[int, int]:
+    """`divmod` for numbers below 2³², at a fraction of the cost."""
+    quotient = int64(uint32(number) // uint32(divisor))
+    return quotient, number - quotient * divisor
+
+
+@device_function
+def divide_up(number: int, divisor: int) -> int:
+    return divide(number + divisor - 1, divisor)[0]
+
+
+@device_function
+def clamp(index: int, count: int) -> int:
+    """An index from the caller's data, forced into [0, count) so that it cannot stray."""
+    return min(max(int64(index), 0), count - 1)
+
+
 def launch_blocks(kernel: Kernel, tasks: int, *arguments: object) -> None:
-    """Launch a kernel that gives each task to a block. No tasks, no launch."""
-    if tasks == 0:
-        return
-    with simulating() if SIMULATED else nullcontext():
-        kernel[min(tasks, MAX_BLOCKS), THREADS](*arguments)
+    """Launch a kernel whose blocks stride over the tasks."""
+    launch(kernel, min(tasks, MAX_BLOCKS), THREADS, *arguments)
 
 
 def launch_threads(kernel: Kernel, tasks: int, *arguments: object) -> None:
-    """Launch a kernel that gives each task to a thread. No tasks, no launch."""
+    """Launch a kernel whose threads stride over the tasks."""
     launch_blocks(kernel, ceil_div(tasks, THREADS), *arguments)

@@ -27,9 +27,19 @@ cuda: Any = numba.cuda
 Array: TypeAlias = Any
 Kernel: TypeAlias = Any
 
-# Hot loops index flat arrays with `unsigned(offset)`. A signed index costs a test for counting
-# from the end, and each further axis a 64-bit multiplication.
+# Hot loops index `array.flat`, or a 1-D array with `unsigned(offset)`. Any other index costs a test
+# for counting from the end, and each further axis a 64-bit multiplication.
 unsigned = np.uint64
+
+# Numba computes with 64-bit integers unless it is told that a value is narrower.
+uint32: Any = np.uint32
+int64: Any = np.int64
+
+if SIMULATED:
+    from roicheck.cuda.simulator import SimulatedCuda
+
+    cuda = SimulatedCuda()
+    uint32 = int64 = int  # NumPy's would wrap around where Numba widens
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -70,12 +80,8 @@ def kernel(function: Callable[..., None]) -> Kernel:
 
 
 def device_function(function: Function) -> Function:
-    """Make `function` callable from kernels. It must not use `cuda` itself.
-
-    The simulator gets the bare function: its own wrapper is slow, and swaps the `cuda` of the
-    function's module back and forth while other threads are using it.
-    """
+    """Make `function` callable from kernels."""
     if SIMULATED:
-        return function
+        return function  # the simulator's own wrapper is slow
     # Inlining lets the local arrays that kernels pass in stay in registers.
     return cuda.jit(device=True, forceinline=True)(function)

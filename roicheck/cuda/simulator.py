@@ -1,32 +1,112 @@
-"""What Numba's simulator needs in order to run kernels quickly and reliably."""
+"""What Numba's simulator needs in order to run kernels quickly, and to be strict about barriers.
+
+Its own scheduler starts a Python thread for every CUDA thread and polls them in a busy loop. This
+one runs a block's threads in turn, and starts Python threads only for a block that has a barrier.
+"""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
+import numba.cuda
 import numpy as np
-from numba.cuda.simulator.kernelapi import FakeCUDAShared
+from numba.cuda.simulator.kernel import BlockManager, _get_kernel_context
+from numba.cuda.simulator.kernelapi import Dim3, FakeCUDAShared
+
+
+class SimulatedCuda:
+    """Stands in for `numba.cuda`, which the simulator replaces only in a kernel's own module."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_get_kernel_context() or numba.cuda, name)
+
+
+class Block:
+    """One run of a thread block. Every thread must reach the same barriers."""
+
+    def __init__(self, body: Callable[[], None], index: Dim3, threads: list[Dim3]) -> None:
+        self.body, self.index, self.threads = body, index, threads
+        self.waiting_at: list[object] = []
+        self.barrier: threading.Barrier | None = None
+        self.workers: list[threading.Thread] = []
+        self.errors: list[Exception] = []
+
+    def run(self) -> None:
+        self._run_thread(self.threads[0], self._start_the_others_and_wait)
+        for worker in self.workers:
+            worker.join()
+        for thread in self.threads[1:] if self.barrier is None else ():
+            self._run_thread(thread, self._diverged)
+        if self.errors:
+            raise self.errors[0]
+
+    def _run_thread(self, thread: Dim3, syncthreads: Callable[[], None]) -> None:
+        identity = {"blockIdx": self.index, "threadIdx": thread, "syncthreads": syncthreads}
+        vars(threading.current_thread()).update(identity)
+        try:
+            # A GPU does not warn of overflow or NaN.
+            with suppress(threading.BrokenBarrierError), np.errstate(all="ignore"):
+                self.body()
+                self._meet("the end")
+        except Exception as error:
+            self.errors.append(error)
+            if self.barrier:
+                self.barrier.abort()
+
+    def _start_the_others_and_wait(self) -> None:
+        if self.barrier is None:
+            self.barrier = threading.Barrier(len(self.threads), self.release)
+            for thread in self.threads[1:]:
+                worker = threading.Thread(target=self._run_thread, args=(thread, self._wait))
+                self.workers.append(worker)
+                worker.start()
+        self._meet(_caller(3))
+
+    def _wait(self) -> None:
+        self._meet(_caller(3))
+
+    def _meet(self, place: object) -> None:
+        if self.barrier:
+            self.waiting_at.append(place)
+            self.barrier.wait()
+
+    def release(self) -> None:
+        """Called when all threads wait, before any goes on."""
+        if len(set(self.waiting_at)) > 1:
+            self._diverged()
+        self.waiting_at.clear()
+
+    def _diverged(self) -> None:
+        raise RuntimeError(f"the threads of block {self.index} do not reach the same barriers")
+
+
+def _caller(depth: int) -> object:
+    frame = sys._getframe(depth)
+    return frame.f_code, frame.f_lasti
+
+
+def _run_block(manager: Any, index: tuple[int, int, int], *arguments: object) -> None:
+    threads = [Dim3(x, 0, 0) for x in range(manager._block_dim[0])]
+    Block(partial(manager._f, *arguments), Dim3(*index), threads).run()
 
 
 def _shared_array(shared: Any, shape: int, dtype: type) -> np.ndarray:
     """The simulator's own version looks the array up and stores it in two steps, so two threads
     that arrive together can each get one of their own.
     """
-    caller = sys._getframe(1)
-    return shared._allocations.setdefault((caller.f_code, caller.f_lasti), np.empty(shape, dtype))
+    shape = shape or shared._dynshared_size // np.dtype(dtype).itemsize
+    return shared._allocations.setdefault(_caller(2), np.empty(shape, dtype))
 
 
 @contextmanager
 def simulating() -> Iterator[None]:
-    """The simulator polls its threads in a busy loop, so each wait at a barrier or for an atomic's
-    lock costs one of Python's time slices. Short slices also interleave the threads more finely.
-    """
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with patch.object(FakeCUDAShared, "array", _shared_array):
-            yield
-    finally:
-        sys.setswitchinterval(usual)
+    """Use this scheduler for the launches within. Their blocks must be one-dimensional."""
+    with (
+        patch.object(BlockManager, "run", _run_block),
+        patch.object(FakeCUDAShared, "array", _shared_array),
+    ):
+        yield
