@@ -1,5 +1,7 @@
 """The functions that `roicheck` exports."""
 
+import warnings
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,11 @@ import numpy as np
 
 from roicheck.checks.verify import verify
 from roicheck.commands.session import open_session, plan, targets
+from roicheck.core.account import ALL_SKIPPED, INCOMPLETE
 from roicheck.core.model import Case
 from roicheck.core.request import Impl, Request
 from roicheck.core.results import Result
-from roicheck.errors import InputError, unknown
+from roicheck.errors import InputError, Unavailable, unknown
 from roicheck.impls.worker.shared import worker_for
 from roicheck.ops import target_named
 from roicheck.report.text import explanation, visible
@@ -43,20 +46,41 @@ def _request(ops: tuple[str, ...], **options: Any) -> Request:
 
 
 def run(*ops: str, **options: Any) -> list[Result]:
-    """What `roicheck run` does. The options have its names, but `cases` for --case."""
+    """What `roicheck run` does. The options have its names, but `cases` for --case.
+
+    Raises Unavailable where the command exits with 3 and the results would not show why: a named
+    operator or check never ran, or every pass was weak. Beside a failure, or where the results are
+    skips, that is a warning instead, as are the command's own warnings.
+    """
     with open_session(_request(ops, **options)) as session:
-        return list(session.results())
+        results, account = list(session.results()), session.account
+    for result in results:
+        account.add(result)
+    lacking = [omission for omission in account.omissions if omission.exit_status]
+    if account.exit_status == INCOMPLETE and any(o.reason != ALL_SKIPPED for o in lacking):
+        raise Unavailable(visible("; ".join(map(str, lacking))))
+    _warn([*account.warnings, *map(str, lacking)])
+    return results
+
+
+def _warn(lines: Iterable[str]) -> None:
+    for line in lines:
+        warnings.warn(visible(line), stacklevel=3)
 
 
 def cases(*ops: str, **options: Any) -> list[Case]:
     """Cases to parametrise a test over, in a fixed order. str() of one is its id.
 
     The options are `fixtures`, `suite`, `cases`, `seed`, `max_bytes` and `max_work`.
+    Raises Unavailable if a named operator has no case, since no test of it would run.
     """
     for name in options.keys() - _SELECTING:
         raise InputError(f"cases() has no option {name}; it takes {', '.join(sorted(_SELECTING))}")
     request = _request(ops, **options)
-    loaded = [entry.load() for entry in {entry.id: entry for _, entry in plan(request)}.values()]
+    jobs = plan(request)
+    if lacking := set(ops) - {target.name for target, _ in jobs}:
+        raise Unavailable(f"none of the selected cases is of {', '.join(sorted(lacking))}")
+    loaded = [entry.load() for entry in {entry.id: entry for _, entry in jobs}.values()]
     _origins.update(dict.fromkeys(loaded, request))
     return loaded
 
@@ -77,6 +101,7 @@ def assert_correct(impl: Impl, op: str, case: Case, **options: Any) -> Result:
     targets(request)
     replayable = replace(request, fixtures=origin.fixtures, suite=origin.suite)
     worker = worker_for(request)
+    _warn(worker.profile.warnings)
     if op not in worker.profile.targets:
         raise InputError(f"{request.impl_name} has no {op}")
     result = verify(replayable, worker, target, case)

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+INTERRUPTED = 130
+
 
 class RoicheckError(Exception):
     """A problem that is reported in one line, without a traceback."""

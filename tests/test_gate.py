@@ -52,6 +52,7 @@ def test_a_waiver_leaves_the_other_checks_gated(cli, plugin, recorded):
         "def roi_align(**given): out = right('roi_align', **given); given['x'][:] = 0; return out"
     )
     Path("roicheck.toml").write_text('[[waivers]]\nop = "*"\ncheck = "memory"\nreason = "known"')
+    assert found(cli(f"{GATE} --update")) == (0, ["recorded"])
     assert found(cli(GATE)) == (0, [])
     assert found(cli(f"{GATE} --checks memory")) == (1, ["now skipped"] * 2)
 

@@ -140,7 +140,7 @@ def test_names_and_messages_stay_text():
     side = Side(HOSTILE, "pass", 1.0, notes=[HOSTILE])
     for source in (
         html.render(
-            Report([replace(failed, impl=HOSTILE)], {HOSTILE: HOSTILE}, account([], findings))
+            Report([failed], {HOSTILE: HOSTILE, "impl": HOSTILE}, account([], findings))
         ),
         html.render_bench(BenchReport([replace(race(side, side), case=HOSTILE)], {})),
     ):

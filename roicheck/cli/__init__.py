@@ -2,30 +2,29 @@
 
 import signal
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
 
 import click
 
 from roicheck import __version__
-from roicheck.cli import bench, export, fuzz, gate, generate, init, listing, run, selftest
-from roicheck.errors import RoicheckError
-
-_INTERRUPTED = 130
+from roicheck.cli import bench, export, fuzz, gate, generate, init, listing, run, selftest, trouble
 
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
-        try:
-            return super().invoke(context)
-        except RoicheckError as error:
-            from roicheck.report.text import visible
-
-            message = "\n".join(map(visible, [str(error), *error.details.splitlines()]))
-            click.echo(f"error: {message}", err=True)
-            context.exit(error.exit_status)
-        except KeyboardInterrupt:
-            click.echo("interrupted", err=True)
-            context.exit(_INTERRUPTED)
+        with (
+            redirect_stdout(trouble.Outlasting(sys.stdout)),
+            redirect_stderr(trouble.Outlasting(sys.stderr)),
+        ):
+            try:
+                return super().invoke(context)
+            except (click.ClickException, click.exceptions.Exit):
+                raise
+            except (Exception, KeyboardInterrupt) as cause:
+                error = trouble.explained(cause)
+                trouble.complain(error)
+                context.exit(error.exit_status)
 
 
 @click.group(
@@ -49,7 +48,9 @@ def main() -> None:
 
     \b
     Exit status: 0 passed, 1 wrong or crashed, 2 bad command line or file,
-    3 could not run, 4 correct but too slow.
+    3 could not check all that was asked, 4 correct but too slow.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]

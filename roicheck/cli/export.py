@@ -1,6 +1,7 @@
 """roicheck export"""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +31,10 @@ def export(out: Path, format: str, force: bool, **given: Any) -> None:
     """
     from roicheck.cli.output import progress
     from roicheck.commands.export import export as write
-    from roicheck.commands.session import plan
+    from roicheck.commands.session import open_account, plan
     from roicheck.host import files
     from roicheck.impls import offline
-    from roicheck.report.text import visible
+    from roicheck.report import terminal
 
     request = Request(**given)
     jobs = plan(request)
@@ -41,7 +42,13 @@ def export(out: Path, format: str, force: bool, **given: Any) -> None:
     for name in () if force else (offline.MANIFEST, "cases", "calls.txt"):
         files.refuse_existing(out / name)
     calls, left_out = write(request, progress(jobs, len(jobs), "exporting"), out, _SUFFIXES[format])
-    for line in left_out:
-        click.echo(visible(f"left out {line}"))
+    account = open_account(request, offline.profile("export", None), jobs)
+    for target, entry in jobs:
+        if why := next((line for line in left_out if line.startswith(f"{entry.id}: ")), None):
+            account.omit(target.name, "case", why)
+        else:
+            account.count(target.name, "pass")
+    terminal.show_account(terminal.console(), account)
     click.echo(f"wrote {calls} calls to {out}. Make them on the device, bring outputs/ back, then:")
     click.echo(f"  roicheck run --impl {shlex.quote(str(out))}")
+    sys.exit(account.exit_status)

@@ -1,13 +1,14 @@
 """roicheck gate"""
 
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import click
 
 from roicheck.cli import settings
-from roicheck.cli.options import FILE, RUN, options
+from roicheck.cli.options import FILE, RUN, is_given, options
 from roicheck.core.request import Request
 from roicheck.errors import InputError
 
@@ -20,7 +21,7 @@ _DEFAULT_THRESHOLD = 10.0
     type=FILE,
     is_eager=True,
     callback=settings.apply,
-    help="The settings file.  [default: roicheck.toml, else pyproject.toml]",
+    help="The settings file.  [default: the nearest, in this folder or above]",
 )
 @click.option("--baseline", type=FILE, help="Fail on what is worse than in this file.")
 @click.option("--update", is_flag=True, help="Record the baseline instead.")
@@ -33,7 +34,7 @@ _DEFAULT_THRESHOLD = 10.0
     help="The slowdown allowed. Repeatable.  [default: 10]",
 )
 @options("threads", "budget", *RUN)
-def gate(config: list[Any], threshold: tuple[str, ...], **given: Any) -> None:
+def gate(config: settings.File, threshold: tuple[str, ...], **given: Any) -> None:
     """Stop a change that makes a kernel wrong, less accurate or slower.
 
     Any option can also stand in roicheck.toml, or under [tool.roicheck] in pyproject.toml.
@@ -44,13 +45,15 @@ def gate(config: list[Any], threshold: tuple[str, ...], **given: Any) -> None:
       roicheck gate --impl kernels.c --baseline roicheck.json --junit report.xml
       roicheck gate --impl new.so --against old.so --suite large --threshold roi_align=5
     """
-    from roicheck.cli.output import progress, report_writer, surroundings
+    from roicheck.cli.output import progress, report_writer, reporting, surroundings
     from roicheck.commands.gate.judge import Gate, Settings
     from roicheck.commands.session import open_session
     from roicheck.host import environment
-    from roicheck.report import Report, terminal
+    from roicheck.report import Report
 
+    given["config"] = config.path
     write_reports = report_writer(given)
+    del given["config"]
     save: Path | None = given.pop("save")
     verbose, threads = given.pop("verbose"), given.pop("threads") or environment.cores()
     chosen = {
@@ -59,17 +62,26 @@ def gate(config: list[Any], threshold: tuple[str, ...], **given: Any) -> None:
     request = Request(**given)
     judge = Gate(
         request,
-        Settings(**chosen, thresholds=_thresholds(threshold), threads=threads, waivers=config),
+        Settings(
+            **chosen,
+            thresholds=_thresholds(threshold),
+            threads=threads,
+            waivers=config.waivers,
+            names_impl=is_given("impl"),
+        ),
     )
-    with open_session(request) as session:
-        results = list(progress(session.results(save), len(session), "verifying"))
-    about = surroundings(session.impl.profile)
-    session.account.findings += judge.judge(session, results, about)
-    for result in results:
-        session.account.add(result)
-    report = Report(results, about, session.account)
-    terminal.show(report, verbose)
-    write_reports(report)
+    with ExitStack() as verifying:
+        session = verifying.enter_context(open_session(request))
+        about = surroundings(session.impl.profile)
+        read = {"settings": str(config.path) if config.path else None}
+        report = Report([], about | read, session.account)
+        with reporting(report, write_reports, verbose):
+            for result in progress(session.results(save), len(session), "verifying"):
+                judge.waive(result)
+                report.results.append(result)
+                report.account.add(result)
+            verifying.close()  # its worker must not disturb the timing
+            judge.judge(session, report.results, about)
     sys.exit(report.account.exit_status)
 
 

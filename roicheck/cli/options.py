@@ -104,6 +104,12 @@ REPORTS = ("json", "junit", "markdown", "html")
 RUN = ("ops", *IMPLEMENTATION, *SELECTION, "checks", *REPORTS, "save", "verbose")
 
 
+def is_given(name: str) -> bool:
+    """Whether the command line or the settings gave an option, even with its default value."""
+    source = click.get_current_context().get_parameter_source(name)
+    return source is not click.core.ParameterSource.DEFAULT
+
+
 def options(*names: str) -> Decorator:
     def decorate(command: Any) -> Any:
         for name in reversed(names):

@@ -1,17 +1,40 @@
-"""Progress while a command works, and its report files afterwards."""
+"""Progress while a command works, and its reports afterwards."""
 
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from importlib import import_module
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from roicheck.cli import trouble
 from roicheck.cli.options import REPORTS
+from roicheck.core.account import Finding
 from roicheck.errors import InputError
 from roicheck.host import environment, files
 from roicheck.impls.base import Profile
-from roicheck.report import terminal
+from roicheck.report import BenchReport, Report, ScoreReport, as_json, junit, markdown, terminal
 
 T = TypeVar("T")
+Renderers = dict[type, Callable[[Any], str]]  # by the type of report
+
+
+def _html() -> Renderers:
+    from roicheck.report import html  # slow to import, and needs an extra
+
+    return {Report: html.render, BenchReport: html.render_bench}
+
+
+_FORMATS: dict[str, Callable[[], Renderers]] = {
+    "json": lambda: {
+        Report: as_json.render,
+        BenchReport: as_json.render_bench,
+        ScoreReport: as_json.render_scores,
+    },
+    "junit": lambda: {Report: junit.render},
+    "markdown": lambda: {Report: markdown.render},
+    "html": _html,
+}
 
 
 def progress(steps: Iterable[T], total: int | None, doing: str) -> Iterator[T]:
@@ -24,27 +47,57 @@ def progress(steps: Iterable[T], total: int | None, doing: str) -> Iterator[T]:
     yield from steps
 
 
-def report_writer(options: dict[str, Any], function: str = "render") -> Callable[[Any], None]:
+def report_writer(options: dict[str, Any], _: str = "") -> Callable[[Any], None]:
     """Takes the report options out, and fails now if a report could not be written later."""
-    renderers: dict[Path, Callable[[Any], str]] = {}
+    formats: dict[Path, Renderers] = {}
     for name in REPORTS:
         if path := options.pop(name, None):
-            if path in renderers:
+            if os.path.abspath(path) in map(os.path.abspath, formats):
                 raise InputError(f"two reports would be written to {path}")
             files.require_writable(path)
-            module = import_module(f"roicheck.report.{'as_json' if name == 'json' else name}")
-            renderers[path] = getattr(module, function)
-
-    inputs = [options.get("impl"), options.get("baseline"), *options.get("fixtures", ())]
-    files.refuse_inputs(renderers, inputs)
+            files.refuse_precious(path)
+            formats[path] = _FORMATS[name]()
+    inputs = [options.get(name) for name in ("impl", "against", "baseline", "config")]
+    files.refuse_inputs(formats, [*inputs, *options.get("fixtures", ())])
 
     def write(report: Any) -> None:
-        for path, render in renderers.items():
-            files.write_text(path, render(report))
+        """Each report is written, even if another cannot be."""
+        errors = []
+        for path, renderers in formats.items():
+            try:
+                files.write_text(path, renderers[type(report)](report))
+            except Exception as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
 
     return write
 
 
+@contextmanager
+def reporting(report: Report, write: Callable[[Report], None], verbose: bool) -> Iterator[None]:
+    """Show and write the report that the block fills. If it is cut short, keep what it had."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt) as cause:
+        if not report.results:
+            raise
+        error = trouble.explained(cause)
+        report.account.findings.append(Finding("", "", "stopped", str(error), error.exit_status))
+        trouble.complain(error)
+    try:
+        terminal.show(report, verbose)
+    finally:
+        sys.stdout.flush()  # a report may go there too
+        write(report)
+
+
 def surroundings(profile: Profile) -> dict[str, Any]:
-    about = {"impl_version": profile.version, "gpu": profile.gpu}
+    """The environment of a report: what was tested, and on what."""
+    about = {
+        "impl": profile.name,
+        "impl_version": profile.version,
+        "device": profile.device,
+        "gpu": profile.gpu,
+    }
     return environment.describe() | {key: value for key, value in about.items() if value}

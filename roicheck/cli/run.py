@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from roicheck.cli.options import FOLDER, RUN, options
+from roicheck.cli import settings
+from roicheck.cli.options import FOLDER, RUN, is_given, options
 from roicheck.core.request import Request
 from roicheck.impls.worker import process
 
@@ -30,21 +31,23 @@ def run(save: Path | None, shrink: Path | None, verbose: bool, **given: Any) -> 
     process.start_early(given["device"], given["impl"])
     click.get_current_context().call_on_close(process.discard_early)
 
-    from roicheck.cli.output import progress, report_writer, surroundings
+    from roicheck.cli.output import progress, report_writer, reporting, surroundings
     from roicheck.commands.fuzz.failures import shrink_each_kind
     from roicheck.commands.session import open_session
-    from roicheck.report import Report, shrunk, terminal
+    from roicheck.core.account import WRONG
+    from roicheck.report import Report, shrunk
 
     write_reports = report_writer(given)
     gc.freeze()  # spares every collection, and the exit, a walk through the imported modules
     with open_session(Request(**given), live=shrink is not None) as session:
-        results = list(progress(session.results(save), len(session), "verifying"))
-        for result in results:
-            session.account.add(result)
-        report = Report(results, surroundings(session.impl.profile), session.account)
-        terminal.show(report, verbose)
-        write_reports(report)
-        if shrink:
-            for failure in shrink_each_kind(session, results, shrink):
+        report = Report([], surroundings(session.impl.profile), session.account)
+        if not is_given("impl"):
+            report.account.warnings += settings.unread()
+        with reporting(report, write_reports, verbose):
+            for result in progress(session.results(save), len(session), "verifying"):
+                report.results.append(result)
+                report.account.add(result)
+        if shrink and report.account.exit_status == WRONG:
+            for failure in shrink_each_kind(session, report.results, shrink):
                 shrunk.show(failure.case, failure.result)
     sys.exit(report.account.exit_status)

@@ -23,12 +23,19 @@ def selftest(**given: Any) -> None:
     """
     from roicheck.cli.output import progress, report_writer
     from roicheck.commands.selftest import score, survey
-    from roicheck.report import scores as report
+    from roicheck.core.account import Account
+    from roicheck.host import environment
+    from roicheck.report import ScoreReport, scores
 
-    write_reports = report_writer(given, "render_scores")
+    write_reports = report_writer(given)
     request = Request(**given)
     trials = survey(request)
-    scores = [score(request, *trial) for trial in progress(trials, len(trials), "planting faults")]
-    report.show(scores)
-    write_reports(scores)
-    sys.exit(3 if not scores else 0 if all(found.case for found in scores) else 1)
+    report = ScoreReport([], environment.describe(), Account(request))
+    for op in dict.fromkeys(target.name for target, _, cases in trials if not cases):
+        report.account.omit(op, "operator", "none of the selected cases is of it", required=True)
+    for trial in progress(trials, len(trials), "planting faults"):
+        report.scores.append(found := score(request, *trial))
+        report.account.count(found.op, "pass" if found.case else "fail")
+    write_reports(report)
+    scores.show(report)
+    sys.exit(report.account.exit_status)

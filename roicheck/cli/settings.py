@@ -1,66 +1,129 @@
 """The gate's settings file: roicheck.toml, or [tool.roicheck] in pyproject.toml."""
 
+import os
+import sys
 import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from roicheck.errors import InputError, unknown
 
+if TYPE_CHECKING:
+    from roicheck.commands.gate.waivers import Waiver
+
+_OWN, _SHARED = "roicheck.toml", "pyproject.toml"
 # Recording a baseline must be asked for each time, or the gate would accept every change.
 _COMMAND_LINE_ONLY = ("config", "update", "help")
 _IMPLEMENTATIONS = ("impl", "against")
 
 
-def apply(context: click.Context, parameter: click.Parameter, path: Path | None) -> list[Any]:
-    """Make the file's values the options' defaults, and return its waivers."""
-    named = path is not None
-    path = path or next(filter(Path.exists, map(Path, ("roicheck.toml", "pyproject.toml"))), None)
+class File(NamedTuple):
+    """The file that was read, if any, and what it holds beside options."""
+
+    path: Path | None = None
+    waivers: Sequence["Waiver"] = ()
+
+
+def apply(context: click.Context, parameter: click.Parameter, path: Path | None) -> File:
+    """Make the values of the named or the nearest file the options' defaults."""
+    path = path or _nearest()
     if path is None:
-        return []
+        return File()
     from roicheck.commands.gate.waivers import Waiver
 
-    try:
-        table = _own_table(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.name)
+    with _blaming(path):
         # Without its settings, the gate would test the built-in kernels, and pass.
-        if not table and (named or path.name != "pyproject.toml"):
+        if not (table := _own_table(path)):
             raise InputError("it has no settings for roicheck")
         waivers = [Waiver.parse(entry) for entry in _listed(table.pop("waivers", []))]
         context.default_map = dict(_default(context, path, *item) for item in table.items())
+    return File(path, waivers)
+
+
+def unread() -> list[str]:
+    """A warning for a command that reads no settings, if they name an implementation."""
+    with suppress(InputError):
+        if path := _nearest():
+            with _blaming(path):
+                impl = _own_table(path).get("impl", "numba")
+            if impl != "numba":
+                return [f"the built-in kernels were tested, not {impl}: only gate reads {path}"]
+    return []
+
+
+def _nearest() -> Path | None:
+    """In this folder or the nearest above it. A pyproject.toml counts only if it has our table."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        own, shared = (Path(os.path.relpath(folder / name)) for name in (_OWN, _SHARED))
+        if os.path.lexists(own):
+            return own
+        with _blaming(shared):
+            if os.path.exists(shared) and _own_table(shared):
+                return shared
+    return None
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeError:
         raise InputError(f"{path}: TOML must be saved as UTF-8") from None
     except (tomllib.TOMLDecodeError, InputError) as error:
         raise InputError(f"{path}: {error}") from None
-    return waivers
 
 
-def _own_table(document: dict[str, Any], file_name: str) -> dict[str, Any]:
-    if file_name != "pyproject.toml" and "tool" not in document:
-        return document
-    if file_name != "pyproject.toml" and len(document) > 1:
-        raise InputError("settings must all be at the top, or all under [tool.roicheck]")
+def _own_table(path: Path) -> dict[str, Any]:
+    document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     tools = document.get("tool", {})
     if not isinstance(tools, dict) or not isinstance(tools.get("roicheck", {}), dict):
         raise InputError("[tool.roicheck] must be a table")
-    if "roicheck" not in tools and (close := get_close_matches("roicheck", tools, 1, 0.8)):
-        raise unknown("table", f"tool.{close[0]}", ["tool.roicheck"])
+    if "roicheck" not in tools and (name := next(_lookalikes(document), None)):
+        raise InputError(f"unknown table {name!r}; did you mean 'tool.roicheck'?")
+    if path.name != _SHARED and "tool" not in document:
+        return document
+    if path.name != _SHARED and len(document) > 1:
+        raise InputError("settings must all be at the top, or all under [tool.roicheck]")
     return tools.get("roicheck", {})
+
+
+def _lookalikes(document: dict[str, Any]) -> Iterator[str]:
+    """The tables that were probably meant for us, such as [roicheck] and [tools.roicheck]."""
+    tops = {key: value for key, value in document.items() if isinstance(value, dict)}
+    tables = [[key] for key in tops]
+    tables += [[top, key] for top in tops for key in tops[top] if isinstance(tops[top][key], dict)]
+    for keys in tables:
+        if get_close_matches(keys[-1].lower(), ("roicheck", "tool.roicheck"), 1, 0.85):
+            yield ".".join(keys)
 
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _is_path(impl: str, folder: Path) -> bool:
-    return (
-        "/" in impl
-        or ("." in impl and (folder / impl).is_file())
-        or (folder / impl / "manifest.json").exists()
-    )
+def _implementation(context: click.Context, impl: str, folder: Path) -> str:
+    """What --impl would be from here, for what it is from the settings' folder."""
+    from roicheck.impls.compiling import COMPILERS
+    from roicheck.impls.loading import BUNDLED
+
+    if not impl or impl in BUNDLED or folder == Path():
+        return impl
+    is_file = "/" in impl or Path(impl).suffix in (".py", ".so", *COMPILERS)
+    if is_file or (folder / impl / "manifest.json").exists():
+        return str(folder / impl)
+    if (module := folder / f"{impl}.py").is_file():
+        return str(module)
+    # A package: the worker searches where this process does.
+    sys.path.append(searched := str(folder.absolute()))
+    context.call_on_close(lambda: sys.path.remove(searched))
+    return impl
 
 
 def _default(context: click.Context, path: Path, key: str, value: Any) -> tuple[str, Any]:
@@ -86,12 +149,9 @@ def _default(context: click.Context, path: Path, key: str, value: Any) -> tuple[
         ):
             raise InputError(f"{key} cannot be {item!r}")
         # Paths are relative to the file, so that it works from any folder.
-        is_local = option.name in _IMPLEMENTATIONS and _is_path(str(item), path.parent)
-        words.append(
-            str(
-                path.parent / str(item) if is_local or isinstance(option.type, click.Path) else item
-            )
-        )
+        if option.name in _IMPLEMENTATIONS:
+            item = _implementation(context, str(item), path.parent)
+        words.append(str(path.parent / str(item) if isinstance(option.type, click.Path) else item))
     try:
         option.type_cast_value(context, words if repeatable else words[0])
     except click.BadParameter as error:

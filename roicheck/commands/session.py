@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from roicheck.checks.verify import verify
 from roicheck.core import dtypes, layouts
-from roicheck.core.account import Account
+from roicheck.core.account import BAD_INPUT, Account, Finding
 from roicheck.core.model import Target
 from roicheck.core.request import Request
 from roicheck.core.results import Result
-from roicheck.errors import unknown
+from roicheck.errors import InputError, unknown
 from roicheck.fixtures import suites
 from roicheck.impls import opening
 from roicheck.impls.base import Implementation, Profile
@@ -44,8 +45,11 @@ def open_account(request: Request, profile: Profile, jobs: list[Job] | None = No
     account = Account(request, profile.warnings)
     planned = TARGETS if jobs is None else dict.fromkeys(target.name for target, _ in jobs)
     # A name calls for an operator. So, less firmly, does a fixture, or a kernel of the user's.
-    own = () if profile.name in BUNDLED or profile.device == "offline" else profile.targets
-    for op in dict.fromkeys(request.ops or (*own, *(planned if request.fixtures else ()))):
+    is_own = profile.name not in BUNDLED and profile.device != "offline"
+    own = profile.targets if is_own and not request.cases else ()
+    covered = {TARGETS[op].op for op in profile.targets}
+    given = [op for op in planned if request.fixtures and TARGETS[op].op not in covered]
+    for op in dict.fromkeys(request.ops or (*own, *given)):
         if op not in profile.targets:
             reason = f"{profile.name} does not have it"
         elif op not in planned:
@@ -73,7 +77,16 @@ class Session:
 
     def results(self, save: Path | None = None) -> Iterator[Result]:
         for target, entry in self.jobs:
-            yield verify(self.request, self.impl, target, entry.load(), save=save)
+            verdict = partial(verify, self.request, self.impl, target, entry.load())
+            try:
+                yield verdict(save=save)
+            except InputError as error:
+                if not save:
+                    raise
+                # A full disk is no reason to lose the verdicts.
+                self.account.findings.append(Finding("", "", "not saved", str(error), BAD_INPUT))
+                save = None
+                yield verdict()
 
 
 @contextmanager

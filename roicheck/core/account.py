@@ -6,14 +6,16 @@ from typing import Literal, NamedTuple
 
 from roicheck.core.request import CHECKS, Request
 from roicheck.core.results import Result
+from roicheck.errors import INTERRUPTED
 
 WRONG, BAD_INPUT, INCOMPLETE, SLOWER = 1, 2, 3, 4
-_PRECEDENCE = (BAD_INPUT, WRONG, INCOMPLETE, SLOWER)
+_PRECEDENCE = (INTERRUPTED, BAD_INPUT, WRONG, INCOMPLETE, SLOWER)
 
 Verdict = Literal["pass", "weak", "fail", "waived"]
 Unit = Literal["operator", "case", "check", "timing"]
 
 ALL_SKIPPED = "every case was skipped"
+NEW_FAILURE = "new failure"
 
 
 class Finding(NamedTuple):

@@ -1,5 +1,6 @@
 """The records that checks produce and reports render."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -54,6 +55,7 @@ class Result:
     checks: list[Check] = field(default_factory=list)
     shapes: dict[str, Shape] = field(default_factory=dict)
     causes: list[str] = field(default_factory=list)  # the lines of the diagnosis that name one
+    waivers: list[str] = field(default_factory=list)  # the reasons, if it is waived
     replay: str = ""
     fixture_hash: str = ""
     picture: Picture | None = field(default=None, repr=False, compare=False)
@@ -80,6 +82,11 @@ class Result:
         """A line for each, as its notes have it."""
         skipped = (check for check in self.checks if check.status == "skip")
         return list(dict.fromkeys(f"{c.name} skipped: {c.message}" for c in skipped))
+
+    def waive(self, reasons: Iterable[str]) -> None:
+        """Excuse its failures."""
+        self.waived, self.waivers = True, list(reasons)
+        self.notes += [f"waived: {reason}" for reason in self.waivers]
 
     def largest(self, measure: str, check: str | None = None) -> float | None:
         """The largest max_error or error_over_bound, of one check or of all."""

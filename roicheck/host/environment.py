@@ -8,6 +8,9 @@ from pathlib import Path
 
 from roicheck import __version__
 
+# Keys of /proc/cpuinfo: x86's, then those of arm64, which gives no model name.
+_IDENTIFYING = ("model name", "cpu family", "model", "CPU implementer", "CPU part", "CPU variant")
+
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -16,10 +19,9 @@ def cores() -> int:
 def processor() -> str:
     info = Path("/proc/cpuinfo")
     text = info.read_text() if info.exists() else ""
-    fields = (
-        re.search(rf"^{key}\s*: (.+)$", text, re.M) for key in ("model name", "cpu family", "model")
-    )
-    return " / ".join(found[1] for found in fields if found) or platform.machine()
+    # Every distinct value, since one chip can have cores of several kinds.
+    fields = (sorted(set(re.findall(rf"^{key}\s*: (.+)$", text, re.M))) for key in _IDENTIFYING)
+    return " / ".join("+".join(values) for values in fields if values) or platform.machine()
 
 
 def describe() -> dict[str, str | int]:

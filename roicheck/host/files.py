@@ -1,42 +1,80 @@
 """Writing files so that a failure midway loses nothing."""
 
+import fcntl
 import os
 import re
+import shutil
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from roicheck.errors import InputError
 
 _STREAMS = (Path("/dev"), Path("/dev/fd"))
+_SOURCES = (".py", ".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh", ".so", ".toml")
+_OUR_FORMATS = b'"format": "roicheck-'  # how a baseline and a manifest begin
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path to write, which takes the place of `path` only once it is complete."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+def _writing(path: Path) -> Iterator[None]:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield partial
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        yield
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None
 
 
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path to write, which takes the place and mode of `path` once it is complete."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    with _writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            if path.exists():
+                shutil.copymode(path, partial)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
 def write_text(path: Path, text: str) -> None:
-    # /dev/stdout and its like are added to. Replacing them would lose what is already there.
-    is_stream = path.parent in _STREAMS or (path.exists() and not path.is_file())
+    """Replace a file, or add to what others write to as well."""
+    shared = _is_shared(path)
+    # A container may be given one file to write, in a folder that it cannot change.
+    in_place = shared or (path.exists() and not os.access(path.resolve().parent, os.W_OK))
     with (
-        nullcontext(path) if is_stream else replacing(path.resolve()) as destination,
+        _writing(path),
+        suppress(BrokenPipeError),
+        nullcontext(path) if in_place else replacing(path.resolve()) as destination,
         destination.open(
-            "a" if is_stream else "w", encoding="utf-8", errors="backslashreplace"
+            "a" if shared else "w", encoding="utf-8", errors="backslashreplace"
         ) as file,
     ):
         file.write(text)
+
+
+def _is_shared(path: Path) -> bool:
+    """/dev/stdout and its like, and the summary that the commands of a GitHub step all add to."""
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    is_stream = path.parent in _STREAMS or (path.exists() and not path.is_file())
+    return is_stream or bool(summary and path.resolve() == Path(summary).resolve())
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other runs from changing a file. The lock is on its folder, which is never replaced."""
+    folder = path.resolve().parent
+    with _writing(path):
+        folder.mkdir(parents=True, exist_ok=True)
+        handle = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems have no such locks
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(handle)
 
 
 def require_writable(path: Path) -> None:
@@ -48,6 +86,15 @@ def require_writable(path: Path) -> None:
 def refuse_existing(path: Path) -> None:
     if path.exists():
         raise InputError(f"{path} exists; pass --force to replace it")
+
+
+def refuse_precious(path: Path) -> None:
+    """A report never replaces a source, settings or a baseline, which a run may read unnamed."""
+    if path.is_file() and not _is_shared(path):
+        with _writing(path), path.open("rb") as file:
+            start = file.read(64)
+        if start and (path.resolve().suffix in _SOURCES or _OUR_FORMATS in start):
+            raise InputError(f"{path} is not a report, so it will not be overwritten")
 
 
 def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[object]) -> None:

@@ -69,6 +69,8 @@ class Dumps(Implementation):
 
 
 def _read(path: Path, spec: Spec) -> Array:
+    if word := _last_word(path):
+        raise word
     if not path.exists():
         raise _absence(path)
     try:
@@ -85,13 +87,18 @@ def _read(path: Path, spec: Spec) -> Array:
         raise Malformed(f"the dump {path} is short or damaged: {error}") from None
 
 
-def _absence(path: Path) -> Exception:
-    """What the lack of a dump means. The device can leave a word of its own in place of one."""
+def _last_word(path: Path) -> Exception | None:
+    """What the device left in place of a dump, unless it has made the dump since."""
+    dumped = path.stat().st_mtime_ns if path.exists() else 0
     for ending, verdict in ((".error", Crash), (".skip", Skip)):
-        if (word := path.with_name(path.name + ending)).is_file():
-            return verdict(
-                word.read_text(errors="replace").strip() or f"the device left {word.name}"
-            )
+        word = path.with_name(path.name + ending)
+        if word.is_file() and word.stat().st_mtime_ns >= dumped:
+            said = word.read_text(errors="replace").strip()
+            return verdict(said or f"the device left {word.name}")
+    return None
+
+
+def _absence(path: Path) -> Exception:
     unstamped = path.stem.rpartition(".")[0]
     if older := next(path.parent.glob(f"{unstamped}.*{path.suffix}"), None):
         return Malformed(f"the dump {older} is stale: it answers another export, not {path.name}")

@@ -4,20 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from roicheck.core.account import Account, Finding
-from roicheck.core.results import Result
+from roicheck.core.account import Account
+from roicheck.core.account import Finding as Finding
+from roicheck.core.results import Result, Score
 from roicheck.core.timings import Race
 
 
 @dataclass(frozen=True)
 class Report:
-    results: Sequence[Result]
+    results: list[Result]
     environment: Mapping[str, Any]
     account: Account = field(default_factory=Account)
-
-    @property
-    def findings(self) -> Sequence[Finding]:
-        return self.account.findings
 
 
 @dataclass(frozen=True)
@@ -25,3 +22,10 @@ class BenchReport:
     races: Sequence[Race]
     environment: Mapping[str, Any]
     account: Account = field(default_factory=Account)
+
+
+@dataclass(frozen=True)
+class ScoreReport:
+    scores: list[Score]
+    environment: Mapping[str, Any]
+    account: Account

@@ -2,15 +2,13 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from roicheck.core.account import Account
-from roicheck.core.results import Score
 from roicheck.core.timings import Side
-from roicheck.host.environment import describe
-from roicheck.report import BenchReport, Report
+from roicheck.report import BenchReport, Report, ScoreReport
 
 VERSION = 1
 _FIELDS = (
@@ -28,8 +26,9 @@ def render(report: Report) -> str:
     return document(report.environment, results=results, **_account(report.account))
 
 
-def render_scores(scores: Sequence[Score]) -> str:
-    return document(describe(), results=list(map(asdict, scores)))
+def render_scores(report: ScoreReport) -> str:
+    results = list(map(asdict, report.scores))
+    return document(report.environment, results=results, **_account(report.account))
 
 
 def render_bench(report: BenchReport) -> str:

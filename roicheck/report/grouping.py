@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from roicheck.core.account import INCOMPLETE
 from roicheck.core.results import Result
 from roicheck.report import Report, text
 
@@ -26,8 +27,11 @@ def verdict_of(results: Sequence[Result]) -> str:
 
 
 def overall(report: Report) -> str:
-    blocked = any(finding.exit_status for finding in report.findings)
-    return "fail" if blocked else verdict_of(report.results)
+    """The verdict that goes with the exit status."""
+    status, verdicts = report.account.exit_status, report.account.verdicts.values()
+    if status == INCOMPLETE:
+        return "incomplete" if verdicts else "skip"
+    return "fail" if status else "waived" if any(v["waived"] for v in verdicts) else "pass"
 
 
 def problems(results: Iterable[Result]) -> list[Problem]:

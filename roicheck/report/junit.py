@@ -16,16 +16,34 @@ _TAGS = {
 
 def render(report: Report) -> str:
     root = Element("testsuites", name="roicheck")
-    for op, results in text.by_operator(report.results).items():
-        suite = SubElement(root, "testsuite", name=op)
-        for result in results:
+    account, groups = report.account, text.by_operator(report.results)
+    for op in dict.fromkeys([*groups, *account.verdicts]):
+        suite = _add_suite(root, op, report)
+        for result in groups.get(op, ()):
             _add_result(suite, result)
-    if report.findings:
-        suite = SubElement(root, "testsuite", name="gate")
-        for op, case, kind, message, exit_status in report.findings:
-            name = text.visible(f"{kind}: {op} {case}".strip())
-            test = SubElement(suite, "testcase", classname="roicheck.gate", name=name, time="0")
-            SubElement(test, "failure" if exit_status else "skipped", message=text.visible(message))
+        # A search keeps no result of its passes, and Jenkins fails a report without tests.
+        if op not in groups:
+            _add_test(suite, f"roicheck.{op}", f"{account.verdicts[op].total()} cases")
+    if account.findings:
+        suite = _add_suite(root, "gate", report)
+        for op, case, kind, message, status in account.findings:
+            tag = "failure" if status else "skipped"
+            _add_test(suite, "roicheck.gate", f"{kind}: {op} {case}", tag, message)
+    # A result tells of its own skips.
+    omissions = [
+        omission
+        for omission in account.omissions
+        if omission.exit_status
+        or omission.unit in ("operator", "timing")
+        or omission.op not in groups
+    ]
+    if omissions or account.warnings:
+        suite = _add_suite(root, "account", report)
+        for omission in omissions:
+            tag = "error" if omission.exit_status else "skipped"
+            _add_test(suite, "roicheck.account", f"left out: {omission}", tag, str(omission))
+        for warning in account.warnings:
+            _add_test(suite, "roicheck.account", f"warning: {warning}", "skipped", warning)
     for element in (*root, root):
         tests = list(element.iter("testcase"))
         element.set("tests", str(len(tests)))
@@ -36,6 +54,21 @@ def render(report: Report) -> str:
             element.set("skipped", str(len(list(element.iter("skipped")))))
     indent(root)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + tostring(root, "unicode") + "\n"
+
+
+def _add_suite(root: Element, name: str, report: Report) -> Element:
+    suite = SubElement(root, "testsuite", name=name)
+    properties = SubElement(suite, "properties")
+    for key in ("impl", "device", "settings"):
+        if value := report.environment.get(key):
+            SubElement(properties, "property", name=key, value=text.visible(value))
+    return suite
+
+
+def _add_test(suite: Element, group: str, name: str, tag: str = "", message: str = "") -> None:
+    test = SubElement(suite, "testcase", classname=group, name=text.visible(name.strip()), time="0")
+    if tag:
+        SubElement(test, tag, message=text.visible(message))
 
 
 def _add_result(suite: Element, result: Result) -> None:

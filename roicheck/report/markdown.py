@@ -2,30 +2,24 @@
 
 import re
 
-from roicheck.report import Report, grouping, text
+from roicheck.report import Report, grouping, remarks, text
 
 # A pull-request comment holds 65,536 characters.
 _MOST_DETAILS = 20
-_MOST_FINDINGS = 100
+_MOST_REMARKS = 100
+_HEADINGS = {"fail": "failed", "skip": "nothing ran", "incomplete": "incomplete"}
 
 
 def render(report: Report) -> str:
     results = report.results
-    heading = {"fail": "failed", "skip": "nothing ran"}.get(grouping.overall(report), "passed")
-    lines = [f"## roicheck: {heading}", ""]
-    if results:
-        lines += [f"{_code(text.subject(results[0]))}: {text.tally(results)}", ""]
+    lines = [f"## roicheck: {_HEADINGS.get(grouping.overall(report), 'passed')}", ""]
+    lines += [f"{_code(text.subject(report.environment))}: {text.tally(results)}", ""]
+    for warning in report.account.warnings:
+        lines += [f"> **Warning:** {_code(warning)}", ""]
     lines += ["| Operator | Cases | Largest error / bound |", "|---|---|--:|"]
     for op, group in text.by_operator(results).items():
         ratio = text.ratio(text.largest(group, "error_over_bound"))
         lines.append(f"| `{op}` | {text.tally(group)} | {ratio} |")
-    if report.findings:
-        lines += ["", "### Gate", ""]
-    for finding in report.findings[:_MOST_FINDINGS]:
-        label = f"**{finding.kind}**" if finding.exit_status else finding.kind
-        lines.append(f"- {label}: {_code(str(finding))}")
-    if len(report.findings) > _MOST_FINDINGS:
-        lines.append(f"- and {len(report.findings) - _MOST_FINDINGS} more")
     problems = [problem for problem in grouping.problems(results) if not problem.waived]
     for op, title, _, (result, *alike) in problems[:_MOST_DETAILS]:
         body = text.explanation(result)
@@ -34,6 +28,12 @@ def render(report: Report) -> str:
         lines += [_fence(body, 3) + "text", body, _fence(body, 3)]
     if len(problems) > _MOST_DETAILS:
         lines += ["", f"{len(problems) - _MOST_DETAILS} more kinds of failure are not shown."]
+    if found := remarks.of(report.account, results):
+        lines += ["", "### Findings and omissions", ""]
+    for label, message, blocks in found[:_MOST_REMARKS]:
+        lines.append(f"- {f'**{label}**' if blocks else label}: {_code(message)}")
+    if len(found) > _MOST_REMARKS:
+        lines.append(f"- and {len(found) - _MOST_REMARKS} more")
     return "\n".join(lines) + "\n"
 
 

@@ -1,19 +1,124 @@
-"""An account as a few lines, which every format shows."""
+"""An account and the results' notes as a few lines, which every format shows."""
 
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
-from roicheck.core.account import Account
+from roicheck.core.account import NEW_FAILURE, Account, Finding, Omission
+from roicheck.core.results import Result
+from roicheck.report import grouping, text
+
+T = TypeVar("T")
+
+_COUNT = re.compile(r"(?<![\w.-])(\d+(?:,\d{3})*)(?!\w|\.\d)")
+_MOST_ALIKE = 3  # findings that each get a line
+_MOST_OMISSIONS = 8  # that do not fail the run
 
 
 class Remark(NamedTuple):
     label: str
     message: str
-    blocks: bool  # whether it fails the run
+    blocks: bool = False  # whether it fails the run
 
 
-def of(account: Account) -> list[Remark]:
-    return [
-        *(Remark(f.kind, str(f), bool(f.exit_status)) for f in account.findings),
-        *(Remark("not checked", str(o), bool(o.exit_status)) for o in account.omissions),
-        *(Remark("warning", warning, False) for warning in account.warnings),
+def of(account: Account, results: Sequence[Result] = (), verbose: bool = False) -> list[Remark]:
+    """Waivers, findings and omissions, with those that fail the run first."""
+    found = [
+        *_waivers(results),
+        *_findings(account.findings, results, verbose),
+        *_omissions(account.omissions, verbose),
     ]
+    return sorted(found, key=lambda remark: not remark.blocks)
+
+
+def notes(results: Iterable[Result], verbose: bool = False) -> Iterator[str]:
+    """What was noted of the passes. Notes that differ only in a count are one."""
+    noted = [
+        (note, f"{result.op} {result.case}")
+        for result in results
+        if result.status == "pass"
+        for note in result.notes
+        if note not in result.skipped_checks
+    ]
+    for group in _grouped(noted, lambda pair: pair[0] if verbose else _wording(pair[0])):
+        lines, names = zip(*group, strict=True)
+        yield f"{_merged(lines)} ({text.some(names, len(names) if verbose else 1)})"
+
+
+def _waivers(results: Iterable[Result]) -> Iterator[Remark]:
+    waived = [(result.op, why, result.case) for result in results for why in result.waivers]
+    for group in _grouped(waived, lambda row: row[:2]):
+        op, reason, _ = group[0]
+        yield Remark("waived", f"{op} {text.some([row[2] for row in group], 1)}: {reason}")
+
+
+def _findings(
+    findings: Iterable[Finding], results: Sequence[Result], verbose: bool
+) -> Iterator[Remark]:
+    def likeness(finding: Finding) -> Hashable:
+        wording = "" if finding.kind == NEW_FAILURE else _wording(finding.message)
+        return finding.op, finding.kind, finding.exit_status, wording
+
+    for group in _grouped(findings, likeness):
+        op, _, kind, _, status = group[0]
+        if verbose or len(group) <= _MOST_ALIKE:
+            yield from (Remark(kind, str(finding), bool(status)) for finding in group)
+            continue
+        cases = [finding.case for finding in group]
+        if kind == NEW_FAILURE:
+            failed = [result for result in results if result.op == op and result.case in cases]
+            said = text.some([problem.title for problem in grouping.problems(failed)], 1, "kind")
+        else:
+            said = _merged([finding.message for finding in group])
+        yield Remark(
+            kind, f"{op}: {said} ({len(cases)} cases: {text.some(cases, 2)})", bool(status)
+        )
+
+
+def _omissions(omissions: Iterable[Omission], verbose: bool) -> list[Remark]:
+    def likeness(omission: Omission) -> Hashable:
+        return (
+            omission
+            if verbose
+            else (omission.unit, omission.exit_status, _wording(omission.reason))
+        )
+
+    merged = [
+        group[0]._replace(
+            op=", ".join(dict.fromkeys(omission.op for omission in group)),
+            number=sum(omission.number for omission in group),
+            reason=_merged([omission.reason for omission in group]),
+        )
+        for group in _grouped(omissions, likeness)
+    ]
+    merged.sort(key=lambda o: (not o.exit_status, o.unit != "operator", -o.number))
+    shown = len(merged) if verbose else _MOST_OMISSIONS + sum(bool(o.exit_status) for o in merged)
+    for group in _grouped(merged[shown:], lambda omission: omission.unit):
+        number = sum(omission.number for omission in group)
+        reason = f"for {len(group)} other reason(s), which the JSON report lists"
+        merged.insert(shown, Omission("", group[0].unit, number, reason))
+        shown += 1
+    return [Remark("left out", str(o), bool(o.exit_status)) for o in merged[:shown]]
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T]]:
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups.values()
+
+
+def _wording(line: str) -> tuple[str, ...]:
+    return tuple(_COUNT.split(line)[::2])
+
+
+def _merged(lines: Sequence[str]) -> str:
+    """Lines of one wording as one, with a range wherever their counts differ."""
+
+    def spanned(parts: tuple[str, ...]) -> str:
+        if len(set(parts)) == 1:
+            return parts[0]
+        least, *_, most = sorted(parts, key=lambda count: int(count.replace(",", "")))
+        return f"{least} to {most}"
+
+    return "".join(map(spanned, zip(*map(_COUNT.split, lines), strict=True)))

@@ -1,14 +1,12 @@
 """The selftest's report on standard output."""
 
-from collections.abc import Sequence
 from itertools import groupby
 
-from roicheck.core.results import Score
-from roicheck.report import terminal, text
+from roicheck.report import ScoreReport, terminal, text
 
 
-def show(scores: Sequence[Score]) -> None:
-    out = terminal.console()
+def show(report: ScoreReport) -> None:
+    out, scores = terminal.console(), report.scores
     for op, group in groupby(scores, lambda score: score.op):
         made = terminal.table(["fault", "caught by", "checks"])
         for score in group:
@@ -19,6 +17,7 @@ def show(scores: Sequence[Score]) -> None:
     missed = [score for score in scores if not score.case]
     for score in missed:
         out.print(terminal.status("missed"), f"{score.op} {score.fault}: {score.summary}")
+    terminal.show_account(out, report.account)
     distinct = len({score.fault for score in scores})
     caught = len(scores) - len(missed)
     out.print(

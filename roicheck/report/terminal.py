@@ -9,12 +9,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from roicheck.core.account import Account
+from roicheck.core.account import INCOMPLETE, Account
 from roicheck.core.results import Result
 from roicheck.report import Report, grouping, remarks, text
 
 STYLES = {"pass": "green", "skip": "yellow", "waived": "yellow"}
 _MOST_ROWS = 70
+_MOST_SKIPS = 3
 _DETAILS_PER_OPERATOR = 3
 
 
@@ -40,20 +41,32 @@ def status(word: str) -> Text:
 
 def show(report: Report, verbose: bool = False) -> None:
     out, results = console(), report.results
-    groups = text.by_operator(results)
-    if verbose or len(results) <= _MOST_ROWS:
+    groups, subject = text.by_operator(results), text.subject(report.environment)
+    rows = groups if verbose else {op: _without_many_skips(group) for op, group in groups.items()}
+    out.print(subject, style="bold")
+    if verbose or sum(map(len, rows.values())) <= _MOST_ROWS:
         for op, group in groups.items():
             conventions = ", ".join(sorted({result.convention for result in group}))
-            out.print(f"{op}: {text.subject(group[0])}, convention {conventions}", style="bold")
-            out.print(_cases(group), "")
+            hidden = len(group) - len(rows[op])
+            skips = f", {hidden} cases skipped" if hidden else ""
+            out.print(f"{op}: convention {conventions}{skips}", style="bold")
+            if rows[op]:
+                out.print(_cases(rows[op]), "")
     else:
-        out.print(text.subject(results[0]), style="bold")
         out.print(_operators(groups), "")
     for group in groups.values():
         _failures(out, group, verbose)
-    _notes(out, results, verbose)
-    show_account(out, report.account)
-    out.print(text.tally(results), style="bold")
+    for note in remarks.notes(results, verbose):
+        out.print(text.visible(f"note: {note}"), style="dim")
+    show_account(out, report.account, results, verbose)
+    incomplete = "; incomplete" if report.account.exit_status == INCOMPLETE else ""
+    out.print(text.tally(results) + incomplete, style="bold")
+
+
+def _without_many_skips(results: list[Result]) -> list[Result]:
+    """The account gives their reasons."""
+    judged = [result for result in results if result.status != "skip"]
+    return judged if len(results) - len(judged) > _MOST_SKIPS else results
 
 
 def _cases(results: Iterable[Result]) -> Table:
@@ -120,20 +133,12 @@ def show_failure(out: Console, result: Result, inputs: Sequence[str] = ()) -> No
     out.print(f"  replay: {text.visible(result.replay)}\n", soft_wrap=True)
 
 
-def _notes(out: Console, results: Iterable[Result], verbose: bool) -> None:
-    cases: dict[str, list[Result]] = {}
-    for result in results:
-        for note in result.notes if result.waived or not result.failed else ():
-            cases.setdefault(("skipped: " if result.status == "skip" else "") + note, []).append(
-                result
-            )
-    for note, group in cases.items():
-        names = [f"{result.op} {result.case}" for result in (group if verbose else group[:1])]
-        more = f" and {len(group) - len(names)} more" if len(group) > len(names) else ""
-        out.print(text.visible(f"note: {note} ({', '.join(names)}{more})"), style="dim")
-
-
-def show_account(out: Console, account: Account) -> None:
-    """What was found, left out or warned of, which every command shows last."""
-    for label, message, blocks in remarks.of(account):
+def show_account(
+    out: Console, account: Account, results: Sequence[Result] = (), verbose: bool = False
+) -> None:
+    """What was waived, found, left out or warned of. The gravest come last, where the eye is."""
+    found = sorted(remarks.of(account, results, verbose), key=lambda remark: remark.blocks)
+    for label, message, blocks in found:
         out.print(Text(f"{label}:", "bold red" if blocks else "yellow"), text.visible(message))
+    for warning in account.warnings:
+        out.print(text.visible(f"warning: {warning}"), style="bold yellow")

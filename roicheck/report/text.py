@@ -3,7 +3,8 @@
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from roicheck.core.dtypes import Shape
 from roicheck.core.results import Result
@@ -51,8 +52,22 @@ def verdict(result: Result) -> str:
     return "waived" if result.waived else result.status
 
 
-def subject(result: Result) -> str:
-    return f"{visible(result.impl)} on {_DEVICES.get(result.device, result.device)}"
+def subject(environment: Mapping[str, Any]) -> str:
+    """What was tested, and under which settings if the command reads any."""
+    impl, device = environment.get("impl", ""), environment.get("device")
+    words = f"{impl}{' (built in)' * (impl == 'numba')}"
+    words += f" on {_DEVICES.get(device, device)}" if device else ""
+    if "settings" in environment:
+        read = environment["settings"]
+        words += f", settings from {read}" if read else ", no settings file"
+    return visible(words)
+
+
+def some(names: Sequence[str], most: int, noun: str = "") -> str:
+    """The first names, and how many are left."""
+    rest = len(names) - most
+    more = f" and {rest} more" + (f" {noun}{'s' * (rest > 1)}" if noun else "")
+    return ", ".join(names[:most]) + (more if rest > 0 else "")
 
 
 def tally(results: Iterable[Result]) -> str:

@@ -7,8 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from roicheck.commands.gate import WRONG
-from roicheck.core.account import Finding
+from roicheck.core.account import NEW_FAILURE, WRONG, Finding
 from roicheck.core.results import Result
 from roicheck.errors import InputError
 from roicheck.host import files
@@ -34,6 +33,7 @@ class Entry:
     # Each check that ran, with its error over its bound if it has one.
     checks: dict[str, float | None]
     seconds: list[float] = field(default_factory=list)  # an interval that holds the median
+    failures: list[str] = field(default_factory=list)  # what was waived; older files do not say
 
     @staticmethod
     def of(result: Result, seconds: Sequence[float] = ()) -> "Entry":
@@ -49,10 +49,11 @@ class Entry:
             result.fixture_hash,
             errors,
             times,
+            result.failures,
         )
 
     def __post_init__(self) -> None:
-        texts = (self.op, self.case, self.dtype, self.convention, self.fixture)
+        texts = (self.op, self.case, self.dtype, self.convention, self.fixture, *self.failures)
         numbers = [value for value in (*self.checks.values(), *self.seconds) if value is not None]
         if not (
             all(isinstance(text, str) for text in texts)
@@ -61,6 +62,15 @@ class Entry:
             and len(self.seconds) in (0, 2)
         ):
             raise ValueError(f"the entry for {self.op} {self.case} is malformed")
+
+    def failed(self, failure: str) -> bool:
+        """Whether a check failed, or it crashed or timed out. What is not on record may have."""
+        if self.status in ("pass", "skip") or failure in ("crash", "timeout"):
+            return self.status == failure
+        if self.failures and failure in self.checks:
+            return failure in self.failures
+        error = self.checks.get(failure)
+        return error is None or error >= 1
 
 
 def _rounded(value: float | None, digits: int) -> float | None:
@@ -81,7 +91,11 @@ class Baseline:
                 raise ValueError(f"its format is not {FORMAT}")
             if document["version"] > VERSION:
                 raise ValueError(f"its version is newer than {VERSION}; upgrade roicheck")
-            entries = [Entry(**entry) for entry in document["cases"]]
+            waived = {(w["op"], w["case"]): w["failures"] for w in document.get("waived", ())}
+            entries = [
+                Entry(**entry, failures=waived.get((entry["op"], entry["case"]), []))
+                for entry in document["cases"]
+            ]
             if not entries:
                 raise ValueError("it has no cases")
             return Baseline(dict(document["environment"]), {(e.op, e.case): e for e in entries})
@@ -92,17 +106,25 @@ class Baseline:
 
     def write(self, path: Path) -> None:
         """A line for each case, in order, so that a diff shows just the cases that changed."""
-        lines = [
-            json.dumps({k: v for k, v in asdict(self.entries[key]).items() if v != []})
-            for key in sorted(self.entries)
+        cases = [asdict(self.entries[key]) for key in sorted(self.entries)]
+        # Apart from the cases, where a reader that does not know of them passes over them.
+        waived = [
+            {"op": case["op"], "case": case["case"], "failures": failures}
+            for case in cases
+            if (failures := case.pop("failures"))
         ]
-        head = json.dumps(
-            {"format": FORMAT, "version": VERSION, "environment": self.environment}, indent=1
-        )
-        cases = ",\n  ".join(lines)
-        files.write_text(
-            path, f'{head.removesuffix("}").rstrip()},\n "cases": [\n  {cases}\n ]\n}}\n'
-        )
+        head = {"format": FORMAT, "version": VERSION, "environment": self.environment}
+        parts = [json.dumps(head, indent=1).removesuffix("}").rstrip()]
+        for name, rows in (("cases", cases), ("waived", waived)):
+            if lines := [json.dumps({k: v for k, v in row.items() if v != []}) for row in rows]:
+                parts.append(f' "{name}": [\n  ' + ",\n  ".join(lines) + "\n ]")
+        files.write_text(path, ",\n".join(parts) + "\n}\n")
+
+    def knows(self, result: Result) -> bool:
+        """Whether it holds each failure of a result: for its case or, if that is new, another."""
+        own = self.entries.get((result.op, result.case))
+        entries = [own] if own else [e for e in self.entries.values() if e.op == result.op]
+        return all(any(e.failed(failure) for e in entries) for failure in result.failures)
 
     def changes(self, results: Sequence[Result], selected: Callable[[Key], bool]) -> list[Finding]:
         """`selected` says whether the run was asked to include a case."""
@@ -131,7 +153,7 @@ def _changes(old: Entry, result: Result) -> Iterator[tuple[str, str, int]]:
     if new.dtype != old.dtype:
         yield "vanished", f"it ran in {old.dtype} for the baseline, and in {new.dtype} now", WRONG
     elif result.failed and not result.waived:
-        yield "new failure", f"{', '.join(result.failures)}; it was '{old.status}' before", WRONG
+        yield NEW_FAILURE, f"{', '.join(result.failures)}; it was '{old.status}' before", WRONG
     elif new.status == "skip" and old.status != "skip":
         yield "now skipped", "; ".join(result.notes), WRONG
     elif new.status in ("pass", "fail"):
@@ -141,7 +163,9 @@ def _changes(old: Entry, result: Result) -> Iterator[tuple[str, str, int]]:
             yield "now skipped", f"these checks no longer run: {', '.join(lost)}", WRONG
         for name, error in new.checks.items():
             before = old.checks.get(name)
-            if new.fixture == old.fixture and name not in result.failures and _grew(before, error):
+            if error is None and name in result.failures:
+                error = math.inf  # a waived failure has become NaN or infinite
+            if new.fixture == old.fixture and _grew(before, error):
                 yield "error grew", f"{name}: from {before:g} to {error:g} of its bound", WRONG
 
 

@@ -1,5 +1,6 @@
 """A run of the gate, from its settings to its findings."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -7,17 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from roicheck.commands.bench.sampling import fair_environment
-from roicheck.commands.gate import WRONG, waivers
+from roicheck.commands.gate import waivers
 from roicheck.commands.gate.baseline import Baseline, Entry, Key
 from roicheck.commands.gate.speed import SpeedGate
 from roicheck.commands.gate.waivers import Waiver
 from roicheck.commands.session import Job, Session
-from roicheck.core.account import Finding
+from roicheck.core.account import INCOMPLETE, WRONG, Account, Finding
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.errors import InputError
 from roicheck.fixtures.suites import is_selected
-from roicheck.impls.loading import BUNDLED
+from roicheck.host import files
 from roicheck.impls.opening import is_folder, require_present, start
 
 _HARDWARE = ("processor", "cores", "gpu", "device", "threads")
@@ -33,6 +34,7 @@ class Settings:
     threads: int
     budget: float
     waivers: Sequence[Waiver]
+    names_impl: bool  # whether the implementation was chosen, rather than fallen back on
 
 
 class Gate:
@@ -47,93 +49,159 @@ class Gate:
             request.device == "cudasim" or is_folder(request)
         ):
             raise InputError("neither the simulator nor a folder of dumps can be timed")
+        if settings.against is not None and not settings.against.strip():
+            raise InputError("--against is empty; name an implementation, or leave it out")
         path = settings.baseline
         self.old = Baseline.read(path) if path and (path.exists() or not settings.update) else None
-        if self.old and not settings.update:
+        if self.old:
             self._require_fitting(self.old)
         if settings.against:
             require_present(settings.against)
 
     def _require_fitting(self, old: Baseline) -> None:
         theirs = old.environment.get("impl")
-        if self.request.impl == Request.impl and theirs not in BUNDLED:
+        if not self.settings.names_impl and theirs != Request.impl:
             raise InputError(f"the baseline is of {theirs}, but no --impl is given")
-        if self.settings.times and not any(entry.seconds for entry in old.entries.values()):
+        timed = any(entry.seconds for entry in old.entries.values())
+        if self.settings.times and not (timed or self.settings.update):
             raise InputError("the baseline has no times; record them with --update --times")
 
     def selects(self, key: Key) -> bool:
         op, case = key
         return op in (self.request.ops or (op,)) and is_selected(case, self.request.cases)
 
+    def waive(self, result: Result) -> None:
+        """Mark a result as waived, if it is."""
+        waivers.waive(self.settings.waivers, result, self.old, self.settings.update)
+
     def judge(
         self, session: Session, results: list[Result], environment: Mapping[str, Any]
-    ) -> list[Finding]:
-        settings = self.settings
-        environment = {
-            **environment,
-            "impl": self.request.impl_name,
-            "device": session.impl.profile.device,
-            "threads": settings.threads,
-        }
-        findings = waivers.apply(settings.waivers, results, self.narrowed)
+    ) -> None:
+        """Add the findings to the session's account, which already holds the results."""
+        settings, account = self.settings, session.account
+        environment = {**environment, "impl": self._impl_name(), "threads": settings.threads}
+        account.findings += waivers.stale(settings.waivers, results, self.narrowed)
         if self.old and not settings.update:
-            findings += self.old.changes(results, self.selects)
-            then, now = self.old.environment.get("device"), environment["device"]
-            if then != now:
-                # A job that has lost its GPU must not go on passing.
-                why = f"the baseline is from {then}, and this run is on {now}"
-                findings.append(Finding("", "", "device changed", why, WRONG * (then == "cuda")))
-        passed = [
-            job
-            for job, result in zip(session.jobs, results, strict=True)
-            if result.status == "pass"
-        ]
-        times: dict[Key, tuple[float, float]] = {}
-        if passed and (settings.against or settings.times):
-            with ExitStack() as stack:
-                fair = fair_environment(settings.threads)
-                new = stack.enter_context(start(self.request, fair))
-                speed = SpeedGate(self.request, new, settings.thresholds, settings.budget)
-                if settings.against:
-                    old = stack.enter_context(
-                        start(replace(self.request, impl=settings.against), fair)
-                    )
-                    findings += speed.against(passed, old)
-                if settings.times and settings.update:
-                    times = {(job[0].name, job[1].id): speed.interval(job) for job in passed}
-                elif settings.times:
-                    findings += self._stored_times(speed, passed, environment)
+            account.findings += self.old.changes(results, self.selects)
+            _compare_subjects(self.old.environment, environment, account)
+        times = {}
+        if settings.against or settings.times:
+            times = self._time(session, results, environment)
         if settings.update:
-            findings.append(self._update(results, times, environment))
-        return findings
+            account.findings.append(self._update(results, times, environment, account))
+
+    def _impl_name(self) -> str:
+        """A file is named from the baseline's folder, so that it is the same from any other."""
+        name, baseline = self.request.impl_name, self.settings.baseline
+        return os.path.relpath(name, baseline.parent) if baseline and os.path.isfile(name) else name
+
+    def _time(
+        self, session: Session, results: list[Result], environment: Mapping[str, Any]
+    ) -> dict[Key, tuple[float, float]]:
+        """Gate on the speed of what passed, and return the times to record."""
+        settings, account = self.settings, session.account
+        passed = [job for job, r in zip(session.jobs, results, strict=True) if r.status == "pass"]
+        for result in filter(lambda result: result.failed, results):
+            required = self._needs_times(result.op, passed)
+            account.omit(result.op, "timing", "a case that fails is not timed", required=required)
+        if not passed:
+            return {}
+        with ExitStack() as stack:
+            fair = fair_environment(settings.threads)
+            new = stack.enter_context(start(self.request, fair))
+            speed = SpeedGate(self.request, new, settings.thresholds, settings.budget)
+            if settings.against:
+                old = stack.enter_context(start(replace(self.request, impl=settings.against), fair))
+                account.findings += (found := speed.against(passed, old))
+                untimed = {(f.op, f.case) for f in found if f.kind == "not timed"}
+                self._omit(account, passed, untimed, f"{settings.against} does not pass there")
+            if settings.times and settings.update:
+                return {_key(job): speed.interval(job) for job in passed}
+            if settings.times:
+                self._stored_times(speed, passed, environment, account)
+        return {}
+
+    def _needs_times(self, op: str, timed: list[Job]) -> bool:
+        """Whether nothing at all is timed, or nothing of an operator that was named."""
+        return not timed or (op in self.request.ops and all(t.name != op for t, _ in timed))
+
+    def _omit(self, account: Account, jobs: list[Job], untimed: set[Key], reason: str) -> None:
+        timed = [job for job in jobs if _key(job) not in untimed]
+        for op, _ in filter(untimed.__contains__, map(_key, jobs)):
+            account.omit(op, "timing", reason, required=self._needs_times(op, timed))
 
     def _stored_times(
-        self, speed: SpeedGate, jobs: list[Job], environment: Mapping[str, Any]
-    ) -> list[Finding]:
+        self, speed: SpeedGate, jobs: list[Job], environment: Mapping[str, Any], account: Account
+    ) -> None:
         assert self.old
-        stored = {key: entry.seconds for key, entry in self.old.entries.items()}
-        if other := [k for k in _HARDWARE if self.old.environment.get(k) != environment.get(k)]:
+        if other := _other_hardware(self.old.environment, environment):
             why = (
                 f"the baseline's times are from other hardware (they differ in {', '.join(other)})"
             )
-            return [Finding("", "", "not timed", why)]
-        return speed.against_stored(jobs, stored)
+            account.findings.append(Finding("", "", "not timed", why))
+            account.omit("", "timing", "the hardware is not the baseline's", len(jobs))
+            return
+        stored = {key: entry.seconds for key, entry in self.old.entries.items()}
+        untimed = {key for key in map(_key, jobs) if not stored.get(key)}
+        self._omit(account, jobs, untimed, "the baseline has no time; use --update --times")
+        account.findings += speed.against_stored(jobs, stored)
 
     def _update(
         self,
         results: list[Result],
         times: Mapping[Key, Sequence[float]],
         environment: Mapping[str, Any],
+        account: Account,
     ) -> Finding:
         path = self.settings.baseline
         assert path
         if failures := sum(result.failed and not result.waived for result in results):
             return Finding("", "", "not recorded", f"{failures} failure(s) have no waiver", WRONG)
-        if all(result.status == "skip" for result in results):
-            return Finding("", "", "not recorded", "no check ran", 3)
-        # A run of a few cases leaves the others as they were.
-        old = self.old.entries if self.old else {}
-        entries = {key: entry for key, entry in old.items() if not self.selects(key)}
-        entries |= {(r.op, r.case): Entry.of(r, times.get((r.op, r.case), ())) for r in results}
-        Baseline(environment, entries).write(path)
+        if (status := account.exit_status) in (WRONG, INCOMPLETE):
+            return Finding("", "", "not recorded", "not all that was asked for has passed", status)
+        new = {(r.op, r.case): Entry.of(r, times.get((r.op, r.case), ())) for r in results}
+        # Read again, since a run for other operators may have recorded them meanwhile.
+        with files.locked(path):
+            old = Baseline.read(path) if path.exists() else Baseline(environment, {})
+            self._merged(old, Baseline(environment, new), account).write(path)
         return Finding("", "", "recorded", f"{len(results)} case(s) in {path}")
+
+    def _merged(self, old: Baseline, new: Baseline, account: Account) -> Baseline:
+        """A run leaves the cases that it did not select, and the times that it did not take."""
+        entries = {key: e for key, e in old.entries.items() if not self.selects(key)}
+        entries |= new.entries
+        kept = {
+            key: then.seconds
+            for key, then in old.entries.items()
+            if then.seconds
+            and (now := entries.get(key))
+            and (now is then or not now.seconds)
+            and (now.fixture, now.dtype, now.status) == (then.fixture, then.dtype, "pass")
+        }
+        environment = dict(new.environment)
+        other = _other_hardware(old.environment, environment)
+        # One environment describes all the times.
+        if kept and other and (self.settings.times or "device" in other):
+            account.warnings.append(f"{len(kept)} time(s) from other hardware were dropped")
+            kept = {key: [] for key in kept}
+        elif kept:
+            environment |= {key: old.environment.get(key) for key in other}
+        entries |= {key: replace(entries[key], seconds=seconds) for key, seconds in kept.items()}
+        return Baseline(environment, entries)
+
+
+def _key(job: Job) -> Key:
+    return job[0].name, job[1].id
+
+
+def _other_hardware(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return [key for key in _HARDWARE if then.get(key) != now.get(key)]
+
+
+def _compare_subjects(then: Mapping[str, Any], now: Mapping[str, Any], account: Account) -> None:
+    if (device := then.get("device")) != now["device"]:
+        # A job that has lost its GPU must not go on passing.
+        why = f"the baseline is from {device}, and this run is on {now['device']}"
+        account.findings.append(Finding("", "", "device changed", why, WRONG * (device == "cuda")))
+    if Path(str(impl := then.get("impl"))).stem != Path(now["impl"]).stem:
+        account.warnings.append(f"the baseline is of {impl}, and this run of {now['impl']}")

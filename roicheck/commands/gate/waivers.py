@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from roicheck.commands.gate.baseline import Baseline
 from roicheck.core.account import Finding
 from roicheck.core.request import CHECKS
 from roicheck.core.results import Result
@@ -48,25 +49,43 @@ class Waiver:
     def concerns(self, result: Result) -> bool:
         return matches(self.op, [result.op]) and matches(self.case, names_of(result.case))
 
-    def covers(self, result: Result, failure: str) -> bool:
+    def applies(self, result: Result) -> bool:
+        return self.concerns(result) and matches(self.check, result.failures)
+
+    def covers(self, result: Result, failure: str, recorded: bool) -> bool:
+        """A crash or a time-out must be named, or on record: `*` was written for wrong values."""
+        if failure not in CHECKS and matches(self.check, CHECKS) and not recorded:
+            return False
         return self.concerns(result) and matches(self.check, [failure])
 
 
-def apply(waivers: Sequence[Waiver], results: Sequence[Result], narrowed: bool) -> list[Finding]:
-    """Mark the results whose every failure is waived, and report the waivers that are idle."""
-    used: set[Waiver] = set()
-    for result in results:
-        covering = [
-            [w for w in waivers if w.covers(result, failure)] for failure in result.failures
-        ]
-        used.update(*covering)
-        if result.failed and all(covering):
-            result.waived = True
-            result.notes += dict.fromkeys(f"waived: {found[0].reason}" for found in covering)
+def waive(
+    waivers: Sequence[Waiver], result: Result, baseline: Baseline | None, updating: bool
+) -> None:
+    """Waive a result if each of its failures has a waiver, and is known to any baseline."""
+    if not result.failed:
+        return
+    entry = baseline.entries.get((result.op, result.case)) if baseline else None
+    recorded = entry is not None and entry.status == result.status
+    covering = {
+        failure: [w for w in waivers if w.covers(result, failure, recorded)]
+        for failure in result.failures
+    }
+    if not all(covering.values()):
+        if covering.get(result.status) == [] and any(w.concerns(result) for w in waivers):
+            result.notes.append(f'only a waiver with check = "{result.status}" covers this')
+    elif baseline and not updating and not baseline.knows(result):
+        result.notes.append("a waiver covers only what the baseline holds; --update adds this")
+    else:
+        result.waive(dict.fromkeys(found[0].reason for found in covering.values()))
+
+
+def stale(waivers: Sequence[Waiver], results: Sequence[Result], narrowed: bool) -> list[Finding]:
+    """The waivers that match no failure."""
     return [
         Finding(w.op, w.case, "stale waiver", f"it no longer fails ({w.reason})")
         if any(map(w.concerns, results))
         else Finding(w.op, w.case, "stale waiver", f"no such case was run ({w.reason})")
         for w in waivers
-        if w not in used and (not narrowed or any(map(w.concerns, results)))
+        if not any(map(w.applies, results)) and (not narrowed or any(map(w.concerns, results)))
     ]

@@ -10,7 +10,7 @@ except ModuleNotFoundError as error:
 
 from typing import Any
 
-from roicheck.report import BenchReport, Report, text
+from roicheck.report import BenchReport, Report, remarks, text
 from roicheck.report.html import bars, outline
 
 
@@ -22,7 +22,7 @@ def render(report: Report) -> str:
 
 def render_bench(report: BenchReport) -> str:
     return _TEMPLATES.get_template("bench.html").render(
-        races=report.races, chart=bars.chart, environment=report.environment
+        report=report, races=report.races, chart=bars.chart, environment=report.environment
     )
 
 
@@ -39,4 +39,4 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals["text"] = text
+_TEMPLATES.globals |= {"text": text, "remarks": remarks}
