@@ -4,10 +4,12 @@ There is one for each operator and gradient, with the arguments of a plug-in and
 
     out = kernels.roi_align(x, rois, batch_index, pooled_height=7, pooled_width=7, aligned=True)
 
+`deterministic=True` makes a gradient on a GPU repeat bit for bit, as it always does on the CPU.
 Invalid input raises roicheck.InputError, a ValueError, before any kernel runs.
 """
 
 from collections.abc import Callable
+from functools import cache
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -18,9 +20,10 @@ from roicheck.core.validation import make_case
 from roicheck.errors import InputError, unknown
 from roicheck.impls.bundled import launch_arguments, launcher
 from roicheck.impls.memory import memory_for
-from roicheck.ops import TARGETS
+from roicheck.ops import REGISTRY
 
-__all__ = list(TARGETS)
+_TARGETS = {target.name: target for op in REGISTRY.builtin for target in op.targets}
+__all__ = list(_TARGETS)
 
 _DEVICES = ("cpu", "cuda")
 
@@ -33,11 +36,12 @@ def _signature(target: Target) -> Signature:
     }
     keywords = [
         Parameter(name, Parameter.KEYWORD_ONLY, default=default)
-        for name, default in (defaults | {"device": "cpu"}).items()
+        for name, default in (defaults | {"device": "cpu", "deterministic": False}).items()
     ]
     return Signature(inputs + keywords)
 
 
+@cache
 def _function(target: Target) -> Callable[..., Any]:
     signature = _signature(target)
 
@@ -45,6 +49,7 @@ def _function(target: Target) -> Callable[..., Any]:
         attrs = signature.bind(*arguments, **keywords).arguments
         if (device := attrs.pop("device", "cpu")) not in _DEVICES:
             raise unknown("device", str(device), _DEVICES)
+        deterministic = bool(attrs.pop("deterministic", False))
         inputs = {name: np.asarray(attrs.pop(name)) for name in target.inputs}
         case = make_case(target.name, target.op, attrs, inputs)
         if case.dtype.name == "bfloat16":
@@ -53,7 +58,7 @@ def _function(target: Target) -> Callable[..., Any]:
         arrays = {name: memory.upload(array) for name, array in case.inputs.items()}
         into = tuple(memory.upload(np.empty(*spec)) for spec in target.outputs(case).values())
         given = launch_arguments(target, arrays | case.attrs)
-        launcher(target, device)(into=into if len(into) > 1 else into[0], **given)
+        launcher(target, device, deterministic)(into=into if len(into) > 1 else into[0], **given)
         outputs = tuple(map(memory.download, into))
         return outputs if len(outputs) > 1 else outputs[0]
 
@@ -65,4 +70,11 @@ def _function(target: Target) -> Callable[..., Any]:
     return kernel
 
 
-globals().update({name: _function(target) for name, target in TARGETS.items()})
+def __getattr__(name: str) -> Callable[..., Any]:
+    if name not in _TARGETS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _function(_TARGETS[name])
+
+
+def __dir__() -> list[str]:
+    return __all__

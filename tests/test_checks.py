@@ -11,7 +11,7 @@ from roicheck.core.recipes import build_case
 from roicheck.core.validation import make_case
 from roicheck.ops import OPERATORS
 from roicheck.ops.pooling import boxes
-from roicheck.ops.pooling.scenes import Scene
+from roicheck.ops.pooling.cases import Setup
 
 F32 = np.float32
 
@@ -202,7 +202,7 @@ def test_finite_differences_see_every_element_of_a_small_case(seed):
 
 def test_finite_differences_locate_one_element_of_a_large_case_in_few_calls():
     family = boxes.sized(60, [(8, 4), (16, 12)], grid=0.125)
-    scene = Scene(
+    scene = Setup(
         (2, 3, 200, 272), (8, 8), family, 0.25, 2, True, "avg", "integers", "large_integers"
     )
     op = OPERATORS["roi_align"]

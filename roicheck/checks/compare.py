@@ -63,7 +63,7 @@ def stored_bound(expected: Expected, dtype: np.dtype, got: Array | None = None) 
 def measure(
     got: Array, value: Array, bound: Array | None, signed_zeros: bool = False
 ) -> Comparison:
-    wrong, value = np.zeros(got.shape, bool), np.ascontiguousarray(value)
+    wrong, value = np.zeros(got.shape, bool), np.asarray(value, order="C")
     max_error, worst, worst_at = 0.0, (0.0, 0.0), None
     for start in range(0, 0 if identical(got, value) else got.size, _CHUNK):
         part = slice(start, start + _CHUNK)

@@ -5,7 +5,6 @@ import numpy as np
 from roicheck.checks.compare import Comparison, measure
 from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Array, bits
-from roicheck.core.model import Case
 from roicheck.core.results import Check
 from roicheck.impls.base import Outcome, Poison, Skip, poison_value
 
@@ -86,25 +85,15 @@ def _stale_state(trial: Trial) -> str:
     small = trial.target.op.cost(trial.case).work < _SMALL_WORK
     if not small or any(found.failed for found in trial.comparisons.values()):
         return ""
-    sibling = trial.on(_rotated(trial.case))
+    sibling = trial.on(trial.impl.varied(trial.case))
     for name, found in sibling.comparisons.items():
         if found.failed:
             stale = (
                 "; it returns the earlier result" if trial.repeats(sibling.first.outputs) else ""
             )
             return (
-                f"the next call, with the same shapes and its values rotated, is wrong in "
+                f"the next call, with the same shapes and other values, is wrong in "
                 f"{found.wrong.sum():,} element(s), from {_element(trial, name, found.wrong)}"
                 + stale
             )
     return ""
-
-
-def _rotated(case: Case) -> Case:
-    """Still valid: whole boxes move, and batch_index, which may have to be sorted, stays."""
-    moved = {
-        name: np.roll(array, 1, axis=0 if name == "rois" else None)
-        for name, array in case.inputs.items()
-        if name != "batch_index"
-    }
-    return case.with_inputs(**moved)

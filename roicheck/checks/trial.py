@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from roicheck.checks.compare import Comparison, compare, identical
+from roicheck.core import dtypes
 from roicheck.core.expected import Answer
 from roicheck.core.model import Arrays, Case, Target
 from roicheck.impls.base import Call, Implementation, Outcome, Poison
@@ -42,17 +43,25 @@ class Trial:
     @cached_property
     def comparisons(self) -> dict[str, Comparison]:
         """Of the first call with the reference."""
-        return self._compare(self.first.outputs)
+        return self.compare(self.first.outputs)
 
     def judge(self, outputs: Arrays) -> dict[str, Comparison]:
         """Compare another call's outputs with the reference."""
-        return self.comparisons if self.repeats(outputs) else self._compare(outputs)
+        return self.comparisons if self.repeats(outputs) else self.compare(outputs)
 
     def repeats(self, outputs: Arrays) -> bool:
         return all(identical(array, self.first.outputs[name]) for name, array in outputs.items())
 
-    def _compare(self, outputs: Arrays) -> dict[str, Comparison]:
+    def compare(self, outputs: Arrays) -> dict[str, Comparison]:
         return {name: compare(outputs, name, self.answer[name], self.explicit) for name in outputs}
+
+    def right_outputs(self) -> Arrays:
+        return self.target.compute(self.case, self.convention)
+
+    @property
+    def eps(self) -> float:
+        """The relative size of one rounding."""
+        return float(dtypes.limits(self.case.dtype).eps)
 
     def on(self, case: Case, target: Target | None = None) -> "Trial":
         """The same implementation, on another case."""
@@ -60,9 +69,10 @@ class Trial:
 
     @property
     def output(self) -> str:
-        return next(iter(self.target.outputs(self.case)))
+        return self.target.output_names[0]
 
     def name_of(self, output: str, index: tuple[int, ...]) -> str:
         """An element, in the operator's terms."""
         axes = self.target.op.axes(self.case, output)
-        return f"{output} at " + ", ".join(f"{a} {i}" for a, i in zip(axes, index, strict=True))
+        place = ", ".join(f"{axis} {at}" for axis, at in zip(axes, index, strict=True))
+        return f"{output} at {place}" if place else output

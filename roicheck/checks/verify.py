@@ -11,7 +11,7 @@ from roicheck.checks.diagnosis import causes, patterns
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
 from roicheck.core.model import Case, Target
-from roicheck.core.recipes import drawn_grad_out
+from roicheck.core.recipes import drawn_output_gradients
 from roicheck.core.request import Request
 from roicheck.core.results import Check, Result
 from roicheck.core.validation import cast_case
@@ -35,8 +35,8 @@ def convention_in_force(request: Request, impl: Implementation, case: Case) -> t
 def prepare(request: Request, impl: Implementation, target: Target, case: Case) -> Trial:
     """The trial of a case as the implementation will receive it. Raises Skip if it cannot."""
     convention, explicit = convention_in_force(request, impl, case)
-    if target.gradient and "grad_out" not in case.inputs:
-        case = replace(case, inputs=case.inputs | {"grad_out": drawn_grad_out(case, request.seed)})
+    if target.gradient and not case.has_output_gradients:
+        case = replace(case, inputs=drawn_output_gradients(case, request.seed) | case.inputs)
     if not target.gradient:
         case = replace(case, inputs={name: case.inputs[name] for name in target.inputs})
     dtype = dtypes.named(request.dtype) if request.dtype else case.dtype
@@ -139,8 +139,7 @@ def _diagnose(trial: Trial, result: Result) -> None:
         result.diagnosis += [*patterns.places(found, axes), *patterns.values(found)]
         result.causes = causes.causes(trial, name)
     result.diagnosis += result.causes
-    boxes = op.outlines(trial.case, found.worst[0]) if name == "grad_x" else np.empty((0, 4))
-    result.picture = patterns.picture(found, name, axes, boxes)
+    result.picture = patterns.picture(found, name, axes, op.outlines(trial.case, name, found.worst))
 
 
 def _save(trial: Trial, result: Result, folder: Path) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from roicheck.checks.verify import prepare
 from roicheck.core.dtypes import Shape
-from roicheck.core.model import Arrays, Case, Operator, Spec, Target
+from roicheck.core.model import Arrays, Case, Operator, Spec
 from roicheck.core.recipes import build_case
 from roicheck.core.request import Request
 from roicheck.core.validation import parse_attributes
@@ -26,7 +26,7 @@ def invent(
     op: Operator, name: str, shape: Shape, boxes: int, attrs: Mapping[str, Any], request: Request
 ) -> Case:
     """One random case of a given size."""
-    if "x" in op.inputs and not shape:
+    if op.inputs[op.leading_input].dtype == "float" and not shape:
         raise InputError(f"a case of {op.name} needs --shape")
     limits = Limits(request.max_bytes, request.max_work)
     limits.admit_bytes("the case", Spec(shape, np.dtype(np.float64)).nbytes + 64 * boxes)
@@ -57,11 +57,11 @@ def recordings(
 
 def record(request: Request, impl: Implementation, case: Case) -> Case:
     """The case with an implementation's outputs. Raises Skip if it has none for it."""
-    directions = (False, True) if "grad_out" in case.inputs else (False,)
+    directions = case.op.targets[: 1 + case.has_output_gradients]
     inputs: Arrays = {}
     expected: Arrays = {}
     reason = None
-    for target in (Target(case.op, gradient) for gradient in directions):
+    for target in directions:
         try:
             trial = prepare(request, impl, target, case)
             inputs |= trial.case.inputs

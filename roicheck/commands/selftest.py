@@ -7,8 +7,8 @@ from typing import Any
 
 from roicheck.checks.verify import verify
 from roicheck.commands.session import plan
-from roicheck.core.faults import Fault, Store, faults_of
-from roicheck.core.model import Case, Target
+from roicheck.core.faults import faults_of
+from roicheck.core.model import Case, Fault, Store, Target
 from roicheck.core.request import Request
 from roicheck.core.results import Score
 from roicheck.impls.base import Call

@@ -20,6 +20,7 @@ class Attribute:
     default: Any = None
     derived: bool = False
     informative: bool = False  # it only serves to derive another, or has one choice
+    orders_axes: bool = False  # it says in which order the tensors' axes are
     choices: tuple[str, ...] = ()
     least: int | None = None
     suspects: tuple[Any, ...] = ()  # values that a wrong kernel may have used in its place

@@ -1,55 +1,13 @@
 """Known faults: small variations on the reference, used by `selftest` and by diagnosis."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from collections.abc import Callable
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
-from roicheck.core.expected import Answer, Expected
-from roicheck.core.model import Arrays, Case, Target
-
-
-@dataclass
-class Store:
-    """A kernel's last step: a right result, and the memory that it can reach."""
-
-    result: Array
-    into: Array
-    inputs: Arrays
-    state: dict[Any, Array]  # kept between calls
-
-
-@dataclass(frozen=True)
-class Fault:
-    """A wrong kernel: other rules, altered inputs, an altered output, or a careless store."""
-
-    name: str
-    kind: str
-    summary: str
-    only: Literal["forward", "gradient"] | None = None
-    rules: Mapping[str, Any] = field(default_factory=dict)
-    before: Callable[[Case], Case] | None = None
-    after: Callable[[Case, Array], Array] | None = None
-    output: str | None = None  # the one that `after` alters, if not the first
-    store: Callable[[Store], None] | None = None
-    spans_planes: bool = False  # whether its rules make one plane depend on another
-
-    def answer(self, target: Target, case: Case, rules: Any, full: bool = True) -> Answer:
-        with np.errstate(all="ignore"):
-            seen = self.before(case) if self.before else case
-            answer = target.answer(seen, replace(rules, **self.rules), full)
-            if not self.after:
-                return answer
-            name = self.output or next(iter(answer))
-            bound = answer[name].bound
-            if bound is not None:
-                # The bound has to follow its element wherever the fault moves or scales it.
-                bound = np.fmax(bound, np.abs(self.after(case, bound)))
-            return answer | {name: Expected(self.after(case, answer[name].value), bound)}
+from roicheck.core.model import Case, Fault, Store, Target
 
 
 def faults_of(target: Target) -> list[Fault]:
@@ -61,13 +19,21 @@ def alter(name: str, change: Callable[[Array], Array]) -> Callable[[Case], Case]
     return lambda case: case.with_inputs(**{name: change(case.inputs[name])})
 
 
+def alter_floats(
+    change: Callable[[Array], Array], gradients: bool = False
+) -> Callable[[Case], Case]:
+    """Alter every tensor of the case's own type: the forward's inputs, or else the gradients."""
+
+    def before(case: Case) -> Case:
+        names = case.op.output_gradients if gradients else case.op.inputs
+        floats = [name for name in names if case.op.tensors[name].dtype == "float"]
+        return case.with_inputs(**{name: change(case.inputs[name]) for name in floats})
+
+    return before
+
+
 def through(dtype: type) -> Callable[[Array], Array]:
     return lambda array: dtypes.cast(array, np.dtype(dtype)).astype(array.dtype)
-
-
-def read_as_channels_last(tensor: Array) -> Array:
-    images, channels, *space = tensor.shape
-    return np.moveaxis(tensor.reshape(images, *space, channels), -1, 1)
 
 
 def zero_from(axis: int, first: Callable[[int], int]) -> Callable[[Case, Array], Array]:
@@ -160,31 +126,13 @@ TENSOR_KERNEL = (
           store=_keep_an_accumulator),
     Fault("vector_overrun", "out of bounds", "the last vector store runs past the output",
           store=_store_whole_vectors),
-    Fault("x_in_half", "precision", "x is rounded to float16 or TF32", "forward",
-          before=alter("x", through(np.float16))),
+    Fault("x_in_half", "precision", "the input is rounded to float16 or TF32", "forward",
+          before=alter_floats(through(np.float16))),
     Fault("grad_out_in_half", "precision", "grad_out is rounded to float16 or TF32", "gradient",
-          before=alter("grad_out", through(np.float16))),
+          before=alter_floats(through(np.float16), gradients=True)),
     Fault("double_as_float", "precision", "float64 tensors pass through float32",
           after=lambda case, value: through(np.float32)(value)),
     Fault("grad_out_ignored", "layout", "grad_out is taken to be all ones", "gradient",
-          before=alter("grad_out", np.ones_like)),
-)
-
-NCHW_KERNEL = (
-    *TENSOR_KERNEL,
-    Fault("x_as_nhwc", "layout", "x is read as if it were NHWC", "forward",
-          before=alter("x", read_as_channels_last)),
-    Fault("grad_out_as_nhwc", "layout", "grad_out is read as if it were NHWC", "gradient",
-          before=alter("grad_out", read_as_channels_last)),
-    Fault("written_as_nhwc", "layout", "the output is written in NHWC order",
-          after=lambda case, value: np.moveaxis(value, 1, -1).reshape(value.shape)),
-    Fault("grad_out_transposed", "layout", "grad_out's last two axes are swapped", "gradient",
-          before=alter("grad_out", lambda g: g.swapaxes(-1, -2).reshape(g.shape))),
-    Fault("vector_tail_4", "vector tail", "channels after the last full group of 4 are dropped",
-          after=zero_from(1, lambda size: size // 4 * 4 or size)),
-    Fault("vector_tail_16", "vector tail", "channels after the last full group of 16 are dropped",
-          after=zero_from(1, lambda size: size // 16 * 16 or size)),
-    Fault("channels_capped", "capped loop", "at most 1,024 channels are computed",
-          after=zero_from(1, lambda size: 1024)),
+          before=alter_floats(np.ones_like, gradients=True)),
 )
 # fmt: on

@@ -42,9 +42,11 @@ class Layout:
         return np.ascontiguousarray(padded[:, :channels])
 
     def shape(self, nchw: Shape) -> Shape:
+        if self.order == "NCHW":
+            return nchw
         images, channels, *space = nchw
         if not self.block:
-            return nchw if self.order == "NCHW" else (images, *space, channels)
+            return images, *space, channels
         blocks = -(-channels // self.block)
         outer = (images, blocks) if self.order == "NCxHWx" else (blocks, images)
         return (*outer, *space, self.block)

@@ -1,37 +1,28 @@
-"""The vocabulary of everything else: an operator, a case of it, and a direction to test."""
+"""An operator, a case of it, a way to get it wrong, and a direction to test."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from roicheck.core import dtypes
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
-from roicheck.core.expected import Answer
-
-if TYPE_CHECKING:
-    from roicheck.core.faults import Fault
-    from roicheck.core.recipes import Chooser, Recipe
+from roicheck.core.expected import Answer, Expected
+from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.tensors import Size, Sizes, Spec, Tensor, measure_sizes
+from roicheck.errors import InputError
 
 Attrs = dict[str, Any]
 Arrays = dict[str, Array]
 Index = tuple[int, ...]
-
-TENSORS = ("x", "grad_out", "out", "grad_x", "indices")  # the arrays that have a layout
-
-
-class Spec(NamedTuple):
-    shape: Shape
-    dtype: np.dtype
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+Dependence = Literal["linear", "maximum", "smooth"]
 
 
 class Cost(NamedTuple):
@@ -69,64 +60,130 @@ class Case:
 
     @property
     def dtype(self) -> np.dtype:
-        return self.inputs[self.op.inputs[0]].dtype
+        return self.inputs[self.op.leading_input].dtype
 
     @property
     def working(self) -> np.dtype:
         return dtypes.working(self.dtype)
 
-    def with_inputs(self, **inputs: Array) -> Case:
+    @property
+    def has_output_gradients(self) -> bool:
+        return self.op.has_gradient and self.op.output_gradients.keys() <= self.inputs.keys()
+
+    def with_inputs(self, /, **inputs: Array) -> Case:
         return replace(self, inputs=self.inputs | inputs, expected={})
+
+    def with_attrs(self, /, **attrs: Any) -> Case:
+        return replace(self, attrs=self.attrs | attrs, expected={})
 
     def as_fixture(self) -> Case:
         """Without the recorded values that its inputs no longer account for."""
-        unfounded = (
-            self.expected.keys() if self.cast else () if "grad_out" in self.inputs else ("grad_x",)
-        )
+        unfounded = () if self.has_output_gradients else self.op.input_gradients
         expected = {name: array for name, array in self.expected.items() if name not in unfounded}
-        return replace(self, expected=expected, cast=False)
+        return replace(self, expected={} if self.cast else expected, cast=False)
 
-    def with_attrs(self, **attrs: Any) -> Case:
-        return replace(self, attrs=self.attrs | attrs, expected={})
+
+@dataclass
+class Store:
+    """A kernel's last step: a right result, and the memory that it can reach."""
+
+    result: Array
+    into: Array
+    inputs: Arrays
+    state: dict[Any, Array]  # kept between calls
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A wrong kernel: other rules, altered inputs, an altered output, or a careless store."""
+
+    name: str
+    kind: str
+    summary: str
+    only: Literal["forward", "gradient"] | None = None
+    rules: Mapping[str, Any] = field(default_factory=dict)
+    before: Callable[[Case], Case] | None = None
+    after: Callable[[Case, Array], Array] | None = None
+    output: str | None = None  # the one that `after` alters, if not the first
+    store: Callable[[Store], None] | None = None
+    spans_planes: bool = False  # whether its rules make one plane depend on another
+
+    def answer(self, target: Target, case: Case, rules: Any, full: bool = True) -> Answer:
+        with np.errstate(all="ignore"):
+            seen = self.before(case) if self.before else case
+            answer = target.answer(seen, replace(rules, **self.rules), full)
+            if not self.after:
+                return answer
+            name = self.output or next(iter(answer))
+            bound = answer[name].bound
+            if bound is not None:
+                # The bound has to follow its element wherever the fault moves or scales it.
+                bound = np.fmax(bound, np.abs(self.after(case, bound)))
+            return answer | {name: Expected(self.after(case, answer[name].value), bound)}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Operator:
     """All that the checks, the reports and the commands know about an operator.
 
-    The defaults suit one whose tensors are NCHW and whose channels do not mix.
+    The fields are its declaration, and the methods are hooks. Only the reference has to be
+    written: what the others need follows from the named axes, unless an operator knows better.
     """
 
     name: str
-    inputs: tuple[str, ...]
+    inputs: Mapping[str, Tensor]
+    returns: Mapping[str, Tensor]
     attributes: tuple[Attribute, ...]
+    constraints: Mapping[str, Size]  # by axis
     conventions: Mapping[str, Convention]  # the first is the default
     cases: Mapping[str, Recipe]  # the standard suite
     workloads: Mapping[str, Recipe]  # the large suite
     faults: Sequence[Fault]
-    has_gradient: bool = True
-    takes_layouts: bool = True
-
-    def __reduce__(self) -> tuple[Callable[[str], Operator], tuple[str]]:
-        from roicheck.ops import operator_named
-
-        return operator_named, (self.name,)
+    file: Path | None = None  # where a user declared it
 
     def __repr__(self) -> str:
         return self.name
 
-    # Input rules
+    @cached_property
+    def leading_input(self) -> str:
+        """The input whose type is the type of a case."""
+        order = {"float": 0, "coordinate": 1}
+        return min(self.inputs, key=lambda name: order.get(self.inputs[name].dtype, 2))
 
-    def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
-        """Check the inputs, and return the attributes with the derived ones filled in."""
-        raise NotImplementedError
+    @cached_property
+    def input_gradients(self) -> dict[str, str]:
+        """What a gradient kernel returns, each with the input that it belongs to."""
+        return {f"grad_{name}": name for name, t in self.inputs.items() if t.has_gradient}
 
-    def outputs(self, case: Case) -> dict[str, Spec]:
-        raise NotImplementedError
+    @cached_property
+    def output_gradients(self) -> dict[str, str]:
+        """What a gradient kernel takes after the inputs, each with its output."""
+        names = [name for name, tensor in self.returns.items() if tensor.has_gradient]
+        named = {"grad_out" if len(names) == 1 else f"grad_{name}": name for name in names}
+        return named if self.input_gradients else {}
 
-    def cost(self, case: Case) -> Cost:
-        outputs = sum(math.prod(spec.shape) for spec in self.outputs(case).values())
-        return Cost(outputs + sum(array.size for array in case.inputs.values()))
+    @property
+    def has_gradient(self) -> bool:
+        return bool(self.output_gradients)
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        """The declaration of every array that a kernel takes or returns."""
+        own = {**self.inputs, **self.returns}
+        gradients = self.input_gradients | self.output_gradients if self.has_gradient else {}
+        return own | {name: replace(own[of], values=None) for name, of in gradients.items()}
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return (Target(self), Target(self, gradient=True))[: 1 + self.has_gradient]
+
+    @property
+    def default_convention(self) -> str:
+        return next(iter(self.conventions))
+
+    def convention_or_default(self, name: str | None) -> str:
+        """A framework that has no convention of its own here means the default."""
+        return name if name and name in self.conventions else self.default_convention
 
     # The reference. Without `full`, only values are needed, not bounds or freedom.
 
@@ -136,26 +193,70 @@ class Operator:
     def gradient(self, case: Case, rules: Any, full: bool) -> Answer:
         raise NotImplementedError
 
-    # For finite differences. A plane is a part of x that no output shares with another part.
+    # Input rules
+
+    def measure(self, attrs: Attrs, inputs: Arrays) -> Sizes:
+        """The size of each named axis of the inputs, and the whole-number attributes."""
+        known = {name: value for name, value in attrs.items() if type(value) is int}
+        return measure_sizes(self.inputs, {name: inputs[name].shape for name in self.inputs}, known)
+
+    def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
+        """Check the inputs, and return the attributes with the derived ones filled in."""
+        sizes = self.measure(attrs, inputs)
+        for axis, constraint in self.constraints.items():
+            if (allowed := constraint.nearest(sizes[axis], sizes)) != sizes[axis]:
+                raise InputError(f"{axis} cannot be {sizes[axis]}; the nearest size is {allowed}")
+        return attrs
+
+    def outputs(self, case: Case) -> dict[str, Spec]:
+        sizes = self.measure(case.attrs, case.inputs)
+        return {n: Spec(t.shape(sizes), t.type_in(case.dtype)) for n, t in self.returns.items()}
+
+    def cost(self, case: Case) -> Cost:
+        outputs = sum(math.prod(spec.shape) for spec in self.outputs(case).values())
+        return Cost(outputs + sum(array.size for array in case.inputs.values()))
+
+    # Other forms of the same arrays
+
+    def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
+        """Bring what frameworks save in other forms to the declared one, in place."""
+
+    def from_kernel(self, case: Case, output: str, array: Array) -> Array:
+        """Likewise for what a kernel returned."""
+        return array
+
+    def takes_layout(self, array: str) -> bool:
+        return self.tensors[array].layout
+
+    # For finite differences. A plane is a part of an input that no output shares with another.
+
+    def dependence(self, case: Case, input: str) -> Dependence:
+        """How the outputs depend on an input: "maximum" means a maximum of linear functions."""
+        return "smooth"
 
     def is_linear(self, case: Case) -> bool:
-        """Whether the output is linear in x; if not, it is a maximum of linear functions."""
-        return True
+        return self.dependence(case, self.leading_input) == "linear"
 
-    def planes(self, case: Case, like_x: Array) -> Array:
-        """A view whose first two axes pick the plane."""
-        return like_x
+    @property
+    def allows_surrogate_gradient(self) -> bool:
+        """Whether its gradient may be, on purpose, something other than the derivative."""
+        return False
 
-    def plane_sums(self, case: Case, like_out: Array) -> Array:
+    def planes(self, case: Case, input: str, array: Array) -> Array:
+        """A view of an array like the input, whose first two axes pick the plane."""
+        return array[None, None]
+
+    def plane_sums(self, case: Case, input: str, like_out: Array) -> Array:
         """The sum of the outputs that depend on each plane."""
-        view = self.planes(case, like_out)
+        view = self.planes(case, input, like_out)
         return view.sum(tuple(range(2, view.ndim)))
 
     # For diagnosis
 
     def axes(self, case: Case, array: str) -> tuple[str, ...]:
         """What each axis of an input or output counts."""
-        raise NotImplementedError
+        declared = self.tensors[array].dimensions
+        return tuple(axis if isinstance(axis, str) else "position" for axis in declared)
 
     def explain(self, case: Case, output: str, index: Index) -> str:
         """What lies behind one element of an output."""
@@ -165,8 +266,8 @@ class Operator:
         """A cheaper case that computes the same element, and its index there."""
         return case, index
 
-    def outlines(self, case: Case, image: int) -> Array:
-        """The boxes to draw over a plane of x, in its pixels."""
+    def outlines(self, case: Case, output: str, index: Index) -> Array:
+        """The boxes to draw over the plane that holds an element, in its pixels."""
         return np.empty((0, 4))
 
     # For making and shrinking cases
@@ -179,25 +280,34 @@ class Operator:
         """A case for fuzzing, biased to the edges."""
         raise NotImplementedError
 
-    def sizes(self, case: Case) -> dict[str, int]:
+    def varied(self, case: Case, turn: int) -> Case:
+        """Other values in the same shapes, as valid as the old. Boxes and points move whole."""
+        moved = {}
+        for name, array in case.inputs.items():
+            tensor = self.tensors[name]
+            if tensor.is_real:
+                by_rows = tensor.dtype == "coordinate" and array.ndim > 1
+                moved[name] = np.roll(array, turn * (array.shape[-1] if by_rows else 1))
+        return case.with_inputs(**moved)
+
+    def sizes(self, case: Case) -> Sizes:
         """The dimensions that `keep` can cut."""
-        raise NotImplementedError
+        sizes = self.measure(case.attrs, case.inputs)
+        return {axis: size for axis, size in sizes.items() if axis not in case.attrs}
 
     def keep(self, case: Case, dimension: str, part: range) -> Case:
         """The case with only a part of one dimension."""
-        raise NotImplementedError
+        kept = slice(part.start, part.stop)
+
+        def cut(name: str) -> Array:
+            axes = self.tensors[name].dimensions
+            return case.inputs[name][..., *(kept if a == dimension else slice(None) for a in axes)]
+
+        return case.with_inputs(**{name: cut(name) for name in case.inputs})
 
     def simplifications(self, case: Case) -> Iterator[Case]:
         """Cases of the same size that are easier to work by hand."""
         return iter(())
-
-    @property
-    def default_convention(self) -> str:
-        return next(iter(self.conventions))
-
-    def convention_or_default(self, name: str | None) -> str:
-        """A framework that has no convention of its own here means the default."""
-        return name if name and name in self.conventions else self.default_convention
 
 
 @dataclass(frozen=True)
@@ -213,12 +323,23 @@ class Target:
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return (*self.op.inputs, "grad_out") if self.gradient else self.op.inputs
+        return (*self.op.inputs, *(self.op.output_gradients if self.gradient else ()))
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(self.op.input_gradients if self.gradient else self.op.returns)
 
     def outputs(self, case: Case) -> dict[str, Spec]:
-        if self.gradient:
-            return {"grad_x": Spec(case.inputs["x"].shape, case.dtype)}
-        return self.op.outputs(case)
+        if not self.gradient:
+            return self.op.outputs(case)
+        arrays = {name: case.inputs[of] for name, of in self.op.input_gradients.items()}
+        return {name: Spec(array.shape, array.dtype) for name, array in arrays.items()}
+
+    def reads(self, case: Case) -> tuple[str, ...]:
+        """The inputs that a kernel must read: the gradient of a linear map needs no argument."""
+        first, *others = self.op.input_gradients.values() if self.gradient else [""]
+        idle = self.gradient and not others and self.op.dependence(case, first) == "linear"
+        return tuple(name for name in self.inputs if not (idle and name == first))
 
     def rules(self, convention: str) -> Any:
         chosen = self.op.conventions[convention]

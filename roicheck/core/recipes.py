@@ -5,41 +5,16 @@ Only uniform draws are used, so that a seed gives the same arrays on every platf
 
 import math
 import zlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from collections.abc import Callable
 
 import numpy as np
 from numpy.random import Generator
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Shape
-from roicheck.core.model import Arrays, Attrs, Case, Operator
+from roicheck.core.model import Arrays, Case, Operator
+from roicheck.core.specs import Recipe
 from roicheck.core.validation import make_case
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A case before its tensors are filled."""
-
-    attrs: Attrs
-    inputs: Arrays  # all but x and grad_out
-    shape: Shape | None = None  # of x
-    values: str = "signed"
-    grad_values: str | None = "signed"  # None leaves grad_out to the seed of each run
-    dtype: str = "float32"
-
-
-Recipe = Callable[[Generator], Draft]
-
-
-class Chooser(Protocol):
-    """The decisions of a fuzzer. Earlier options and smaller numbers are the simpler ones."""
-
-    def integer(self, least: int, most: int) -> int: ...
-    def one_of(self, options: Sequence[T]) -> T: ...
 
 
 def generator(seed: int, label: str) -> Generator:
@@ -98,32 +73,26 @@ def fill(rng: Generator, kind: str, shape: Shape, dtype: np.dtype, compact: bool
 
 def build_case(id: str, op: Operator, recipe: Recipe, seed: int, compact: bool = False) -> Case:
     rng = generator(seed, id)
-    draft = recipe(rng)
-    dtype = dtypes.named(draft.dtype)
-    inputs = dict(draft.inputs)
-    if draft.shape is None:
-        inputs["rois"] = dtypes.cast(inputs["rois"], dtype)
-    else:
-        inputs["x"] = fill(rng, draft.values, draft.shape, dtype, compact)
-    case = make_case(id, op, draft.attrs, inputs)
-    if not op.has_gradient or draft.grad_values is None:
+    spec = recipe(rng)
+    dtype = dtypes.named(spec.dtype)
+    types = {name: tensor.type_in(dtype) for name, tensor in op.tensors.items()}
+    inputs = {
+        name: dtypes.cast(array, types[name]) if op.tensors[name].is_real else array
+        for name, array in spec.inputs.items()
+    }
+    for name, shape in spec.shapes.items():
+        inputs[name] = fill(rng, spec.values, shape, types[name], compact)
+    case = make_case(id, op, spec.attrs, inputs)
+    if spec.grad_values is None or case.has_output_gradients:
         return case
-    shape = op.outputs(case)["out"].shape
-    return case.with_inputs(grad_out=fill(rng, draft.grad_values, shape, dtype, compact))
+    return case.with_inputs(**_output_gradients(case, rng, spec.grad_values, compact))
 
 
-def drawn_grad_out(case: Case, seed: int) -> Array:
-    """The grad_out of a case that has none. It depends on the seed and the shape alone."""
-    shape = case.op.outputs(case)["out"].shape
-    return fill(generator(seed, "grad_out"), "signed", shape, case.dtype, compact=False)
+def drawn_output_gradients(case: Case, seed: int) -> Arrays:
+    """For a case that has none. They depend on the seed and the shapes alone."""
+    return _output_gradients(case, generator(seed, "grad_out"), "signed", compact=False)
 
 
-def realistic_boxes(
-    rng: Generator, count: int, height: float, width: float, sides: tuple[float, float]
-) -> Array:
-    """Boxes inside an image, with log-uniform sides and aspect ratios from 1:2 to 2:1."""
-    side = np.exp(rng.uniform(math.log(sides[0]), math.log(sides[1]), count))
-    stretch = np.exp2(rng.uniform(-0.5, 0.5, count))
-    size = np.minimum(np.stack([side * stretch, side / stretch], 1), [width, height])
-    corner = rng.random((count, 2)) * ([width, height] - size)
-    return np.hstack([corner, corner + size]).astype(np.float32)
+def _output_gradients(case: Case, rng: Generator, kind: str, compact: bool) -> Arrays:
+    specs, names = case.op.outputs(case), case.op.output_gradients
+    return {name: fill(rng, kind, *specs[output], compact) for name, output in names.items()}

@@ -2,32 +2,34 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Attrs, Case, Operator
+from roicheck.core.tensors import Tensor
 from roicheck.errors import InputError, unknown
-
-_INTEGER_INPUTS = ("batch_index", "indices")
 
 
 def make_case(id: str, op: Operator, attrs: Mapping[str, Any], inputs: Mapping[str, Array]) -> Case:
     """A valid case, or an InputError that names the cause."""
-    known = (*op.inputs, "grad_out") if op.has_gradient else op.inputs
+    known = (*op.inputs, *op.output_gradients)
     for name in inputs:
         if name not in known:
             raise unknown(f"input of {op.name}", name, known)
     for name in op.inputs:
         if name not in inputs:
             raise InputError(f"the input {name} is missing")
-    dtype = _tensor_type(op, inputs[op.inputs[0]])
-    arrays = {name: _normal(name, array, dtype) for name, array in inputs.items()}
+    dtype = _case_type(op, inputs[op.leading_input])
+    arrays = {name: _normal(name, op.tensors[name], a, dtype) for name, a in inputs.items()}
     case = Case(id, op, op.complete(parse_attributes(op, attrs), arrays), arrays)
-    if "grad_out" in arrays:
-        require_shape("grad_out", arrays["grad_out"], op.outputs(case)["out"].shape)
+    for name, output in op.output_gradients.items():
+        if name in arrays:
+            require_shape(name, arrays[name], op.outputs(case)[output].shape)
     return case
 
 
@@ -38,10 +40,9 @@ def revalidate(case: Case) -> Case:
 
 
 def cast_case(case: Case, dtype: np.dtype) -> Case:
-    """The same case with tensors of another type. Boxes stay at float32 or wider."""
-    first = case.op.inputs[0]
-    if first == "rois":
-        dtype = dtypes.working(dtype)
+    """The same case with tensors of another type. Coordinates stay at float32 or wider."""
+    first = case.op.leading_input
+    dtype = case.op.inputs[first].type_in(dtype)
     if dtype == case.dtype:
         return case
     inputs = case.inputs | {first: dtypes.cast(case.inputs[first], dtype)}
@@ -64,31 +65,32 @@ def parse_attributes(op: Operator, given: Mapping[str, Any]) -> Attrs:
     return attrs
 
 
-def _tensor_type(op: Operator, first: Array) -> np.dtype:
-    dtype = first.dtype.newbyteorder("=") if first.dtype.kind == "f" else first.dtype
-    if op.inputs[0] == "rois":
-        return dtypes.working(dtype)
-    if not dtypes.is_real(dtype):
-        raise InputError(f"x is {dtype}; it must be one of {', '.join(dtypes.NAMES)}")
+def _case_type(op: Operator, leading: Array) -> np.dtype:
+    dtype = leading.dtype.newbyteorder("=") if leading.dtype.kind == "f" else leading.dtype
+    if op.inputs[op.leading_input].dtype == "float" and not dtypes.is_real(dtype):
+        known = ", ".join(dtypes.NAMES)
+        raise InputError(f"{op.leading_input} is {dtype}; it must be one of {known}")
     return dtype
 
 
-def _normal(name: str, array: Array, dtype: np.dtype) -> Array:
+def _normal(name: str, tensor: Tensor, array: Array, dtype: np.dtype) -> Array:
     require_numbers(name, array.dtype)
-    if name in _INTEGER_INPUTS:
-        return whole_numbers(name, array)
-    return dtypes.cast(array, dtypes.working(dtype) if name == "rois" else dtype)
+    convert = dtypes.cast if tensor.is_real else partial(whole_numbers, name)
+    return convert(array, tensor.type_in(dtype))
 
 
 def require_numbers(name: str, dtype: np.dtype) -> None:
-    if dtype.kind not in "fiu" and not dtypes.is_real(dtype):
+    if dtype.kind not in "fiub" and not dtypes.is_real(dtype):
         raise InputError(f"{name} must hold real numbers, not {dtype}")
 
 
-def whole_numbers(name: str, array: Array) -> Array:
-    whole = dtypes.cast(array, np.dtype(np.int32))
+def whole_numbers(name: str, array: Array, dtype: DTypeLike = np.int32) -> Array:
+    whole = dtypes.cast(array, np.dtype(dtype))
     if whole is not array:
-        require_all(whole == array, name, array, "it must be a whole number below 2^31")
+        most = f"a whole number below 2^{8 * whole.itemsize - 1}"
+        require_all(
+            whole == array, name, array, f"it must be {'0 or 1' if dtype == np.bool_ else most}"
+        )
     return whole
 
 
@@ -106,18 +108,3 @@ def require_finite(name: str, array: Array) -> None:
 def require_shape(name: str, array: Array, shape: dtypes.Shape) -> None:
     if array.shape != shape:
         raise InputError(f"{name} has shape {array.shape}; it must be {shape}")
-
-
-def require_tensor(x: Array, axes: str) -> None:
-    """Only the first axis may be empty."""
-    if x.ndim != len(axes) or 0 in x.shape[1:]:
-        raise InputError(f"x has shape {x.shape}; it must be ({', '.join(axes)}), without size 0")
-
-
-def require_boxes(rois: Array, batch_index: Array, images: int) -> None:
-    if rois.ndim != 2 or rois.shape[1] != 4:
-        raise InputError(f"rois has shape {rois.shape}; it must be (K, 4)")
-    require_finite("rois", rois)
-    require_shape("batch_index", batch_index, (len(rois),))
-    valid = (batch_index >= 0) & (batch_index < images)
-    require_all(valid, "batch_index", batch_index, f"it must be at least 0 and below {images}")

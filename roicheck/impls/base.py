@@ -12,7 +12,8 @@ import numpy as np
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.layouts import NCHW, Layout
-from roicheck.core.model import TENSORS, Arrays, Case, Spec, Target
+from roicheck.core.model import Arrays, Case, Target
+from roicheck.core.tensors import Spec
 from roicheck.core.validation import revalidate
 
 Poison = Literal["nan", "huge", "zero"]
@@ -54,8 +55,9 @@ class Profile:
         attrs, inputs = dict(case.attrs), dict(case.inputs)
         if self.narrow_scale and "spatial_scale" in attrs:
             attrs["spatial_scale"] = float(case.working.type(np.float32(attrs["spatial_scale"])))
-        if self.narrow_boxes and "rois" in inputs and case.dtype.itemsize == 2:
-            inputs["rois"] = dtypes.cast(inputs["rois"], case.dtype)
+        coordinates = [name for name, t in case.op.inputs.items() if t.dtype == "coordinate"]
+        if self.narrow_boxes and coordinates and case.dtype.itemsize == 2:
+            inputs |= {name: dtypes.cast(inputs[name], case.dtype) for name in coordinates}
         elif attrs == case.attrs or case.working == np.float32:
             return case
         return revalidate(replace(case, attrs=attrs, inputs=inputs, cast=True))
@@ -84,7 +86,7 @@ class Call:
         return self.outputs[name] if array is None else Spec(array.shape, array.dtype)
 
     def layout_of(self, name: str, layout: Layout) -> Layout:
-        return layout if self.target.op.takes_layouts and name in TENSORS else NCHW
+        return layout if self.target.op.takes_layout(name) else NCHW
 
     def laid_out(self, layout: Layout) -> tuple[Arrays, dict[str, Spec]]:
         """The inputs, and the outputs' shapes, as a kernel with this layout sees them."""
@@ -97,11 +99,12 @@ class Call:
     def received(self, name: str, array: Array, layout: Layout) -> Array:
         """A kernel's output as NCHW, if its type and then its shape are right."""
         (shape, dtype), layout = self.outputs[name], self.layout_of(name, layout)
+        array = self.target.op.from_kernel(self.case, name, array)
         if array.dtype != dtype:
             raise Malformed(f"{name} has type {array.dtype}; it must be {dtype}")
         if array.shape != layout.shape(shape):
             raise Malformed(f"{name} has shape {array.shape}; it must be {layout.shape(shape)}")
-        return layout.unpack(array, shape[1])
+        return array if layout == NCHW else layout.unpack(array, shape[1])
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,10 @@ class Implementation(ABC):
         """The outputs for each value of one input. It may run ahead, so make no call meanwhile."""
         return (self.call(call.with_inputs({name: value})).outputs for value in values)
 
+    def varied(self, case: Case) -> Case:
+        """The case for a call with the same shapes and other values."""
+        return case.op.varied(case, 1)
+
     def printed(self) -> str:
         """What it has printed since this was last asked."""
         return ""
@@ -141,6 +148,8 @@ def poison_value(poison: Poison, dtype: np.dtype) -> Array:
     """One element of poison. It is peculiar, so that no kernel computes it by chance."""
     if poison == "zero":
         return np.zeros((), dtype)
+    if dtype == np.bool_:
+        return np.array(poison == "nan")
     if not dtypes.is_real(dtype):
         return np.array(-0x21524111 if poison == "nan" else 0x7EADBEEF, dtype)
     if poison == "huge":

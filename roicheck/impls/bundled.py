@@ -1,6 +1,7 @@
 """The built-in kernels and the reference, as plug-ins."""
 
 import importlib
+import inspect
 from collections.abc import Callable
 from functools import cache, partial
 from types import SimpleNamespace
@@ -9,14 +10,20 @@ from typing import Any
 from roicheck.core.model import Target
 from roicheck.errors import InputError
 from roicheck.impls.base import Call
-from roicheck.ops import TARGETS
+from roicheck.ops import REGISTRY, TARGETS
+
+# Each has a module for each operator, with a launcher for each of its targets.
+_PACKAGES = {"cpu": "roicheck.cpu", "cuda": "roicheck.cuda", "cudasim": "roicheck.cuda"}
 
 
 @cache
-def launcher(target: Target, device: str) -> Callable[..., None]:
+def launcher(target: Target, device: str, deterministic: bool = False) -> Callable[..., None]:
     """A built-in kernel, imported on first use: loading them all would slow every run."""
-    package = "cpu" if device == "cpu" else "cuda"
-    return getattr(importlib.import_module(f"roicheck.{package}.{target.op.name}"), target.name)
+    module = importlib.import_module(f"{_PACKAGES[device]}.{target.op.name}")
+    function = getattr(module, target.name)
+    # A launcher that always repeats bit for bit has no such option.
+    has_option = "deterministic" in inspect.signature(function).parameters
+    return partial(function, deterministic=deterministic) if has_option else function
 
 
 def launch_arguments(target: Target, given: dict[str, Any]) -> dict[str, Any]:
@@ -25,14 +32,15 @@ def launch_arguments(target: Target, given: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if name not in unused}
 
 
-def builtin(device: str) -> object:
+def builtin(device: str, deterministic: bool = False) -> object:
     def kernel(target: Target, into: Any, **given: Any) -> None:
         # NumPy does not count bfloat16 as a kind of float.
-        if given[target.inputs[0]].dtype.kind != "f":
+        if given[target.op.leading_input].dtype.kind != "f":
             raise NotImplementedError("the built-in kernels have no bfloat16")
-        launcher(target, device)(into=into, **launch_arguments(target, given))
+        launcher(target, device, deterministic)(into=into, **launch_arguments(target, given))
 
-    return SimpleNamespace(**{name: partial(kernel, target) for name, target in TARGETS.items()})
+    targets = (target for op in REGISTRY.builtin for target in op.targets)
+    return SimpleNamespace(**{target.name: partial(kernel, target) for target in targets})
 
 
 def reference(device: str) -> object:

@@ -1,6 +1,7 @@
 """A library that follows roicheck.h, as a plug-in."""
 
 import ctypes
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -92,6 +93,9 @@ def library(path: Path, layout_name: str | None) -> object:
         if hasattr(handle, f"roicheck_{name}")
     }
     return SimpleNamespace(
+        SYMBOLS=[
+            name.decode() for name in re.findall(rb"\0roicheck_(\w+)(?=\0)", path.read_bytes())
+        ],
         LAYOUT=layout.name,
         CONVENTION=text("roicheck_convention"),
         ZEROED_GRAD=bool(constant("roicheck_zeroed_grad", ctypes.c_int64)),

@@ -1,7 +1,8 @@
 """The Python plug-in contract. Every live implementation is made to look like a plug-in."""
 
 import inspect
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
@@ -25,7 +26,8 @@ CONSTANTS = (
     "NARROW_SCALE",
     "VERSION",
 )
-_TYPO = 0.92  # how alike two names must be
+# How alike a name must be to a kernel's to be refused as a typo, and to be warned of.
+_TYPO, _ALIKE = 0.92, 0.85
 
 
 @dataclass(frozen=True)
@@ -91,29 +93,45 @@ class Kernel:
     def bind(self, call: Call, inputs: Mapping[str, Any], /, **extras: Any) -> Callable[..., Any]:
         """The call to time."""
         given = {**inputs, **call.case.attrs}
-        if "x" in inputs:
-            extras["channels"] = call.case.inputs["x"].shape[1]
+        if maps := [name for name, tensor in self.target.op.inputs.items() if tensor.layout]:
+            extras["channels"] = call.case.inputs[maps[0]].shape[1]
         arguments = {name: v for name, v in given.items() if self.takes_all or name in self.names}
         arguments |= {name: value for name, value in extras.items() if name in self.names}
         return self.function(**arguments) if self.prepares else partial(self.function, **arguments)
 
 
-def _is_typo(name: str, right: str) -> bool:
-    """Not a helper such as _roi_align, roi_align2 or roi_align_cpu."""
-    return right not in name and not name.startswith("_")
+def likely_targets(names: Iterable[str], found: Collection[str]) -> dict[str, str]:
+    """The names that seem meant for a kernel which is missing, each with its right name."""
+    likely = {}
+    for name in sorted(set(names) - TARGETS.keys()):
+        plain = re.sub(r"_?(backward|back|bwd|bw|bprop|gradient|vjp)$", "_grad", name.lower())
+        plain = re.sub(r"_?(forward|fwd|fw)$", "", plain)
+        spellings = {target.replace("_", ""): target for target in TARGETS}
+        close = get_close_matches(plain.replace("_", ""), spellings, 1, _ALIKE)
+        if close and spellings[close[0]] not in found and not name.startswith("_"):
+            likely[name] = spellings[close[0]]
+    return likely
+
+
+def _own_functions(plugin: object) -> list[str]:
+    """Their names, without `prepare_`. A compiled library lists its symbols instead."""
+    functions = [name for name, value in vars(plugin).items() if _is_function(value)]
+    return [name.removeprefix("prepare_") for name in getattr(plugin, "SYMBOLS", functions)]
+
+
+def _is_function(value: object) -> bool:
+    return callable(value) and not inspect.isclass(value)
 
 
 def find_kernels(plugin: object, name: str) -> dict[str, Kernel]:
     found = {key: Kernel.find(plugin, target) for key, target in TARGETS.items()}
     kernels = {key: kernel for key, kernel in found.items() if kernel}
     # A mistyped name would leave its kernel untested, and the run green.
-    for own in vars(plugin).keys() - {*TARGETS, *(f"prepare_{key}" for key in TARGETS)}:
-        close = get_close_matches(own.removeprefix("prepare_"), TARGETS, 1, _TYPO)
-        is_own = inspect.isfunction(vars(plugin)[own]) and _is_typo(
-            own.removeprefix("prepare_"), "".join(close)
-        )
-        if is_own and close[0] not in kernels:
-            raise unknown("kernel", own, close)
+    for own, right in likely_targets(_own_functions(plugin), kernels).items():
+        is_typo = right not in own and get_close_matches(own, [right], 1, _TYPO)
+        function = getattr(plugin, own, None) or getattr(plugin, f"prepare_{own}", None)
+        if not kernels or (is_typo and inspect.isfunction(function)):
+            raise InputError(f"unknown kernel {own!r}; did you mean {right!r}?")
     if not kernels:
         raise InputError(f"{name} has no function named after an operator: {', '.join(TARGETS)}")
     return kernels
@@ -140,4 +158,8 @@ def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kerne
         narrow_boxes=getattr(plugin, "NARROW_BOXES", False),
         narrow_scale=getattr(plugin, "NARROW_SCALE", False),
         version=str(getattr(plugin, "VERSION", "")),
+        warnings=tuple(
+            f"{own} is not the name of a kernel, so it is not tested; did you mean {right}?"
+            for own, right in likely_targets(_own_functions(plugin), kernels).items()
+        ),
     )

@@ -1,7 +1,9 @@
 """The operators. Nothing outside this package knows one by name."""
 
-from roicheck.core.model import Operator, Target
-from roicheck.errors import unknown
+import copyreg
+
+from roicheck.core.model import Operator
+from roicheck.core.registry import Registry
 from roicheck.ops.distribute_fpn_proposals import DISTRIBUTE_FPN_PROPOSALS
 from roicheck.ops.ps_roi_align import PS_ROI_ALIGN
 from roicheck.ops.psroi_pool import PSROI_POOL
@@ -10,33 +12,24 @@ from roicheck.ops.roi_pool import ROI_POOL
 from roicheck.ops.temporal_shift import TEMPORAL_SHIFT
 from roicheck.ops.unpool import UNPOOL, UNPOOL3D
 
-OPERATORS = {
-    op.name: op
-    for op in (
-        PSROI_POOL,
-        ROI_ALIGN,
-        UNPOOL,
-        UNPOOL3D,
-        TEMPORAL_SHIFT,
-        DISTRIBUTE_FPN_PROPOSALS,
-        ROI_POOL,
-        PS_ROI_ALIGN,
-    )
-}
-TARGETS = {
-    target.name: target
-    for op in OPERATORS.values()
-    for target in (Target(op), Target(op, gradient=True))
-    if op.has_gradient or not target.gradient
-}
-CONVENTIONS = sorted({name for op in OPERATORS.values() for name in op.conventions})
+REGISTRY = Registry(
+    PSROI_POOL,
+    ROI_ALIGN,
+    UNPOOL,
+    UNPOOL3D,
+    TEMPORAL_SHIFT,
+    DISTRIBUTE_FPN_PROPOSALS,
+    ROI_POOL,
+    PS_ROI_ALIGN,
+)
+OPERATORS, TARGETS, CONVENTIONS = REGISTRY.operators, REGISTRY.targets, REGISTRY.conventions
+target_named = REGISTRY.target_named
 
 
 def operator_named(name: str) -> Operator:
     return target_named(name).op
 
 
-def target_named(name: str) -> Target:
-    if name not in TARGETS:
-        raise unknown("operator", name, TARGETS)
-    return TARGETS[name]
+# An operator holds functions, so it goes to another process by name.
+for _hooks in {type(op) for op in REGISTRY.builtin}:
+    copyreg.pickle(_hooks, lambda op: (operator_named, (op.name,)))

@@ -3,19 +3,25 @@
 import math
 
 from roicheck.core.model import Convention
-from roicheck.ops.pooling import faults, scenes
-from roicheck.ops.pooling.operator import BINS_AND_SCALE, OUTPUT_CHANNELS, SAMPLING_RATIO, Pooling
+from roicheck.ops.pooling import cases, faults
+from roicheck.ops.pooling.operator import (
+    BINS_AND_SCALE,
+    OUTPUT_CHANNELS,
+    SAMPLING_RATIO,
+    Pooling,
+    pooling_operator,
+)
 from roicheck.ops.pooling.samples import Sampling
 from roicheck.ops.psroi_pool import RFCN_COCO
 
 _ATTRIBUTES = (*BINS_AND_SCALE, SAMPLING_RATIO, OUTPUT_CHANNELS)
 _NAMES = [attribute.name for attribute in _ATTRIBUTES]
 
-PS_ROI_ALIGN = Pooling(
+PS_ROI_ALIGN = pooling_operator(
     name="ps_roi_align",
     attributes=_ATTRIBUTES,
     conventions={"torchvision": Convention(Sampling(quirk=(math.nan, math.nan)))},
-    cases=scenes.recipes(scenes.SAMPLES, _NAMES),
-    workloads=scenes.recipes({"rfcn_aligned": RFCN_COCO}, _NAMES),
+    cases=cases.recipes(cases.SAMPLES, _NAMES),
+    large=cases.recipes({"rfcn_aligned": RFCN_COCO}, _NAMES),
     faults=(*faults.SAMPLES, *faults.AVERAGE, *faults.POSITION_SENSITIVE),
-)
+)(Pooling)

@@ -1,17 +1,16 @@
 """psroi_pool: each bin is the mean of a window in a channel of its own."""
 
-from roicheck.core.faults import Fault
-from roicheck.core.model import Convention
-from roicheck.ops.pooling import boxes, faults, scenes
-from roicheck.ops.pooling.operator import BINS_AND_SCALE, OUTPUT_CHANNELS, Pooling
+from roicheck.core.model import Convention, Fault
+from roicheck.ops.pooling import boxes, cases, faults
+from roicheck.ops.pooling.operator import BINS_AND_SCALE, OUTPUT_CHANNELS, Pooling, pooling_operator
 from roicheck.ops.pooling.windows import Windows
 
 _ATTRIBUTES = (*BINS_AND_SCALE, OUTPUT_CHANNELS)
 _NAMES = [attribute.name for attribute in _ATTRIBUTES]
 
-RFCN_COCO = scenes.Scene((2, 81, 50, 84), (7, 7), boxes.realistic(600, (2, 32)), 1 / 16, ratio=2)
+RFCN_COCO = cases.Setup((2, 81, 50, 84), (7, 7), boxes.realistic(600, (2, 32)), 1 / 16, ratio=2)
 
-PSROI_POOL = Pooling(
+PSROI_POOL = pooling_operator(
     name="psroi_pool",
     attributes=_ATTRIBUTES,
     conventions={
@@ -26,8 +25,8 @@ PSROI_POOL = Pooling(
             gradient_rules=Windows(scales_first=True, end_after_rounding=0, shortest=1),
         ),
     },
-    cases=scenes.recipes(scenes.WINDOWS, _NAMES),
-    workloads=scenes.recipes({"rfcn_coco": RFCN_COCO}, _NAMES),
+    cases=cases.recipes(cases.WINDOWS, _NAMES),
+    large=cases.recipes({"rfcn_coco": RFCN_COCO}, _NAMES),
     faults=(
         Fault(
             "area_before_clipping",
@@ -45,4 +44,4 @@ PSROI_POOL = Pooling(
         *faults.AVERAGE,
         *faults.POSITION_SENSITIVE,
     ),
-)
+)(Pooling)

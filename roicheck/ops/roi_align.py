@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from roicheck.core.attributes import Attribute
-from roicheck.core.faults import Fault
-from roicheck.core.model import Arrays, Attrs, Convention
+from roicheck.core.model import Arrays, Attrs, Convention, Fault
 from roicheck.errors import InputError
-from roicheck.ops.pooling import boxes, faults, scenes
-from roicheck.ops.pooling.axis import Axis
-from roicheck.ops.pooling.operator import BINS_AND_SCALE, SAMPLING_RATIO, Pooling
+from roicheck.ops.pooling import boxes, cases, faults
+from roicheck.ops.pooling.axis import AxisSamples
+from roicheck.ops.pooling.cases import Setup
+from roicheck.ops.pooling.operator import BINS_AND_SCALE, SAMPLING_RATIO, Pooling, pooling_operator
 from roicheck.ops.pooling.samples import Sampling
-from roicheck.ops.pooling.scenes import Scene
 
 
 class RoiAlign(Pooling):
@@ -45,15 +44,15 @@ _IN_MAX_MODE = (
     *("one_row", "one_column", "halves", "bins_7x7", "long_bin", "deep_bin", "wide_plane"),
     *("close_values", "channels_256"),
 )
-_SCENES = {
-    **scenes.SAMPLES,
-    **{f"max_{name}": replace(scenes.SAMPLES[name], mode="max") for name in _IN_MAX_MODE},
-    "max_ties": replace(scenes.SAMPLES["exact_adaptive"], mode="max", values="few"),
-    "max_huge_negative": replace(scenes.SAMPLES["negative"], mode="max", values="huge_negative"),
-    "max_closer_values": replace(scenes.SAMPLES["float64"], mode="max", values="closer"),
+_CASES = {
+    **cases.SAMPLES,
+    **{f"max_{name}": replace(cases.SAMPLES[name], mode="max") for name in _IN_MAX_MODE},
+    "max_ties": replace(cases.SAMPLES["exact_adaptive"], mode="max", values="few"),
+    "max_huge_negative": replace(cases.SAMPLES["negative"], mode="max", values="huge_negative"),
+    "max_closer_values": replace(cases.SAMPLES["float64"], mode="max", values="closer"),
 }
 
-BOX_HEAD = Scene((2, 256, 200, 272), (7, 7), boxes.realistic(1000, (4, 40)), 0.25, 2, True)
+BOX_HEAD = Setup((2, 256, 200, 272), (7, 7), boxes.realistic(1000, (4, 40)), 0.25, 2, True)
 _WORKLOADS = {
     "box_head": BOX_HEAD,
     "mask_head": replace(BOX_HEAD, bins=(14, 14), boxes=boxes.realistic(256, (4, 40))),
@@ -75,7 +74,7 @@ def _on_grid(rois: np.ndarray) -> np.ndarray:
     return np.hstack([corner, corner + np.maximum((rois[:, 2:] - rois[:, :2]) // 4, 1) * 4])
 
 
-ROI_ALIGN = RoiAlign(
+ROI_ALIGN = pooling_operator(
     name="roi_align",
     attributes=_ATTRIBUTES,
     conventions={
@@ -87,15 +86,15 @@ ROI_ALIGN = RoiAlign(
             gradient_rules=Sampling(length=lambda raw, aligned: max(raw, 1)),
         ),
         "onnxruntime": Convention(
-            Sampling(contenders=Axis.with_taps_apart), "largest weighted corner"
+            Sampling(contenders=AxisSamples.with_taps_apart), "largest weighted corner"
         ),
         "openvino": Convention(
-            Sampling(quirk=(math.nan, 0.0), contenders=Axis.with_zero_sample),
+            Sampling(quirk=(math.nan, 0.0), contenders=AxisSamples.with_zero_sample),
             "a maximum is at least 0",
         ),
     },
-    cases=scenes.recipes(_SCENES, _NAMES),
-    workloads=scenes.recipes(_WORKLOADS, _NAMES),
+    cases=cases.recipes(_CASES, _NAMES),
+    large=cases.recipes(_WORKLOADS, _NAMES),
     faults=(
         Fault(
             "no_minimum_size",
@@ -107,7 +106,7 @@ ROI_ALIGN = RoiAlign(
             "maximum_of_corners",
             "maximum",
             "the maximum is over weighted corners, not samples",
-            rules={"contenders": Axis.with_taps_apart},
+            rules={"contenders": AxisSamples.with_taps_apart},
         ),
         Fault(
             "maximum_skips_outside",
@@ -119,4 +118,4 @@ ROI_ALIGN = RoiAlign(
         *faults.AVERAGE,
         *faults.MAXIMUM,
     ),
-)
+)(RoiAlign)

@@ -5,22 +5,26 @@ from dataclasses import replace
 import numpy as np
 
 from roicheck.core.model import Convention
-from roicheck.ops.pooling import faults, scenes
-from roicheck.ops.pooling.operator import BINS_AND_SCALE, Pooling
+from roicheck.ops.pooling import cases, faults
+from roicheck.ops.pooling.operator import BINS_AND_SCALE, Pooling, pooling_operator
 from roicheck.ops.pooling.windows import Windows
 from roicheck.ops.roi_align import BOX_HEAD
 
 _NAMES = [attribute.name for attribute in BINS_AND_SCALE]
 _WINDOWS = Windows(scales_first=True, shortest=1)
-_SCENES = scenes.WINDOWS | {
-    "ties": replace(scenes.WINDOWS["exact"], values="few"),
-    "closer_values": replace(scenes.WINDOWS["float64"], values="closer"),
-    "huge_negative": replace(scenes.WINDOWS["negative"], values="huge_negative"),
+_CASES = cases.WINDOWS | {
+    "ties": replace(cases.WINDOWS["exact"], values="few"),
+    "closer_values": replace(cases.WINDOWS["float64"], values="closer"),
+    "huge_negative": replace(cases.WINDOWS["negative"], values="huge_negative"),
 }
 
-ROI_POOL = Pooling(
+
+class RoiPool(Pooling):
+    mode = "max"
+
+
+ROI_POOL = pooling_operator(
     name="roi_pool",
-    mode="max",
     attributes=BINS_AND_SCALE,
     conventions={
         "paddle": Convention(replace(_WINDOWS, edge_type=np.float32)),
@@ -32,7 +36,7 @@ ROI_POOL = Pooling(
             "each window edge is the one before plus the bin size",
         ),
     },
-    cases=scenes.recipes(_SCENES, _NAMES),
-    workloads=scenes.recipes({"fast_rcnn": BOX_HEAD}, _NAMES),
+    cases=cases.recipes(_CASES, _NAMES),
+    large=cases.recipes({"fast_rcnn": BOX_HEAD}, _NAMES),
     faults=(*faults.WINDOWS, *faults.MAXIMUM),
-)
+)(RoiPool)

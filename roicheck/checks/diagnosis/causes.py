@@ -8,8 +8,8 @@ import numpy as np
 
 from roicheck.checks.compare import Comparison, compare
 from roicheck.checks.trial import Trial
-from roicheck.core.faults import Fault, faults_of
-from roicheck.core.model import Case, Index
+from roicheck.core.faults import faults_of
+from roicheck.core.model import Case, Fault, Index
 
 # Past this much work for the reference, a suspect is tried on all of a case only after it has
 # explained the worst element on a small part, and only a few are.
@@ -83,8 +83,8 @@ def _flipped_attributes(trial: Trial) -> Iterator[Suspect]:
         for value in attribute.suspects:
             if value != trial.case.attrs[attribute.name]:
                 change = Fault("", "", "", before=_setting(attribute.name, value))
-                local = attribute.name != "data_format"
-                yield Suspect(f"matches {attribute.name}={value}", rules, change, local)
+                verdict = f"matches {attribute.name}={value}"
+                yield Suspect(verdict, rules, change, local=not attribute.orders_axes)
 
 
 def _known_faults(trial: Trial) -> Iterator[Suspect]:

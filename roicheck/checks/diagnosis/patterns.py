@@ -1,6 +1,7 @@
 """What can be seen in the wrong elements themselves."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def places(found: Comparison, axes: tuple[str, ...]) -> Iterator[str]:
 
 
 def _subset(name: str, hit: Array, seen: Array, size: int) -> str | None:
-    plural = f"{name}es" if name.endswith("x") else f"{name}s"
+    plural = name + {"x": "es", "s": ""}.get(name[-1], "s")
     first, last = int(hit[0]), int(hit[-1])
     if first == last:
         return f"the last {name} is" if last == size - 1 else f"{name} {first} is"
@@ -88,6 +89,12 @@ def _relation(got: Array, wanted: Array, bound: Array, max_error: float) -> Iter
 
 def picture(found: Comparison, title: str, axes: tuple[str, ...], boxes: Array) -> Picture:
     assert found.worst is not None
+    if missing := max(2 - found.got.ndim, 0):
+        lift = (None,) * missing
+        bound = None if found.bound is None else np.asarray(found.bound)[lift]
+        worst = (0,) * missing + found.worst
+        row = replace(found, got=found.got[lift], value=found.value[lift], bound=bound, worst=worst)
+        return picture(row, title, ("",) * missing + axes, boxes)
     plane = found.worst[:-2]
     bound = None if found.bound is None else found.bound[plane]
     _, ratio = errors(found.got[plane], found.value[plane], bound)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from roicheck.core.model import Case
+from roicheck.core.tensors import Tensor
 from roicheck.core.validation import revalidate
 from roicheck.errors import InputError
 from roicheck.impls.base import digest
@@ -65,9 +66,14 @@ def _plainer(case: Case) -> Iterator[Case]:
     for attribute in case.op.attributes:
         if attribute.default not in (None, case.attrs[attribute.name]):
             yield case.with_attrs(**{attribute.name: attribute.default})
-    for name in sorted(case.inputs.keys() & {"x", "grad_out"}):
+    for name in sorted(name for name in case.inputs if _is_free(case.op.tensors[name])):
         array = case.inputs[name]
         counting = (np.arange(array.size).reshape(array.shape) % 99 + 1).astype(array.dtype)
         if not np.array_equal(np.abs(array), counting):
             for values in (counting, -counting, np.round(array)):
                 yield case.with_inputs(**{name: values})
+
+
+def _is_free(tensor: Tensor) -> bool:
+    """Whether any number is a valid element of it."""
+    return tensor.dtype == "float" and tensor.values is None

@@ -9,14 +9,8 @@ from typing import Any, NamedTuple
 
 from roicheck.core import dtypes
 from roicheck.core.attributes import Attribute
-from roicheck.core.model import Case, Operator, Spec, Target
+from roicheck.core.model import Case, Spec, Target
 from roicheck.core.recipes import build_case
-
-_MEANINGS = {
-    "rois": "each row is x1, y1, x2, y2",
-    "batch_index": "the image of each box",
-    "indices": "offsets into an output plane",
-}
 
 
 class Argument(NamedTuple):
@@ -25,12 +19,13 @@ class Argument(NamedTuple):
     name: str
     shape: tuple[str, ...]  # names of sizes or of attributes, or numbers
     integer: bool
+    meaning: str
     new_sizes: dict[str, int]  # the sizes to read from this array, with their axes
 
     @property
     def description(self) -> str:
         shape = f"{'int32 ' if self.integer else ''}({', '.join(self.shape)})"
-        return f"{shape}; {_MEANINGS[self.name]}" if self.name in _MEANINGS else shape
+        return f"{shape}; {self.meaning}" if self.meaning else shape
 
 
 @dataclass(frozen=True)
@@ -57,15 +52,10 @@ def signature_of(target: Target) -> Signature:
         build_case(name, op, recipe, seed=0, compact=True) for name, recipe in op.cases.items()
     ]
     attributes = [attribute for attribute in op.attributes if not attribute.informative]
-    assumed = {a.name: a.default for a in attributes if _reorders_axes(a, op, cases[0])}
+    assumed = {a.name: a.default for a in attributes if a.orders_axes}
     cases = [case for case in cases if all(case.attrs[k] == v for k, v in assumed.items())]
     arrays, inputs = _arguments(target, cases), len(target.inputs)
     return Signature(target, arrays[:inputs], arrays[inputs:], attributes, assumed)
-
-
-def _reorders_axes(attribute: Attribute, op: Operator, case: Case) -> bool:
-    variants = (case.with_attrs(**{attribute.name: choice}) for choice in attribute.choices)
-    return len({op.axes(variant, op.inputs[0]) for variant in variants}) > 1
 
 
 def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
@@ -89,7 +79,8 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
                 names[values] = f"{array}_{name}" if name in names.values() else name
                 new_sizes[names[values]] = axis
         shape = tuple(names[values] for values in sizes)
-        arguments.append(Argument(array, shape, not dtypes.is_real(spec.dtype), new_sizes))
+        meaning = target.op.tensors[array].meaning
+        arguments.append(Argument(array, shape, not dtypes.is_real(spec.dtype), meaning, new_sizes))
     return arguments
 
 
@@ -98,7 +89,8 @@ def _specs(target: Target, case: Case) -> dict[str, Spec]:
         name: Spec(case.inputs[name].shape, case.inputs[name].dtype) for name in case.op.inputs
     }
     if target.gradient:
-        specs["grad_out"] = case.op.outputs(case)["out"]
+        outputs = case.op.outputs(case)
+        specs |= {name: outputs[of] for name, of in case.op.output_gradients.items()}
     return specs | target.outputs(case)
 
 

@@ -5,17 +5,19 @@ import numpy as np
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Index, Operator, Spec
-from roicheck.core.recipes import Chooser, Recipe
-from roicheck.core.validation import require_all, require_boxes
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Index, Operator
+from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.tensors import Spec, Tensor
+from roicheck.core.validation import require_all
+from roicheck.declaration import operator
 from roicheck.errors import InputError
+from roicheck.ops.boxes import BOXES, normalise, require_boxes
 from roicheck.ops.distribute_fpn_proposals import cases, faults, reference
 
 _MOST_LEVELS = 64
 _AXES = {
-    "rois_num_per_level": ("level", "image"),
+    "sorted_rois": ("position", "coordinate"),
     "restore_index": ("box", "column"),
-    "rois": ("box", "corner"),
 }
 
 
@@ -44,8 +46,13 @@ class DistributeFpnProposals(Operator):
     def forward(self, case: Case, rules: reference.Rules, full: bool) -> Answer:
         return reference.distribute(case, rules, full)
 
+    def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
+        attrs["num_images"] = normalise(inputs, attrs["num_images"])
+        if np.shape(expected.get("sorted_rois", 0))[1:] == (5,):
+            expected["sorted_rois"] = expected["sorted_rois"][:, 1:]
+
     def axes(self, case: Case, array: str) -> tuple[str, ...]:
-        return _AXES.get(array, ("position", "coordinate"))
+        return _AXES.get(array) or super().axes(case, array)
 
     def explain(self, case: Case, output: str, index: Index) -> str:
         if output == "rois_num_per_level":
@@ -75,9 +82,14 @@ class DistributeFpnProposals(Operator):
         return fewer.with_attrs(num_images=len(part))
 
 
-DISTRIBUTE_FPN_PROPOSALS = DistributeFpnProposals(
+DISTRIBUTE_FPN_PROPOSALS = operator(
     name="distribute_fpn_proposals",
-    inputs=("rois", "batch_index"),
+    inputs=BOXES,
+    outputs={
+        "sorted_rois": BOXES["rois"],
+        "restore_index": Tensor("box 1", "int"),
+        "rois_num_per_level": Tensor("level image", "int"),
+    },
     attributes=(
         Attribute("min_level", int),
         Attribute("max_level", int),
@@ -88,8 +100,6 @@ DISTRIBUTE_FPN_PROPOSALS = DistributeFpnProposals(
     ),
     conventions={"paddle": Convention(reference.Rules())},
     cases=cases.STANDARD,
-    workloads=cases.LARGE,
+    large=cases.LARGE,
     faults=faults.FAULTS,
-    has_gradient=False,
-    takes_layouts=False,
-)
+)(DistributeFpnProposals)

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core.dtypes import Array
-from roicheck.core.recipes import Chooser, Draft, Recipe, realistic_boxes
+from roicheck.core.specs import CaseSpec, Chooser, Recipe
+from roicheck.ops.boxes import realistic_boxes
 
 Boxes = Callable[[Generator], Array]
 
@@ -19,12 +20,12 @@ def proposals(
 ) -> Recipe:
     attrs = _USUAL | attrs
 
-    def draft(rng: Generator) -> Draft:
+    def spec(rng: Generator) -> CaseSpec:
         rois = boxes(rng)
         owners = np.sort(rng.choice(images or attrs["num_images"], len(rois)))
-        return Draft(attrs, {"rois": rois, "batch_index": owners}, dtype=dtype)
+        return CaseSpec(attrs, {"rois": rois, "batch_index": owners}, dtype=dtype)
 
-    return draft
+    return spec
 
 
 def realistic(count: int, sides: tuple[float, float] = (8, 800)) -> Boxes:

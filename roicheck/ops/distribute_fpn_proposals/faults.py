@@ -3,8 +3,8 @@
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import ANY_KERNEL, Fault, alter, through
-from roicheck.core.model import Case
+from roicheck.core.faults import ANY_KERNEL, alter, through
+from roicheck.core.model import Case, Fault
 
 _COUNTS = "rois_num_per_level"
 

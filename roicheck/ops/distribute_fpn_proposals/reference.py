@@ -60,9 +60,9 @@ def _legal_range(case: Case, rules: Rules) -> tuple[Array, Array]:
     rois = case.inputs["rois"]
     # A box of whole or short coordinates has an exact side on a boundary, and so one right level.
     exact = (rois * 16 == np.round(rois * 16)).all(1) & (np.abs(rois) < 2**19).all(1)
-    slip = np.where(exact, 0, 4 * float(np.finfo(case.working).eps))
+    rounding = np.where(exact, 0, 4 * float(np.finfo(case.working).eps))
     highest = np.maximum(ratios * (1 + _DOUBT), (ratios + rules.epsilon) * (1 + _DOUBT / 4))
-    return _levels(case, rules, ratios * (1 - slip)), _levels(case, rules, highest)
+    return _levels(case, rules, ratios * (1 - rounding)), _levels(case, rules, highest)
 
 
 def distribute(case: Case, rules: Rules, full: bool) -> Answer:

@@ -21,8 +21,8 @@ def forward(
     rows, columns = rules.mean(reading.rows), rules.mean(reading.columns)
     patch = x.patch(image, rows, columns)
     value = rules.round_sum(pool(rows.weight, patch, columns.weight))
-    grain = reading.rows.mean_grain * reading.columns.mean_grain
-    return value, bounds.of(rows, patch, columns, grain) if bounds else 0.0
+    quantum = reading.rows.mean_grain * reading.columns.mean_grain
+    return value, bounds.of(rows, patch, columns, quantum) if bounds else 0.0
 
 
 def gradient(
@@ -44,9 +44,9 @@ def gradient(
         if not bounds:
             continue
         for row_axis, column_axis, bins in readings:
-            grain = row_axis.mean_grain * column_axis.mean_grain if len(readings) == 1 else 0.0
+            quantum = row_axis.mean_grain * column_axis.mean_grain if len(readings) == 1 else 0.0
             bounds.add(
-                image, rules.mean(row_axis), np.abs(g) * bins, rules.mean(column_axis), grain
+                image, rules.mean(row_axis), np.abs(g) * bins, rules.mean(column_axis), quantum
             )
         for option, other in enumerate(readings[1:]):
             instead = rules.mean(other.rows), rules.mean(other.columns)

@@ -12,7 +12,7 @@ from roicheck.core.dtypes import Array
 from roicheck.ops.pooling.exactness import is_power_of_two
 
 
-class Side(NamedTuple):
+class BoxSide(NamedTuple):
     """Everything that decides the geometry along one axis."""
 
     a: float  # the box's ends, in image pixels
@@ -24,15 +24,15 @@ class Side(NamedTuple):
     sampling_ratio: int = 0
     aligned: bool = True
 
-    def slip(self, start: float, length: float) -> float:
+    def max_shift(self, start: float, length: float) -> float:
         """The most that rounding moves a coordinate, in feature pixels.
 
         Up to four roundings happen at the size of the far edge, and four at that of the length.
         """
         edge = max(abs(start), abs(start + length)) + 1
-        slip = 2 * float(np.finfo(self.real).eps) * (edge + abs(length))
+        max_shift = 2 * float(np.finfo(self.real).eps) * (edge + abs(length))
         # With float64 tensors, the reference rounds as much as the kernel.
-        return 2 * slip if self.real is np.float64 else slip
+        return 2 * max_shift if self.real is np.float64 else max_shift
 
 
 def hat(offset: Array) -> Array:
@@ -41,7 +41,7 @@ def hat(offset: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Axis:
+class AxisSamples:
     """The samples of each bin. A window is a row of samples that sit on whole pixels."""
 
     positions: Array  # (bins, samples), within the map
@@ -49,8 +49,8 @@ class Axis:
     inside: Array  # which of those read the map; the others count as zero
     divisor: Array  # (bins,), for the mean
     size: int
-    slip: float = 0.0
-    grain: float = 1.0  # every weight is an exact multiple of this; 0 if geometry rounds
+    max_shift: float = 0.0
+    quantum: float = 1.0  # every weight is an exact multiple of this; 0 if geometry rounds
     void: bool = False  # whether the sample count is zero
     tap: Callable[[Array], Array] = hat
 
@@ -65,8 +65,11 @@ class Axis:
         read = self.positions[self.inside]
         if not read.size:
             return slice(0, 0)
-        first, last = math.floor(read.min() - self.slip), math.floor(read.max() + self.slip)
-        return slice(max(first, 0), min(last + 1 + bool(self.slip), self.size))
+        first, last = (
+            math.floor(read.min() - self.max_shift),
+            math.floor(read.max() + self.max_shift),
+        )
+        return slice(max(first, 0), min(last + 1 + bool(self.max_shift), self.size))
 
     @cached_property
     def offsets(self) -> Array:
@@ -78,8 +81,8 @@ class Axis:
     def samples(self) -> "Weights":
         """A row for each sample."""
         offsets = self.offsets.reshape(self.present.size, self.offsets.shape[2])
-        reach = np.abs(offsets) < 1 + self.slip
-        return Weights(self.span, self.tap(offsets), reach * min(self.slip, 1.0), reach * 1.0)
+        reach = np.abs(offsets) < 1 + self.max_shift
+        return Weights(self.span, self.tap(offsets), reach * min(self.max_shift, 1.0), reach * 1.0)
 
     @cached_property
     def means(self) -> "Weights":
@@ -94,7 +97,7 @@ class Axis:
     @cached_property
     def mean_grain(self) -> float:
         counts = self.divisor.tolist()
-        return self.grain / max(*counts, 1) if all(map(is_power_of_two, counts)) else 0.0
+        return self.quantum / max(*counts, 1) if all(map(is_power_of_two, counts)) else 0.0
 
     @cached_property
     def signatures(self) -> list[bytes]:
@@ -102,7 +105,7 @@ class Axis:
         read = np.where(self.inside, self.positions, -1)
         return [row[present].tobytes() for row, present in zip(read, self.present, strict=True)]
 
-    def with_zero_sample(self) -> "Axis":
+    def with_zero_sample(self) -> "AxisSamples":
         """With one more sample outside the map, as when a maximum starts from zero."""
         column = ((0, 0), (0, 1))
         return replace(
@@ -112,7 +115,7 @@ class Axis:
             inside=np.pad(self.inside, column),
         )
 
-    def with_taps_apart(self) -> "Axis":
+    def with_taps_apart(self) -> "AxisSamples":
         """With the two weighted pixels of each sample as samples of their own."""
 
         def one_tap(offsets: Array) -> Array:
@@ -130,19 +133,19 @@ class Weights(NamedTuple):
 
     span: slice
     weight: Array
-    drift: Array  # the most that a weight changes when its sample slips
+    drift: Array  # the most that a weight changes when its sample moves
     terms: Array  # how many samples reach the pixel
 
 
 class Reading(NamedTuple):
     """One legal way to read a box, and the bins in which it differs from the readings before it."""
 
-    rows: Axis
-    columns: Axis
+    rows: AxisSamples
+    columns: AxisSamples
     bins: Array
 
 
-def readings(rows: tuple[Axis, ...], columns: tuple[Axis, ...]) -> list[Reading]:
+def readings(rows: tuple[AxisSamples, ...], columns: tuple[AxisSamples, ...]) -> list[Reading]:
     """Every legal reading of a box. The first is the definition's own."""
     return [
         Reading(row_axis, column_axis, new_rows[:, None] & new_columns)
@@ -151,7 +154,7 @@ def readings(rows: tuple[Axis, ...], columns: tuple[Axis, ...]) -> list[Reading]
     ]
 
 
-def _novel(axes: tuple[Axis, ...]) -> Iterator[tuple[Axis, Array]]:
+def _novel(axes: tuple[AxisSamples, ...]) -> Iterator[tuple[AxisSamples, Array]]:
     yield axes[0], np.ones(len(axes[0].divisor), bool)
     for count, axis in enumerate(axes[1:], 1):
         earlier = zip(*(other.signatures for other in axes[:count]), strict=True)

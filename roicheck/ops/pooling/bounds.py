@@ -25,11 +25,11 @@ class ForwardBounds:
         # Interpolating as a + f·(b − a) passes through twice the largest value.
         return grain_of(self.x, self.dtype), 2 * float(np.abs(self.x).max(initial=0))
 
-    def of(self, rows: Weights, patch: Array, columns: Weights, grain: float) -> Array | float:
-        """The bound of pool(rows, patch, columns), whose weights are multiples of `grain`."""
-        if grain:
+    def of(self, rows: Weights, patch: Array, columns: Weights, quantum: float) -> Array | float:
+        """The bound of pool(rows, patch, columns), whose weights are multiples of `quantum`."""
+        if quantum:
             x_grain, peak = self._grain_and_peak
-            if sums_exactly(peak, grain * x_grain, self.dtype):
+            if sums_exactly(peak, quantum * x_grain, self.dtype):
                 return 0.0
         size = np.abs(patch)
         terms = rows.terms.sum(1)[:, None] * columns.terms.sum(1)
@@ -49,10 +49,10 @@ class GradientBounds:
         self.magnitude, self.drift = Maps(shape, grid), Maps(shape, grid)
         # These two are the same in every channel.
         self.terms = Maps((images, grid[0] * grid[1], *space), grid)
-        self.grain = Maps(self.terms.shape, grid)
-        self.grain.data[...] = 1.0
+        self.quantum = Maps(self.terms.shape, grid)
+        self.quantum.data[...] = 1.0
 
-    def add(self, image: int, rows: Weights, size: Array, columns: Weights, grain: float) -> None:
+    def add(self, image: int, rows: Weights, size: Array, columns: Weights, quantum: float) -> None:
         """Count the contribution spread(rows, size, columns), where size is |grad_out|."""
         at = (image, rows, columns)
         self.magnitude.patch(*at)[...] += spread(rows.weight, size, columns.weight, self.grid)
@@ -62,13 +62,13 @@ class GradientBounds:
             drift += spread(rows.weight, size, columns.drift, self.grid)
         terms = spread(rows.terms, np.sign(size.max(0, keepdims=True)), columns.terms, self.grid)
         self.terms.patch(*at)[...] += terms
-        finest = self.grain.patch(*at)
-        np.minimum(finest, grain, out=finest, where=terms > 0)
+        finest = self.quantum.patch(*at)
+        np.minimum(finest, quantum, out=finest, where=terms > 0)
 
     def total(self) -> Array:
         terms, magnitude, bound = self.terms.data, self.magnitude.data, self.drift.data
-        grain = self.grain.data * grain_of(self.grad_out, self.dtype)
-        exact = sums_exactly(magnitude, grain, self.dtype)
+        quantum = self.quantum.data * grain_of(self.grad_out, self.dtype)
+        exact = sums_exactly(magnitude, quantum, self.dtype)
         magnitude *= _rounding(terms, self.dtype)
         bound += magnitude
         bound += terms * float(np.finfo(self.dtype).tiny)

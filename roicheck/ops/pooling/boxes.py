@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core.dtypes import Array
-from roicheck.core.recipes import realistic_boxes
+from roicheck.ops.boxes import realistic_boxes
 
 Boxes = Callable[[Generator, int, int], Array]
 

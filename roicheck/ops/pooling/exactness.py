@@ -55,7 +55,9 @@ def grain_of(values: Array, dtype: np.dtype) -> float:
     return math.ldexp(set_bits & -set_bits, exponent)
 
 
-def sums_exactly(magnitude: Array | float, grain: Array | float, dtype: np.dtype) -> Array:
-    """Whether multiples of `grain` add up without rounding, while below `magnitude` in all."""
+def sums_exactly(magnitude: Array | float, quantum: Array | float, dtype: np.dtype) -> Array:
+    """Whether multiples of `quantum` add up without rounding, while below `magnitude` in all."""
     info = np.finfo(dtype)
-    return np.logical_and(grain >= float(info.tiny), magnitude < grain * 2.0 ** (info.nmant + 1))
+    return np.logical_and(
+        quantum >= float(info.tiny), magnitude < quantum * 2.0 ** (info.nmant + 1)
+    )

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import NCHW_KERNEL, Fault, alter, through, zero_from
-from roicheck.core.model import Case
-from roicheck.ops.pooling.axis import Axis, Weights, hat
+from roicheck.core.faults import alter, through, zero_from
+from roicheck.core.model import Case, Fault
+from roicheck.ops.feature_maps import NCHW_KERNEL
+from roicheck.ops.pooling.axis import AxisSamples, Weights, hat
 from roicheck.ops.pooling.cuts import bins
 
 
@@ -17,7 +18,7 @@ def _overwrite(gradient: Array, patch: Array, touched: Callable[[], Array]) -> N
     np.copyto(gradient, patch, where=touched() != 0)
 
 
-def _last_tap_only(axis: Axis) -> Weights:
+def _last_tap_only(axis: AxisSamples) -> Weights:
     """What is left when each of a box's terms is stored over the one before."""
     span, weight, drift, _ = axis.means
     samples, offsets = axis.samples.weight, axis.offsets.reshape(axis.samples.weight.shape)
@@ -33,7 +34,7 @@ def _last_tap_only(axis: Axis) -> Weights:
     return Weights(span, kept, drift, written)
 
 
-def _weighted_pixels_only(axis: Axis) -> Weights:
+def _weighted_pixels_only(axis: AxisSamples) -> Weights:
     return axis.means._replace(terms=axis.means.terms * (axis.means.weight != 0))
 
 
@@ -43,8 +44,8 @@ def _bin_counts_swapped(case: Case) -> Case:
     return case.with_inputs(rois=np.hstack([rois[:, :2], rois[:, :2] + sides]))
 
 
-def _first_samples(count: int) -> Callable[[Axis], Axis]:
-    def cut(axis: Axis) -> Axis:
+def _first_samples(count: int) -> Callable[[AxisSamples], AxisSamples]:
+    def cut(axis: AxisSamples) -> AxisSamples:
         early = np.arange(axis.present.shape[1]) < count
         return replace(axis, present=axis.present & early, inside=axis.inside & early)
 
@@ -151,7 +152,7 @@ AVERAGE = (
 
 MAXIMUM = (
     Fault("maximum_from_zero", "maximum", "the maximum starts from 0",
-          rules={"contenders": Axis.with_zero_sample}),
+          rules={"contenders": AxisSamples.with_zero_sample}),
     Fault("start_value_leaks", "maximum", "a bin with nothing in it keeps -FLT_MAX", "forward",
           {"empty": float(np.finfo(np.float32).min)}),
     Fault("search_capped", "capped loop", "at most 16 samples along a bin are searched",

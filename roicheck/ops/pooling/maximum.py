@@ -13,7 +13,7 @@ from roicheck.ops.pooling.rules import Rules
 from roicheck.ops.pooling.shifts import Moves
 
 
-class Contest:
+class Candidates:
     """The samples of one reading of a box, as (channels, PH, PW, samples of the bin)."""
 
     def __init__(
@@ -21,7 +21,7 @@ class Contest:
     ) -> None:
         row_axis, column_axis = rules.contenders(reading.rows), rules.contenders(reading.columns)
         self.rows, self.columns = row_axis.samples, column_axis.samples
-        self.grain = row_axis.grain * column_axis.grain
+        self.quantum = row_axis.quantum * column_axis.quantum
         self.shape = (*row_axis.present.shape, *column_axis.present.shape)
         patch = x.patch(image, self.rows, self.columns)
         self.present = self._by_bin(np.outer(row_axis.present, column_axis.present)[None])
@@ -30,8 +30,8 @@ class Contest:
         self.peak = self.values.max(-1, keepdims=True, initial=-np.inf)
         self.bound = np.zeros(1)
         # Picking whole pixels involves no arithmetic.
-        if bounds and (row_axis.slip or column_axis.slip):
-            bound = bounds.of(self.rows, patch, self.columns, self.grain)
+        if bounds and (row_axis.max_shift or column_axis.max_shift):
+            bound = bounds.of(self.rows, patch, self.columns, self.quantum)
             self.bound = self._by_bin(bound) if isinstance(bound, np.ndarray) else self.bound
 
     def _by_bin(self, grid: Array) -> Array:
@@ -77,7 +77,7 @@ def forward(
     x: Maps, image: int, reading: Reading, rules: Rules, bounds: ForwardBounds | None
 ) -> tuple[Array, Array | float]:
     """One box's output, and its bound if asked for."""
-    contest = Contest(x, image, reading, rules, bounds)
+    contest = Candidates(x, image, reading, rules, bounds)
     bound = (contest.bound * contest.could_win()).max(-1, initial=0) if bounds else 0.0
     return contest.peak[..., 0], bound
 
@@ -95,7 +95,7 @@ def gradient(
     moves: list[Moves] = []
     for box, (image, readings) in enumerate(zip(case.inputs["batch_index"], boxes, strict=True)):
         g = case.inputs["grad_out"][box].astype(np.float64)[..., None]
-        contests = [Contest(x, image, reading, rules, sample_bounds) for reading in readings]
+        contests = [Candidates(x, image, reading, rules, sample_bounds) for reading in readings]
         own, rows, columns = contests[0], contests[0].rows, contests[0].columns
         winners = rules.winners(own.tied())
         patch = spread(rows.weight, own.as_grid(g * winners), columns.weight, x.grid)
@@ -110,9 +110,9 @@ def gradient(
             emptied = ~legal.any(-1, keepdims=True) & reading.bins[..., None]
             options = np.concatenate([legal & ~winners if contest is own else legal, emptied], -1)
             # Tied samples may share a gradient, and a share need not be exact.
-            grain = 0.0 if options.any() else contest.grain
+            quantum = 0.0 if options.any() else contest.quantum
             size = contest.as_grid(np.abs(g) * legal)
-            bounds.add(image, contest.rows, size, contest.columns, grain)
+            bounds.add(image, contest.rows, size, contest.columns, quantum)
             if options.any():
                 swap = _Swap(own, winners, contest, g[..., 0], x.shape)
                 moves += swap.moves(options, first_option, box, int(image))
@@ -124,7 +124,7 @@ class _Swap:
     """Takes a bin's gradient from the definition's winner and gives it to another sample."""
 
     def __init__(
-        self, own: Contest, winners: Array, other: Contest, g: Array, shape: tuple[int, ...]
+        self, own: Candidates, winners: Array, other: Candidates, g: Array, shape: tuple[int, ...]
     ) -> None:
         self.own, self.other, self.g, self.shape = own, other, g, shape
         # Past the last sample where a bin has no winner.

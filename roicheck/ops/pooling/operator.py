@@ -1,18 +1,22 @@
-"""The operator that psroi_pool, roi_align, roi_pool and ps_roi_align are instances of."""
+"""The hooks that psroi_pool, roi_align, roi_pool and ps_roi_align share."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Cost, Index, Operator, Spec
-from roicheck.core.recipes import Chooser, Recipe
-from roicheck.core.validation import require_boxes, require_finite, require_tensor
+from roicheck.core.model import Arrays, Attrs, Case, Cost, Dependence, Index, Operator
+from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.tensors import Spec, Tensor
+from roicheck.core.validation import require_finite
+from roicheck.declaration import operator
 from roicheck.errors import InputError
-from roicheck.ops.pooling import cuts, reference, scenes
+from roicheck.ops.boxes import BOXES, normalise, require_boxes
+from roicheck.ops.feature_maps import FEATURE_MAP, require_tensor
+from roicheck.ops.pooling import cases, cuts, reference
 from roicheck.ops.pooling.rules import Rules
 
 BINS_AND_SCALE = (
@@ -24,10 +28,16 @@ SAMPLING_RATIO = Attribute("sampling_ratio", int, 0, suspects=(0, 1, 2))
 OUTPUT_CHANNELS = Attribute("output_channels", int, derived=True, least=1)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+# Declares an operator that pools boxes, given the rest of its declaration.
+pooling_operator = partial(
+    operator,
+    inputs={"x": FEATURE_MAP, **BOXES},
+    outputs={"out": Tensor(("box", "channel", "bin row", "bin column"), layout=True)},
+)
+
+
 class Pooling(Operator):
-    inputs: tuple[str, ...] = ("x", "rois", "batch_index")
-    mode: str = "avg"  # unless a case has an attribute of this name
+    mode = "avg"  # unless a case has an attribute of this name
 
     def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
         x, rois = inputs["x"], inputs["rois"]
@@ -70,33 +80,35 @@ class Pooling(Operator):
             reads = self.outputs(case)["out"].shape[1] * samples.prod(1)
             # A box costs about as much in Python as 50,000 operations in NumPy.
             work = reads.sum() + channels * spans.prod(1).sum() + weights + 5e4 * len(rois)
-            scratch = 32 * weights + (0 if self.is_linear(case) else 32 * reads.max(initial=0))
+            scratch = 32 * weights + (32 * reads.max(initial=0) if self.takes_max(case) else 0)
         return Cost(super().cost(case).work + float(work), float(scratch))
 
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
-        shape, takes_max = self.outputs(case)["out"].shape, not self.is_linear(case)
+        shape, takes_max = self.outputs(case)["out"].shape, self.takes_max(case)
         return {"out": reference.forward(case, rules, shape, cuts.grid(case), takes_max, full)}
 
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
-        takes_max = not self.is_linear(case)
+        takes_max = self.takes_max(case)
         return {"grad_x": reference.gradient(case, rules, cuts.grid(case), takes_max, full)}
 
-    def is_linear(self, case: Case) -> bool:
-        return case.attrs.get("mode", self.mode) == "avg"
+    def takes_max(self, case: Case) -> bool:
+        return case.attrs.get("mode", self.mode) == "max"
 
-    def plane_sums(self, case: Case, like_out: Array) -> Array:
+    def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
+        normalise(inputs, len(inputs["x"]) if np.ndim(inputs.get("x", 0)) else None)
+
+    def dependence(self, case: Case, input: str) -> Dependence:
+        return "maximum" if self.takes_max(case) else "linear"
+
+    def planes(self, case: Case, input: str, array: Array) -> Array:
+        return array
+
+    def plane_sums(self, case: Case, input: str, like_out: Array) -> Array:
         images, channels = case.inputs["x"].shape[:2]
         per_box = like_out if "output_channels" in case.attrs else like_out.sum((2, 3))
         sums = np.zeros((images, channels))
         np.add.at(sums, case.inputs["batch_index"], per_box.reshape(len(per_box), channels))
         return sums
-
-    def axes(self, case: Case, array: str) -> tuple[str, ...]:
-        if array == "rois":
-            return "box", "corner"
-        if array in ("out", "grad_out"):
-            return "box", "channel", "bin row", "bin column"
-        return "image", "channel", "row", "column"
 
     def explain(self, case: Case, output: str, index: Index) -> str:
         def box(k: int) -> str:
@@ -117,16 +129,18 @@ class Pooling(Operator):
     def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
         return cuts.narrow(case, output, index)
 
-    def outlines(self, case: Case, image: int) -> Array:
-        boxes = case.inputs["rois"][case.inputs["batch_index"] == image]
+    def outlines(self, case: Case, output: str, index: Index) -> Array:
+        if output == "out":
+            return super().outlines(case, output, index)
+        boxes = case.inputs["rois"][case.inputs["batch_index"] == index[0]]
         # Plots put a pixel's centre at a whole number, as only unaligned sampling does.
         return boxes * case.attrs["spatial_scale"] - (0.5 if case.attrs.get("aligned", True) else 0)
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
-        return scenes.invented(shape, boxes, attrs)
+        return cases.invented(shape, boxes, attrs)
 
     def draw(self, choose: Chooser) -> Recipe:
-        return scenes.drawn(choose, {attribute.name for attribute in self.attributes})
+        return cases.drawn(choose, {attribute.name for attribute in self.attributes})
 
     def sizes(self, case: Case) -> dict[str, int]:
         return cuts.sizes(case)

@@ -8,7 +8,7 @@ import numpy as np
 
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Case
-from roicheck.ops.pooling.axis import Axis, Reading, Side, Weights, readings
+from roicheck.ops.pooling.axis import AxisSamples, BoxSide, Reading, Weights, readings
 
 
 def _accumulate(gradient: Array, patch: Array, touched: Callable[[], Array]) -> None:
@@ -19,13 +19,15 @@ def _accumulate(gradient: Array, patch: Array, touched: Callable[[], Array]) -> 
 class Rules:
     empty: float = 0.0  # the output of a bin without samples
     quirk: tuple[float, float] = (0.0, 0.0)  # what a framework returns there, in avg and max mode
-    contenders: Callable[[Axis], Axis] = lambda axis: axis  # what a maximum is taken over
-    mean: Callable[[Axis], Weights] = lambda axis: axis.means
+    contenders: Callable[[AxisSamples], AxisSamples] = lambda axis: (
+        axis
+    )  # what a maximum is taken over
+    mean: Callable[[AxisSamples], Weights] = lambda axis: axis.means
     winners: Callable[[Array], Array] = lambda tied: tied & (tied.cumsum(-1) == 1)
     deposit: Callable[[Array, Array, Callable[[], Array]], None] = _accumulate
     round_sum: Callable[[Array], Array] = lambda total: total
 
-    def axes(self, side: Side) -> tuple[Axis, ...]:
+    def axes(self, side: BoxSide) -> tuple[AxisSamples, ...]:
         """Every legal geometry of a side, the definition's own first."""
         raise NotImplementedError
 
@@ -42,8 +44,8 @@ class Rules:
         return [
             _readings(
                 self,
-                Side(y1, y2, attrs["pooled_height"], height, *shared),
-                Side(x1, x2, attrs["pooled_width"], width, *shared),
+                BoxSide(y1, y2, attrs["pooled_height"], height, *shared),
+                BoxSide(x1, x2, attrs["pooled_width"], width, *shared),
             )[: None if full else 1]
             for x1, y1, x2, y2 in case.inputs["rois"].tolist()
         ]
@@ -51,7 +53,7 @@ class Rules:
 
 # The checks ask for the same boxes many times, with other values on the map.
 @lru_cache(maxsize=2048)
-def _readings(rules: Rules, rows: Side, columns: Side) -> list[Reading]:
+def _readings(rules: Rules, rows: BoxSide, columns: BoxSide) -> list[Reading]:
     return readings(rules.axes(rows), rules.axes(columns))
 
 

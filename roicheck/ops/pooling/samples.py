@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.ops.pooling.axis import Axis, Side, hat
+from roicheck.ops.pooling.axis import AxisSamples, BoxSide, hat
 from roicheck.ops.pooling.exactness import divides, is_power_of_two, multiplies, on_grid
 from roicheck.ops.pooling.rules import Rules
 
@@ -30,47 +30,47 @@ class Sampling(Rules):
     tap: Callable[[Array], Array] = hat
     divisor: Callable[[Array], Array] = lambda inside: np.full(len(inside), inside.shape[1])
 
-    def axes(self, side: Side) -> tuple[Axis, ...]:
+    def axes(self, side: BoxSide) -> tuple[AxisSamples, ...]:
         return tuple(axis for count in self._counts(side) for axis in self._sampled(side, count))
 
-    def _extent(self, side: Side, real: type) -> tuple[float, float]:
+    def _extent(self, side: BoxSide, real: type) -> tuple[float, float]:
         """The start and the raw length, evaluated in a type."""
         start, end = self.ends(real(side.a), real(side.b), real(side.scale), side.aligned)
         return real(start), real(end - start)
 
-    def _step(self, side: Side, raw: float, real: type) -> float:
+    def _step(self, side: BoxSide, raw: float, real: type) -> float:
         return real(self.step(real(self.length(raw, side.aligned)), side.bins))
 
-    def _is_exact(self, side: Side) -> bool:
+    def _is_exact(self, side: BoxSide) -> bool:
         start, raw = self._extent(side, float)
         products = multiplies(side.a, side.scale) and multiplies(side.b, side.scale)
         return products and on_grid(start, start + raw, raw, 0.5)
 
-    def _counts(self, side: Side) -> list[int]:
+    def _counts(self, side: BoxSide) -> list[int]:
         """Samples per bin: the definition's count, then any that rounding could give."""
         steps = [self._step(side, self._extent(side, side.real)[1], side.real)]
         if side.sampling_ratio <= 0:
             start, raw = self._extent(side, float)
-            slip = 0.0 if self._is_exact(side) else side.slip(start, raw)
+            max_shift = 0.0 if self._is_exact(side) else side.max_shift(start, raw)
             for sign in (-1, 1):
-                length = self.length(raw + sign * slip, side.aligned)
+                length = self.length(raw + sign * max_shift, side.aligned)
                 step = self.step(length, side.bins)
                 if not divides(length, side.bins, side.real):
                     step += sign * 2 * float(np.finfo(side.real).eps) * abs(step)
                 steps.append(step)
         return list(dict.fromkeys(self.count(step, side.sampling_ratio) for step in steps))
 
-    def _positions(self, side: Side, count: int, real: type) -> Array:
+    def _positions(self, side: BoxSide, count: int, real: type) -> Array:
         start, raw = self._extent(side, real)
         step = self._step(side, raw, real)
         bins: Array = np.arange(side.bins, dtype=real)[:, None]
         samples = np.arange(count, dtype=real) + self.phase
         return (start + bins * step) + samples * (step / max(count, 1))
 
-    def _sampled(self, side: Side, count: int) -> Iterator[Axis]:
+    def _sampled(self, side: BoxSide, count: int) -> Iterator[AxisSamples]:
         start, raw = self._extent(side, float)
         length = self.length(raw, side.aligned)
-        slip = side.slip(start, length)
+        max_shift = side.max_shift(start, length)
         positions = self._positions(side, count, float)
         half_gaps = 2 * side.bins * max(count, 1)
         exact = (
@@ -78,33 +78,33 @@ class Sampling(Rules):
             and on_grid(start, start + length, length / half_gaps, 1.0)
             and divides(length, half_gaps, side.real)
         )
-        grain = 0.0
+        quantum = 0.0
         if exact and is_power_of_two(half_gaps):
-            grain = 1 / max((v.as_integer_ratio()[1] for v in positions.flat), default=1)
+            quantum = 1 / max((v.as_integer_ratio()[1] for v in positions.flat), default=1)
         outsides = [self.outside(self._positions(side, count, side.real), side.size)]
         if not exact:
-            outsides += _doubtful_outsides(positions, side.size, slip)
+            outsides += _doubtful_outsides(positions, side.size, max_shift)
         for outside in outsides:
-            yield Axis(
+            yield AxisSamples(
                 positions=self.clamp(positions, side.size),
                 present=np.ones(positions.shape, bool),
                 inside=~outside,
                 divisor=self.divisor(~outside),
                 size=side.size,
-                slip=slip,
-                grain=grain,
+                max_shift=max_shift,
+                quantum=quantum,
                 void=count == 0,
                 tap=self.tap,
             )
 
 
-def _doubtful_outsides(positions: Array, size: int, slip: float) -> list[Array]:
+def _doubtful_outsides(positions: Array, size: int, max_shift: float) -> list[Array]:
     """Each way to judge the samples that are within rounding of −1 or of the size."""
     verdicts = []
     for depth in (positions + 1, size - positions):
-        near = sorted(set(depth[np.abs(depth) <= slip].tolist()))
+        near = sorted(set(depth[np.abs(depth) <= max_shift].tolist()))
         # Rounding keeps samples in order, so the limit can only fall between two of them.
-        verdicts.append([depth < limit for limit in near] + [depth <= slip])
+        verdicts.append([depth < limit for limit in near] + [depth <= max_shift])
     if all(len(options) == 1 for options in verdicts):
         return []
     return [low | high for low, high in itertools.product(*verdicts)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.ops.pooling.axis import Axis, Side
+from roicheck.ops.pooling.axis import AxisSamples, BoxSide
 from roicheck.ops.pooling.exactness import divides, multiplies, on_grid
 from roicheck.ops.pooling.rules import Rules, round_half_away
 
@@ -31,7 +31,7 @@ class Windows(Rules):
     limit: Callable[[int], int] = lambda size: size
     divides_by_clipped: bool = True
 
-    def axes(self, side: Side) -> tuple[Axis, ...]:
+    def axes(self, side: BoxSide) -> tuple[AxisSamples, ...]:
         starts, ends = self._corners(side, side.a, 0), self._corners(side, side.b, 1)
         side = side._replace(real=self.edge_type or side.real)
         origin, edges = self._edges(side, starts[0], ends[0], side.real)
@@ -41,7 +41,7 @@ class Windows(Rules):
         distinct = {(first.tobytes(), stop.tobytes()): (first, stop) for first, stop in windows}
         return tuple(self._axis(window, side.size) for window in distinct.values())
 
-    def _corners(self, side: Side, corner: float, is_end: int) -> list[float]:
+    def _corners(self, side: BoxSide, corner: float, is_end: int) -> list[float]:
         """A corner as a whole number: the definition's, then any that rounding could give."""
         real, before = side.real, is_end * self.end_before_rounding
         values = [real(corner) * real(side.scale if self.scales_first else 1) + before]
@@ -51,14 +51,14 @@ class Windows(Rules):
         after = is_end * self.end_after_rounding
         return list(dict.fromkeys(float(self.round(value)) + after for value in values))
 
-    def _extent(self, side: Side, start: float, end: float, real: type) -> tuple[float, ...]:
+    def _extent(self, side: BoxSide, start: float, end: float, real: type) -> tuple[float, ...]:
         """The origin that is added after rounding, the start that is not, and the length."""
         if self.scales_first:
             return start, real(0), real(max(end - start, self.shortest))
         start, end = real(start) * real(side.scale), real(end) * real(side.scale)
         return 0.0, start, max(end - start, real(self.shortest))
 
-    def _edges(self, side: Side, start: float, end: float, real: type) -> tuple[float, Array]:
+    def _edges(self, side: BoxSide, start: float, end: float, real: type) -> tuple[float, Array]:
         origin, start, length = self._extent(side, start, end, real)
         step = real(self.step(length, side.bins))
         if self.summed:
@@ -69,27 +69,31 @@ class Windows(Rules):
         first, stop = self.first(for_first[:-1]), self.stop(for_stop[1:])
         return origin + first.astype(float) + 0.0, origin + stop.astype(float) + 0.0
 
-    def _legal_windows(self, side: Side, start: float, end: float) -> Iterator[Window]:
+    def _legal_windows(self, side: BoxSide, start: float, end: float) -> Iterator[Window]:
         origin, edges = self._edges(side, start, end, float)
         _, begin, length = self._extent(side, start, end, float)
         start_exact, end_exact = (
             self.scales_first or multiplies(corner, side.scale) for corner in (start, end)
         )
-        slip = np.zeros(side.bins + 1)
+        max_shift = np.zeros(side.bins + 1)
         if not (
             start_exact
             and end_exact
             and on_grid(begin, begin + length, length / side.bins)
             and divides(length, side.bins, side.real)
         ):
-            slip[int(start_exact) :] = side.slip(begin, length) * (side.bins if self.summed else 1)
-        for for_first, for_stop in itertools.product((edges - slip, edges + slip), repeat=2):
+            max_shift[int(start_exact) :] = side.max_shift(begin, length) * (
+                side.bins if self.summed else 1
+            )
+        for for_first, for_stop in itertools.product(
+            (edges - max_shift, edges + max_shift), repeat=2
+        ):
             yield self._window(origin, for_first, for_stop)
 
-    def _axis(self, window: Window, size: int) -> Axis:
+    def _axis(self, window: Window, size: int) -> AxisSamples:
         first, stop = (np.clip(edge, 0, self.limit(size)).astype(int) for edge in window)
         counts = np.maximum(stop - first, 0)
         positions = first[:, None] + np.arange(counts.max(), dtype=float)
         present = positions < stop[:, None]
         divisor = counts if self.divides_by_clipped else (window[1] - window[0]).astype(int)
-        return Axis(positions, present, present, divisor, size)
+        return AxisSamples(positions, present, present, divisor, size)

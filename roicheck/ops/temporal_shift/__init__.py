@@ -8,14 +8,18 @@ import numpy as np
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer, Expected
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Index, Operator, Spec
-from roicheck.core.recipes import Chooser, Draft, Recipe
-from roicheck.core.validation import require_tensor
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Dependence, Index, Operator
+from roicheck.core.specs import CaseSpec, Chooser, Recipe
+from roicheck.core.tensors import Tensor
+from roicheck.declaration import operator
 from roicheck.errors import InputError
+from roicheck.ops.feature_maps import require_tensor
 from roicheck.ops.temporal_shift import cases, faults
 from roicheck.ops.temporal_shift.reference import Rules, by_clip, doubled_bands, shift
 
 _AXES = {"N": "frame", "C": "channel", "H": "row", "W": "column"}
+_FRAMES = Tensor(tuple(_AXES.values()), layout=True)
+_FORMATS = ("NCHW", "NHWC")
 
 
 class TemporalShift(Operator):
@@ -28,8 +32,8 @@ class TemporalShift(Operator):
             raise InputError(f"shift_ratio must be above 0 and below 0.5, not {ratio}")
         return attrs
 
-    def outputs(self, case: Case) -> dict[str, Spec]:
-        return {"out": Spec(case.inputs["x"].shape, case.dtype)}
+    def takes_layout(self, array: str) -> bool:
+        return False  # data_format is its own word for one
 
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
         return {"out": Expected(shift(case, case.inputs["x"], rules, 1), signed_zeros=True)}
@@ -37,8 +41,11 @@ class TemporalShift(Operator):
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return {"grad_x": Expected(shift(case, case.inputs["grad_out"], rules, -1))}
 
-    def planes(self, case: Case, like_x: Array) -> Array:
-        return by_clip(case, like_x)
+    def dependence(self, case: Case, input: str) -> Dependence:
+        return "linear"
+
+    def planes(self, case: Case, input: str, array: Array) -> Array:
+        return by_clip(case, array)
 
     def axes(self, case: Case, array: str) -> tuple[str, ...]:
         return tuple(_AXES[letter] for letter in case.attrs["data_format"])
@@ -56,7 +63,7 @@ class TemporalShift(Operator):
         return narrowed, (*index[:row], 0, *index[row + 1 :])
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
-        return lambda rng: Draft(attrs, {}, shape)
+        return lambda rng: CaseSpec(attrs, {}, {"x": shape})
 
     def draw(self, choose: Chooser) -> Recipe:
         return cases.drawn(choose)
@@ -80,13 +87,16 @@ class TemporalShift(Operator):
             yield replace(case, inputs=inputs).with_attrs(data_format="NCHW")
 
 
-TEMPORAL_SHIFT = TemporalShift(
+TEMPORAL_SHIFT = operator(
     name="temporal_shift",
-    inputs=("x",),
+    inputs={"x": _FRAMES},
+    outputs={"out": _FRAMES},
     attributes=(
         Attribute("seg_num", int, least=1),
         Attribute("shift_ratio", float, 0.25, suspects=(0.25, 0.125)),
-        Attribute("data_format", str, "NCHW", choices=("NCHW", "NHWC"), suspects=("NCHW", "NHWC")),
+        Attribute(
+            "data_format", str, "NCHW", orders_axes=True, choices=_FORMATS, suspects=_FORMATS
+        ),
     ),
     conventions={
         "paddle": Convention(Rules()),
@@ -96,7 +106,6 @@ TEMPORAL_SHIFT = TemporalShift(
         ),
     },
     cases=cases.STANDARD,
-    workloads=cases.LARGE,
+    large=cases.LARGE,
     faults=faults.FAULTS,
-    takes_layouts=False,
-)
+)(TemporalShift)

@@ -1,7 +1,7 @@
 """The cases of temporal_shift."""
 
 from roicheck.core.dtypes import Shape
-from roicheck.core.recipes import Chooser, Draft, Recipe
+from roicheck.core.specs import CaseSpec, Chooser, Recipe
 
 _FORMATS = ("NCHW", "NHWC")
 
@@ -12,7 +12,7 @@ def _clips(
     clips, frames, channels, height, width = sizes
     frame = (channels, height, width) if data_format == "NCHW" else (height, width, channels)
     attrs = {"seg_num": frames, "shift_ratio": ratio, "data_format": data_format}
-    return lambda rng: Draft(attrs, {}, (clips * frames, *frame), values, values, dtype)
+    return lambda rng: CaseSpec(attrs, {}, {"x": (clips * frames, *frame)}, values, values, dtype)
 
 
 def _standard(data_format: str) -> dict[str, Recipe]:

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from roicheck.core.faults import TENSOR_KERNEL, Fault
+from roicheck.core.faults import TENSOR_KERNEL
+from roicheck.core.model import Fault
 from roicheck.ops.temporal_shift.reference import doubled_bands
 
 # fmt: off

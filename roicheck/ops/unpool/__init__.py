@@ -1,26 +1,28 @@
 """unpool and unpool3d: scatter each element of x to the offset that its index gives."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Index, Operator, Spec
-from roicheck.core.recipes import Chooser, Recipe
-from roicheck.core.validation import require_all, require_shape, require_tensor
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Dependence, Index, Operator
+from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.tensors import Spec, Tensor
+from roicheck.core.validation import require_all, require_shape
+from roicheck.declaration import operator
 from roicheck.errors import InputError
+from roicheck.ops.feature_maps import require_tensor
 from roicheck.ops.unpool import cases, faults, reference
 
 _POOLING = ("ksize", "strides", "paddings")
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Unpool(Operator):
-    inputs: tuple[str, ...] = ("x", "indices")
-    space: tuple[str, ...]  # the names of the spatial axes
+    @property
+    def space(self) -> tuple[str | int, ...]:
+        return self.inputs["x"].dimensions[2:]
 
     def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
         x, indices = inputs["x"], inputs["indices"]
@@ -62,8 +64,11 @@ class Unpool(Operator):
     def gradient(self, case: Case, rules: reference.Rules, full: bool) -> Answer:
         return {"grad_x": reference.gradient(case, rules)}
 
-    def axes(self, case: Case, array: str) -> tuple[str, ...]:
-        return "image", "channel", *self.space
+    def dependence(self, case: Case, input: str) -> Dependence:
+        return "linear"
+
+    def planes(self, case: Case, input: str, array: Array) -> Array:
+        return array
 
     def explain(self, case: Case, output: str, index: Index) -> str:
         indices = case.inputs["indices"]
@@ -88,6 +93,12 @@ class Unpool(Operator):
     def draw(self, choose: Chooser) -> Recipe:
         return cases.drawn(choose, len(self.space))
 
+    def varied(self, case: Case, turn: int) -> Case:
+        # Whole planes of indices move, so that each stays in its window and none comes to repeat.
+        indices = case.inputs["indices"]
+        moved = np.roll(indices, turn * math.prod(indices.shape[2:]))
+        return super().varied(case, turn).with_inputs(indices=moved)
+
     def sizes(self, case: Case) -> dict[str, int]:
         names = (*self.axes(case, "x"), *(f"output {name}" for name in self.space))
         return dict(zip(names, (*case.inputs["x"].shape, *case.attrs["output_size"]), strict=True))
@@ -108,10 +119,15 @@ class Unpool(Operator):
         return smaller.with_attrs(output_size=tuple(size), **dict.fromkeys(_POOLING))
 
 
-def _unpool(name: str, data_format: str, space: tuple[str, ...]) -> Unpool:
-    return Unpool(
+def _unpool(name: str, data_format: str, space: tuple[str, ...]) -> Operator:
+    axes = ("image", "channel", *space)
+    return operator(
         name=name,
-        space=space,
+        inputs={
+            "x": Tensor(axes, layout=True),
+            "indices": Tensor(axes, "int", layout=True, meaning="offsets into an output plane"),
+        },
+        outputs={"out": Tensor(axes, layout=True)},
         attributes=(
             Attribute("output_size", tuple, derived=True, least=1),
             Attribute("ksize", tuple, derived=True, informative=True, least=1),
@@ -121,9 +137,9 @@ def _unpool(name: str, data_format: str, space: tuple[str, ...]) -> Unpool:
         ),
         conventions={"paddle": Convention(reference.Rules())},
         cases=cases.standard(len(space)),
-        workloads=cases.large(len(space)),
+        large=cases.large(len(space)),
         faults=faults.FAULTS,
-    )
+    )(Unpool)
 
 
 UNPOOL = _unpool("unpool", "NCHW", ("row", "column"))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core.dtypes import Array, Shape
-from roicheck.core.recipes import Chooser, Draft, Recipe
+from roicheck.core.specs import CaseSpec, Chooser, Recipe
 
 Sizes = int | Shape | Array
 
@@ -22,22 +22,22 @@ def pooled(
     size = (np.array(space) - 1) * stride + ksize - 2 * padding
     attrs = {"ksize": ksize, "strides": stride, "paddings": padding}
 
-    def draft(rng: Generator) -> Draft:
+    def spec(rng: Generator) -> CaseSpec:
         indices = np.zeros(shape, np.int32)
         for axis, window in enumerate(np.indices(space, np.int32, sparse=True)):
             first, length = window * int(stride[axis]) - int(padding[axis]), int(size[axis])
             place = first + rng.integers(0, ksize[axis], shape, dtype=np.int32)
             indices = indices * length + np.clip(place, 0, length - 1)
-        return Draft(attrs, {"indices": indices}, shape, **rest)
+        return CaseSpec(attrs, {"indices": indices}, {"x": shape}, **rest)
 
-    return draft
+    return spec
 
 
 def scattered(shape: Shape, size: Shape, duplicates: bool = False, **rest: Any) -> Recipe:
     """Indices anywhere in the plane, the first and the last among them."""
     planes, count, plane = math.prod(shape[:2]), math.prod(shape[2:]), math.prod(size)
 
-    def draft(rng: Generator) -> Draft:
+    def spec(rng: Generator) -> CaseSpec:
         if duplicates:
             indices = rng.integers(0, plane, (planes, count))
         else:
@@ -46,26 +46,28 @@ def scattered(shape: Shape, size: Shape, duplicates: bool = False, **rest: Any) 
             indices = rng.integers(edges[:-1], edges[1:], (planes, count))
             indices[:1, 0], indices[-1:, -1] = 0, plane - 1
             indices = rng.permuted(indices, axis=1)
-        return Draft({"output_size": size}, {"indices": indices.reshape(shape)}, shape, **rest)
+        return CaseSpec(
+            {"output_size": size}, {"indices": indices.reshape(shape)}, {"x": shape}, **rest
+        )
 
-    return draft
+    return spec
 
 
 def _repeated(recipe: Recipe, images: int) -> Recipe:
     """The same indices and so nearly the same bytes in every image, to keep the file small."""
 
-    def draft(rng: Generator) -> Draft:
+    def spec(rng: Generator) -> CaseSpec:
         one = recipe(rng)
         indices = one.inputs["indices"].repeat(images, axis=0)
-        return Draft(one.attrs, {"indices": indices}, indices.shape, "few", None)
+        return CaseSpec(one.attrs, {"indices": indices}, {"x": indices.shape}, "few", None)
 
-    return draft
+    return spec
 
 
 def _beyond_float32(size: Shape) -> Recipe:
     indices = np.reshape([2**24 + 1, 5, 2**24 + 3], (1,) * (len(size) + 1) + (3,))
     attrs = {"output_size": size}
-    return lambda rng: Draft(attrs, {"indices": indices}, indices.shape, grad_values=None)
+    return lambda rng: CaseSpec(attrs, {"indices": indices}, {"x": indices.shape}, grad_values=None)
 
 
 def standard(rank: int) -> dict[str, Recipe]:

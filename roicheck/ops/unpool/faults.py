@@ -6,8 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import NCHW_KERNEL, Fault, alter
-from roicheck.core.model import Case
+from roicheck.core.faults import alter
+from roicheck.core.model import Case, Fault
+from roicheck.ops.feature_maps import NCHW_KERNEL
 
 
 def _indices(change: Callable[[Array, tuple[int, ...]], Array]) -> Callable[[Case], Case]:

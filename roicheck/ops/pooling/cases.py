@@ -8,13 +8,13 @@ from numpy.random import Generator
 
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.model import Attrs
-from roicheck.core.recipes import Chooser, Draft, Recipe
+from roicheck.core.specs import CaseSpec, Chooser, Recipe
 from roicheck.errors import InputError
 from roicheck.ops.pooling import boxes as b
 
 
 @dataclass(frozen=True)
-class Scene:
+class Setup:
     """A case that any pooling operator can adopt, by ignoring the attributes it lacks."""
 
     shape: Shape  # of x, but with the channels of the output
@@ -44,13 +44,13 @@ class Scene:
         if "output_channels" in attributes:
             channels *= self.bins[0] * self.bins[1]
 
-        def draft(rng: Generator) -> Draft:
+        def spec(rng: Generator) -> CaseSpec:
             rois = self.boxes(rng, height, width) / self.scale
             owners = _shuffled(rng, self.images or range(images), len(rois))
             inputs, shape = {"rois": rois, "batch_index": owners}, (images, channels, height, width)
-            return Draft(attrs, inputs, shape, self.values, self.grad_values, self.dtype)
+            return CaseSpec(attrs, inputs, {"x": shape}, self.values, self.grad_values, self.dtype)
 
-        return draft
+        return spec
 
 
 def _shuffled(rng: Generator, images: Collection[int], count: int) -> Array:
@@ -59,8 +59,8 @@ def _shuffled(rng: Generator, images: Collection[int], count: int) -> Array:
     return owners[::-1].copy() if (np.diff(owners) >= 0).all() else owners
 
 
-def recipes(scenes: dict[str, Scene], attributes: Collection[str]) -> dict[str, Recipe]:
-    return {name: scene.recipe(attributes) for name, scene in scenes.items()}
+def recipes(setups: dict[str, Setup], attributes: Collection[str]) -> dict[str, Recipe]:
+    return {name: setup.recipe(attributes) for name, setup in setups.items()}
 
 
 _BELOW_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
@@ -88,80 +88,80 @@ _PLANE_ENDS = b.fixed(
 _SMALL = (1, 2, 5, 6)
 
 # The same small input again and again, with one change each time, for a cache whose key lacks it.
-_TWIN = Scene((2, 2, 4, 5), (2, 2), b.fixed((0.5, 1, 3.5, 3), (1.25, 0, 4, 2.5)), ratio=2)
+_TWIN = Setup((2, 2, 4, 5), (2, 2), b.fixed((0.5, 1, 3.5, 3), (1.25, 0, 4, 2.5)), ratio=2)
 _TWIN_IMAGES = replace(_TWIN, images=(1,))
 _TWIN_SCALE = replace(_TWIN_IMAGES, scale=0.5, boxes=lambda *size: _TWIN.boxes(*size) / 2)
 
 # fmt: off
 COMMON = {
-    "simple": Scene((1, 1, 4, 5), (2, 2), b.fixed((0.75, 0.25, 3.5, 2.75)), ratio=2),
-    "awkward": Scene((3, 2, 7, 9), (2, 3), b.scattered(5), 0.5, aligned=True, images=(0, 2)),
-    "float64": Scene((2, 3, 5, 7), (3, 2), b.scattered(4), 0.3, aligned=True, dtype="float64"),
+    "simple": Setup((1, 1, 4, 5), (2, 2), b.fixed((0.75, 0.25, 3.5, 2.75)), ratio=2),
+    "awkward": Setup((3, 2, 7, 9), (2, 3), b.scattered(5), 0.5, aligned=True, images=(0, 2)),
+    "float64": Setup((2, 3, 5, 7), (3, 2), b.scattered(4), 0.3, aligned=True, dtype="float64"),
     "twin_1": _TWIN,
     "twin_2_images": _TWIN_IMAGES,
     "twin_3_scale": _TWIN_SCALE,
 
     # Sizes
-    "unit_sizes": Scene((1, 1, 1, 1), (1, 1), b.joined(b.whole_map, b.scattered(3, 1))),
-    "one_row": Scene((2, 2, 1, 11), (3, 1), b.scattered(5, 1), 0.25, ratio=3),
-    "one_column": Scene((2, 1, 11, 1), (1, 4), b.scattered(5, 1), 2.0, ratio=1, aligned=True),
-    "no_boxes": Scene((2, 3, 4, 5), (2, 3), b.fixed()),
-    "box_per_image": Scene((3, 2, 4, 16), (3, 3), b.scattered(3, 0), ratio=4, images=(0, 2, 1)),
-    "many_images": Scene((259, 1, 2, 3), (1, 2), b.scattered(2, 0), images=(3, 258), ratio=2),
-    "many_boxes": Scene((2, 1, 3, 4), (1, 2), b.repeated(b.scattered(65, 1, 0.5), 32), ratio=1,
+    "unit_sizes": Setup((1, 1, 1, 1), (1, 1), b.joined(b.whole_map, b.scattered(3, 1))),
+    "one_row": Setup((2, 2, 1, 11), (3, 1), b.scattered(5, 1), 0.25, ratio=3),
+    "one_column": Setup((2, 1, 11, 1), (1, 4), b.scattered(5, 1), 2.0, ratio=1, aligned=True),
+    "no_boxes": Setup((2, 3, 4, 5), (2, 3), b.fixed()),
+    "box_per_image": Setup((3, 2, 4, 16), (3, 3), b.scattered(3, 0), ratio=4, images=(0, 2, 1)),
+    "many_images": Setup((259, 1, 2, 3), (1, 2), b.scattered(2, 0), images=(3, 258), ratio=2),
+    "many_boxes": Setup((2, 1, 3, 4), (1, 2), b.repeated(b.scattered(65, 1, 0.5), 32), ratio=1,
                         values="integers", grad_values="large_integers"),
-    "many_outputs": Scene((2, 20, 3, 4), (7, 7), b.repeated(b.scattered(3, 0), 23), ratio=2,
+    "many_outputs": Setup((2, 20, 3, 4), (7, 7), b.repeated(b.scattered(3, 0), 23), ratio=2,
                           values="few", grad_values=None),
-    "channels_5": Scene((2, 5, 4, 6), (2, 1), b.scattered(3, 0), 0.5, ratio=2),
-    "channels_17": Scene((2, 17, 3, 4), (1, 2), b.scattered(3, 0), aligned=True),
-    "channels_33": Scene((2, 33, 4, 3), (2, 1), b.scattered(2, 0), ratio=2, aligned=True),
-    "channels_256": Scene((2, 256, 3, 3), (1, 2), b.scattered(2, 0), 0.25, 2, True,
+    "channels_5": Setup((2, 5, 4, 6), (2, 1), b.scattered(3, 0), 0.5, ratio=2),
+    "channels_17": Setup((2, 17, 3, 4), (1, 2), b.scattered(3, 0), aligned=True),
+    "channels_33": Setup((2, 33, 4, 3), (2, 1), b.scattered(2, 0), ratio=2, aligned=True),
+    "channels_256": Setup((2, 256, 3, 3), (1, 2), b.scattered(2, 0), 0.25, 2, True,
                           grad_values=None),
-    "channels_1031": Scene((2, 1031, 2, 2), (1, 1), b.fixed((0, 0, 1, 1)), ratio=1,
+    "channels_1031": Setup((2, 1031, 2, 2), (1, 1), b.fixed((0, 0, 1, 1)), ratio=1,
                            values="integers", grad_values="integers"),
-    "bins_7x7": Scene((2, 2, 9, 10), (7, 7), b.realistic(3, (3, 9)), 0.0625, 2, True),
-    "bins_14x14": Scene((2, 1, 5, 4), (14, 14), b.realistic(2, (3, 4)), 0.25, 2, True),
-    "many_bin_rows": Scene((2, 1, 5, 3), (67, 2), b.scattered(1, 0), 0.25, ratio=1),
-    "many_bin_columns": Scene((2, 1, 3, 5), (2, 67), b.scattered(1, 0), 0.25),
-    "large_bins": Scene((1, 1, 41, 70), (1, 2), b.fixed((0.3, 0.4, 68.6, 39.7)), 0.25),
-    "long_bin": Scene((1, 1, 1, 139), (1, 1), b.fixed((0.3, 0, 137.6, 0.9)), values="rising"),
-    "deep_bin": Scene((1, 1, 139, 1), (1, 1), b.fixed((0, 0.3, 0.9, 137.6)), values="rising"),
-    "wide_plane": Scene((2, 2, 33, 2100), (1, 1), _PLANE_ENDS, 0.3, ratio=2),
-    "tall_plane": Scene((2, 1, 2100, 3), (3, 1), b.fixed((0.3, 2081.4, 2.2, 2098.7)), aligned=True),
+    "bins_7x7": Setup((2, 2, 9, 10), (7, 7), b.realistic(3, (3, 9)), 0.0625, 2, True),
+    "bins_14x14": Setup((2, 1, 5, 4), (14, 14), b.realistic(2, (3, 4)), 0.25, 2, True),
+    "many_bin_rows": Setup((2, 1, 5, 3), (67, 2), b.scattered(1, 0), 0.25, ratio=1),
+    "many_bin_columns": Setup((2, 1, 3, 5), (2, 67), b.scattered(1, 0), 0.25),
+    "large_bins": Setup((1, 1, 41, 70), (1, 2), b.fixed((0.3, 0.4, 68.6, 39.7)), 0.25),
+    "long_bin": Setup((1, 1, 1, 139), (1, 1), b.fixed((0.3, 0, 137.6, 0.9)), values="rising"),
+    "deep_bin": Setup((1, 1, 139, 1), (1, 1), b.fixed((0, 0.3, 0.9, 137.6)), values="rising"),
+    "wide_plane": Setup((2, 2, 33, 2100), (1, 1), _PLANE_ENDS, 0.3, ratio=2),
+    "tall_plane": Setup((2, 1, 2100, 3), (3, 1), b.fixed((0.3, 2081.4, 2.2, 2098.7)), aligned=True),
 
     # Boxes
-    "border": Scene((2, 2, 6, 7), (3, 2), b.at_borders, 0.25, ratio=2, aligned=True),
-    "border_adaptive": Scene((1, 2, 7, 5), (2, 2), b.at_borders, 0.125),
-    "halves": Scene((1, 2, 6, 8), (2, 2), _HALVES, ratio=-1),
-    "halves_scaled": Scene((1, 2, 6, 8), (4, 2), _HALVES, 0.5, aligned=True),
-    "thin": Scene(_SMALL, (2, 3), _THIN, 0.0625, ratio=2, aligned=True),
-    "thin_adaptive": Scene(_SMALL, (3, 3), _THIN, 0.0625),
-    "empty": Scene(_SMALL, (2, 2), _EMPTY, 0.5, aligned=True),
-    "empty_sampled": Scene(_SMALL, (1, 2), _EMPTY, ratio=2, aligned=True),
-    "inverted": Scene(_SMALL, (2, 3), _INVERTED, ratio=2, aligned=True),
-    "inverted_adaptive": Scene(_SMALL, (2, 2), _INVERTED, 0.5),
-    "identical": Scene((2, 2, 5, 7), (2, 3), b.repeated(b.sized(1, [(3.3, 2.6)]), 40), ratio=2),
-    "whole_map": Scene((2, 2, 6, 11), (3, 4), b.whole_map, 0.25),
-    "far_away": Scene((1, 2, 4, 5), (2, 2), _FAR_AWAY),
-    "far_corners": Scene((1, 2, 4, 5), (2, 2), _FAR_CORNERS, ratio=1, aligned=True),
+    "border": Setup((2, 2, 6, 7), (3, 2), b.at_borders, 0.25, ratio=2, aligned=True),
+    "border_adaptive": Setup((1, 2, 7, 5), (2, 2), b.at_borders, 0.125),
+    "halves": Setup((1, 2, 6, 8), (2, 2), _HALVES, ratio=-1),
+    "halves_scaled": Setup((1, 2, 6, 8), (4, 2), _HALVES, 0.5, aligned=True),
+    "thin": Setup(_SMALL, (2, 3), _THIN, 0.0625, ratio=2, aligned=True),
+    "thin_adaptive": Setup(_SMALL, (3, 3), _THIN, 0.0625),
+    "empty": Setup(_SMALL, (2, 2), _EMPTY, 0.5, aligned=True),
+    "empty_sampled": Setup(_SMALL, (1, 2), _EMPTY, ratio=2, aligned=True),
+    "inverted": Setup(_SMALL, (2, 3), _INVERTED, ratio=2, aligned=True),
+    "inverted_adaptive": Setup(_SMALL, (2, 2), _INVERTED, 0.5),
+    "identical": Setup((2, 2, 5, 7), (2, 3), b.repeated(b.sized(1, [(3.3, 2.6)]), 40), ratio=2),
+    "whole_map": Setup((2, 2, 6, 11), (3, 4), b.whole_map, 0.25),
+    "far_away": Setup((1, 2, 4, 5), (2, 2), _FAR_AWAY),
+    "far_corners": Setup((1, 2, 4, 5), (2, 2), _FAR_CORNERS, ratio=1, aligned=True),
 
     # Values
-    "negative": Scene(_SMALL, (2, 2), b.scattered(4), values="negative", grad_values="negative"),
-    "constant": Scene((1, 2, 12, 13), (2, 1), b.joined(b.whole_map, b.scattered(2)),
+    "negative": Setup(_SMALL, (2, 2), b.scattered(4), values="negative", grad_values="negative"),
+    "constant": Setup((1, 2, 12, 13), (2, 1), b.joined(b.whole_map, b.scattered(2)),
                       values="constant"),
-    "long_sum": Scene((1, 2, 65, 65), (1, 1), b.fixed((0, 0, 64, 64)), values="ones"),
-    "close_values": Scene(_SMALL, (2, 2), b.scattered(4, 0, 1), ratio=2, values="close"),
-    "relu": Scene(_SMALL, (3, 2), b.scattered(4), 0.5, 2, values="relu", grad_values="relu"),
-    "tiny_values": Scene(_SMALL, (2, 1), b.scattered(3, 0), values="tiny", grad_values="tiny"),
-    "huge_values": Scene(_SMALL, (1, 2), b.scattered(3, 0), values="huge", grad_values="huge"),
+    "long_sum": Setup((1, 2, 65, 65), (1, 1), b.fixed((0, 0, 64, 64)), values="ones"),
+    "close_values": Setup(_SMALL, (2, 2), b.scattered(4, 0, 1), ratio=2, values="close"),
+    "relu": Setup(_SMALL, (3, 2), b.scattered(4), 0.5, 2, values="relu", grad_values="relu"),
+    "tiny_values": Setup(_SMALL, (2, 1), b.scattered(3, 0), values="tiny", grad_values="tiny"),
+    "huge_values": Setup(_SMALL, (1, 2), b.scattered(3, 0), values="huge", grad_values="huge"),
 }
 
-_EXACT = Scene((2, 2, 9, 10), (2, 4), b.fixed(), values="integers", grad_values="large_integers")
+_EXACT = Setup((2, 2, 9, 10), (2, 4), b.fixed(), values="integers", grad_values="large_integers")
 
 WINDOWS = COMMON | {
     # A window operator counts the last pixel as part of the box.
     "exact": replace(_EXACT, boxes=b.sized(6, [(3, 1), (7, 3), (3, 7), (7, 7)], grid=1)),
-    "scale_0.3": Scene((1, 2, 10, 13), (3, 7), b.scattered(24, 0, grid=0.3), 0.3),
+    "scale_0.3": Setup((1, 2, 10, 13), (3, 7), b.scattered(24, 0, grid=0.3), 0.3),
 }
 
 _TWIN_RATIO = replace(_TWIN_SCALE, ratio=3)
@@ -170,10 +170,10 @@ SAMPLES = COMMON | {
     "exact": replace(_EXACT, boxes=b.sized(6, [(4, 1), (2, 3), (8, 6)], 0.125, 1), scale=0.25,
                      ratio=2, aligned=True),
     "exact_adaptive": replace(_EXACT, boxes=b.sized(6, [(4, 2), (8, 4), (4, 8)], 0.25)),
-    "thresholds": Scene((1, 1, 4, 5), (2, 2), b.on_thresholds, ratio=1, values="integers"),
-    "thresholds_aligned": Scene((1, 1, 5, 4), (1, 1), b.on_thresholds, 0.5, aligned=True),
-    "ratio_9": Scene(_SMALL, (1, 2), b.scattered(3), ratio=9, aligned=True),
-    "bins_7x7_adaptive": Scene((2, 1, 5, 17), (7, 7), b.sized(2, [(15.2, 3.3), (5.1, 2.4)]), 0.25),
+    "thresholds": Setup((1, 1, 4, 5), (2, 2), b.on_thresholds, ratio=1, values="integers"),
+    "thresholds_aligned": Setup((1, 1, 5, 4), (1, 1), b.on_thresholds, 0.5, aligned=True),
+    "ratio_9": Setup(_SMALL, (1, 2), b.scattered(3), ratio=9, aligned=True),
+    "bins_7x7_adaptive": Setup((2, 1, 5, 17), (7, 7), b.sized(2, [(15.2, 3.3), (5.1, 2.4)]), 0.25),
     "twin_4_ratio": _TWIN_RATIO,
     "twin_5_aligned": replace(_TWIN_RATIO, aligned=True),
 }
@@ -184,12 +184,12 @@ def invented(shape: Shape, count: int, attrs: Attrs) -> Recipe:
     if len(shape) != 4:
         raise InputError(f"--shape must be N,C,H,W, not {shape}")
 
-    def draft(rng: Generator) -> Draft:
+    def spec(rng: Generator) -> CaseSpec:
         rois = b.scattered(count, margin=1)(rng, *shape[2:]) / (attrs["spatial_scale"] or 1)
         owners = _shuffled(rng, range(shape[0]), count)
-        return Draft(attrs, {"rois": rois, "batch_index": owners}, shape)
+        return CaseSpec(attrs, {"rois": rois, "batch_index": owners}, {"x": shape})
 
-    return draft
+    return spec
 
 
 def drawn(choose: Chooser, attributes: Collection[str]) -> Recipe:
@@ -199,7 +199,7 @@ def drawn(choose: Chooser, attributes: Collection[str]) -> Recipe:
         (x1, x2), (y1, y2) = _drawn_side(choose, width), _drawn_side(choose, height)
         boxes.append((x1, y1, x2, y2))
     channels = choose.one_of([1, 2, 3] if "output_channels" in attributes else [1, 2, 5, 17, 33])
-    return Scene(
+    return Setup(
         shape=(choose.integer(1, 3), channels, height, width),
         bins=(choose.one_of([1, 2, 3, 4, 7]), choose.one_of([1, 2, 3, 4, 7])),
         boxes=b.fixed(*boxes),

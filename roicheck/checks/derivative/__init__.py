@@ -1,0 +1,37 @@
+"""The finite-difference check: is the gradient the derivative of the kernel's own forward?"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from roicheck.checks.derivative import linear, maximum, smooth
+from roicheck.checks.derivative.forward import Forward
+from roicheck.checks.trial import Trial
+from roicheck.core.model import Dependence
+from roicheck.core.results import Check
+from roicheck.impls.base import Skip
+
+_METHODS: dict[Dependence, Callable[[Forward], Check]] = {
+    "linear": linear.check,
+    "maximum": maximum.check,
+    "smooth": smooth.check,
+}
+
+
+def finite_difference(trial: Trial) -> list[Check]:
+    if not trial.target.gradient:
+        return []
+    _ = trial.first
+    gradients = trial.target.op.input_gradients
+    return [_with_respect_to(trial, input, output) for output, input in gradients.items()]
+
+
+def _with_respect_to(trial: Trial, input: str, output: str) -> Check:
+    method = _METHODS[trial.target.op.dependence(trial.case, input)]
+    try:
+        if not trial.case.inputs[input].size:
+            raise Skip(f"{input} is empty")
+        with np.errstate(all="ignore"):
+            return method(Forward(trial, input, output))
+    except Skip as reason:
+        return Check("finite_difference", output, "skip", message=str(reason))

@@ -1,0 +1,90 @@
+"""What each method measures, and the verdict on it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from roicheck.checks.derivative.forward import Forward
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Index
+from roicheck.core.results import Check
+
+# Whole numbers keep an exact case exact, and several sizes keep two equal errors from cancelling.
+STEPS = np.array([-7, -6, -5, -4, 4, 5, 6, 7], float)
+OUR_ROUNDING = 8 * float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """One derivative in each plane, as the gradient claims it and as the forward shows it."""
+
+    claimed: Array
+    measured: Array
+    bound: Array
+    position: int | None = None  # where the probe moved a single element of each plane
+    direction: Array | None = None
+
+    @cached_property
+    def errors(self) -> Array:
+        return np.fmin(np.abs(self.claimed - self.measured), np.inf)  # NaN becomes infinite
+
+    @cached_property
+    def ratios(self) -> Array:
+        return np.where(self.errors > 0, np.fmin(self.errors / self.bound, np.inf), 0)
+
+
+def verdict(
+    forward: Forward,
+    slopes: Sequence[Slopes],
+    index_of: Callable[[int, int], Index],
+    locate: Callable[[Slopes, int], Slopes | None] = lambda failed, plane: None,
+    ambiguous: int = 0,
+) -> Check:
+    """`index_of` takes a plane and a position. `locate` narrows a failure to one element."""
+    ratios, errors = np.max([s.ratios for s in slopes], 1), np.max([s.errors for s in slopes], 1)
+    # Of two failures, one that names an element is the more useful.
+    located = (ratios > 1) & [s.position is not None for s in slopes]
+    worst = slopes[np.lexsort((-errors, -ratios, ~located))[0]]
+    ratio, max_error, plane = float(ratios.max()), float(errors.max()), int(worst.ratios.argmax())
+    if ratio > 1 and worst.position is None:
+        worst = locate(worst, plane) or worst
+    index = None if worst.position is None else index_of(plane, worst.position)
+    vacuous = ratio <= 1 and not any(np.any(np.abs(s.measured) > s.bound) for s in slopes)
+    message = "every slope is within its bound of zero" if vacuous else ""
+    if ratio > 1:
+        what = forward.trial.name_of(forward.output, index_of(plane, worst.position or 0))
+        if index is None:
+            over = f"the plane that starts with {what}" if len(worst.bound) > 1 else forward.output
+            what = f"summed along a probe of {over}, it"
+        whose = "its own" if forward.is_own else "the reference's"
+        message = (
+            f"the gradient is not the derivative of {whose} forward: {what} is "
+            f"{worst.claimed[plane]:.9g}, but the slope is {worst.measured[plane] + 0.0:.9g} "
+            f"± {worst.bound[plane]:.2g}"
+        )
+    return Check(
+        "finite_difference",
+        forward.output,
+        "fail" if ratio > 1 else "pass",
+        max_error,
+        ratio,
+        index if ratio else None,
+        ambiguous,
+        vacuous,
+        message,
+    )
+
+
+def random_sum(errors: Array, total: Callable[[Array], Array] = np.sum) -> Array:
+    """The most that errors of these sizes add up to, when their signs are random.
+
+    By Hoeffding's inequality they pass 7 root sums of squares less than once in 10^10 times.
+    """
+    plain, peak = total(errors), float(errors.max(initial=0))
+    if not peak:
+        return plain
+    squares = errors / peak
+    squares *= squares
+    return np.minimum(plain, 7 * peak * np.sqrt(total(squares) + 1e-200))

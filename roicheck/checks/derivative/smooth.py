@@ -1,0 +1,166 @@
+"""Finite differences of any function: central ones, along a few random directions.
+
+The step has to be wide for the difference to stand out from float32's rounding, so the function
+curves within it. The reference measures by how much: in float64 it can take both that step and a
+tiny one. What the wide one adds is subtracted from the kernel's difference.
+"""
+
+import contextlib
+import math
+from functools import cached_property
+
+import numpy as np
+
+from roicheck.checks.compare import stored_bound
+from roicheck.checks.derivative.forward import Forward
+from roicheck.checks.derivative.slopes import STEPS, Slopes, random_sum, verdict
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Arrays, Case, Index, Target
+from roicheck.core.results import Check
+from roicheck.core.validation import cast_case
+from roicheck.impls.base import Skip
+
+_DIRECTIONS = 2
+_ONE_DIRECTION_WORK = 1e7
+_TINY_STEP = 2.0**-20
+
+
+def check(forward: Forward) -> Check:
+    differences, trial = _Differences(forward), forward.trial
+    count = 1 if forward.op.cost(trial.case).work > _ONE_DIRECTION_WORK else _DIRECTIONS
+    steps = (STEPS / STEPS.max()).astype(np.float32)
+    slopes = [
+        differences.along(forward.rng.choice(steps, forward.point.shape)) for _ in range(count)
+    ]
+    found = verdict(forward, slopes, differences.index_of, lambda *_: differences.likeliest())
+    agrees = not (trial.comparisons[forward.output].failed or differences.strayed)
+    if found.status == "fail" and agrees and forward.op.allows_surrogate_gradient:
+        raise Skip("the reference's own gradient is not the derivative of its forward")
+    return found
+
+
+class _Differences:
+    """Outputs are held as one vector, each element times its gradient: ⟨grad_out, out⟩ unsummed."""
+
+    def __init__(self, forward: Forward) -> None:
+        self.forward, self.trial, self.point = forward, forward.trial, forward.point
+        self.target = Target(forward.op)
+        self.step = 2.0 ** round(math.log2(self.trial.eps) / 3)
+        self.comparison = self.trial.comparisons[forward.output]
+        self.strayed = False  # whether the forward was seen to depart from the reference
+
+    def index_of(self, plane: int, position: int) -> Index:
+        return tuple(map(int, np.unravel_index(position, self.point.shape)))
+
+    def likeliest(self) -> Slopes | None:
+        """The element farthest from the reference, if it fails by itself."""
+        if (index := self.comparison.worst) is None:
+            return None
+        direction = np.zeros(self.point.shape, np.float32)
+        direction[index] = 1
+        # A folder of dumps has only the probes that were exported.
+        with contextlib.suppress(Skip):
+            found, position = self.along(direction), int(direction.argmax())
+            ahead, behind = (float(end[index]) for end in self._ends(direction))
+            if found.ratios[0] > 1:
+                parts = (found.claimed, found.measured, found.bound)
+                claimed, measured, bound = (part / (ahead - behind) for part in parts)
+                return Slopes(claimed, measured, np.abs(bound), position)
+        return None
+
+    def along(self, direction: Array) -> Slopes:
+        ends = self._ends(direction)
+        move = np.subtract(*ends, dtype=np.float64)
+        *outputs, middle = self.forward.outputs([*ends, self.point])
+        slope, doubt = self._true_slope(move)
+        wide = self._reference(self.trial.case, ends[0]) - self._reference(self.trial.case, ends[1])
+        if not np.isfinite(slope + doubt + wide.sum()):
+            raise Skip("the reference is not finite around these inputs")
+        terms = self.comparison.got * move
+        claimed, own = terms.sum(), self._weighted(outputs[0]) - self._weighted(outputs[1])
+        doubt += self._gradient_error(move, terms)
+        measured, bound = slope + (own - wide).sum(), doubt + 2 * self._rounding
+        if abs(claimed - measured) <= bound:
+            return _single(claimed, measured, bound)
+        # The ends may have other bounds than the middle, or lie on a threshold.
+        judged = [
+            self.forward.trial_at(end).compare(out) for end, out in zip(ends, outputs, strict=True)
+        ]
+        for found in judged:
+            doubt += self._error({name: c.bound for name, c in found.items()}) * self._magnifier
+        if not any(c.failed for found in judged for c in found.values()):
+            ahead, behind = (self._weighted({n: c.value for n, c in f.items()}) for f in judged)
+            return _single(claimed, slope + (own - (ahead - behind)).sum(), doubt)
+        self.strayed = True
+        bend = sum(map(self._weighted, outputs)) - 2 * self._weighted(middle)
+        doubt += float(random_sum(np.abs(bend)) + self.forward.coarse * random_sum(np.abs(terms)))
+        return _single(claimed, own.sum(), doubt)
+
+    def _ends(self, direction: Array) -> list[Array]:
+        """Each element moves in proportion to itself, so it keeps its sign, and stays in range."""
+        declared = self.forward.op.inputs[self.forward.input].values
+        low, high = (-np.inf, np.inf) if declared is None or callable(declared) else declared
+        point = self.point.astype(dtypes.working(self.point.dtype), copy=False)
+        step, limits = point * direction * self.step, (np.fmin(point, low), np.fmax(point, high))
+        return [dtypes.cast(np.clip(point + s, *limits), self.point.dtype) for s in (step, -step)]
+
+    def _true_slope(self, move: Array) -> tuple[float, float]:
+        """The reference's, and how far a kink lets it be from that."""
+        case, scale = self._in_float64, _TINY_STEP / self.step
+        point = case.inputs[self.forward.input]
+        right = self._reference(case, point + scale * move) - self._middle
+        left = self._middle - self._reference(case, point - scale * move)
+        return (right + left).sum() / (2 * scale), np.abs(right - left).sum() / (2 * scale)
+
+    def _gradient_error(self, move: Array, terms: Array) -> float:
+        expected = self.trial.answer[self.forward.output]
+        error = self.trial.eps * np.abs(terms).sum()
+        if self.comparison.bound is not None:
+            error += random_sum(self.comparison.bound * np.abs(move))
+        if expected.freedom:
+            error += np.abs((self.comparison.value - expected.value) * move).sum()
+        return float(np.nan_to_num(error, posinf=0))
+
+    @cached_property
+    def _in_float64(self) -> Case:
+        return cast_case(self.forward.trial_at(self.point).case, np.dtype(np.float64))
+
+    @cached_property
+    def _middle(self) -> Array:
+        return self._reference(self._in_float64, self._in_float64.inputs[self.forward.input])
+
+    @property
+    def _magnifier(self) -> float:
+        """With float64 tensors the reference rounds as the kernel does, over a shorter step."""
+        return 1 + self.step / _TINY_STEP * (self.trial.case.dtype == np.float64)
+
+    @cached_property
+    def _rounding(self) -> float:
+        """The most that the forward's rounding adds to one end of a difference."""
+        answer, dtype = self.forward.trial_at(self.point).answer, self.trial.case.dtype
+        names = self.forward.op.output_gradients.values()
+        return (
+            self._error({name: stored_bound(answer[name], dtype) for name in names})
+            * self._magnifier
+        )
+
+    def _error(self, bounds: dict[str, Array | None]) -> float:
+        given = {name: np.zeros(()) if bound is None else bound for name, bound in bounds.items()}
+        return float(random_sum(np.abs(self._weighted(given))))
+
+    def _reference(self, case: Case, value: Array) -> Array:
+        rules = self.target.rules(self.trial.convention)
+        answer = self.target.answer(case.with_inputs(**{self.forward.input: value}), rules, False)
+        return self._weighted({name: expected.value for name, expected in answer.items()})
+
+    def _weighted(self, outputs: Arrays) -> Array:
+        parts = [
+            np.multiply(self.trial.case.inputs[gradient], outputs[name], dtype=np.float64).ravel()
+            for gradient, name in self.forward.op.output_gradients.items()
+        ]
+        return np.concatenate(parts) if len(parts) > 1 else parts[0]
+
+
+def _single(claimed: float, measured: float, bound: float) -> Slopes:
+    return Slopes(*np.array([[claimed], [measured], [bound]], np.float64))
