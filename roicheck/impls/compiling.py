@@ -16,6 +16,7 @@ COMPILERS = {
     ".cpp": ("CXX", "CXXFLAGS", "c++"),
     ".cu": ("NVCC", "NVCCFLAGS", "nvcc"),
 }
+_GPU_FLAGS = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
 
 
 def build(source: Path, folder: Path, compiler: str | None, flags: str | None) -> Path:
@@ -27,6 +28,9 @@ def build(source: Path, folder: Path, compiler: str | None, flags: str | None) -
         own_flags = shlex.split(os.environ.get(flags_variable, "") if flags is None else flags)
     except ValueError as error:
         raise InputError(f"the compiler or its flags cannot be split into words: {error}") from None
+    if source.suffix == ".cu" and not _names_a_gpu(command + own_flags):
+        # Left alone, nvcc builds for its oldest GPU, and so without a kernel's fast path.
+        command.append("-arch=native")
     # The user's flags come last, so that they override ours and can name libraries.
     command += [*shared, "-O2", f"-I{INCLUDE}", str(source), "-o", str(library), *own_flags, "-lm"]
     try:
@@ -38,3 +42,10 @@ def build(source: Path, folder: Path, compiler: str | None, flags: str | None) -
     if done.returncode:
         raise InputError(f"{source} does not compile:", done.stdout + done.stderr)
     return library
+
+
+def _names_a_gpu(words: list[str]) -> bool:
+    """Among these words, or those that nvcc itself takes from the environment."""
+    for variable in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"):
+        words = words + os.environ.get(variable, "").split()
+    return any(word.partition("=")[0] in _GPU_FLAGS for word in words)
