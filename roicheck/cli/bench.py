@@ -1,7 +1,6 @@
 """roicheck bench"""
 
 import sys
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -26,33 +25,38 @@ def bench(against: tuple[str, ...], threads: int | None, budget: float, **given:
       roicheck bench roi_align --against torchvision --against onnxruntime
       roicheck bench psroi_pool_grad --impl kernel.cu --against numba --device cuda
     """
+    from roicheck.cli import trouble
     from roicheck.cli.output import progress, report_writer, surroundings
-    from roicheck.commands.bench.race import race
-    from roicheck.commands.bench.sampling import fair_environment
-    from roicheck.commands.session import plan
+    from roicheck.commands.bench.benchmark import benchmark, enter, started
+    from roicheck.commands.session import open_account, plan, runnable
+    from roicheck.core.account import Finding
     from roicheck.host import environment
-    from roicheck.impls.opening import start
-    from roicheck.report import BenchReport, races
+    from roicheck.report import BenchReport, benchmarks
 
-    write_reports = report_writer(given, "render_bench")
+    write_reports = report_writer(given)
     request, threads = Request(**given), threads or environment.cores()
     if request.device == "cudasim":
         raise InputError("the simulator is never timed")
-    jobs = plan(request)
+    jobs, finished = plan(request), []
     peers = [replace(request, impl=peer, layout=None) for peer in dict.fromkeys(against)]
-    with ExitStack() as stack:
-        workers = [
-            stack.enter_context(start(r, fair_environment(threads))) for r in (request, *peers)
-        ]
-        jobs = [job for job in jobs if job[0].name in (request.ops or workers[0].profile.targets)]
-        finished = [
-            race(request, workers, target, entry.load(), threads, budget)
-            for target, entry in progress(jobs, len(jobs), "timing")
-        ]
+    with started([request, *peers], threads) as workers:
+        account = open_account(request, workers[0].profile, jobs)
+        try:
+            for target, entry in runnable(jobs, workers[0].profile):
+                # A bar for each, since results are printed in between.
+                for _ in progress([entry], None, f"timing {target.name}"):
+                    finished.append(benchmark(request, workers, target, entry.load(), budget))
+                benchmarks.show(finished[-1])
+        except (Exception, KeyboardInterrupt) as cause:
+            if not finished:
+                raise
+            error = trouble.explained(cause)
+            account.findings.append(Finding("", "", "stopped", str(error), error.exit_status))
+            trouble.complain(error)
+    enter(account, finished)
     versions = {worker.profile.name: worker.profile.version for worker in workers[1:]}
     about = surroundings(workers[0].profile) | {"threads": threads, "against": versions}
-    report = BenchReport(finished, about)
-    races.show(report)
+    report = BenchReport(finished, about, account)
     write_reports(report)
-    ours = [done.ours for done in finished]
-    sys.exit(1 if any(side.void for side in ours) else 0 if any(s.seconds for s in ours) else 3)
+    benchmarks.show_summary(report)
+    sys.exit(account.exit_status)

@@ -6,7 +6,7 @@ from roicheck.core.results import Status
 
 
 @dataclass
-class Side:
+class Measurement:
     """One implementation's part in a benchmark."""
 
     impl: str
@@ -19,13 +19,13 @@ class Side:
 
     @property
     def void(self) -> bool:
-        """Whether its time means nothing, because its output is wrong."""
+        """Whether its time means nothing, because it is wrong, crashes or takes a short cut."""
         return self.status not in ("pass", "skip")
 
 
 @dataclass(frozen=True)
-class Race:
-    """The benchmark of one kernel on one case."""
+class Benchmark:
+    """One kernel on one case, as each implementation has it."""
 
     op: str
     case: str
@@ -33,10 +33,15 @@ class Race:
     device: str
     bytes: int  # of the inputs that it must read and the outputs
     floor_seconds: float | None  # to move those bytes once
-    ours: Side
-    against: list[Side]
+    ours: Measurement
+    against: list[Measurement]
 
-    def speedup(self, other: Side) -> float | None:
+    def speedup(self, other: Measurement) -> float | None:
         if self.ours.void or other.void or not (self.ours.seconds and other.seconds):
             return None
         return other.seconds / self.ours.seconds
+
+
+# The reports still use these names.
+Race = Benchmark
+Side = Measurement

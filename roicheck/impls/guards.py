@@ -2,60 +2,107 @@
 
 import ctypes
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from roicheck.core.dtypes import Array, bits
-from roicheck.core.model import Spec
+from roicheck.core.tensors import Spec
 from roicheck.impls.base import Poison, poison_value
 from roicheck.impls.memory import Memory
 
 _ALIGNMENT = 256  # bytes, as cudaMalloc gives
+_BYTE = np.dtype(np.uint8)
 _M_PERTURB = -6
 
 
 class Guarded:
-    """An array that starts as `contents`, or as poison."""
+    """An input, which has `contents`, or an output, which starts as poison unless it is `zeroed`.
+
+    An arena gives it its place. An `image` is the bytes of that whole arena, on the host.
+    """
+
+    offset: int  # of the first band
+    array: Any  # as the kernel gets it
 
     def __init__(
-        self, name: str, memory: Memory, spec: Spec, poison: Poison, contents: Array | None = None
+        self,
+        name: str,
+        spec: Spec,
+        poison: Poison,
+        contents: Array | None = None,
+        zeroed: bool = False,
     ) -> None:
-        self.name, self.memory, self.spec, self.contents = name, memory, spec, contents
+        self.name, self.spec, self.contents, self.zeroed = name, spec, contents, zeroed
+        self.poison = poison_value(poison, spec.dtype)
         size = math.prod(spec.shape)
         # As long as the array, within reason: a wrong stride misses by about that much.
         self.band = (min(size, 2**16) // _ALIGNMENT + 1) * _ALIGNMENT
-        self.poison = poison_value(poison, spec.dtype)
-        flat = _aligned(size + 2 * self.band, spec.dtype)
+        self._length = size + 2 * self.band
+        self.nbytes = -(-self._length * spec.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
+
+    def write(self, image: Array) -> None:
+        flat = self._with_bands(image)
+        if self.contents is None and not self.zeroed:
+            flat[:] = self.poison
+            return
         flat[: self.band] = flat[-self.band :] = self.poison
-        flat[self.band : -self.band] = self.poison if contents is None else contents.ravel()
-        self.flat = memory.upload(flat)
-        self.array = memory.part(self.flat, self.band, self.band + size, spec.shape)
+        flat[self.band : -self.band] = 0 if self.contents is None else self.contents.ravel()
 
-    def inspect(self) -> tuple[Array, list[str]]:
-        """The array as it is now, and every write that should not have happened."""
-        flat = self.memory.download(self.flat).view(self.spec.dtype)
-        inner = flat[self.band : -self.band]
-        damage, intact = [], self.poison.tobytes() * self.band
-        bands = {"before the start": flat[self.band - 1 :: -1], "past the end": flat[-self.band :]}
-        for side, band in bands.items():
+    def read(self, image: Array) -> Array:
+        return self._with_bands(image)[self.band : -self.band].reshape(self.spec.shape)
+
+    def damage(self, image: Array) -> Iterator[str]:
+        """Every write that should not have happened."""
+        flat, intact = self._with_bands(image), self.poison.tobytes() * self.band
+        bands = {"before the start": flat[: self.band], "past the end": flat[-self.band :]}
+        for (side, band), outwards in zip(bands.items(), (-1, 1), strict=True):
             if band.tobytes() != intact:
-                hits = np.flatnonzero(bits(band) != bits(self.poison)) + 1
+                hits = np.flatnonzero(bits(band[::outwards]) != bits(self.poison)) + 1
                 reach = f"{hits[0]}" + (f" to {hits[-1]}" if len(hits) > 1 else "")
-                damage.append(f"it wrote {side} of {self.name}, by {reach} element(s)")
-        inner = inner.reshape(self.spec.shape)
-        if self.contents is not None and (changed := bits(inner) != bits(self.contents)).any():
+                yield f"it wrote {side} of {self.name}, by {reach} element(s)"
+        if self.contents is None:
+            return
+        if (changed := bits(self.read(image)) != bits(self.contents)).any():
             first = [int(i) for i in np.unravel_index(changed.argmax(), changed.shape)]
-            damage.append(
-                f"it changed {changed.sum()} element(s) of its input {self.name}, from {first}"
-            )
-        return inner, damage
+            yield f"it changed {changed.sum()} element(s) of its input {self.name}, from {first}"
+
+    def _with_bands(self, image: Array) -> Array:
+        return np.ndarray(self._length, self.spec.dtype, image, self.offset)
 
 
-def _aligned(count: int, dtype: np.dtype) -> Array:
-    raw = np.empty(count * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return raw[-raw.ctypes.data % _ALIGNMENT :][: count * dtype.itemsize].view(dtype)
+class Arena:
+    """Guarded buffers in one allocation, so that a GPU needs one upload and one download."""
+
+    def __init__(self, memory: Memory, buffers: Sequence[Guarded]) -> None:
+        self._memory, size = memory, 0
+        for buffer in buffers:
+            buffer.offset, size = size, size + buffer.nbytes
+        unaligned = np.empty(size + _ALIGNMENT, _BYTE)
+        self._image = unaligned[-unaligned.ctypes.data % _ALIGNMENT :][:size]
+        for buffer in buffers:
+            buffer.write(self._image)
+        self._raw = memory.upload(self._image)
+        for buffer in buffers:
+            start = buffer.offset + buffer.band * buffer.spec.dtype.itemsize
+            buffer.array = memory.view(self._raw, start, buffer.spec)
+        # An upload may return early, and a kernel on another stream would not wait for it.
+        memory.wait()
+
+    def rewrite(self, buffers: Sequence[Guarded]) -> None:
+        """Give some buffers their contents, or their poison, again."""
+        for buffer in buffers:
+            buffer.write(self._image)
+            if not self._memory.on_host:
+                target = self._memory.view(self._raw, buffer.offset, Spec((buffer.nbytes,), _BYTE))
+                self._memory.overwrite(target, self._image[buffer.offset :][: buffer.nbytes])
+        self._memory.wait()
+
+    def download(self) -> Array:
+        """Its image as it is now. On the host that is no copy."""
+        return self._memory.download(self._raw)
 
 
 @contextmanager

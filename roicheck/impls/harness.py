@@ -1,126 +1,157 @@
 """Runs a plug-in's kernels in this process, on guarded buffers."""
 
 import math
-import os
+import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from roicheck.core import layouts
 from roicheck.core.dtypes import Array
-from roicheck.core.model import Spec
-from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome, Skip
-from roicheck.impls.guards import Guarded, dirty_heap
-from roicheck.impls.memory import Timing, memory_for
-from roicheck.impls.plugin import Kernel, describe, find_kernels
+from roicheck.core.model import Arrays
+from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome, Skip, digest
+from roicheck.impls.caller import Caller
+from roicheck.impls.guards import Arena, Guarded, dirty_heap
+from roicheck.impls.memory import memory_for
+from roicheck.impls.plugin import describe, find_kernels
+from roicheck.impls.timing.clocks import Timing
+from roicheck.impls.timing.floor import Floor
+from roicheck.impls.timing.staging import StagedKernel, TimedCall
 
 # The simulator runs a few thousand threads a second.
 _SIMULATOR_ELEMENTS, _SIMULATOR_WORK = 20_000, 2e7
+# A batch of probes stays in the cache, and ends early rather than count against --timeout.
+_BATCH_BYTES, _BATCH_SECONDS = 2**20, 0.1
 
 
 class Harness(Implementation):
+    _staged: StagedKernel
+
     def __init__(self, plugin: object, name: str, device: str, layout: str | None = None) -> None:
-        self.memory = memory_for(getattr(plugin, "ARRAYS", "numpy"), device)
-        self.kernels = find_kernels(plugin, name)
-        self.profile = replace(describe(plugin, name, device, self.kernels), gpu=self.memory.gpu)
-        self.layout = layouts.named(str(layout or getattr(plugin, "LAYOUT", "NCHW")))
-        self.zeroed_grad = getattr(plugin, "ZEROED_GRAD", False)
-        self._staged: Callable[[], Any] = lambda: None
-        self._copy: tuple[int, Callable[[], Any]] | None = None
+        memory = memory_for(getattr(plugin, "ARRAYS", "numpy"), device)
+        kernels = find_kernels(plugin, name)
+        gpu = memory.gpu.name if memory.gpu else ""
+        self.memory = memory
+        self.profile = replace(describe(plugin, name, device, kernels), gpu=gpu)
+        chosen = layouts.named(str(layout or getattr(plugin, "LAYOUT", "NCHW")))
+        zeroed = getattr(plugin, "ZEROED_GRAD", False)
+        self._callers = {
+            key: Caller(kernel, self.profile, memory, chosen, zeroed and kernel.target.gradient)
+            for key, kernel in kernels.items()
+        }
+        self._made_once: set[str] = set()
+        self._probing: Iterator[Arrays] = iter(())
+        self._floor: Floor | None = None
 
-    def call(self, call: Call, inspect_inputs: bool = True) -> Outcome:
-        kernel, inputs, outputs = self._set_up(call)
+    def call(self, call: Call) -> Outcome:
+        caller = self._caller(call)
+        inputs, outputs = caller.buffers(call)
+        arena, fills = Arena(self.memory, inputs + outputs), caller.kernel.fills
         with _as_verdict():
-            run = self._bind(kernel, call, inputs, outputs)
-            with dirty_heap() if call.poison == "huge" and not kernel.fills else nullcontext():
-                returned, timing = self.memory.time(run)
-            arrays = {} if kernel.fills else self._returned(call, returned)
-            damage = [line for buffer in inputs if inspect_inputs for line in buffer.inspect()[1]]
-            for buffer in outputs:
-                arrays[buffer.name], lines = buffer.inspect()
-                damage += lines
-        received = {name: call.received(name, array, self.layout) for name, array in arrays.items()}
+            run = caller.bind(call, inputs, outputs)
+            # A call that comes again gets a prepared callable's second answer, which `repeat`
+            # then compares with the first.
+            for again in range(1 + (caller.kernel.prepares and self._comes_again(call))):
+                if again and caller.zeroes_outputs:
+                    arena.rewrite(outputs)
+                self.memory.wait()
+                with dirty_heap() if call.poison == "huge" and not fills else nullcontext():
+                    returned, seconds = self.memory.wall_time(run)
+                arrays = {} if fills else caller.fetch(call, caller.named(call, returned))
+                image = arena.download()
+                if damage := [line for buffer in inputs + outputs for line in buffer.damage(image)]:
+                    break
+        arrays |= {buffer.name: buffer.read(image) for buffer in outputs}
         timed = self.profile.device != "cudasim"
-        return Outcome(received, timing.seconds if timed else None, tuple(damage))
+        return Outcome(caller.received(call, arrays), seconds if timed else None, tuple(damage))
 
-    def probe(self, call: Call, name: str, value: Array) -> dict[str, Array]:
-        return self.call(call.with_inputs({name: value}), inspect_inputs=False).outputs
+    def probes(self, call: Call, name: str, values: Sequence[Array]) -> Iterator[Arrays]:
+        caller, done, most = self._caller(call), 0, len(values)
+        while done < len(values):
+            results = self._batch(caller, call, name, values[done : done + most])
+            # A kernel that spoils the inputs which a batch shares gets its own for each probe.
+            most = most if results else 1
+            done += len(results)
+            yield from results
 
-    def stage(self, call: Call) -> None:
-        """Make a call ready for `time`. Allocating and clearing its output are on the clock."""
-        kernel, inputs, outputs = self._set_up(call)
-        with _as_verdict():
-            run = self._bind(kernel, call, inputs, outputs)
+    def probe(self, call: Call, name: str, values: Sequence[Array], index: int) -> Arrays:
+        """One of `probes`, for a parent that asks for each in turn."""
+        if index == 0:
+            self._probing = self.probes(call, name, values)
+        return next(self._probing)
 
-        def with_fresh_output() -> Any:
-            into = [buffer.array for buffer in outputs]
-            if not kernel.prepares:
-                into = [self.memory.empty_like(array) for array in into]
-            if self._zeroes(call):
-                self.memory.clear(into[0])
-            return run() if kernel.prepares else run(into=_one_or_all(into))
-
-        self._staged = with_fresh_output if kernel.fills else run
+    def stage(self, call: Call, kept: int) -> None:
+        """Make a call ready for `time`. The outputs of `kept` timed calls are kept for `audit`."""
+        self._staged = StagedKernel(self._caller(call), call, kept)
 
     def time(self, count: int) -> list[Timing]:
-        _move_to_first_core()
         with _as_verdict():
-            return [self.memory.time(self._staged, cold=True)[1] for _ in range(count)]
+            return self._staged.time(count)
 
-    def time_copy(self, size: int, threads: int, count: int) -> list[Timing]:
+    def audit(self) -> list[TimedCall]:
+        """End the timing, and give the calls whose outputs the reference has to judge."""
+        staged = self._staged
+        del self._staged
+        self._floor = None
+        with _as_verdict():
+            return staged.audit()
+
+    def time_floor(self, size: int, threads: int, count: int) -> list[Timing]:
         """Time a plain copy that reads and writes `size` bytes in all."""
-        if self._copy is None or self._copy[0] != size:
-            self._copy = size, self.memory.copier(size // 2, threads)
-        return [self.memory.time(self._copy[1], cold=True)[1] for _ in range(count)]
+        with _as_verdict():
+            if self._floor is None or self._floor.size != size:
+                self._floor = Floor(self.memory, size, threads)
+            return [self._floor.time() for _ in range(count)]
 
-    def _zeroes(self, call: Call) -> bool:
-        return self.zeroed_grad and call.target.gradient
-
-    def _set_up(self, call: Call) -> tuple[Kernel, list[Guarded], list[Guarded]]:
-        kernel = self.kernels.get(call.target.name)
-        if kernel is None:
+    def _caller(self, call: Call) -> Caller:
+        caller = self._callers.get(call.target.name)
+        if caller is None:
             raise Skip(f"{self.profile.name} has no {call.target.name}")
-        kernel.require_attributes(call.case)
+        caller.kernel.require_attributes(call.case)
         if self.profile.device == "cudasim" and not _is_small(call):
             raise Skip("too large for the simulator")
-        arrays, specs = call.laid_out(self.layout)
-        inputs = [
-            Guarded(name, self.memory, Spec(array.shape, array.dtype), call.poison, array)
-            for name, array in arrays.items()
-        ]
-        outputs = [
-            Guarded(n, self.memory, spec, call.poison) for n, spec in specs.items() if kernel.fills
-        ]
-        if outputs and self._zeroes(call):
-            self.memory.clear(outputs[0].array)
-        return kernel, inputs, outputs
+        return caller
 
-    def _bind(
-        self, kernel: Kernel, call: Call, inputs: list[Guarded], outputs: list[Guarded]
-    ) -> Callable[..., Any]:
-        return kernel.bind(
-            call,
-            {buffer.name: buffer.array for buffer in inputs},
-            into=_one_or_all([buffer.array for buffer in outputs]),
-            call=call,
-            device=self.profile.device,
-        )
+    def _comes_again(self, call: Call) -> bool:
+        """Whether it repeats an earlier call. To mistake one only costs a run, so a glance does."""
+        glance = {name: array.flat[:1024] for name, array in call.inputs.items()}
+        key = digest(glance, call.target.name, call.case.id, call.poison)
+        self._made_once ^= {key}
+        return key not in self._made_once
 
-    def _returned(self, call: Call, returned: Any) -> dict[str, Array]:
-        if returned is None:
-            raise Malformed(f"{call.target.name} returned None; return the output, or take `into`")
-        values = returned if isinstance(returned, tuple | list) else (returned,)
-        if len(values) != len(call.outputs):
-            wanted = ", ".join(call.outputs)
-            raise Malformed(
-                f"{call.target.name} returned {len(values)} arrays; it must return {wanted}"
-            )
-        # A copy, in case the kernel reuses its buffer.
-        pairs = zip(call.outputs, values, strict=True)
-        return {name: self.memory.download(value).copy() for name, value in pairs}
+    def _batch(
+        self, caller: Caller, call: Call, name: str, values: Sequence[Array]
+    ) -> list[Arrays]:
+        """The outputs for the first few values, or none if the kernel changed the other inputs."""
+        inputs, outputs = caller.buffers(call.with_inputs({name: values[0]}))
+        (varying,) = (buffer for buffer in inputs if buffer.name == name)
+        shared = [buffer for buffer in inputs if buffer is not varying]
+        room = _BATCH_BYTES // (varying.nbytes + sum(spec.nbytes for spec in call.outputs.values()))
+        values, layout = values[: max(room, 1)], call.layout_of(name, caller.layout)
+        own = [
+            [Guarded(name, varying.spec, call.poison, layout.pack(value))]
+            + [Guarded(like.name, like.spec, call.poison, zeroed=like.zeroed) for like in outputs]
+            for value in values
+        ]
+        arena = Arena(self.memory, shared + [buffer for buffers in own for buffer in buffers])
+        results: list[Arrays] = []
+        deadline = time.monotonic() + _BATCH_SECONDS
+        with _as_verdict():
+            for value, (probed, *into) in zip(values, own, strict=True):
+                returned = caller.bind(call.with_inputs({name: value}), [*shared, probed], into)()
+                self.memory.wait()
+                results.append({} if into else caller.fetch(call, caller.named(call, returned)))
+                if time.monotonic() > deadline:
+                    break
+            image = arena.download()
+        if len(results) > 1 and any(any(buffer.damage(image)) for buffer in shared):
+            return []
+        return [
+            caller.received(call, arrays | {buffer.name: buffer.read(image) for buffer in into})
+            for arrays, (_, *into) in zip(results, own, strict=False)
+        ]
 
 
 def _is_small(call: Call) -> bool:
@@ -129,18 +160,6 @@ def _is_small(call: Call) -> bool:
     arrays += [spec.shape for spec in case.op.outputs(case).values()]
     few = sum(map(math.prod, arrays)) <= _SIMULATOR_ELEMENTS
     return few and case.op.cost(case).work <= _SIMULATOR_WORK
-
-
-def _move_to_first_core() -> None:
-    """Cores can differ twofold in speed, and a process that stayed on its own would be biased."""
-    if hasattr(os, "sched_setaffinity"):
-        allowed = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, {min(allowed)})
-        os.sched_setaffinity(0, allowed)
-
-
-def _one_or_all(arrays: list[Any]) -> Any:
-    return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
 
 @contextmanager

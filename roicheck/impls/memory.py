@@ -1,148 +1,134 @@
-"""Where a kernel's arrays live, how they get there and back, and how work there is timed."""
+"""Where a kernel's arrays live, and how they get there and back: a class for each array library."""
 
+import math
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 
 from roicheck.core import dtypes
-from roicheck.core.attributes import plain
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.dtypes import Array
+from roicheck.core.tensors import Spec
 from roicheck.errors import InputError, Unavailable, missing_extra, unknown
-
-# Larger than any GPU's L2 cache. Filling it also keeps the device busy while the host launches.
-_CACHE_BYTES = 2**28
-_PARALLEL_BYTES = 2**21
-
-
-class Timing(NamedTuple):
-    seconds: float
-    launch_seconds: float | None = None  # the host's part, where the work is on a GPU
+from roicheck.impls.cuda_driver import Gpu
 
 
 class Memory:
     """NumPy arrays on the host."""
 
-    gpu = ""  # its name
+    array_type: type = np.ndarray
+    gpu: Gpu | None = None  # where the kernels run
+    on_host = True  # whether an uploaded array shares the original's memory
+    bfloat16_as_bits = False
 
     def upload(self, array: Array) -> Any:
         return array
 
+    def overwrite(self, target: Any, source: Array) -> None:
+        """Upload again, to the same place. Only arrays that are not on the host need it."""
+
     def download(self, array: Any) -> Array:
         return np.asarray(array)
 
-    def part(self, flat: Any, start: int, stop: int, shape: Shape) -> Any:
-        return flat[start:stop].reshape(shape)
+    def view(self, raw: Any, offset: int, spec: Spec) -> Any:
+        """The array that starts at an offset in some uploaded bytes."""
+        return np.ndarray(spec.shape, spec.dtype, raw, offset)
+
+    def evaluated(self, returned: Any) -> Any:
+        """What a kernel returned, once any work that a lazy array has put off is done."""
+        return np.asarray(returned)
 
     def empty_like(self, array: Any) -> Any:
         return np.empty_like(array)
 
+    def copy(self, array: Any) -> Any:
+        """On a GPU, the copy is only queued."""
+        return array.copy()
+
     def clear(self, array: Any) -> None:
         array[...] = 0
 
-    def copier(self, size: int, threads: int) -> Callable[[], Any]:
-        """The quickest plain copy of `size` bytes that we know."""
-        source, target = np.ones((2, size), np.uint8)
-        if size < _PARALLEL_BYTES:
-            return partial(np.copyto, target, source)
-        pool, parts = (
-            ThreadPoolExecutor(threads),
-            [np.array_split(a, threads) for a in (target, source)],
-        )
-        return lambda: list(pool.map(np.copyto, *parts))
+    def without_frees(self) -> AbstractContextManager[Any]:
+        """A context in which no memory goes back to the driver, which would wait for the GPU."""
+        return nullcontext()
 
-    def time(self, work: Callable[[], Any], cold: bool = False) -> tuple[Any, Timing]:
+    def wait(self) -> None:
+        if self.gpu:
+            self.gpu.synchronize()
+
+    def wall_time(self, work: Callable[[], Any]) -> tuple[Any, float]:
+        """Its result, and the seconds until it has returned and any GPU is idle."""
         started = time.perf_counter()
         result = work()
-        return result, Timing(time.perf_counter() - started)
+        self.wait()
+        return result, time.perf_counter() - started
 
 
-class GpuMemory(Memory):
-    """Times by events, so that only the device's work counts."""
+class AdapterMemory(Memory):
+    """For an adapter that takes NumPy arrays, and converts to and from its framework's itself."""
 
-    def event(self) -> Any:
-        """A new event, recorded now."""
-        raise NotImplementedError
-
-    def milliseconds(self, start: Any, stop: Any) -> float:
-        return start.elapsed_time(stop)
-
-    def synchronize(self) -> None:
-        raise NotImplementedError
-
-    def copy(self, target: Any, source: Any) -> None:
-        target[...] = source
-
-    def copier(self, size: int, threads: int) -> Callable[[], Any]:
-        return partial(self.copy, *map(self.upload, np.ones((2, size), np.uint8)))
-
-    @cached_property
-    def _ballast(self) -> Any:
-        return self.upload(np.zeros(_CACHE_BYTES // 4, np.float32))
-
-    def time(self, work: Callable[[], Any], cold: bool = False) -> tuple[Any, Timing]:
-        self.synchronize()
-        for _ in range(16 if cold else 0):
-            self.clear(self._ballast)
-        start = self.event()
-        result, launch = super().time(work)
-        stop = self.event()
-        self.synchronize()
-        return result, Timing(self.milliseconds(start, stop) / 1000, launch.seconds)
+    def evaluated(self, returned: Any) -> Any:
+        return returned
 
 
-class NumbaGpu(GpuMemory):
+class AdapterGpuMemory(AdapterMemory):
+    def __init__(self) -> None:
+        self.gpu = Gpu()
+
+
+class NumbaMemory(Memory):
+    gpu: Gpu
+    on_host = False
+    bfloat16_as_bits = True  # Numba refuses the type
+
     def __init__(self) -> None:
         from roicheck.cuda import runtime
 
         if problem := runtime.missing():
             raise Unavailable(problem)
         self.cuda = runtime.cuda
-        self.gpu = plain(self.cuda.get_current_device().name)
+        self.array_type = self.cuda.devicearray.DeviceNDArray
+        self.gpu = Gpu(self.cuda.get_current_device().id)
 
     def upload(self, array: Array) -> Any:
-        # Numba refuses bfloat16, so a kernel gets its bits.
-        return self.cuda.to_device(dtypes.bits(array) if array.dtype.name == "bfloat16" else array)
+        return self.cuda.to_device(array)
 
-    def download(self, array: Any) -> Array:
-        if isinstance(array, np.ndarray):
-            return array
-        return self.cuda.as_cuda_array(array).copy_to_host()
-
-    def part(self, flat: Any, start: int, stop: int, shape: Shape) -> Any:
-        if start == stop:
-            return self.cuda.device_array(shape, flat.dtype)
-        return flat[start:stop].reshape(shape)
-
-    def empty_like(self, array: Any) -> Any:
-        return self.cuda.device_array_like(array)
-
-    def clear(self, array: Any) -> None:
-        from roicheck.cuda.buffers import clear
-
-        clear(array)
-
-    def copy(self, target: Any, source: Any) -> None:
+    def overwrite(self, target: Any, source: Array) -> None:
         target.copy_to_device(source)
 
-    def event(self) -> Any:
-        event = self.cuda.event()
-        event.record()
-        return event
+    def download(self, array: Any) -> Array:
+        array = self.evaluated(array)
+        return array if isinstance(array, np.ndarray) else array.copy_to_host()
 
-    def synchronize(self) -> None:
-        self.cuda.synchronize()
+    def view(self, raw: Any, offset: int, spec: Spec) -> Any:
+        # Built directly: slicing, viewing and reshaping would each build one.
+        shape, dtype = spec.shape, np.dtype("u2") if spec.dtype.name == "bfloat16" else spec.dtype
+        strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+        data = raw.gpu_data.view(offset, offset + spec.nbytes)
+        return self.array_type(shape, tuple(strides), dtype, gpu_data=data)
 
-    def time(self, work: Callable[[], Any], cold: bool = False) -> tuple[Any, Timing]:
-        # Numba frees memory in batches, and a free waits for the device.
-        with self.cuda.defer_cleanup():
-            return super().time(work, cold)
+    def evaluated(self, returned: Any) -> Any:
+        if isinstance(returned, self.array_type):
+            return returned
+        if self.cuda.is_cuda_array(returned):
+            return self.cuda.as_cuda_array(returned, sync=False)
+        return np.asarray(returned)
+
+    def copy(self, array: Any) -> Any:
+        twin = self.cuda.device_array_like(array)
+        twin.copy_to_device(array)
+        return twin
+
+    def clear(self, array: Any) -> None:
+        self.gpu.fill(array.device_ctypes_pointer.value, array.nbytes)
+
+    def without_frees(self) -> AbstractContextManager[Any]:
+        return self.cuda.defer_cleanup()
 
 
-class Torch(Memory):
+class TorchMemory(Memory):
     device = "cpu"
 
     def __init__(self) -> None:
@@ -150,12 +136,11 @@ class Torch(Memory):
             import torch
         except ImportError:
             raise missing_extra("torch", "torchvision") from None
-        self.torch = torch
+        self.torch: Any = torch
+        self.array_type = torch.Tensor
 
     def upload(self, array: Array) -> Any:
-        if array.dtype.name != "bfloat16":
-            return self.torch.from_numpy(array).to(self.device)
-        return self.torch.from_numpy(array.view(np.int16)).view(self.torch.bfloat16).to(self.device)
+        return self.torch.from_numpy(array).to(self.device)
 
     def download(self, array: Any) -> Array:
         if not isinstance(array, self.torch.Tensor):
@@ -165,29 +150,44 @@ class Torch(Memory):
             return tensor.numpy()
         return tensor.view(self.torch.int16).numpy().view(dtypes.named("bfloat16"))
 
+    def view(self, raw: Any, offset: int, spec: Spec) -> Any:
+        dtype = getattr(self.torch, spec.dtype.name)
+        if not spec.nbytes:
+            return self.torch.empty(spec.shape, dtype=dtype, device=self.device)
+        # Through DLPack, or autograd would take a write to one array for a write to them all.
+        part = self.torch.from_dlpack(self.torch.to_dlpack(raw[offset : offset + spec.nbytes]))
+        return part.view(dtype).view(spec.shape)
+
+    def evaluated(self, returned: Any) -> Any:
+        return returned if type(returned) is self.array_type else self.download(returned)
+
     def empty_like(self, array: Any) -> Any:
         return self.torch.empty_like(array)
 
+    def copy(self, array: Any) -> Any:
+        return array.detach().clone()
 
-class TorchGpu(Torch, GpuMemory):
+    def clear(self, array: Any) -> None:
+        array.detach().zero_()
+
+
+class TorchGpuMemory(TorchMemory):
     device = "cuda"
+    on_host = False
 
     def __init__(self) -> None:
         super().__init__()
         if not self.torch.cuda.is_available():
             raise Unavailable("torch finds no CUDA device")
-        self.gpu = self.torch.cuda.get_device_name()
+        self.gpu = Gpu(self.torch.cuda.current_device())
 
-    def event(self) -> Any:
-        event = self.torch.cuda.Event(enable_timing=True)
-        event.record()
-        return event
-
-    def synchronize(self) -> None:
-        self.torch.cuda.synchronize()
+    def overwrite(self, target: Any, source: Array) -> None:
+        target.copy_(self.torch.from_numpy(source))
 
 
-class CupyGpu(GpuMemory):
+class CupyMemory(Memory):
+    on_host = False
+
     def __init__(self) -> None:
         try:
             import cupy
@@ -195,36 +195,31 @@ class CupyGpu(GpuMemory):
             raise Unavailable("cupy is not installed: pip install cupy-cuda13x") from None
         if not cupy.is_available():
             raise Unavailable("cupy finds no CUDA device")
-        self.cupy = cupy
-        self.gpu = plain(cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"])
+        self.cupy, self.array_type = cupy, cupy.ndarray
+        self.gpu = Gpu(cupy.cuda.Device().id)
 
     def upload(self, array: Array) -> Any:
         return self.cupy.asarray(array)
 
+    def overwrite(self, target: Any, source: Array) -> None:
+        target.set(source)
+
     def download(self, array: Any) -> Array:
         return self.cupy.asnumpy(array)
 
-    def empty_like(self, array: Any) -> Any:
-        return self.cupy.empty_like(array)
+    def view(self, raw: Any, offset: int, spec: Spec) -> Any:
+        return self.cupy.ndarray(spec.shape, spec.dtype, raw.data + offset)
 
-    def event(self) -> Any:
-        event = self.cupy.cuda.Event()
-        event.record()
-        return event
-
-    def milliseconds(self, start: Any, stop: Any) -> float:
-        return self.cupy.cuda.get_elapsed_time(start, stop)
-
-    def synchronize(self) -> None:
-        self.cupy.cuda.Device().synchronize()
+    def evaluated(self, returned: Any) -> Any:
+        return returned if isinstance(returned, self.array_type) else self.download(returned)
 
 
-# "host" is for an adapter that takes NumPy arrays and moves them to the GPU itself.
+# By the plug-in's ARRAYS, then by device. "host" is for the bundled adapters.
 _MEMORIES: dict[str, dict[str, type[Memory]]] = {
-    "numpy": {"cpu": Memory, "cudasim": Memory, "cuda": NumbaGpu},
-    "torch": {"cpu": Torch, "cuda": TorchGpu},
-    "cupy": {"cuda": CupyGpu},
-    "host": {"cpu": Memory, "cuda": Memory},
+    "numpy": {"cpu": Memory, "cudasim": Memory, "cuda": NumbaMemory},
+    "torch": {"cpu": TorchMemory, "cuda": TorchGpuMemory},
+    "cupy": {"cuda": CupyMemory},
+    "host": {"cpu": AdapterMemory, "cuda": AdapterGpuMemory},
 }
 
 

@@ -1,4 +1,4 @@
-"""Taking interleaved samples, so that every side meets the same noise."""
+"""Taking interleaved samples, so that every implementation meets the same noise."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from roicheck.commands.bench.statistics import median_interval
-from roicheck.impls.memory import Timing
+from roicheck.impls.timing.clocks import Timing
 
 _BATCH_SECONDS = 0.005  # a quick kernel is called this long for one sample
 _MOST_ROUNDS = 300
@@ -18,16 +18,20 @@ class Sampler:
     run: Callable[[int], list[Timing]]
     batch: int = 1
     seconds: list[float] = field(default_factory=list)
-    launches: list[float] = field(default_factory=list)
+    timings: list[Timing] = field(default_factory=list)  # of every call since the warm-up
 
     def warm_up(self) -> None:
-        quickest = min(timing.seconds for timing in self.run(2))
-        self.batch = int(min(max(_BATCH_SECONDS / max(quickest, 1e-7), 1), 50))
+        self.run(1)
+        # New values, and the checks around a call, can take far longer than the call.
+        started = time.monotonic()
+        (timing,) = self.run(1)
+        cost = max(timing.seconds, time.monotonic() - started, 1e-7)
+        self.batch = int(min(max(_BATCH_SECONDS / cost, 1), 50))
 
     def sample(self) -> None:
         timings = self.run(self.batch)
         self.seconds.append(max(median(timing.seconds for timing in timings), 1e-9))
-        self.launches += [t.launch_seconds for t in timings if t.launch_seconds is not None]
+        self.timings += timings
 
     @property
     def is_steady(self) -> bool:
@@ -43,7 +47,7 @@ def interleave(
         sampler.warm_up()
     deadline = time.monotonic() + budget
     for done in range(1, _MOST_ROUNDS + 1):
-        # No side always follows the same other, whose leavings in the cache could help or hurt.
+        # None always follows the same other, whose leavings in the cache could help or hurt.
         for sampler in samplers[:: 1 if done % 2 else -1]:
             sampler.sample()
         if done >= least_rounds and (settled() or time.monotonic() > deadline):
@@ -51,7 +55,7 @@ def interleave(
 
 
 def fair_environment(threads: int) -> dict[str, str]:
-    """The same thread limit and the same allocation policy for every side."""
+    """The same thread limit and the same allocation policy for every implementation."""
     limits = ("NUMBA", "OMP", "MKL", "OPENBLAS")
     return {f"{library}_NUM_THREADS": str(threads) for library in limits} | {
         # Everyone allocates from a heap that keeps its pages, as some frameworks do by themselves,
@@ -59,6 +63,6 @@ def fair_environment(threads: int) -> dict[str, str]:
         "MALLOC_MMAP_MAX_": "0",
         "MALLOC_TRIM_THRESHOLD_": str(2**40),
         "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
-        # Intel's OpenMP would spin for 200 ms, into the next side's turn.
+        # Intel's OpenMP would spin for 200 ms, into the next one's turn.
         "KMP_BLOCKTIME": "1",
     }

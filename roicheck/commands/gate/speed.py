@@ -1,25 +1,25 @@
 """The speed gate. It calls a kernel slower only when fresh processes agree, time after time."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from roicheck.checks.verify import verify
-from roicheck.commands.bench.race import stage
 from roicheck.commands.bench.sampling import Sampler, interleave
 from roicheck.commands.bench.statistics import median_interval, ratio_interval
-from roicheck.commands.gate import SLOWER, WRONG
+from roicheck.commands.bench.timed import TimedKernel, Void, doubts
 from roicheck.commands.session import Job
+from roicheck.core.account import INCOMPLETE, SLOWER, WRONG, Finding
 from roicheck.core.model import Target
 from roicheck.core.request import Request
-from roicheck.impls.base import Crash
 from roicheck.impls.worker.client import Worker
-from roicheck.report import Finding
 
 # Where a process's memory lands can shift all of its times by several percent, which no number of
 # samples from that process would reveal.
 _PROCESSES = 3
 _LEAST_ROUNDS = 20
+_FLOOR_CALLS = 3
+_VOIDS = {"fail": ("void time", WRONG), "skip": ("not timed", INCOMPLETE)}
 
 
 class Slowdown(NamedTuple):
@@ -44,16 +44,18 @@ class SpeedGate:
     new: Worker
     thresholds: Mapping[str, float]  # percentages, by target or operator; "" for the rest
     budget: float
+    _doubts: dict[Job, list[str]] = field(default_factory=dict)
 
     def allowed(self, target: Target) -> float:
         key = next(key for key in (target.name, target.op.name, "") if key in self.thresholds)
         return 1 + self.thresholds[key] / 100
 
     def interval(self, job: Job) -> tuple[float, float]:
-        """The new kernel's time alone, for a baseline."""
-        stage(self.request, self.new, job[0], job[1].load())
-        sampler = Sampler(self.new.time)
+        """The new kernel's time alone, for a baseline. Raises Void if it has none."""
+        kernel = TimedKernel(self.request, self.new, job[0], job[1].load())
+        sampler = Sampler(kernel.time)
         interleave([sampler], lambda: sampler.is_steady, self.budget, _LEAST_ROUNDS)
+        self._audit(job, kernel, sampler)
         return median_interval(sampler.seconds, 0.999)
 
     def against_stored(
@@ -71,15 +73,16 @@ class SpeedGate:
 
         def measure(job: Job) -> Slowdown:
             target, case = job[0], job[1].load()
-            samplers = [Sampler(worker.time) for worker in (self.new, old)]
-            for worker in (self.new, old):
-                stage(self.request, worker, target, case)
+            kernels = [TimedKernel(self.request, each, target, case) for each in (self.new, old)]
+            samplers = [Sampler(kernel.time) for kernel in kernels]
 
             def so_far() -> Slowdown:
                 return Slowdown(*ratio_interval(samplers[0].seconds, samplers[1].seconds))
 
             allowed = self.allowed(target)
             interleave(samplers, lambda: so_far().is_clear(allowed), self.budget, _LEAST_ROUNDS)
+            self._audit(job, kernels[0], samplers[0])
+            kernels[1].audit()
             return so_far()
 
         timed, findings = [], []
@@ -91,7 +94,9 @@ class SpeedGate:
                 why = f"{old.profile.name} is no yardstick here: its verdict is '{result.status}'"
                 findings.append(Finding(*_key(job), "not timed", why))
         if not timed:
-            findings.append(Finding("", "", "not timed", "no case passes on both sides", 3))
+            findings.append(
+                Finding("", "", "not timed", "no case passes on both sides", INCOMPLETE)
+            )
         return findings + self._judge(timed, measure, [self.new, old], old.profile.name)
 
     def _judge(
@@ -107,8 +112,8 @@ class SpeedGate:
             for job, slowdowns in list(history.items()):
                 try:
                     slowdowns.append(measure(job))
-                except Crash as crash:
-                    findings.append(Finding(*_key(job), "crashed while timed", str(crash), WRONG))
+                except Void as void:
+                    findings.append(self._void(job, void))
                     del history[job]
                     continue
                 if slowdowns[-1].verdict(self.allowed(job[0])) == "level":
@@ -128,7 +133,24 @@ class SpeedGate:
         summary = (
             f"{len(jobs) - len(findings)} of {len(jobs)} case(s) are level with {other} or faster"
         )
+        findings += [
+            Finding(*_key(job), "doubtful time", doubt)
+            for job in jobs
+            for doubt in self._doubts.get(job, ())
+        ]
         return [*findings, Finding("", "", "speed", summary)]
+
+    def _audit(self, job: Job, kernel: TimedKernel, sampler: Sampler) -> None:
+        floor = min(timing.seconds for timing in kernel.time_floor(_FLOOR_CALLS))
+        kernel.audit()
+        self._doubts[job] = doubts(sampler.timings, floor)
+
+    def _void(self, job: Job, void: Void) -> Finding:
+        if void.worker is not self.new:
+            why = f"{void.worker.profile.name} is no yardstick here: {void.reason}"
+            return Finding(*_key(job), "not timed", why, INCOMPLETE)
+        kind, status = _VOIDS.get(void.status, ("crashed while timed", WRONG))
+        return Finding(*_key(job), kind, void.reason, status)
 
 
 def _key(job: Job) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import tempfile
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +15,7 @@ from roicheck.impls.frameworks.common import (
     THREADS,
     Deferred,
     Run,
+    require,
     require_type,
     unpool_window,
     with_images,
@@ -32,15 +34,27 @@ NARROW_SCALE = True
 _OPSETS = [helper.make_opsetid("", 16)]
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
+# The harness waits for the GPU itself. A wait inside the call would put the host into its time.
+_WITHOUT_WAITING = ort.RunOptions()
+_WITHOUT_WAITING.add_run_config_entry("disable_synchronize_execution_providers", "1")
+
 
 def use_cuda() -> None:
-    problem = Unavailable("onnxruntime finds no CUDA device; it needs onnxruntime-gpu and a GPU")
     if _PROVIDERS["cuda"] not in ort.get_available_providers():
-        raise problem
-    try:
-        _session(_model("Neg", [np.zeros(1, np.float32)]), "cuda")
-    except Exception:  # its errors share no other base
-        raise problem from None
+        raise Unavailable("onnxruntime finds no CUDA device; it needs onnxruntime-gpu and a GPU")
+    ort.preload_dlls()  # CUDA and cuDNN, where pip has installed them
+    # What names a missing library is printed, and not part of the error.
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        stderr = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            _session(_model("Neg", [np.zeros(1, np.float32)]), "cuda")
+        except Exception as error:  # its errors share no other base
+            log.seek(0)
+            raise Unavailable("onnxruntime cannot use CUDA:", f"{log.read()}{error}") from None
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
 
 
 def _model(node: str, inputs: list[Array], **attributes: Any) -> bytes:
@@ -83,8 +97,7 @@ def _prepare(node: str, inputs: list[Array], device: str, **attributes: Any) -> 
     # `values` keeps alive the arrays that the binding points into.
     def run(values: object = values) -> Deferred:
         binding.bind_output("out", device)
-        session.run_with_iobinding(binding)
-        binding.synchronize_outputs()
+        session.run_with_iobinding(binding, _WITHOUT_WAITING)
         return Deferred(lambda: binding.copy_outputs_to_cpu()[0])
 
     return run
@@ -139,6 +152,7 @@ def prepare_unpool(x: Array, indices: Array, output_size: Shape, device: str) ->
     starts = planes.reshape(x.shape[:2] + (1,) * len(output_size)) * math.prod(output_size)
     shape = np.array(x.shape[:2] + output_size, np.int64)
     window = unpool_window(x.shape, output_size)
+    require(min(window) > 0, "onnxruntime cannot unpool to a size below that of x")
     return _prepare("MaxUnpool", [x, starts + indices, shape], device, kernel_shape=window)
 
 

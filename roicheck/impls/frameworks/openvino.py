@@ -26,18 +26,18 @@ _SETTINGS = {
 }
 
 
-# The checks run one model many times in a row.
+# The checks and the benchmark run one model many times in a row.
 @lru_cache(maxsize=1)
-def _compile(node: Callable[..., ov.Node], ports: tuple, **attributes: Any) -> ov.CompiledModel:
+def _request(node: Callable[..., ov.Node], ports: tuple, **attributes: Any) -> ov.InferRequest:
     parameters = [opset9.parameter(shape, dtype) for shape, dtype in ports]
     model = ov.Model(node(*parameters, **attributes), parameters)
-    return _CORE.compile_model(model, "CPU", _SETTINGS)
+    return _CORE.compile_model(model, "CPU", _SETTINGS).create_infer_request()
 
 
 def _prepare(node: Callable[..., ov.Node], inputs: list[Array], **attributes: Any) -> Run:
     require_type("OpenVINO", inputs[0], "float32")
     ports = tuple((array.shape, array.dtype) for array in inputs)
-    request = _compile(node, ports, **attributes).create_infer_request()
+    request = _request(node, ports, **attributes)
     tensors = [ov.Tensor(array, shared_memory=True) for array in inputs]
     return lambda: request.infer(tensors, share_outputs=True)[0]
 

@@ -47,15 +47,6 @@ def use_cuda() -> None:
     paddle.set_device("gpu")
 
 
-def _synchronized(run: Run) -> Run:
-    def run_and_wait() -> Any:
-        result = run()
-        paddle.device.synchronize()
-        return result
-
-    return run if paddle.get_device() == "cpu" else run_and_wait
-
-
 def _real(array: Array, needs_gradient: bool = False) -> Tensor:
     require_type("Paddle", array, "float32", "float64")
     return paddle.to_tensor(array, stop_gradient=not needs_gradient)
@@ -110,13 +101,13 @@ def _forward(build: Callable[..., _Layer], x: Array, **given: Any) -> Run:
         out = layer.apply(tensor)
         return Deferred(lambda: out.numpy()[np.argsort(layer.order)])
 
-    return _synchronized(run)
+    return run
 
 
 def _gradient(build: Callable[..., _Layer], x: Array, grad_out: Array, **given: Any) -> Run:
     leaf, layer = _real(x, needs_gradient=True), build(x, **given)
     out, upstream = layer.apply(leaf), _real(grad_out[layer.order])
-    return _synchronized(partial(paddle.grad, out, leaf, upstream, retain_graph=True))
+    return partial(paddle.grad, out, leaf, upstream, retain_graph=True)
 
 
 def _both_directions(build: Callable[..., _Layer]) -> tuple[Callable[..., Run], ...]:
@@ -157,4 +148,4 @@ def prepare_distribute_fpn_proposals(
             Deferred(lambda: np.stack([level.numpy() for level in counts_by_level])),
         )
 
-    return _synchronized(run)
+    return run

@@ -1,18 +1,23 @@
 """An implementation in a process of its own, so that nothing it does can end the run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
 from roicheck.core.dtypes import Array
-from roicheck.errors import RoicheckError
+from roicheck.errors import RoicheckError, Unavailable
 from roicheck.impls.base import Call, Crash, Implementation, Outcome, Timeout
-from roicheck.impls.loading import Source
-from roicheck.impls.memory import Timing
+from roicheck.impls.harness import Harness
+from roicheck.impls.loading import Source, load
+from roicheck.impls.timing.clocks import Timing
+from roicheck.impls.timing.staging import TimedCall
 from roicheck.impls.worker import channel, process
 
 _LOADING_SECONDS = 120  # at least: importing a framework is slow, and no kernel's fault
+_AUDIT_CALLS = 6
+
+Method = Callable[..., Any]  # `load`, or one of Harness
 
 
 class LoadCrash(RoicheckError):
@@ -29,7 +34,7 @@ class Worker(Implementation):
         self._resources = resources
         self._process: process.Process | None = None
         self._owed = 0  # replies that were asked for and not read
-        self._last_words = ""
+        self._last_words, self._closed = "", False
         try:
             self._running()
         except BaseException as error:
@@ -39,21 +44,27 @@ class Worker(Implementation):
             raise
 
     def call(self, call: Call) -> Outcome:
-        return self._ask("call", _lean(call))
+        return self._ask(Harness.call, _lean(call))
 
     def probes(self, call: Call, name: str, values: Sequence[Array]) -> Iterator[dict[str, Array]]:
-        # One object, so that it is pickled once.
-        shared = _lean(call.with_inputs({name: values[0]}))
-        return self._answers("probe", [(shared, name, value) for value in values], self.timeout)
+        # The same objects in each request, so that they are pickled once.
+        shared = _lean(call.with_inputs({name: values[0]})), name, values
+        batch = [(*shared, index) for index in range(len(values))]
+        return self._answers(Harness.probe, batch, self.timeout)
 
-    def stage(self, call: Call) -> None:
-        self._ask("stage", _lean(call))
+    def stage(self, call: Call, kept: int) -> None:
+        self._ask(Harness.stage, _lean(call), kept)
 
     def time(self, count: int) -> list[Timing]:
-        return self._ask("time", count)
+        return self._ask(Harness.time, count)
 
-    def time_copy(self, size: int, threads: int, count: int) -> list[Timing]:
-        return self._ask("time_copy", size, threads, count)
+    def audit(self) -> list[TimedCall]:
+        # It makes a few more calls, and each may take its time.
+        (kept,) = self._answers(Harness.audit, [()], _AUDIT_CALLS * self.timeout)
+        return kept
+
+    def time_floor(self, size: int, threads: int, count: int) -> list[Timing]:
+        return self._ask(Harness.time_floor, size, threads, count)
 
     def printed(self) -> str:
         text, self._last_words = self._last_words, ""
@@ -67,23 +78,28 @@ class Worker(Implementation):
         self._process, self._owed = None, 0
 
     def close(self) -> None:
+        self._closed = True
         self.stop()
         self._resources.close()
 
     def _running(self) -> process.Process:
+        if self._closed:
+            raise Unavailable(f"the worker for {self.source.name} has been closed")
         if self._owed:
             self.stop()
         if self._process is None:
             self._process = process.start(self.source.device, self.environment)
             patience = max(self.timeout, _LOADING_SECONDS)
-            (self.profile,) = self._answers("load", [(self.source,)], patience)
+            (self.profile,) = self._answers(load, [(self.source,)], patience)
         return self._process
 
-    def _ask(self, method: str, *arguments: object) -> Any:
+    def _ask(self, method: Method, *arguments: object) -> Any:
         (reply,) = self._answers(method, [arguments], self.timeout)
         return reply
 
-    def _answers(self, method: str, batch: list[tuple[Any, ...]], timeout: float) -> Iterator[Any]:
+    def _answers(
+        self, method: Method, batch: list[tuple[Any, ...]], timeout: float
+    ) -> Iterator[Any]:
         """The reply to each set of arguments, up to the first that raises."""
         running = self._running()
         running.socket.settimeout(timeout)

@@ -12,7 +12,6 @@ from typing import Any
 
 from roicheck.errors import RoicheckError, Unavailable
 from roicheck.impls.base import Crash, Malformed, Profile, Skip
-from roicheck.impls.harness import Harness
 from roicheck.impls.loading import Source, load
 from roicheck.impls.worker import channel
 from roicheck.impls.worker.freshness import Recorder, distrust_old_bytecode
@@ -46,13 +45,11 @@ class _Server:
         self._connection, self._pid = connection, os.getpid()
         self._recorder: Recorder | None = None
 
-    def answer(self, method: Callable[..., Any] | str, batch: list[tuple[Any, ...]]) -> None:
+    def answer(self, method: Callable[..., Any], batch: list[tuple[Any, ...]]) -> None:
         """Reply to each set of arguments, up to the first that raises.
 
         The method is `load`, or one of Harness.
         """
-        if isinstance(method, str):
-            method = load if method == "load" else getattr(Harness, method)
         while batch:
             replies: list[Any] = []
             due = time.monotonic() + _HOLD_SECONDS

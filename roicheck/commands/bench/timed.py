@@ -1,0 +1,145 @@
+"""A kernel that is being timed, for `bench` and the speed gate. Its time may turn out void."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from statistics import median
+
+from roicheck.checks.verify import prepare, verify
+from roicheck.core import dtypes
+from roicheck.core.account import WRONG
+from roicheck.core.model import Arrays, Case, Target
+from roicheck.core.request import Request
+from roicheck.core.results import Status
+from roicheck.errors import RoicheckError
+from roicheck.impls.base import (
+    Call,
+    Crash,
+    Implementation,
+    Malformed,
+    Outcome,
+    Profile,
+    Skip,
+    Timeout,
+)
+from roicheck.impls.timing.clocks import Timing
+from roicheck.impls.timing.staging import TimedCall
+from roicheck.impls.worker.client import Worker
+
+# The reference judges as many timed calls as this much work allows, and at least one.
+_JUDGING_WORK, _MOST_JUDGED = 3e7, 16
+_FAR_UNDER = 4  # times quicker than the floor
+_STATUSES: dict[type, Status] = {
+    Malformed: "fail",
+    Skip: "skip",
+    Timeout: "timeout",
+    Crash: "crash",
+}
+
+
+class Void(RoicheckError):
+    """A kernel has no time that means anything."""
+
+    exit_status = WRONG
+
+    def __init__(self, kernel: "TimedKernel", status: Status, reason: str) -> None:
+        subject = f"{kernel.worker.profile.name} {kernel.target.name} {kernel.case.id}"
+        super().__init__(f"the time of {subject} is void: {reason}")
+        self.worker, self.status, self.reason = kernel.worker, status, reason
+
+
+class TimedKernel:
+    """Every method raises Void if the kernel crashes, is wrong or takes a short cut."""
+
+    def __init__(self, request: Request, worker: Worker, target: Target, case: Case) -> None:
+        self.request = replace(request, checks=("reference",))
+        self.worker, self.target, self.case = worker, target, case
+        with self._watching():
+            trial = prepare(request, worker, target, case)
+            worker.stage(Call(target, trial.case, trial.convention), judged_calls(case))
+
+    def time(self, count: int) -> list[Timing]:
+        with self._watching():
+            return self.worker.time(count)
+
+    def time_floor(self, count: int) -> list[Timing]:
+        size = bytes_moved(self.request, self.target, self.case)
+        threads = int(self.worker.environment.get("OMP_NUM_THREADS", 1))
+        with self._watching():
+            return self.worker.time_floor(size, threads, count)
+
+    def audit(self) -> None:
+        """End the timing, and hold the quickest calls to the reference."""
+        with self._watching():
+            for timed in self.worker.audit():
+                self._judge(timed)
+
+    def _judge(self, timed: TimedCall) -> None:
+        arguments = (
+            self.request,
+            _Replay(self.worker.profile, timed.outputs),
+            self.target,
+            timed.case,
+        )
+        # The whole check costs more, for its notes, so it only confirms and words a failure.
+        if not any(found.failed for found in prepare(*arguments).comparisons.values()):
+            return
+        if (result := verify(*arguments, diagnose=False)).failed:
+            raise Malformed(f"a timed call, on new values, is wrong. {result.diagnosis[0]}")
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        try:
+            yield
+        except (Malformed, Skip, Crash) as error:
+            status = next(word for kind, word in _STATUSES.items() if isinstance(error, kind))
+            raise Void(self, status, str(error)) from None
+
+
+@dataclass
+class _Replay(Implementation):
+    """Answers with what a timed call gave."""
+
+    profile: Profile
+    outputs: Arrays
+
+    def call(self, call: Call) -> Outcome:
+        return Outcome(self.outputs)
+
+
+def judged_calls(case: Case) -> int:
+    return int(min(max(_JUDGING_WORK / max(case.op.cost(case).work, 1), 1), _MOST_JUDGED))
+
+
+def bytes_moved(request: Request, target: Target, case: Case) -> int:
+    """Of the inputs that a kernel must read, and its outputs."""
+    op = case.op
+    arrays = case.inputs | op.outputs(case)
+    like = op.input_gradients | op.output_gradients if target.gradient else {}
+    dtype = dtypes.named(request.dtype) if request.dtype else case.dtype
+    return sum(
+        math.prod(arrays[like.get(name, name)].shape) * op.tensors[name].type_in(dtype).itemsize
+        for name in (*target.reads(case), *target.output_names)
+    )
+
+
+def doubts(timings: Sequence[Timing], floor: float | None) -> list[str]:
+    """What a reader should know about a time that is not void."""
+    seconds, found = median(timing.seconds for timing in timings), []
+    if floor and seconds * _FAR_UNDER < floor:
+        found.append(
+            f"its time is {seconds / floor:.2g} of the floor, far under it: either the case lets "
+            "it leave most of its input unread, or its work is not being timed"
+        )
+    if includes_host(timings):
+        found.append(
+            "its time includes the host's, and is an upper bound: it waits for the GPU inside "
+            "the call, or the driver is older than CUDA 12.5"
+        )
+    return found
+
+
+def includes_host(timings: Sequence[Timing]) -> bool:
+    """Whether the median may."""
+    return 2 * sum(timing.includes_host for timing in timings) >= len(timings)

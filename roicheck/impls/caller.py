@@ -1,0 +1,79 @@
+"""What goes into one kernel and what comes out of it, in its own layout and kind of array."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from roicheck.core.dtypes import Array
+from roicheck.core.layouts import Layout
+from roicheck.core.model import Arrays
+from roicheck.core.tensors import Spec
+from roicheck.impls.base import Call, Malformed, Profile
+from roicheck.impls.guards import Guarded
+from roicheck.impls.memory import Memory
+from roicheck.impls.plugin import Kernel
+
+
+@dataclass(frozen=True)
+class Caller:
+    kernel: Kernel
+    profile: Profile
+    memory: Memory
+    layout: Layout
+    zeroes_outputs: bool
+
+    def buffers(self, call: Call) -> tuple[list[Guarded], list[Guarded]]:
+        """The inputs, and the outputs if the kernel fills them."""
+        arrays, specs = call.laid_out(self.layout)
+        inputs = [
+            Guarded(name, Spec(array.shape, array.dtype), call.poison, array)
+            for name, array in arrays.items()
+        ]
+        return inputs, [
+            Guarded(name, spec, call.poison, zeroed=self.zeroes_outputs)
+            for name, spec in specs.items()
+            if self.kernel.fills
+        ]
+
+    def bind(
+        self, call: Call, inputs: Sequence[Guarded], outputs: Sequence[Guarded]
+    ) -> Callable[..., Any]:
+        """The call to time. This is where `prepare_` runs."""
+        return self.kernel.bind(
+            call,
+            {buffer.name: buffer.array for buffer in inputs},
+            into=one_or_all([buffer.array for buffer in outputs]),
+            call=call,
+            device=self.profile.device,
+        )
+
+    def named(self, call: Call, returned: Any) -> dict[str, Any]:
+        """What a kernel returned, by the name of the output."""
+        if returned is None:
+            raise Malformed(f"{call.target.name} returned None; return the output, or take `into`")
+        values = returned if isinstance(returned, tuple | list) else (returned,)
+        if len(values) != len(call.outputs):
+            wanted = ", ".join(call.outputs)
+            raise Malformed(
+                f"{call.target.name} returned {len(values)} arrays; it must return {wanted}"
+            )
+        return dict(zip(call.outputs, values, strict=True))
+
+    def fetch(self, call: Call, arrays: dict[str, Any]) -> Arrays:
+        """Outputs on the host. They are copies, in case the kernel reuses its buffers."""
+        return {name: self._downloaded(call.outputs[name], a).copy() for name, a in arrays.items()}
+
+    def received(self, call: Call, arrays: Arrays) -> Arrays:
+        return {name: call.received(name, array, self.layout) for name, array in arrays.items()}
+
+    def _downloaded(self, spec: Spec, array: Any) -> Array:
+        host = self.memory.download(array)
+        are_bits = self.memory.bfloat16_as_bits and host.dtype == np.uint16
+        return host.view(spec.dtype) if are_bits and spec.dtype.name == "bfloat16" else host
+
+
+def one_or_all(arrays: list[Any]) -> Any:
+    """As `into` has them."""
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
