@@ -1,9 +1,14 @@
 """Fixtures as people save them, and as nobody should."""
 
+import resource
+import subprocess
+import sys
+
 import h5py
 import numpy as np
 import pytest
 from helpers import ROOT, answer, standard
+from processes import ENVIRONMENT
 
 import roicheck
 from roicheck.checks.compare import compare
@@ -42,7 +47,33 @@ def laid_out(name):
     return {"data": layouts.named(name).pack(X), "attrs": {"layout": name.lower(), "channels": 5}}
 
 
+def labelled(place, **attrs):
+    return {"edit": lambda file: file[place].attrs.update(attrs)}
+
+
+def as_netcdf(file):
+    """With a dimension that has the name of an input, and one that has coordinates."""
+    inputs = file["case/inputs"]
+    file["case"].attrs.update(_NCProperties="version=2", history="made")
+    inputs.move("x", "_nc4_non_coord_x")
+    inputs.create_dataset("x", (4,), "f4").make_scale(
+        "This is a netCDF dimension but not a netCDF variable.         4"
+    )
+    file.create_dataset("case/box", data=[0, 1, 2]).make_scale("box")
+    inputs["rois"].dims[0].attach_scale(file["case/box"])
+    inputs["batch_index"].make_scale("batch_index")
+
+
+def as_matlab(file):
+    for place in ("case", "case/inputs", "case/inputs/x"):
+        file[place].attrs.update(MATLAB_class=np.bytes_("struct"), H5PATH="/case")
+    file.create_group("case/#refs#")
+
+
 AS_SAVED = {
+    "by netCDF": {"edit": as_netcdf},
+    "by MATLAB": {"edit": as_matlab},
+    "remarks on the root": labelled("/", source="mine", layout="NCHW", author="me", aligned=1),
     "five columns": {"rois": np.column_stack([IMAGES, ROIS]), "batch_index": None},
     "as in Caffe": {"rois": np.column_stack([IMAGES, ROIS])[..., None, None], "batch_index": None},
     "counts": {"batch_index": None, "rois_num": [2, 1]},
@@ -90,6 +121,62 @@ def test_the_root_can_be_a_case_and_one_image_needs_no_index(tmp_path):
         file["inputs/x"], file["inputs/rois"] = X[:1], ROIS
     (case,) = roicheck.cases(fixtures=tmp_path)
     assert (case.id, case.inputs["batch_index"].tolist()) == ("solo", [0, 0, 0])
+
+
+@pytest.mark.parametrize("mode", ["r", "r+"])
+@pytest.mark.parametrize("locking", [None, True, False, "best-effort"])
+def test_a_file_that_the_caller_has_open_is_read_as_it_is_now(tmp_path, mode, locking):
+    with h5py.File(save(tmp_path / "open.h5"), mode, locking=locking) as file:
+        if mode == "r+":
+            file["case"].attrs["pooled_height"] = 5
+        (case,) = roicheck.cases(fixtures=tmp_path)
+        assert case.attrs["pooled_height"] == file["case"].attrs["pooled_height"]
+
+
+@pytest.mark.parametrize("order", ["IEEE_F32LE", "IEEE_F32BE"])
+def test_hdf5s_own_bfloat16_is_read_as_bfloat16(tmp_path, order):
+    bfloat16 = getattr(h5py.h5t, order).copy()
+    bfloat16.set_fields(15, 7, 8, 0, 7)
+    bfloat16.set_precision(16)
+    bfloat16.set_size(2)
+
+    def add_x(file):
+        made = h5py.h5d.create(file.id, b"case/inputs/x", bfloat16, h5py.h5s.create_simple(X.shape))
+        h5py.Dataset(made)[...] = X
+
+    (case,) = roicheck.cases(fixtures=save(tmp_path / "narrow.h5", x=None, edit=add_x))
+    assert case.dtype.name == "bfloat16"
+    np.testing.assert_array_equal(case.inputs["x"].astype(np.float32), X)
+
+
+def test_a_filter_that_h5py_lacks_names_its_package(cli, tmp_path, monkeypatch):
+    def add_x(file):
+        zstandard = {"chunks": X.shape, "compression": 32015, "allow_unknown_filter": True}
+        data = file.create_dataset("case/inputs/x", X.shape, X.dtype, **zstandard)
+        data.id.write_direct_chunk((0, 0, 0, 0), b"packed")
+
+    monkeypatch.setitem(sys.modules, "hdf5plugin", None)
+    ran = cli("list --fixtures", save(tmp_path / "packed.h5", x=None, edit=add_x))
+    assert (ran.status, ran.err.count("\n")) == (3, 1)
+    assert "case case: x: it is compressed with filter 32015" in ran.err
+    assert "pip install hdf5plugin" in ran.err
+
+
+def test_a_full_disk_is_one_line_and_leaves_the_old_file(tmp_path):
+    (tmp_path / "roi_align.h5").write_text("old")
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "roicheck", "generate", "roi_align", "--force", "--out", "."],
+        cwd=tmp_path,
+        env=ENVIRONMENT,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (
+        2,
+        "error: cannot write roi_align.h5: File too large\n",
+    )
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"roi_align.h5": "old"}
 
 
 def virtual(file):
@@ -142,6 +229,17 @@ BAD = {
         "edit": lambda file: file.create_dataset("case/outputs/out", data=X)
     },
     "did you mean 'layout'": {"x": {"data": X, "attrs": {"Layout": "NHWC"}}},
+    "aligned is on the root; it belongs on the case's own group, /case": labelled("/", aligned=0),
+    "Spatial_Scale is on /case/inputs; it belongs": labelled("case/inputs", Spatial_Scale=0.5),
+    "sampling_ratio is on /case/inputs/rois": labelled("case/inputs/rois", sampling_ratio=2),
+    "convention is on the root": labelled("/", convention="torchvision"),
+    "data_format is on /case/inputs/x; the order": labelled("case/inputs/x", data_format="NHWC"),
+    "data_format is on /case/inputs/x; it belongs on the case": UNPOOL
+    | labelled("case/inputs/x", data_format="NHWC")
+    | {"attrs": dict.fromkeys(ATTRS) | {"op": "temporal_shift", "seg_num": 2}},
+    "layout is on the root; the order": labelled("/", layout="NHWC"),
+    "layout is on the case; the order": labelled("case", layout="NHWC"),
+    "dtype is on /case/inputs": labelled("case/inputs", dtype="bfloat16"),
     "is not UTF-8": {"edit": lambda file: file.create_group(b"case/caf\xe9")},
     "is not a dataset": {"x": h5py.SoftLink("/nowhere")},
     "x keeps its values in another file": {"x": None, "edit": virtual},
