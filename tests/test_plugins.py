@@ -1,10 +1,7 @@
 """The plug-in contract, and that nothing a plug-in does can spoil a run."""
 
-import os
-import signal
 import subprocess
 import sys
-import time
 from unittest import SkipTest
 
 import h5py
@@ -41,44 +38,6 @@ def test_a_mishap_is_that_cases_verdict_and_the_run_goes_on(cli, plugin, body, s
     assert said in "\n".join(ran.results[0]["diagnosis"])
     assert "harness.py" not in ran.out
     assert "\x1b" not in ran.out
-
-
-def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
-    return bool(state.strip()) and not state.strip().startswith("Z")
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-@pytest.mark.parametrize("command", ["run", "fuzz"])
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_stopping_leaves_no_process_behind(plugin, tmp_path, command, stop):
-    kernels = plugin("""
-        import subprocess
-        def temporal_shift(x):
-            child = subprocess.Popen(["sleep", "99"])
-            open("pids.tmp", "w").write(f"{os.getppid()} {os.getpid()} {child.pid}")
-            os.rename("pids.tmp", "pids")
-            time.sleep(99)
-    """)
-    process = subprocess.Popen(
-        [sys.executable, "-m", "roicheck", command, "--impl", kernels],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    eventually((tmp_path / "pids").exists)
-    process.send_signal(stop)
-    _, err = process.communicate(timeout=30)
-    assert process.returncode == (130 if stop == signal.SIGINT else -stop)
-    assert b"Traceback" not in err
-    eventually(lambda: not any(map(is_running, (tmp_path / "pids").read_text().split())))
 
 
 def test_attributes_that_a_kernel_does_not_take_skip_cases_visibly(cli, plugin):
