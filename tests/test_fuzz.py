@@ -1,12 +1,11 @@
 """Finding failures, and shrinking them."""
 
-import os
-import signal
-import threading
-import time
-from pathlib import Path
+import subprocess
+import sys
+from xml.etree import ElementTree
 
 import pytest
+from processes import ENVIRONMENT
 
 import roicheck
 from roicheck.commands.fuzz.drawing import draw_cases
@@ -82,33 +81,60 @@ def test_run_shrinks_a_case_from_a_fixture(cli, plugin):
     assert (case.inputs["x"].shape, len(case.inputs["rois"])) == ((1, 17, 1, 1), 1)
 
 
-def test_a_campaign_on_a_dask_cluster_survives_losing_a_worker(cli, plugin, tmp_path):
-    from distributed import LocalCluster
-
-    # The first call on the cluster names its worker, and then waits to be killed with it.
-    kernels = plugin(f"""
-        def temporal_shift(**given):
-            if not os.path.exists({str(tmp_path / "victim")!r}):
-                open({str(tmp_path / "victim")!r}, "w").write(str(os.getppid()))
-                time.sleep(99)
-            return right("temporal_shift", **given) * (1 if given["seg_num"] < 3 else 0)
+def test_the_cases_of_a_seed_depend_on_no_other_package_and_on_no_batch(cli, plugin, tmp_path):
+    kernels = plugin("""
+        def temporal_shift(x, **given):
+            print(x.shape, given["shift_ratio"], file=open("seen", "a"))
+            return right("temporal_shift", x=x, **given)
     """)
-    killed = []
+    (tmp_path / "hypothesis.py").write_text("raise ImportError")
+    command = [sys.executable, "-m", "roicheck", "fuzz", "--checks", "reference", "--impl", kernels]
+    subprocess.run([*command, "--cases", "3"], check=True, env=ENVIRONMENT)
+    first = list(dict.fromkeys((tmp_path / "seen").read_text().splitlines()))
+    assert first == [
+        "(0, 110, 2, 4) 0.36",
+        "(9, 2, 2, 30) 0.125",
+        "(15, 3, 2, 1) 0.3333333333333333",
+    ]
+    (tmp_path / "seen").unlink()
+    cli("fuzz --cases 9 --jobs 2 --checks reference --impl", kernels)
+    assert set(first) < set((tmp_path / "seen").read_text().splitlines())
 
-    def kill_the_victim():
-        victim, deadline = Path(tmp_path / "victim"), time.monotonic() + 60
-        while time.monotonic() < deadline and not killed:
-            if victim.exists() and victim.read_text():
-                killed.append(os.kill(int(victim.read_text()), signal.SIGKILL))
-            time.sleep(0.05)
 
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster:
-        threading.Thread(target=kill_the_victim, daemon=True).start()
-        ran = cli(
-            "fuzz --cases 60 --out found --impl", kernels, "--scheduler", cluster.scheduler_address
-        )
-    assert killed
-    assert ran.status == 1
-    assert sum(ran.report["environment"]["fuzzed"].values()) == 60
-    assert roicheck.cases(fixtures="found")
+def test_a_clean_run_has_a_junit_test_for_each_operator(cli):
+    ran = cli("fuzz unpool roi_pool --impl reference --cases 10 --junit clean.xml")
+    tests = ElementTree.parse("clean.xml").findall(".//testcase")
+    assert ran.status == 0
+    assert sorted(test.get("classname") for test in tests) == [
+        "roicheck.roi_pool",
+        "roicheck.unpool",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("covered", "said"),
+    [("False", "every case was skipped"), ("not x.size", "every pass was weak")],
+)
+def test_an_operator_that_was_never_really_tried_is_not_green(cli, plugin, covered, said):
+    kernels = plugin(f"""
+        def unpool(**given): return right("unpool", **given)
+        def temporal_shift(x, **given):
+            if not ({covered}):
+                raise NotImplementedError
+            return x.copy()
+    """)
+    ran = cli("fuzz unpool temporal_shift --cases 30 --impl", kernels)
+    assert ran.status == 3
+    assert f"temporal_shift: {said}" in ran.text
+
+
+def test_a_named_operator_that_gets_no_turn_is_not_green(cli):
+    ran = cli("fuzz roi_pool unpool --impl reference --cases 1")
+    assert ran.status == 3
+    assert "unpool: the search ended before its turn" in ran.text
+
+
+def test_a_killed_fuzzing_process_is_no_verdict(cli, plugin):
+    ran = cli("fuzz --impl", plugin("def unpool(x): os.kill(os.getppid(), signal.SIGKILL)"))
+    assert (ran.status, ran.results) == (3, [])
+    assert "a fuzzing process was killed" in ran.text

@@ -2,13 +2,18 @@
 
 import math
 import sys
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from roicheck.cli.options import FOLDER, IMPLEMENTATION, options
 from roicheck.core.request import Request
+from roicheck.errors import Unavailable
+
+if TYPE_CHECKING:
+    from roicheck.commands.fuzz.pools import Pool
 
 
 @click.command()
@@ -43,41 +48,42 @@ def fuzz(
       roicheck fuzz --impl kernels.c --cases 10000 --jobs 8
       roicheck fuzz --impl kernels.so --seconds 3600 --scheduler tcp://localhost:8786
     """
-    from roicheck.cli.output import report_writer
-    from roicheck.commands.fuzz import executors
-    from roicheck.commands.fuzz.campaign import Campaign
-    from roicheck.commands.session import targets
-    from roicheck.host import environment, files
+    from roicheck.cli.output import report_writer, surroundings
+    from roicheck.commands.fuzz.campaign import Campaign, describe
+    from roicheck.commands.session import open_account, targets
+    from roicheck.host import files
     from roicheck.report import Report, shrunk, terminal
 
     write_reports = report_writer(given)
     request = Request(**given)
-    targets(request)
+    named = [target.name for target in targets(request)]
     files.require_writable(out / "failure.h5")
-    campaign = Campaign(request, out, seconds or (math.inf if count else 60), count or math.inf)
-    try:
-        with (
-            executors.cluster(scheduler) if scheduler else executors.local(jobs) as (
-                executor,
-                slots,
-            )
-        ):
-            for failure in campaign.run(executor, slots):
+    limits = seconds or (math.inf if count else 60), count or math.inf
+    with _pool(request, jobs, scheduler) as pool:
+        _, profile = pool.next_done([pool.submit(describe)])
+        account = open_account(request, profile)
+        campaign = Campaign(request, account, out, *limits)
+        try:
+            for failure in campaign.run(pool, [op for op in named if op in profile.targets]):
                 shrunk.show(failure.case, failure.result)
-    finally:
-        verdicts, found = (
-            campaign.verdicts,
-            [failure.result for failure in campaign.failures.values()],
-        )
-        if verdicts:
-            terminal.console().print(
-                f"{verdicts['pass']} passed, {verdicts['fail']} failed, {verdicts['skip']} skipped"
-                + (
-                    f"; {len(found)} shrunk to distinct failures in {out}"
-                    if verdicts["fail"]
-                    else ""
-                ),
-                style="bold",
-            )
-            write_reports(Report(found, environment.describe() | {"fuzzed": dict(verdicts)}))
-    sys.exit(1 if verdicts["fail"] else 0 if verdicts["pass"] else 3)
+        except Unavailable as trouble:
+            account.omit("", "operator", str(trouble), required=True)
+        except BaseException:
+            account.omit("", "operator", "the search was cut short", required=True)
+            raise
+        finally:
+            about = surroundings(profile) | {"fuzzed": dict(campaign.tally)}
+            write_reports(Report(campaign.results, about, account))
+            terminal.show_account(terminal.console(), account)
+            terminal.console().print(campaign.summary(), style="bold")
+    sys.exit(account.exit_status)
+
+
+def _pool(request: Request, jobs: int, scheduler: str | None) -> "AbstractContextManager[Pool]":
+    if scheduler:
+        from roicheck.commands.fuzz.cluster import cluster
+
+        return cluster(request, scheduler)
+    from roicheck.commands.fuzz.pools import local
+
+    return local(request, jobs)

@@ -1,126 +1,141 @@
-"""A fuzzing campaign: batches of cases spread over an executor."""
+"""A fuzzing campaign: batches of cases spread over a pool."""
 
 import itertools
 import math
-import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from roicheck.checks.verify import verify
-from roicheck.commands.fuzz.drawing import draw_cases
+from roicheck.commands.fuzz.drawing import draw_case
 from roicheck.commands.fuzz.failures import Failure, Kind, kind_of
-from roicheck.core.recipes import generator
+from roicheck.commands.fuzz.pools import Pool
+from roicheck.core.account import Account
 from roicheck.core.request import Request
-from roicheck.errors import Unavailable
-from roicheck.impls.worker.shared import worker_for
+from roicheck.core.results import Result
+from roicheck.impls.base import Implementation, Profile
 from roicheck.ops import target_named
 
-_BATCH = 25
+# The first round is short, so that every kernel soon has a turn.
+_FIRST_BATCH, _BATCH = 5, 25
 # One bug can look like many. Past this many kinds for a kernel, more would only bury the first.
 _KINDS_PER_KERNEL = 4
 
 
 class Batch(NamedTuple):
     op: str
-    seed: int
-    size: int
-    start: int = 0  # where to go on, after a failure has been handed in
+    numbers: range  # of its cases
 
 
 class Searched(NamedTuple):
-    verdicts: Counter[str]
+    results: list[Result]
     failure: Failure | None = None
     rest: Batch | None = None
 
 
+def describe(request: Request, impl: Implementation) -> Profile:
+    return impl.profile
+
+
 def search(
-    request: Request, epoch: str, batch: Batch, known: set[Kind], seconds: float
+    request: Request, impl: Implementation, batch: Batch, known: set[Kind], seconds: float
 ) -> Searched:
     """Verify a batch. It returns at the first new failure, so that that is saved at once."""
-    deadline, verdicts = time.monotonic() + seconds, Counter[str]()
-    impl, target = worker_for(request, epoch), target_named(batch.op)
+    deadline, target, results = time.monotonic() + seconds, target_named(batch.op), []
     wanted = sum(kind[0] == batch.op for kind in known) < _KINDS_PER_KERNEL
-    cases = draw_cases(target.op, batch.seed, batch.size)
-    for done, case in enumerate(cases[batch.start :], batch.start + 1):
+    for number in batch.numbers:
+        case = draw_case(target.op, request.seed, number)
         result = verify(request, impl, target, case, diagnose=wanted)
-        verdicts["fail" if result.failed else result.status] += 1
+        results.append(replace(result, picture=None))
         if result.failed and wanted and kind_of(result) not in known:
-            rest = batch._replace(start=done) if done < len(cases) else None
-            return Searched(verdicts, Failure(case, result), rest)
+            rest = batch.numbers[len(results) :]
+            return Searched(results, Failure(case, result), Batch(batch.op, rest) if rest else None)
         if time.monotonic() > deadline:
             break
-    return Searched(verdicts)
+    return Searched(results)
 
 
-def shrink(request: Request, epoch: str, failure: Failure) -> Failure:
-    return failure.shrunk(request, worker_for(request, epoch))
-
-
-def targets_of(request: Request, epoch: str) -> tuple[str, ...]:
-    return worker_for(request, epoch).profile.targets
+def shrink(request: Request, impl: Implementation, failure: Failure) -> Failure:
+    return failure.shrunk(request, impl)
 
 
 @dataclass
 class Campaign:
     request: Request
+    account: Account
     folder: Path
     seconds: float = math.inf
     cases: float = math.inf
-    verdicts: Counter[str] = field(default_factory=Counter)
+    tally: Counter[str] = field(default_factory=Counter)  # of pass, fail and skip
     failures: dict[Kind, Failure] = field(default_factory=dict)  # shrunk, and saved
-    # A cluster's workers outlive a campaign, but the kernels that they loaded for it must not.
-    epoch: str = field(default_factory=secrets.token_hex)
+    _drafts: dict[Future[Any], Failure] = field(default_factory=dict)  # saved, and being shrunk
 
-    def run(self, executor: Executor, slots: int) -> Iterator[Failure]:
+    @property
+    def results(self) -> list[Result]:
+        """Of each distinct failure, with those that an early end has left unshrunk."""
+        return [failure.result for failure in (*self.failures.values(), *self._drafts.values())]
+
+    def summary(self) -> str:
+        passed, failed, skipped = (self.tally[verdict] for verdict in ("pass", "fail", "skip"))
+        counts = f"{passed} passed, {failed} failed, {skipped} skipped"
+        kept = f"; {len(self.results)} kept as distinct failures in {self.folder}"
+        return counts + kept if self.results else counts
+
+    def run(self, pool: Pool, ops: Sequence[str]) -> Iterator[Failure]:
         """Yields each distinct failure once it is shrunk. It is saved as soon as it is found."""
-        available = executor.submit(targets_of, self.request, self.epoch).result()
-        if lacking := [op for op in self.request.ops if op not in available]:
-            raise Unavailable(f"{self.request.impl_name} has no {', '.join(lacking)}")
-        batches = self._batches(self.request.ops or available)
-        deadline = time.monotonic() + self.seconds
+        batches, deadline = self._batches(ops), time.monotonic() + self.seconds
         known: set[Kind] = set()
-        running: dict[Future[Any], Path | None] = {}  # for a shrinking task, the file it replaces
-
-        def start(task: Callable[..., Any], *arguments: object, draft: Path | None = None) -> None:
-            running[executor.submit(task, self.request, self.epoch, *arguments)] = draft
-
+        running: set[Future[Any]] = set()
+        untried = dict.fromkeys(ops)
         while True:
             if (left := deadline - time.monotonic()) > 0:
-                for batch in itertools.islice(batches, max(slots - len(running), 0)):
-                    start(search, batch, set(known), left)
+                for batch in itertools.islice(batches, max(pool.slots - len(running), 0)):
+                    running.add(pool.submit(search, batch, set(known), left))
+                    untried.pop(batch.op, None)
             if not running:
-                return
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                if draft := running.pop(future):
-                    yield from self._keep(future.result(), draft)
-                    continue
-                verdicts, failure, rest = future.result()
-                self.verdicts += verdicts
-                batches = itertools.chain([rest], batches) if rest else batches
-                if failure and kind_of(failure.result) not in known:
-                    known.add(kind_of(failure.result))
-                    failure.saved(self.request, self.folder)
-                    start(shrink, failure, draft=failure.path(self.folder))
+                break
+            future, answer = pool.next_done(running)
+            running.remove(future)
+            if future in self._drafts:
+                yield from self._keep(answer, self._drafts.pop(future))
+                continue
+            results, failure, rest = answer
+            self._enter(results)
+            batches = itertools.chain([rest], batches) if rest else batches
+            if failure and kind_of(failure.result) not in known:
+                known.add(kind_of(failure.result))
+                draft = failure.saved(self.request, self.folder)
+                running.add(shrinking := pool.submit(shrink, failure))
+                self._drafts[shrinking] = draft
+        for op in untried:
+            reason = "the search ended before its turn"
+            self.account.omit(op, "operator", reason, required=op in self.request.ops)
+
+    def _enter(self, results: list[Result]) -> None:
+        for result in results:
+            self.account.add(result)
+            self.tally["fail" if result.failed else result.status] += 1
 
     def _batches(self, ops: Sequence[str]) -> Iterator[Batch]:
-        rng, left = generator(self.request.seed, "fuzz"), self.cases
-        # With few cases to spend, every kernel still gets some.
-        size = int(min(_BATCH, max(self.cases / max(len(ops), 1), 1)))
-        for op in itertools.cycle(ops):
-            if left <= 0:
-                return
-            yield Batch(op, int(rng.integers(2**62)), int(min(size, left)))
-            left -= size
+        """Round after round of a batch for each kernel. Few cases are shared out evenly too."""
+        start, left, most = 0, self.cases, _FIRST_BATCH
+        while ops:
+            size = int(min(most, max(left / len(ops), 1)))
+            for op in ops:
+                if left <= 0:
+                    return
+                yield Batch(op, range(start, start + size))
+                left -= size
+            start, most = start + size, _BATCH
 
-    def _keep(self, failure: Failure, draft: Path) -> Iterator[Failure]:
-        kind = kind_of(failure.result)
+    def _keep(self, failure: Failure, draft: Failure) -> Iterator[Failure]:
+        kind, path = kind_of(failure.result), draft.path(self.folder)
         if kind not in self.failures:
             self.failures[kind] = failure.saved(self.request, self.folder)
             yield self.failures[kind]
-        if all(draft != kept.path(self.folder) for kept in self.failures.values()):
-            draft.unlink(missing_ok=True)
+        if all(path != kept.path(self.folder) for kept in self.failures.values()):
+            path.unlink(missing_ok=True)

@@ -1,63 +1,44 @@
-"""Random valid cases, from Hypothesis."""
+"""Random valid cases. Each depends on the seed and its own number, and on nothing else."""
 
-import tempfile
-import threading
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import TypeVar
+
+from numpy.random import Generator
 
 from roicheck.core.model import Case, Operator
-from roicheck.core.recipes import build_case
-from roicheck.errors import InputError, missing_extra
-
-try:
-    import hypothesis
-    from hypothesis import configuration, strategies
-except ImportError:
-    raise missing_extra("hypothesis", "fuzz") from None
+from roicheck.core.recipes import build_case, generator
+from roicheck.errors import InputError
 
 T = TypeVar("T")
 
-# Hypothesis would otherwise leave a folder wherever roicheck runs.
-_STORAGE = tempfile.TemporaryDirectory(prefix="roicheck-")
-configuration.set_hypothesis_home_dir(_STORAGE.name)
-_ONE_AT_A_TIME = threading.Lock()
+_AT_AN_EDGE = 0.25  # the share of numbers that are an end of their range, next to one, or 0
 
 
 class _Chooser:
-    def __init__(self, data: Any) -> None:
-        self.draw = data.draw
+    """It uses only `random`, since NumPy may change how it draws anything else."""
+
+    def __init__(self, rng: Generator) -> None:
+        self._rng = rng
 
     def integer(self, least: int, most: int) -> int:
-        # Not integers(), which also draws constants from whatever source files are loaded.
-        return self.draw(strategies.sampled_from(range(least, most + 1)))
+        every = range(least, most + 1)
+        edges = [edge for edge in (least, least + 1, 0, most - 1, most) if edge in every]
+        return self.one_of(edges if self._rng.random() < _AT_AN_EDGE else every)
 
     def one_of(self, options: Sequence[T]) -> T:
-        return options[self.integer(0, len(options) - 1)]
+        return options[int(self._rng.random() * len(options))]
+
+
+def draw_case(op: Operator, seed: int, number: int) -> Case:
+    """One of the endless series of cases that a seed stands for."""
+    id = f"fuzz/{op.name}_{number}"
+    choose = _Chooser(generator(seed, f"choices of {id}"))
+    while True:
+        with suppress(InputError):  # the choices do not go together
+            return build_case(id, op, op.draw(choose), seed)
 
 
 def draw_cases(op: Operator, seed: int, count: int) -> list[Case]:
-    """`count` cases, the same for the same seed."""
-    cases: list[Case] = []
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=count + 1,
-        database=None,
-        deadline=None,
-        derandomize=False,
-        phases=[hypothesis.Phase.generate],
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(strategies.data())
-    def collect(data: Any) -> None:
-        try:
-            cases.append(
-                build_case(f"fuzz/{op.name}_{len(cases)}", op, op.draw(_Chooser(data)), seed)
-            )
-        except InputError:
-            hypothesis.reject()
-
-    with _ONE_AT_A_TIME:
-        collect()
-    # The first is always the simplest possible, whatever the seed.
-    return cases[-count:]
+    """The first cases of the series."""
+    return [draw_case(op, seed, number) for number in range(count)]

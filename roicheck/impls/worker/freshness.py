@@ -43,10 +43,10 @@ class Stamp(NamedTuple):
     def of(path: str) -> "Stamp":
         status = _status(path)
         is_new = status and time.time() - status[0] / 1e9 < _TICK_SECONDS
-        return Stamp(status, _digest(path) if is_new else None)
+        return Stamp(status, digest_of(path) if is_new else None)
 
     def still_fits(self, path: str) -> bool:
-        return self.status == _status(path) and (not self.digest or self.digest == _digest(path))
+        return self.status == _status(path) and (not self.digest or self.digest == digest_of(path))
 
 
 def _status(path: str) -> tuple[int, ...] | None:
@@ -56,7 +56,8 @@ def _status(path: str) -> tuple[int, ...] | None:
     return None
 
 
-def _digest(path: str) -> bytes | None:
+def digest_of(path: str | Path) -> bytes | None:
+    """The hash of a file, or None if it cannot be read."""
     with suppress(OSError), open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
     return None

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from roicheck.core.request import Request
+from roicheck.errors import Unavailable
 from roicheck.impls.dependencies import compiler_inputs
 from roicheck.impls.opening import pickled, start
 from roicheck.impls.worker.cleanup import temporary_folder
@@ -22,18 +23,28 @@ _KEPT_PER_THREAD = 4
 class WatchedWorker:
     """A worker, and the files that its code came from."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, campaign: str) -> None:
+        self.campaign, self.is_closed = campaign, False
         inputs = compiler_inputs(Path(str(request.impl)), request.compiler, request.cflags)
         self._is_known = inputs is not None
         self._compiled = {path: Stamp.of(path) for path in inputs or ()}
         with ExitStack() as resources:
             self._record = resources.enter_context(temporary_folder()) / "files"
             self.worker = resources.enter_context(start(request, record=self._record))
-            self.close = resources.pop_all().close
+            self._resources = resources.pop_all()
+
+    def close(self) -> None:
+        self.is_closed = True
+        self._resources.close()
 
     def files(self) -> dict[str, Stamp]:
         """Each file that it has read so far, as it was then."""
-        return self._compiled | recorded(self._record)
+        try:
+            return self._compiled | recorded(self._record)
+        except OSError as error:
+            raise Unavailable(
+                f"the worker could not list the files that it read: {error}"
+            ) from None
 
     def is_fresh(self) -> bool:
         """Whether a new worker would run the same code."""
@@ -42,19 +53,26 @@ class WatchedWorker:
         return all(stamp.still_fits(path) for path, stamp in self.files().items())
 
 
-_workers: dict[int, dict[Hashable, WatchedWorker]] = {}
+_workers: dict[int, dict[Hashable, WatchedWorker]] = {}  # by thread
 
 
-def worker_for(request: Request, epoch: Hashable = None) -> Worker:
+def worker_for(request: Request) -> Worker:
     """A worker of this thread's own. A change to its files or its environment starts a new one."""
-    key = _identity(request), _surroundings(), epoch
+    return watched_worker_for(request).worker
+
+
+def watched_worker_for(request: Request, campaign: str = "") -> WatchedWorker:
+    """The same, kept apart from those of any other campaign in this process."""
+    key = _identity(request), _surroundings(), campaign
     own = _workers.setdefault(threading.get_ident(), {})
-    if key in own and not own[key].is_fresh():
-        own.pop(key).close()
-    own[key] = own.pop(key) if key in own else WatchedWorker(request)
+    for old in [
+        k for k, kept in own.items() if kept.is_closed or (k == key and not kept.is_fresh())
+    ]:
+        own.pop(old).close()
+    own[key] = own.pop(key) if key in own else WatchedWorker(request, campaign)
     if len(own) > _KEPT_PER_THREAD:
         own.pop(next(iter(own))).close()
-    return own[key].worker
+    return own[key]
 
 
 def _identity(request: Request) -> Hashable:
@@ -69,8 +87,18 @@ def _surroundings() -> Hashable:
     return os.getcwd(), tuple(sys.path), frozenset(variables)
 
 
+def _all() -> list[WatchedWorker]:
+    return [kept for own in list(_workers.values()) for kept in list(own.values())]
+
+
+def close_campaign(campaign: str) -> None:
+    """End a campaign's workers, in every thread."""
+    for kept in _all():
+        if kept.campaign == campaign:
+            kept.close()
+
+
 @atexit.register
-def close_all() -> None:
-    for own in _workers.values():
-        while own:
-            own.popitem()[1].close()
+def _close_all() -> None:
+    for kept in _all():
+        kept.close()

@@ -1,0 +1,94 @@
+"""Making sure that a cluster's copy of an implementation is the one that the user has."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import roicheck
+from roicheck.errors import InputError, Unavailable
+from roicheck.impls.dependencies import C_SUFFIXES
+from roicheck.impls.loading import BUNDLED
+from roicheck.impls.worker.freshness import INSTALLED, digest_of
+
+_SOURCES = (".py", *C_SUFFIXES)
+_BUILT = re.compile(r"\.(so(\.\d+)*|a|o|ptx|cubin|fatbin)$")
+# What each machine rightly has its own version of.
+_SYSTEM = (
+    *INSTALLED,
+    *(
+        f"{folder}/"
+        for folder in ("/usr", "/lib", "/lib64", "/opt", sys.prefix, *roicheck.__path__)
+    ),
+)
+
+
+class Copy(NamedTuple):
+    """The user's code as one machine has it."""
+
+    main: Path | None  # the file that --impl names
+    folder: Path  # the working directory
+    digests: dict[Path, bytes | None]
+
+    @staticmethod
+    def of(impl: str, files: Iterable[str]) -> "Copy":
+        """From all the files that a worker has read."""
+        main = _main_file(impl)
+        found = [path for path in map(Path, files) if _is_users_code(path, main)]
+        found = [path for path in (main, *found) if path and path.is_file()]
+        return Copy(main, Path.cwd(), {path: digest_of(path) for path in found})
+
+    def require_same(self, impl: str) -> None:
+        """Compare it with the files on this machine."""
+        main = _main_file(impl)
+        if not (self.main and main):
+            return
+        for there, digest in self.digests.items():
+            if there.is_relative_to(self.main.parent):
+                here = main.parent / there.relative_to(self.main.parent)
+                needed = there.suffix in _SOURCES  # the rest may have been built there
+            else:
+                # It was found by a path that is relative to the working directory, or absolute.
+                relative = Path(os.path.relpath(there, self.folder))
+                here, needed = relative if relative.exists() else there, False
+            if (needed or here.exists()) and digest_of(here) != digest:
+                raise Unavailable(
+                    f"the cluster's {there} differs from {here} on this machine; copy yours there"
+                )
+
+
+def _is_users_code(path: Path, main: Path | None) -> bool:
+    if not main or not (path.suffix in _SOURCES or _BUILT.search(path.name)):
+        return False
+    if path.is_relative_to(main.parent):
+        elsewhere = () if main.name == "__init__.py" else INSTALLED
+        parts = path.relative_to(main.parent).parts
+    else:
+        elsewhere, parts = _SYSTEM, path.parts
+    is_cached = any(part.startswith(".") for part in parts)  # as in ~/.cache and ~/.triton
+    return not (is_cached or str(path).startswith(elsewhere))
+
+
+def require_here(impl: str) -> None:
+    """Refuse what this machine lacks, since the cluster's copy could then be anything."""
+    if impl not in BUNDLED and _main_file(impl) is None:
+        raise InputError(f"{impl}: no such file or module here, to compare the cluster's copy with")
+
+
+def _main_file(impl: str) -> Path | None:
+    """The file itself, or for a module's name the file or folder of its outermost package."""
+    if impl in BUNDLED:
+        return None
+    if Path(impl).suffix and Path(impl).is_file():
+        return Path(os.path.abspath(impl))
+    name = impl.partition(".")[0]
+    if not name.isidentifier() or impl.endswith((*_SOURCES, ".so")):
+        return None
+    spec = find_spec(name) or PathFinder.find_spec(name, [os.getcwd()])
+    if spec and spec.submodule_search_locations:
+        return Path(next(iter(spec.submodule_search_locations)), "__init__.py").absolute()
+    return Path(spec.origin).absolute() if spec and spec.origin else None
