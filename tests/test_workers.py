@@ -1,4 +1,4 @@
-"""The worker process leaves nothing behind, and the host's trouble is not put down to the kernel."""
+"""The worker process leaves nothing behind, and the host's trouble is not the kernel's."""
 
 import signal
 import subprocess

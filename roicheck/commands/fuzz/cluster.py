@@ -101,8 +101,7 @@ def cluster(request: Request, address: str) -> Iterator[Pool]:
     """A pool on the cluster whose scheduler is at this address."""
     require_here(str(request.impl))
     # Dask logs a traceback for each connection that it loses, even after its client has closed.
-    for name in ("distributed", "tornado", "asyncio"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+    logging.disable(logging.ERROR)
     with ExitStack() as resources:
         try:
             client = Client(address, timeout=PATIENCE_SECONDS, set_as_default=False)
