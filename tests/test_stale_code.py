@@ -86,6 +86,14 @@ def test_an_edit_to_what_a_plugin_loads(plugin, edit, setup, inside, gain):
         check(kernels)
 
 
+def test_an_edit_to_a_helper_of_a_function_in_numbas_cache(cli, plugin):
+    setup = "import helper, numba; gain = numba.njit(cache=True)(lambda: helper.GAIN)"
+    kernels = plugin(PYTHON.format(setup=setup, inside="", gain="gain()"))
+    for gain, status in ((1, 0), (2, 1)):
+        write_helper(gain)
+        assert cli("run --case nchw_simple --impl", kernels).status == status
+
+
 def test_an_edit_to_a_plugin_that_is_named_as_a_module(plugin):
     source = plugin(PYTHON.format(setup="", inside="", gain="GAIN")).read_text()
     write("kernels.py", f"GAIN = 1\n{source}")

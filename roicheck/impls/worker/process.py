@@ -27,10 +27,11 @@ class Process:
             "PYTHONUNBUFFERED": "1",
             "NUMBA_ENABLE_CUDASIM": str(int(device == "cudasim")),
         }
+        usual = {"NUMBA_CACHE_LOCATOR_CLASSES": "roicheck.impls.worker.numba_cache.Locator"}
         self._earlier_oom_kills = _oom_kills()
         try:
             with ExitStack() as resources:
-                self._start({**os.environ, **environment, **ours}, preload, resources)
+                self._start({**usual, **os.environ, **environment, **ours}, preload, resources)
                 self._resources = resources.pop_all()
         except (OSError, RuntimeError) as error:  # no more processes, threads, files or memory
             raise Unavailable(f"the worker process could not start: {error}") from None
