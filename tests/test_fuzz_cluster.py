@@ -124,10 +124,14 @@ def test_a_header_that_differs_on_the_cluster_is_refused(cli, remote, monkeypatc
     assert "differs from include/status.h" in ran.text
 
 
-def test_a_file_that_only_the_cluster_has_is_refused(cli, remote):
+def test_what_only_the_cluster_has_is_refused_or_remarked_on(cli, plugin, remote):
     address, folder = remote
-    (folder / "theirs.py").write_text("def temporal_shift(x): return x")
+    (folder / "theirs.py").write_text(plugin(SCALED).read_text())
+    (folder / "helper.py").write_text("GAIN = 1")
     assert cli("fuzz --cases 1 --impl theirs.py --scheduler", address).status == 2
+    ran = cli("fuzz --cases 3 --impl theirs --scheduler", address)
+    assert ran.status == 0
+    assert "theirs is not on this machine" in ran.text
 
 
 def test_one_campaigns_end_leaves_anothers_kernel_running(cli, plugin, remote, tmp_path):

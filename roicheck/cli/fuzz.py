@@ -62,6 +62,7 @@ def fuzz(
     with _pool(request, jobs, scheduler) as pool:
         _, profile = pool.next_done([pool.submit(describe)])
         account = open_account(request, profile)
+        account.warnings += pool.warnings
         campaign = Campaign(request, account, out, *limits)
         try:
             for failure in campaign.run(pool, [op for op in named if op in profile.targets]):

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from roicheck.commands.fuzz.copies import Copy, require_here
+from roicheck.commands.fuzz.copies import Copy, unchecked
 from roicheck.commands.fuzz.pools import Pool, Task
 from roicheck.core.request import Request
 from roicheck.errors import InputError, RoicheckError, Unavailable, missing_extra
@@ -33,6 +33,7 @@ class _Cluster:
         self._request, self._client, self._address = _with_flags(request), client, address
         self._executor = client.get_executor(pure=False)
         self._campaign = secrets.token_hex()
+        self.warnings = unchecked(str(request.impl))
         with self._as_unavailable():
             self.slots = self._threads()
 
@@ -99,7 +100,6 @@ def _run(
 @contextmanager
 def cluster(request: Request, address: str) -> Iterator[Pool]:
     """A pool on the cluster whose scheduler is at this address."""
-    require_here(str(request.impl))
     # Dask logs a traceback for each connection that it loses, even after its client has closed.
     logging.disable(logging.ERROR)
     with ExitStack() as resources:

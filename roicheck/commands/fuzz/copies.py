@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import roicheck
-from roicheck.errors import InputError, Unavailable
+from roicheck.errors import Unavailable
 from roicheck.impls.dependencies import C_SUFFIXES
 from roicheck.impls.loading import BUNDLED
+from roicheck.impls.opening import require_present
 from roicheck.impls.worker.freshness import INSTALLED, digest_of
 
 _SOURCES = (".py", *C_SUFFIXES)
@@ -73,10 +74,13 @@ def _is_users_code(path: Path, main: Path | None) -> bool:
     return not (is_cached or str(path).startswith(elsewhere))
 
 
-def require_here(impl: str) -> None:
-    """Refuse what this machine lacks, since the cluster's copy could then be anything."""
-    if impl not in BUNDLED and _main_file(impl) is None:
-        raise InputError(f"{impl}: no such file or module here, to compare the cluster's copy with")
+def unchecked(impl: str) -> tuple[str, ...]:
+    """A warning if only the cluster has it. A relative path must lead to a file here."""
+    if impl in BUNDLED or _main_file(impl):
+        return ()
+    if not Path(impl).is_absolute():
+        require_present(impl)
+    return (f"{impl} is not on this machine, so the cluster's copy was compared with nothing",)
 
 
 def _main_file(impl: str) -> Path | None:

@@ -21,6 +21,7 @@ class Pool(Protocol):
     """Runs tasks on one implementation. If it breaks, it raises Unavailable."""
 
     slots: int  # how many tasks run at once
+    warnings: tuple[str, ...]
 
     def submit(self, task: Task, *arguments: object) -> Future[Any]: ...
 
@@ -33,6 +34,7 @@ class _Processes:
     request: Request
     executor: ProcessPoolExecutor
     slots: int
+    warnings: tuple[str, ...] = ()
 
     def submit(self, task: Task, *arguments: object) -> Future[Any]:
         with _as_unavailable():
