@@ -1,14 +1,13 @@
-"""The JIT flags of every CPU kernel. None enables fast math, which would move window edges.
+"""The JIT flags of every CPU kernel. None enables fast math, which would move window edges."""
 
-Numba checks a cached kernel against its own file only: after editing a module that kernels call
-into, delete this folder's `__pycache__`.
-"""
-
+from functools import partial
 from typing import Any
 
 import numba
 import numba.extending
 from numba.core.registry import cpu_target
+
+from roicheck.kernel_cache import cached
 
 # Numba would put this off until the first call, by when a worker's parent is waiting for it.
 cpu_target.target_context.refresh()
@@ -19,7 +18,7 @@ intrinsic: Any = numba.extending.intrinsic
 
 _COMMON = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
-kernel = _njit(nogil=True, cache=True, **_COMMON)
+kernel = partial(cached, partial(_njit, nogil=True, **_COMMON))
 
 # Only compiled code may call these two kinds: they have no Python entry point.
 subroutine = _njit(no_cpython_wrapper=True, **_COMMON)
