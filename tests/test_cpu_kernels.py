@@ -1,6 +1,7 @@
 """What is particular to the built-in CPU kernels. The suites check their values."""
 
 import importlib
+import itertools
 import multiprocessing
 import subprocess
 import sys
@@ -11,8 +12,10 @@ import pytest
 from roicheck import geometry
 from roicheck.cpu import launch
 from roicheck.cpu.distribute_fpn_proposals import CHUNK, distribute_fpn_proposals
+from roicheck.cpu.psroi_pool import psroi_pool_grad
 from roicheck.cpu.roi_pool import roi_pool_grad
-from roicheck.cpu.unpool import CLEARED_AHEAD
+from roicheck.cpu.tiles import BLOCK_PIXELS
+from roicheck.cpu.unpool import CLEARED_AHEAD, unpool
 
 ALIGN = {"sampling_ratio": 0, "aligned": True, "mode": "avg"}
 BOX_OPERATORS = [
@@ -41,6 +44,15 @@ def pool(op, attributes, x, rois, batch_index, grad_out):
         call(op, grad_out.shape, x, rois, batch_index, **attributes),
         call(f"{op}_grad", x.shape, x, rois, batch_index, grad_out, **attributes),
     )
+
+
+def distribute(rois, batch_index):
+    into = np.zeros_like(rois), np.zeros((len(rois), 1), np.int32), np.ones((4, 3), np.int32)
+    levels = {"min_level": 2, "max_level": 5, "refer_level": 4, "refer_scale": 224}
+    distribute_fpn_proposals(
+        rois, batch_index, **levels, pixel_offset=False, num_images=3, into=into
+    )
+    return into
 
 
 def box_inputs(op, channels, boxes=40):
@@ -131,26 +143,11 @@ def test_distribute_fpn_proposals_is_stable_across_chunks_and_threads(monkeypatc
     rois = np.zeros((count, 4), np.float32)
     rois[:, 2:] = 56 * 2 ** levels[:, None] * rng.uniform(1.1, 1.9, (count, 2))
 
-    def distribute():
-        into = np.zeros_like(rois), np.zeros((count, 1), np.int32), np.ones((4, 3), np.int32)
-        distribute_fpn_proposals(
-            rois,
-            batch_index,
-            min_level=2,
-            max_level=5,
-            refer_level=4,
-            refer_scale=224,
-            pixel_offset=False,
-            num_images=3,
-            into=into,
-        )
-        return into
-
-    sorted_rois, restore_index, counts = distribute()
+    sorted_rois, restore_index, counts = distribute(rois, batch_index)
     assert np.array_equal(sorted_rois, rois[np.argsort(levels, kind="stable")])
     assert np.array_equal(sorted_rois[restore_index[:, 0]], rois)
     assert np.array_equal(counts.ravel(), np.bincount(levels * 3 + batch_index))
-    assert_same_on_any_threads(monkeypatch, distribute)
+    assert_same_on_any_threads(monkeypatch, lambda: distribute(rois, batch_index))
 
 
 @pytest.mark.parametrize("order", [np.sort, np.array, lambda drawn: np.sort(drawn)[::-1]])
@@ -221,6 +218,117 @@ def test_skipping_samples_far_outside_the_map_changes_nothing(mode, start):
     assert_same_bits(pool("roi_align", adaptive, *inputs), pool("roi_align", fixed, *inputs))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("width", [15, 31, 32, 33, 48, BLOCK_PIXELS + 16, 2 * BLOCK_PIXELS + 23])
+def test_a_gradient_fills_its_planes_and_no_more_at_any_alignment(dtype, width):
+    """With a box on each pixel, the gradient is `grad_out` transposed."""
+    rois = (np.arange(width)[:, None] * [1, 0, 1, 0]).astype(dtype)
+    grad_out = np.random.default_rng(0).standard_normal((width, 35, 1, 1)).astype(dtype)
+    sizes = {"pooled_height": 1, "pooled_width": 1, "spatial_scale": 1, "output_channels": 35}
+    for offset in range(16):
+        buffer = np.full(grad_out.size + 32, 7, dtype)
+        into = buffer[offset : offset + grad_out.size].reshape(1, 35, 1, width)
+        psroi_pool_grad(into, rois, np.zeros(width, np.int32), grad_out, into=into, **sizes)
+        assert np.array_equal(into[0, :, 0], grad_out[:, :, 0, 0].T)
+        assert np.count_nonzero(buffer == 7) == 32
+
+
+def fenced(array):
+    """A copy between two runs of NaN, and a test that those are intact."""
+    buffer = np.full(3 * array.size, np.nan, array.dtype)
+    inside = buffer[array.size : 2 * array.size].reshape(array.shape)
+    inside[...] = array
+    return inside, lambda: np.isnan(buffer.reshape(3, -1)[::2]).all()
+
+
+@pytest.mark.parametrize(("op", "attributes"), BOX_OPERATORS)
+@pytest.mark.parametrize("channels", [2, 17])
+def test_invalid_boxes_leave_the_valid_ones_alone(op, attributes, channels):
+    ends = [np.nan, np.inf, -np.inf, 3e38, -3e38, 2.0**31, 3]
+    pairs = np.array(list(itertools.product(ends, ends)), np.float32)
+    wild = np.vstack([pairs.repeat(2, axis=1), np.insert(pairs, [1, 2], [1, 6], axis=1)])
+    x, rois, batch_index, grad_out = box_inputs(op, channels, boxes=len(wild) + 15)
+    valid = rois[-10:], batch_index[-10:], grad_out[-10:]
+    rois[: len(wild)], grad_out[:-10] = wild, 0
+    batch_index[-15:-10] = -1, 3, -4, 2**31 - 1, -(2**31)
+    out, grad_x = pool(op, attributes, x, rois, batch_index, grad_out)
+    expected = pool(op, attributes, x, *valid)
+    assert np.array_equal(out[-10:], expected[0]) and np.array_equal(grad_x, expected[1])
+    assert np.abs(out[: len(wild)]).max() <= np.abs(x).max()
+
+
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+def test_unpool_ignores_indices_outside_the_plane(index_type):
+    limits = np.iinfo(index_type)
+    indices = np.array([[[[-1, 6, 2, limits.max, limits.min, limits.max // 2 + 2]]]], index_type)
+    x = np.arange(1, 7, dtype=np.float32).reshape(indices.shape)
+    out, is_intact = fenced(x)
+    unpool(x, indices, output_size=(1, 6), into=out)
+    assert out.ravel().tolist() == [0, 0, 3, 0, 0, 0] and is_intact()
+    grad_x = call("unpool_grad", x.shape, x, indices, fenced(x)[0], output_size=(1, 6))
+    assert grad_x.ravel().tolist() == [0, 0, 3, 0, 0, 0]
+
+
+@pytest.mark.parametrize("image", [-1, 3, 2**31 - 1, -(2**31)])
+def test_distribute_fpn_proposals_refuses_an_image_that_does_not_exist(image):
+    with pytest.raises(IndexError, match="batch_index"):
+        distribute(np.ones((2, 4), np.float32), np.int32([0, image]))
+
+
+def test_distribute_fpn_proposals_keeps_every_non_finite_box():
+    ends = [np.nan, np.inf, -np.inf, 3e38, -3e38]
+    rois = np.array(list(itertools.product(ends, repeat=4)), np.float32)
+    sorted_rois, restore_index, counts = distribute(rois, np.zeros(len(rois), np.int32))
+    assert_same_bits([sorted_rois[restore_index[:, 0]]], [rois])
+    assert counts.sum() == len(rois)
+
+
+def awkward_inputs(op, channels):
+    """Boxes outside the map, across its borders, and with samples exactly on pixels."""
+    x, rois, batch_index, grad_out = box_inputs(op, channels, boxes=12)
+    rois[:4] = [[-30, -30, -20, -20], [-9, -9, 6, 3], [0, 0, 5, 4], [1, 1, 11, 9]]
+    return x, rois, batch_index * 0, grad_out
+
+
+@pytest.mark.parametrize(("op", "attributes"), BOX_OPERATORS)
+@pytest.mark.parametrize("channels", [2, 17])
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_a_non_finite_pixel_reaches_only_the_outputs_that_depend_on_it(
+    op, attributes, channels, value
+):
+    x, *others = awkward_inputs(op, channels)
+    planes = slice(0, x.shape[1] // channels)
+    for row, column in [(0, 0), (2, 3), (10, 12)]:
+        x[0, planes, row, column] = 1e20
+        finite, _ = pool(op, attributes, x, *others)
+        x[0, planes, row, column] = value
+        out, _ = pool(op, attributes, x, *others)
+        x[0, planes, row, column] = 0
+        depends = finite > 1e6
+        assert np.array_equal(out[~depends], finite[~depends])
+        assert np.isnan(value) or np.isposinf(out[depends]).all()
+
+
+@pytest.mark.parametrize(("op", "attributes"), BOX_OPERATORS)
+@pytest.mark.parametrize("channels", [2, 17])
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_a_non_finite_gradient_reaches_only_the_pixels_of_its_bin(op, attributes, channels, value):
+    *others, grad_out = awkward_inputs(op, channels)
+    grad_out[:6, 0, ::2, ::2] = 1e20
+    _, finite = pool(op, attributes, *others, grad_out)
+    grad_out[:6, 0, ::2, ::2] = value
+    _, grad_x = pool(op, attributes, *others, grad_out)
+    assert (finite > 1e6).any()
+    np.testing.assert_array_equal(grad_x, np.where(finite > 1e6, value, finite))
+
+
+def test_roi_pool_of_negative_infinity_picks_the_first_pixel():
+    x, rois = np.full((1, 1, 3, 3), -np.inf, np.float32), np.float32([[1, 1, 2, 2]])
+    out, grad_x = pool("roi_pool", {}, x, rois, np.int32([0]), np.ones((1, 1, 1, 1), np.float32))
+    assert out.item() == -np.inf
+    assert grad_x.ravel().tolist() == [0, 0, 0, 0, 1, 0, 0, 0, 0]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
 def test_a_forked_child_gets_threads_of_its_own(monkeypatch):
@@ -241,7 +349,7 @@ from roicheck.cpu import roi_align
 x = np.ones((1, 1, 1, 1), np.float32)
 roi_align.roi_align(
     x, np.ones((1, 4), np.float32), np.zeros(1, np.int32), pooled_height=1, pooled_width=1,
-    spatial_scale=1.0, sampling_ratio=1, aligned=False, mode="max", into=x.copy(),
+    spatial_scale=1.0, sampling_ratio=1, aligned=False, mode="avg", into=x.copy(),
 )
 assert roi_align._forward.stats.cache_hits and not roi_align._forward.stats.cache_misses
 """

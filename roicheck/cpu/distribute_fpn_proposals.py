@@ -70,6 +70,8 @@ def _count(
         # Private, because neighbouring chunks' counts share a cache line.
         tally = np.zeros_like(counts[chunk])
         for box in _span(chunk, len(levels)):
+            if not 0 <= batch_index[box] < tally.shape[1]:
+                raise IndexError("batch_index names an image that does not exist")
             tally[levels[box], batch_index[box]] += 1
         for index in np.ndindex(tally.shape):
             counts[chunk][index] = tally[index]

@@ -1,4 +1,4 @@
-"""Memory operations that Numba does not expose: memcpy, memset and prefetching."""
+"""Memory operations that Numba does not expose: memcpy, memset, prefetching and fences."""
 
 from typing import Any
 
@@ -16,6 +16,9 @@ def element_pointer(
 ) -> Any:
     """Emit the address of [row, column] in a matrix whose rows are contiguous, without checks."""
     matrix = context.make_array(kind)(context, builder, value)
+    if kind.layout == "C":  # by its width, which the compiler may know
+        start = builder.mul(row, builder.extract_value(matrix.shape, 1))
+        return builder.gep(matrix.data, [builder.add(start, column)])
     row_offset = builder.mul(row, builder.extract_value(matrix.strides, 0))
     row_start = builder.bitcast(_byte(context, builder, kind, value, row_offset), matrix.data.type)
     return builder.gep(row_start, [column])
@@ -48,6 +51,16 @@ def clear_bytes(typing_context: Any, target: Any, start: Any, count: Any) -> Any
         cgutils.memset(builder, _byte(context, builder, target, values[0], values[1]), values[2], 0)
 
     return types.none(target, types.intp, types.intp), emit
+
+
+@intrinsic
+def fence(typing_context: Any) -> Any:
+    """Make this thread's non-temporal stores visible to the others."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.none(), emit
 
 
 @intrinsic

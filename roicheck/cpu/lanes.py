@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from roicheck.cpu.intrinsics import element_pointer
+from roicheck.cpu.intrinsics import CACHE_LINE, element_pointer
 from roicheck.cpu.jit import intrinsic
 
 LANES = 16
@@ -141,6 +141,25 @@ def store(typing_context: Any, matrix: Any, row: Any, vector: Any) -> Any:
         builder.store(values[2], pointer, align=1)
 
     return types.none(matrix, types.intp, VectorType(matrix.dtype)), emit
+
+
+@intrinsic
+def copy_non_temporal(
+    typing_context: Any, source: Any, target: Any, row: Any, start: Any, to: Any
+) -> Any:
+    """Copy a vector from source[row, start] to target[row, to], which must begin a cache line.
+
+    The store bypasses the cache, so the line is not read first. Call `fence` after the last.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        source_value, target_value, row, start, to = values
+        vector = builder.load(_pointer(context, builder, source, source_value, row, start), align=1)
+        pointer = _pointer(context, builder, target, target_value, row, to)
+        hint = builder.module.add_metadata([cgutils.int32_t(1)])
+        builder.store(vector, pointer, align=CACHE_LINE).set_metadata("nontemporal", hint)
+
+    return types.none(source, target, types.intp, types.intp, types.intp), emit
 
 
 @intrinsic

@@ -1,12 +1,31 @@
-"""ps_roi_align and its gradient, one bin of a tile of output channels at a time."""
+"""ps_roi_align and its gradient, one row of bins of a tile of output channels at a time."""
 
 import numpy as np
 
 from roicheck.cpu.jit import kernel
-from roicheck.cpu.launch import planes, read_only, run_tasks, widens_16_bit_floats
-from roicheck.cpu.position_sensitive import count_tasks, gather, locate_task, planes_by_bin, scatter
-from roicheck.cpu.sampling import Axis, average, average_grad, new_taps, place_taps, sampling_axes
-from roicheck.cpu.tiles import Boxes, boxes_of, group_boxes, to_tile, transpose, zero_tile
+from roicheck.cpu.lanes import load, store
+from roicheck.cpu.launch import read_only, run_tasks, widens_16_bit_floats
+from roicheck.cpu.position_sensitive import (
+    count_tasks,
+    gather_row,
+    locate_task,
+    new_bin_tile,
+    new_row,
+    planes_by_bin,
+    scatter_row,
+)
+from roicheck.cpu.sampling import sampling_axes
+from roicheck.cpu.separable import Weights, mean_weights, terms_of
+from roicheck.cpu.tiles import (
+    Boxes,
+    accumulate,
+    boxes_of,
+    filled,
+    flush_tile,
+    group_boxes,
+    positions_of,
+    transpose,
+)
 
 
 @widens_16_bit_floats
@@ -24,10 +43,9 @@ def ps_roi_align(
 ) -> None:
     axes = sampling_axes(x, (pooled_height, pooled_width), spatial_scale, sampling_ratio, True)
     boxes = group_boxes(rois, batch_index, len(x))
-    x = read_only(planes_by_bin(x, output_channels))
-    run_tasks(
-        _forward, x, boxes, axes, planes(into), tasks=count_tasks(x), elements=x.size + into.size
-    )
+    x = read_only(planes_by_bin(x, into))
+    arguments = x, boxes, mean_weights(boxes, axes), into
+    run_tasks(_forward, *arguments, tasks=count_tasks(x), elements=x.size + into.size)
 
 
 @widens_16_bit_floats
@@ -46,26 +64,36 @@ def ps_roi_align_grad(
 ) -> None:
     axes = sampling_axes(x, (pooled_height, pooled_width), spatial_scale, sampling_ratio, True)
     boxes = group_boxes(rois, batch_index, len(x))
-    grad_x = planes_by_bin(into, output_channels)
-    arguments = boxes, read_only(planes(grad_out)), axes, grad_x
+    grad_x = planes_by_bin(into, grad_out)
+    arguments = boxes, read_only(grad_out), mean_weights(boxes, axes), grad_x
     run_tasks(_backward, *arguments, tasks=count_tasks(grad_x), elements=x.size + grad_out.size)
 
 
 @kernel
 def _forward(
-    first: int, stop: int, x: np.ndarray, boxes: Boxes, axes: tuple[Axis, Axis], out: np.ndarray
+    first: int,
+    stop: int,
+    x: np.ndarray,
+    boxes: Boxes,
+    weights: tuple[Weights, Weights],
+    out: np.ndarray,
 ) -> None:
-    rows, columns = axes
-    row_taps, column_taps = new_taps(rows, 1), new_taps(columns, 1)
+    rows, columns = weights
+    tile = new_bin_tile(x)
     for task in range(first, stop):
-        image, channels, bin_index = locate_task(task, x)
-        i, j = divmod(bin_index, columns.bins)
-        tile = to_tile(x[image, channels, bin_index])
-        for box in boxes_of(boxes, image):
-            my = place_taps(row_taps, rows, boxes.rois[box, 1], boxes.rois[box, 3], i)
-            mx = place_taps(column_taps, columns, boxes.rois[box, 0], boxes.rois[box, 2], j)
-            value = average(tile, row_taps[0, :my], column_taps[0, :mx], my * mx)
-            scatter(value, out[box, channels], bin_index)
+        image, channels, i = locate_task(task, x)
+        members = boxes_of(boxes, image)
+        means = new_row(out, len(members))
+        for j in range(len(means)):
+            transpose(x[image, channels, i, j], tile)
+            for k, position in enumerate(positions_of(boxes, image)):
+                total, xs = filled(tile, 0), terms_of(columns, position, j)
+                for u in terms_of(rows, position, i):
+                    start, weight = rows.pixel[u] * columns.size, rows.weight[u]
+                    for v in xs:
+                        total += weight * columns.weight[v] * load(tile, start + columns.pixel[v])
+                store(means[j], k, total)
+        scatter_row(means, members, out[:, channels, i])
 
 
 @kernel
@@ -74,19 +102,23 @@ def _backward(
     stop: int,
     boxes: Boxes,
     grad_out: np.ndarray,
-    axes: tuple[Axis, Axis],
+    weights: tuple[Weights, Weights],
     grad_x: np.ndarray,
 ) -> None:
-    rows, columns = axes
-    row_taps, column_taps = new_taps(rows, 1), new_taps(columns, 1)
+    rows, columns = weights
+    grad_tile = new_bin_tile(grad_x)
     for task in range(first, stop):
-        image, channels, bin_index = locate_task(task, grad_x)
-        i, j = divmod(bin_index, columns.bins)
-        grad_planes = grad_x[image, channels, bin_index]
-        grad_tile = zero_tile(grad_planes.shape[1], len(grad_planes), grad_x.dtype)
-        for box in boxes_of(boxes, image):
-            my = place_taps(row_taps, rows, boxes.rois[box, 1], boxes.rois[box, 3], i)
-            mx = place_taps(column_taps, columns, boxes.rois[box, 0], boxes.rois[box, 2], j)
-            grad = gather(grad_out[box, channels], bin_index)
-            average_grad(grad_tile, row_taps[0, :my], column_taps[0, :mx], my * mx, grad)
-        transpose(grad_tile, grad_planes)
+        image, channels, i = locate_task(task, grad_x)
+        members = boxes_of(boxes, image)
+        grads = new_row(grad_out, len(members))
+        gather_row(grads, members, grad_out[:, channels, i])
+        for j in range(len(grads)):
+            for k, position in enumerate(positions_of(boxes, image)):
+                grad, xs = load(grads[j], k), terms_of(columns, position, j)
+                for u in terms_of(rows, position, i):
+                    start, row_grad = rows.pixel[u] * columns.size, rows.weight[u] * grad
+                    for v in xs:
+                        accumulate(
+                            grad_tile, start + columns.pixel[v], columns.weight[v] * row_grad
+                        )
+            flush_tile(grad_tile, grad_x[image, channels, i, j])

@@ -1,22 +1,29 @@
-"""psroi_pool and its gradient, one bin of a tile of output channels at a time."""
+"""psroi_pool and its gradient, one row of bins of a tile of output channels at a time."""
 
 import numpy as np
 
 from roicheck import geometry
-from roicheck.cpu.jit import inline, kernel
-from roicheck.cpu.lanes import load
-from roicheck.cpu.launch import planes, read_only, run_tasks, widens_16_bit_floats
+from roicheck.cpu.jit import inline, kernel, subroutine
+from roicheck.cpu.lanes import load, store
+from roicheck.cpu.launch import read_only, run_tasks, widens_16_bit_floats
 from roicheck.cpu.pooling import Axis, pooling_axes
-from roicheck.cpu.position_sensitive import count_tasks, gather, locate_task, planes_by_bin, scatter
+from roicheck.cpu.position_sensitive import (
+    count_tasks,
+    gather_row,
+    locate_task,
+    new_bin_tile,
+    new_row,
+    planes_by_bin,
+    scatter_row,
+)
 from roicheck.cpu.tiles import (
     Boxes,
     accumulate,
     boxes_of,
     filled,
+    flush_tile,
     group_boxes,
-    to_tile,
     transpose,
-    zero_tile,
 )
 
 _round_half_away = inline(geometry.round_half_away)
@@ -39,10 +46,8 @@ def psroi_pool(
 ) -> None:
     axes = pooling_axes(x, (pooled_height, pooled_width), spatial_scale)
     boxes = group_boxes(rois, batch_index, len(x))
-    x = read_only(planes_by_bin(x, output_channels))
-    run_tasks(
-        _forward, x, boxes, axes, planes(into), tasks=count_tasks(x), elements=x.size + into.size
-    )
+    x = read_only(planes_by_bin(x, into))
+    run_tasks(_forward, x, boxes, axes, into, tasks=count_tasks(x), elements=x.size + into.size)
 
 
 @widens_16_bit_floats
@@ -60,8 +65,8 @@ def psroi_pool_grad(
 ) -> None:
     axes = pooling_axes(x, (pooled_height, pooled_width), spatial_scale)
     boxes = group_boxes(rois, batch_index, len(x))
-    grad_x = planes_by_bin(into, output_channels)
-    arguments = boxes, read_only(planes(grad_out)), axes, grad_x
+    grad_x = planes_by_bin(into, grad_out)
+    arguments = boxes, read_only(grad_out), axes, grad_x
     run_tasks(_backward, *arguments, tasks=count_tasks(grad_x), elements=x.size + grad_out.size)
 
 
@@ -69,20 +74,22 @@ def psroi_pool_grad(
 def _forward(
     first: int, stop: int, x: np.ndarray, boxes: Boxes, axes: tuple[Axis, Axis], out: np.ndarray
 ) -> None:
-    rows, columns = axes
+    width, tile = axes[1].size, new_bin_tile(x)
     for task in range(first, stop):
-        image, channels, bin_index = locate_task(task, x)
-        i, j = divmod(bin_index, columns.bins)
-        tile = to_tile(x[image, channels, bin_index])
-        for box in boxes_of(boxes, image):
-            top, bottom = _window(rows, boxes.rois[box, 1], boxes.rois[box, 3], i)
-            left, right = _window(columns, boxes.rois[box, 0], boxes.rois[box, 2], j)
-            total = filled(tile, 0)
-            for row in range(top, bottom):
-                for column in range(left, right):
-                    total += load(tile, row * columns.size + column)
-            area = max((bottom - top) * (right - left), 1)
-            scatter(total / area, out[box, channels], bin_index)
+        image, channels, i = locate_task(task, x)
+        members = boxes_of(boxes, image)
+        ys, xs = _windows(boxes.rois, members, axes, i)
+        means = new_row(out, len(members))
+        for j in range(len(means)):
+            transpose(x[image, channels, i, j], tile)
+            for k in range(len(members)):
+                top, bottom, left, right = ys[k, 0], ys[k, 1], xs[j, k, 0], xs[j, k, 1]
+                total = filled(tile, 0)
+                for row in range(top, bottom):
+                    for column in range(left, right):
+                        total += load(tile, row * width + column)
+                store(means[j], k, total / max((bottom - top) * (right - left), 1))
+        scatter_row(means, members, out[:, channels, i])
 
 
 @kernel
@@ -94,28 +101,47 @@ def _backward(
     axes: tuple[Axis, Axis],
     grad_x: np.ndarray,
 ) -> None:
-    rows, columns = axes
+    width, grad_tile = axes[1].size, new_bin_tile(grad_x)
     for task in range(first, stop):
-        image, channels, bin_index = locate_task(task, grad_x)
-        i, j = divmod(bin_index, columns.bins)
-        grad_planes = grad_x[image, channels, bin_index]
-        grad_tile = zero_tile(grad_planes.shape[1], len(grad_planes), grad_x.dtype)
-        for box in boxes_of(boxes, image):
-            top, bottom = _window(rows, boxes.rois[box, 1], boxes.rois[box, 3], i)
-            left, right = _window(columns, boxes.rois[box, 0], boxes.rois[box, 2], j)
-            area = max((bottom - top) * (right - left), 1)
-            share = gather(grad_out[box, channels], bin_index) / area
-            for row in range(top, bottom):
-                for column in range(left, right):
-                    accumulate(grad_tile, row * columns.size + column, share)
-        transpose(grad_tile, grad_planes)
+        image, channels, i = locate_task(task, grad_x)
+        members = boxes_of(boxes, image)
+        ys, xs = _windows(boxes.rois, members, axes, i)
+        grads = new_row(grad_out, len(members))
+        gather_row(grads, members, grad_out[:, channels, i])
+        for j in range(len(grads)):
+            for k in range(len(members)):
+                top, bottom, left, right = ys[k, 0], ys[k, 1], xs[j, k, 0], xs[j, k, 1]
+                share = load(grads[j], k) / max((bottom - top) * (right - left), 1)
+                for row in range(top, bottom):
+                    for column in range(left, right):
+                        accumulate(grad_tile, row * width + column, share)
+            flush_tile(grad_tile, grad_x[image, channels, i, j])
+
+
+@subroutine
+def _windows(
+    rois: np.ndarray, members: np.ndarray, axes: tuple[Axis, Axis], i: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels [first, stop) of row `i` of bins: rows by box, and columns by bin and box."""
+    rows, columns = axes
+    ys = np.empty((len(members), 2), np.intp)
+    xs = np.empty((columns.bins, len(members), 2), np.intp)
+    for k, box in enumerate(members):
+        start, step = _extent(rows, rois[box, 1], rois[box, 3])
+        ys[k, 0], ys[k, 1] = _window(rows, start, step, i)
+        start, step = _extent(columns, rois[box, 0], rois[box, 2])
+        for j in range(columns.bins):
+            xs[j, k, 0], xs[j, k, 1] = _window(columns, start, step, j)
+    return ys, xs
 
 
 @inline
-def _window(axis: Axis, low: float, high: float, index: int) -> tuple[int, int]:
-    start, step = _psroi_pool_extent(
-        _round_half_away(low), _round_half_away(high), axis.scale, axis.bins
-    )
+def _extent(axis: Axis, low: float, high: float) -> tuple[float, float]:
+    return _psroi_pool_extent(_round_half_away(low), _round_half_away(high), axis.scale, axis.bins)
+
+
+@inline
+def _window(axis: Axis, start: float, step: float, index: int) -> tuple[int, int]:
     return _psroi_pool_window(
         _bin_edge(start, step, index), _bin_edge(start, step, index + 1), axis.size
     )

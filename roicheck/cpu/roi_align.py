@@ -1,36 +1,35 @@
-"""roi_align and its gradient, a tile of channels at a time."""
+"""roi_align and its gradient, a tile of channels at a time.
+
+The mean is separable. It goes by way of a strip: a row of bins that is pooled along the rows but
+not yet along the columns, with a vector for each column of the map. A row of bins takes at least
+one pass over the strip, even if it touches no row of the map, because the pass also resets it.
+"""
 
 import numpy as np
 
-from roicheck.cpu.jit import inline, kernel, subroutine
-from roicheck.cpu.lanes import LANES, Vector, load, repeat, store, where
+from roicheck.cpu import roi_align_max
+from roicheck.cpu.jit import inline, kernel
+from roicheck.cpu.lanes import LANES, load, store
 from roicheck.cpu.launch import planes, read_only, run_tasks, widens_16_bit_floats
-from roicheck.cpu.sampling import (
-    Axis,
-    interpolate,
-    interpolate_grad,
-    new_taps,
-    place_taps,
-    sampling_axes,
-)
-from roicheck.cpu.strips import (
-    Strip,
-    assign_slots,
-    new_strip,
-    pool_columns,
-    pool_rows,
-    spread_over_columns,
-    spread_over_rows,
+from roicheck.cpu.sampling import sampling_axes
+from roicheck.cpu.separable import (
+    ROWS_PER_PASS,
+    Weights,
+    mean_weights,
+    support_of,
+    term_bounds,
+    terms_of,
 )
 from roicheck.cpu.tiles import (
     Boxes,
-    boxes_of,
-    clear,
+    accumulate,
     count_tiles,
     filled,
+    flush_tile,
     group_boxes,
     locate_tile,
     new_tile,
+    positions_of,
     prefetch_share,
     to_tile,
     transpose,
@@ -54,8 +53,12 @@ def roi_align(
 ) -> None:
     axes = sampling_axes(x, (pooled_height, pooled_width), spatial_scale, sampling_ratio, aligned)
     boxes = group_boxes(rois, batch_index, len(x))
-    arguments = read_only(planes(x)), boxes, axes, mode == "max", planes(into)
-    run_tasks(_forward, *arguments, tasks=count_tiles(*x.shape[:2]), elements=x.size + into.size)
+    inputs = read_only(planes(x)), boxes
+    size = {"tasks": count_tiles(*x.shape[:2]), "elements": x.size + into.size}
+    if mode == "max":
+        run_tasks(roi_align_max.forward, *inputs, axes, planes(into), **size)
+    else:
+        run_tasks(_forward, *inputs, mean_weights(boxes, axes), planes(into), **size)
 
 
 @widens_16_bit_floats
@@ -75,17 +78,12 @@ def roi_align_grad(
 ) -> None:
     axes = sampling_axes(x, (pooled_height, pooled_width), spatial_scale, sampling_ratio, aligned)
     boxes = group_boxes(rois, batch_index, len(x))
-    arguments = (
-        read_only(planes(x)),
-        boxes,
-        read_only(planes(grad_out)),
-        axes,
-        mode == "max",
-        planes(into),
-    )
-    run_tasks(
-        _backward, *arguments, tasks=count_tiles(*x.shape[:2]), elements=x.size + grad_out.size
-    )
+    inputs = boxes, read_only(planes(grad_out))
+    size = {"tasks": count_tiles(*x.shape[:2]), "elements": x.size + grad_out.size}
+    if mode == "max":
+        run_tasks(roi_align_max.backward, read_only(planes(x)), *inputs, axes, planes(into), **size)
+    else:
+        run_tasks(_backward, *inputs, mean_weights(boxes, axes), planes(into), **size)
 
 
 @kernel
@@ -94,27 +92,17 @@ def _forward(
     stop: int,
     x: np.ndarray,
     boxes: Boxes,
-    axes: tuple[Axis, Axis],
-    use_max: bool,
+    weights: tuple[Weights, Weights],
     out: np.ndarray,
 ) -> None:
-    rows, columns = axes
-    row_taps, column_taps = new_taps(rows, rows.bins), new_taps(columns, columns.bins)
-    strip = new_strip(columns.size, column_taps, x.dtype)
-    bins = new_tile(out.shape[2], LANES, out.dtype)
+    rows, columns = weights
+    strip, bins = new_tile(columns.size, LANES, x.dtype), new_tile(out.shape[2], LANES, x.dtype)
     for task in range(first, stop):
         image, channels = locate_tile(task, len(x))
         tile = to_tile(x[image, channels])
-        for box in boxes_of(boxes, image):
-            my = place_taps(row_taps, rows, boxes.rois[box, 1], boxes.rois[box, 3], 0)
-            mx = place_taps(column_taps, columns, boxes.rois[box, 0], boxes.rois[box, 2], 0)
-            pooled = out[box, channels]
-            if my * mx == 0:
-                clear(bins, len(bins))
-            elif use_max:
-                _max(tile, row_taps, column_taps, my, mx, bins, pooled)
-            else:
-                _average(strip, tile, row_taps, column_taps, my, mx, bins, pooled)
+        for position in positions_of(boxes, image):
+            pooled = out[boxes.order[position], channels]
+            _average(tile, rows, columns, position, strip, bins, pooled)
             transpose(bins, pooled)
 
 
@@ -122,125 +110,96 @@ def _forward(
 def _backward(
     first: int,
     stop: int,
-    x: np.ndarray,
     boxes: Boxes,
     grad_out: np.ndarray,
-    axes: tuple[Axis, Axis],
-    use_max: bool,
+    weights: tuple[Weights, Weights],
     grad_x: np.ndarray,
 ) -> None:
-    rows, columns = axes
-    row_taps, column_taps = new_taps(rows, rows.bins), new_taps(columns, columns.bins)
-    strip = new_strip(columns.size, column_taps, x.dtype)
+    rows, columns = weights
+    images, depth, pixels = grad_x.shape
+    strip = zero_tile(columns.size, LANES, grad_x.dtype)
+    grad_tile = zero_tile(pixels, min(depth, LANES), grad_x.dtype)
     for task in range(first, stop):
-        image, channels = locate_tile(task, len(x))
-        grad_planes = grad_x[image, channels]
-        grad_tile = zero_tile(grad_planes.shape[1], len(grad_planes), x.dtype)
-        tile = to_tile(x[image, channels]) if use_max else grad_tile
-        bins = zero_tile(grad_out.shape[2], LANES, x.dtype)
-        for box in boxes_of(boxes, image):
-            my = place_taps(row_taps, rows, boxes.rois[box, 1], boxes.rois[box, 3], 0)
-            mx = place_taps(column_taps, columns, boxes.rois[box, 0], boxes.rois[box, 2], 0)
+        image, channels = locate_tile(task, images)
+        bins = zero_tile(grad_out.shape[2], LANES, grad_x.dtype)
+        for position in positions_of(boxes, image):
+            box = boxes.order[position]
             transpose(grad_out[box, channels], bins)
             upcoming = grad_out[boxes.successor[box], channels]
-            if use_max:
-                _max_grad(tile, grad_tile, row_taps, column_taps, my, mx, bins, upcoming)
-            else:
-                _average_grad(strip, grad_tile, row_taps, column_taps, my, mx, bins, upcoming)
-        transpose(grad_tile, grad_planes)
+            _average_grad(grad_tile, rows, columns, position, strip, bins, upcoming)
+        flush_tile(grad_tile, grad_x[image, channels])
 
 
-@subroutine
+@inline
 def _average(
-    strip: Strip,
     tile: np.ndarray,
-    row_taps: np.ndarray,
-    column_taps: np.ndarray,
-    my: int,
-    mx: int,
+    rows: Weights,
+    columns: Weights,
+    position: int,
+    strip: np.ndarray,
     bins: np.ndarray,
     pooled: np.ndarray,
 ) -> None:
     """Fill `bins` for one box, and prefetch `pooled`, where they go next."""
-    slots = assign_slots(strip, column_taps, mx)
-    for i in range(len(row_taps)):
-        pool_rows(strip, slots, row_taps[i, :my], tile)
-        for j in range(len(column_taps)):
-            prefetch_share(pooled, i * len(column_taps) + j)
-            total = pool_columns(strip, column_taps[j, :mx])
-            store(bins, i * len(column_taps) + j, total / (my * mx))
-
-
-@subroutine
-def _average_grad(
-    strip: Strip,
-    grad_tile: np.ndarray,
-    row_taps: np.ndarray,
-    column_taps: np.ndarray,
-    my: int,
-    mx: int,
-    bins: np.ndarray,
-    upcoming: np.ndarray,
-) -> None:
-    """Add one box to `grad_tile`. Measurably slower if inlined."""
-    slots = assign_slots(strip, column_taps, mx)
-    for i in range(len(row_taps)):
-        clear(strip.sums, slots)
-        for j in range(len(column_taps)):
-            prefetch_share(upcoming, i * len(column_taps) + j)
-            grad = load(bins, i * len(column_taps) + j)
-            spread_over_columns(strip, column_taps[j, :mx], grad / max(my * mx, 1))
-        spread_over_rows(strip, slots, row_taps[i, :my], grad_tile)
-
-
-@subroutine
-def _max(
-    tile: np.ndarray,
-    row_taps: np.ndarray,
-    column_taps: np.ndarray,
-    my: int,
-    mx: int,
-    bins: np.ndarray,
-    pooled: np.ndarray,
-) -> None:
-    for i in range(len(row_taps)):
-        for j in range(len(column_taps)):
-            prefetch_share(pooled, i * len(column_taps) + j)
-            largest, _ = _largest_sample(tile, row_taps[i, :my], column_taps[j, :mx])
-            store(bins, i * len(column_taps) + j, largest)
-
-
-@subroutine
-def _max_grad(
-    tile: np.ndarray,
-    grad_tile: np.ndarray,
-    row_taps: np.ndarray,
-    column_taps: np.ndarray,
-    my: int,
-    mx: int,
-    bins: np.ndarray,
-    upcoming: np.ndarray,
-) -> None:
-    """Add one box to `grad_tile`: each bin's gradient goes to its largest sample in `tile`."""
-    for i in range(len(row_taps)):
-        for j in range(len(column_taps)):
-            ys, xs = row_taps[i, :my], column_taps[j, :mx]
-            prefetch_share(upcoming, i * len(column_taps) + j)
-            grad = load(bins, i * len(column_taps) + j)
-            _, winner = _largest_sample(tile, ys, xs)
-            for u in range(len(ys)):
-                for v in range(len(xs)):
-                    share = where(winner == u * len(xs) + v, grad, 0)
-                    interpolate_grad(grad_tile, ys[u], xs[v], share)
+    support = support_of(columns, position)
+    for i in range(rows.bins):
+        first, stop = term_bounds(rows, position, i)
+        for u in range(first, max(stop, first + 1), ROWS_PER_PASS):
+            starts, weights = _next_rows(rows, u, columns.size)
+            for k in support:
+                column = columns.support[k]
+                total = load(strip, column) if u > first else filled(tile, 0)
+                for r in range(ROWS_PER_PASS):
+                    if r < stop - u:
+                        total += weights[r] * load(tile, starts[r] + column)
+                store(strip, column, total)
+        for j in range(columns.bins):
+            prefetch_share(pooled, i * columns.bins + j)
+            total = filled(tile, 0)
+            for v in terms_of(columns, position, j):
+                total += columns.weight[v] * load(strip, columns.pixel[v])
+            store(bins, i * columns.bins + j, total)
 
 
 @inline
-def _largest_sample(tile: np.ndarray, ys: np.ndarray, xs: np.ndarray) -> tuple[Vector, Vector]:
-    """Each channel's largest sample, and the row-major number of the first that reaches it."""
-    largest, winner = filled(tile, -np.inf), repeat(np.int32(0))
-    for u in range(len(ys)):
-        for v in range(len(xs)):
-            sample = interpolate(tile, ys[u], xs[v])
-            winner = where(sample > largest, u * len(xs) + v, winner)
-            largest = where(sample > largest, sample, largest)
-    return largest, winner
+def _average_grad(
+    grad_tile: np.ndarray,
+    rows: Weights,
+    columns: Weights,
+    position: int,
+    strip: np.ndarray,
+    bins: np.ndarray,
+    upcoming: np.ndarray,
+) -> None:
+    """Add one box's `bins` to `grad_tile`, and prefetch the `upcoming` ones.
+
+    The strip is zero before and after.
+    """
+    support = support_of(columns, position)
+    for i in range(rows.bins):
+        for j in range(columns.bins):
+            prefetch_share(upcoming, i * columns.bins + j)
+            grad = load(bins, i * columns.bins + j)
+            for v in terms_of(columns, position, j):
+                accumulate(strip, columns.pixel[v], columns.weight[v] * grad)
+        first, stop = term_bounds(rows, position, i)
+        for u in range(first, max(stop, first + 1), ROWS_PER_PASS):
+            starts, weights = _next_rows(rows, u, columns.size)
+            for k in support:
+                column = columns.support[k]
+                total = load(strip, column)
+                if stop - u <= ROWS_PER_PASS:
+                    store(strip, column, filled(strip, 0))
+                for r in range(ROWS_PER_PASS):
+                    if r < stop - u:
+                        accumulate(grad_tile, starts[r] + column, weights[r] * total)
+
+
+@inline
+def _next_rows(rows: Weights, u: int, width: int) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    """The first pixels and the weights of a pass's rows, as tuples, which stay in registers."""
+    y, weight = rows.pixel, rows.weight
+    return (
+        (y[u] * width, y[u + 1] * width, y[u + 2] * width, y[u + 3] * width),
+        (weight[u], weight[u + 1], weight[u + 2], weight[u + 3]),
+    )

@@ -148,7 +148,8 @@ def _largest_pixel(
 ) -> tuple[Vector, Vector]:
     """Each channel's maximum in a window and the first pixel that holds it; 0 and -1 if empty."""
     is_empty = y[0] >= y[1] or x[0] >= x[1]
-    largest, winner = filled(tile, 0 if is_empty else -np.inf), repeat(np.int32(-1))
+    first = -1 if is_empty else y[0] * width + x[0]
+    largest, winner = filled(tile, 0 if is_empty else -np.inf), repeat(np.int32(first))
     for row in range(y[0], y[1]):
         for column in range(x[0], x[1]):
             pixel = row * width + column

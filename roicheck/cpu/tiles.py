@@ -11,17 +11,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roicheck.cpu.intrinsics import CACHE_LINE, prefetch
+from roicheck.cpu.intrinsics import CACHE_LINE, fence, prefetch
 from roicheck.cpu.jit import inline, subroutine
-from roicheck.cpu.lanes import LANES, Vector, load, repeat, store, transpose_square
+from roicheck.cpu.lanes import (
+    LANES,
+    Vector,
+    copy_non_temporal,
+    load,
+    repeat,
+    store,
+    transpose_square,
+)
 from roicheck.cpu.launch import read_only
 
 # Transposing a tile reads or writes 16 planes at once, which the processor is slow to predict.
 PREFETCH_DISTANCE = 4 * LANES
+# Few enough pixels that a block and its transpose fit the first-level cache.
+BLOCK_PIXELS = 8 * LANES
 
 
 class Boxes(NamedTuple):
-    """Boxes grouped by image: those of image n are order[image_starts[n] : image_starts[n + 1]]."""
+    """Boxes grouped by image: those of image n are order[image_starts[n] : image_starts[n + 1]].
+
+    A box whose image does not exist is in no group, so kernels leave its output as it was.
+    """
 
     rois: np.ndarray
     order: np.ndarray
@@ -43,6 +56,12 @@ def boxes_of(boxes: Boxes, image: int) -> np.ndarray:
     return boxes.order[boxes.image_starts[image] : boxes.image_starts[image + 1]]
 
 
+@inline
+def positions_of(boxes: Boxes, image: int) -> range:
+    """Where `boxes.order` lists the boxes of an image."""
+    return range(boxes.image_starts[image], boxes.image_starts[image + 1])
+
+
 def count_tiles(images: int, channels: int) -> int:
     return images * -(-channels // LANES)
 
@@ -59,8 +78,14 @@ def new_tile(pixels: int, channels: int, dtype: np.dtype) -> np.ndarray:
     """An uninitialised (pixels, channels) array, aligned, with room for a vector at each pixel."""
     size = pixels * channels
     buffer = np.empty(size + 2 * LANES, dtype)
-    start = -np.intp(buffer.ctypes.data) % CACHE_LINE // buffer.itemsize
+    start = _first_aligned(buffer)
     return buffer[start : start + size].reshape(pixels, channels)
+
+
+@inline
+def _first_aligned(row: np.ndarray) -> int:
+    """The index of the first element that begins a cache line."""
+    return int(-np.intp(row.ctypes.data) % CACHE_LINE // row.itemsize)
 
 
 @subroutine
@@ -81,6 +106,41 @@ def to_tile(planes: np.ndarray) -> np.ndarray:
     tile = new_tile(planes.shape[1], planes.shape[0], planes.dtype)
     transpose(planes, tile)
     return tile
+
+
+@subroutine
+def flush_tile(tile: np.ndarray, planes: np.ndarray) -> None:
+    """Transpose a gradient's tile into its planes, and leave the tile zero for the next.
+
+    Non-temporal stores take whole cache lines, and each plane's lines begin at other pixels. So a
+    block is transposed first, with a vector to spare, and each plane takes its lines from that.
+    The ends of a plane, and all of a narrow tile, are stored as usual.
+    """
+    stop = 0
+    if tile.shape[1] == LANES and len(tile) >= 2 * LANES:
+        block = np.empty((LANES, BLOCK_PIXELS + LANES), tile.dtype)
+        stop = (len(tile) // LANES - 1) * LANES
+        _copy_pixels(tile, planes, 0, LANES)
+        for first in range(0, stop, BLOCK_PIXELS):
+            rest, pixels = tile[first:], min(BLOCK_PIXELS, stop - first)
+            for pixel in range(0, pixels + LANES, LANES):
+                transpose_square(rest, block, pixel, 0)
+                if pixel < pixels:
+                    clear(rest[pixel:], LANES)
+            for lane in range(len(planes)):
+                start = _first_aligned(planes[lane])
+                for pixel in range(start, start + pixels, LANES):
+                    copy_non_temporal(block, planes, lane, pixel, first + pixel)
+        fence()
+    _copy_pixels(tile, planes, stop, len(tile))
+    clear(tile[stop:], len(tile) - stop)
+
+
+@inline
+def _copy_pixels(tile: np.ndarray, planes: np.ndarray, first: int, stop: int) -> None:
+    for lane in range(len(planes)):
+        for pixel in range(first, stop):
+            planes[lane, pixel] = tile[pixel, lane]
 
 
 @subroutine

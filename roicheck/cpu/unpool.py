@@ -1,4 +1,7 @@
-"""unpool and its gradient, a plane at a time, for any number of spatial axes."""
+"""unpool and its gradient, a plane at a time, for any number of spatial axes.
+
+An index outside its plane is invalid. It is ignored, and its gradient is 0.
+"""
 
 import math
 
@@ -48,6 +51,8 @@ def _scatter(first: int, stop: int, x: np.ndarray, indices: np.ndarray, out: np.
         cleared = 0
         for t in range(x.shape[1]):
             index = indices[plane, t]
+            if index >= np.uintp(out.shape[1]):
+                continue
             if index >= cleared:
                 cleared = _clear(out[plane], cleared, np.intp(index) + CLEARED_AHEAD)
             prefetch(out, plane, index + PREFETCH_DISTANCE)
@@ -71,4 +76,7 @@ def _gather(
         for t in range(grad_x.shape[1]):
             index = indices[plane, t]
             prefetch(grad_out, plane, index + PREFETCH_DISTANCE)
-            grad_x[plane, t] = grad_out[plane, index]
+            if index < np.uintp(grad_out.shape[1]):
+                grad_x[plane, t] = grad_out[plane, index]
+            else:
+                grad_x[plane, t] = 0
