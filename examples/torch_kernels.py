@@ -3,7 +3,7 @@
     roicheck run --impl examples/torch_kernels.py
     roicheck run --impl examples/torch_kernels.py --device cuda
 
-A Triton kernel or a C++ extension is wrapped in the same way.
+A C++ extension is wrapped in the same way.
 """
 
 import math

@@ -89,6 +89,16 @@ def test_torch(device):
     assert_passes(EXAMPLES / "torch_kernels.py", "unpool unpool_grad temporal_shift", device=device)
 
 
+@pytest.mark.skipif(not find_spec("triton"), reason="needs triton")
+@pytest.mark.frameworks
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_triton(monkeypatch, device):
+    monkeypatch.setenv("TRITON_INTERPRET", str(int(device == "cpu")))
+    # The interpreter is slow.
+    cases = ("awkward", "no_boxes", "empty", "inverted") if device == "cpu" else ()
+    assert_passes(EXAMPLES / "triton_kernel.py", "roi_align", True, device=device, cases=cases)
+
+
 @needs_cupy
 @pytest.mark.gpu
 def test_cupy():
@@ -199,4 +209,4 @@ def test_cuda_on_the_host(tmp_path):
 @needs_nvcc
 @pytest.mark.gpu
 def test_cuda():
-    assert_passes(CUDA_EXAMPLE, "psroi_pool psroi_pool_grad", device="cuda", cflags="-arch=native")
+    assert_passes(CUDA_EXAMPLE, "psroi_pool psroi_pool_grad", device="cuda")
