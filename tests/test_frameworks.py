@@ -6,13 +6,18 @@ A framework is slow to import, so each has one test and one worker.
 from contextlib import contextmanager
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
+from roicheck.checks.verify import verify
 from roicheck.commands.session import Session, plan
+from roicheck.core.account import Account
 from roicheck.core.request import Request
+from roicheck.core.validation import make_case
 from roicheck.errors import Unavailable
 from roicheck.impls import opening
 from roicheck.impls.frameworks import PACKAGES
+from roicheck.ops import TARGETS
 
 pytestmark = pytest.mark.frameworks
 
@@ -33,7 +38,7 @@ def framework(name, home):
 
         def run(*ops, **options):
             request = Request(ops or worker.profile.targets, name, **options)
-            return list(Session(request, worker, plan(request)).results())
+            return list(Session(request, worker, plan(request), Account(request)).results())
 
         yield run
     assert not list(home.iterdir()), "it left files in the home, as telemetry does"
@@ -116,6 +121,17 @@ def test_onnxruntime(tmp_path):
         in_float16 = run("roi_align", dtype="float16")
         assert passing(in_float16)
         assert not failures(in_float16)
+
+
+def test_onnxruntime_skips_an_unpool_that_shrinks():
+    if not is_installed("onnxruntime"):
+        pytest.skip("onnxruntime is not installed")
+    target, x = TARGETS["unpool"], np.ones((1, 1, 3, 3), np.float32)
+    attrs = {"ksize": 2, "strides": 1, "paddings": 1}
+    case = make_case("padded", target.op, attrs, {"x": x, "indices": np.zeros(x.shape, int)})
+    with opening.start(request := Request(impl="onnxruntime")) as worker:
+        result = verify(request, worker, target, case)
+    assert (result.status, "cannot unpool" in result.notes[0]) == ("skip", True)
 
 
 def test_openvino(tmp_path):
