@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-frameworks lint gate fixtures
+.PHONY: demo test test-frameworks lint gate gpu-check fixtures
 
 demo: $(VENV)/core
 	$(BIN)/roicheck run psroi_pool_grad
@@ -23,6 +23,10 @@ gate: gate-cpu gate-cudasim
 
 gate-%: $(VENV)/development
 	$(BIN)/roicheck gate --device $* --baseline .ci/$*.json $(UPDATE)
+
+# With the packages that $(PYTHON) has, since a GPU's host may have no network. See docs/gpu.md.
+gpu-check:
+	$(PYTHON) -m tools.gpu_check $(if $(GPU),--gpu $(GPU)) $(ARGS)
 
 fixtures: $(VENV)/core
 	$(BIN)/roicheck generate --out fixtures --force

@@ -1,10 +1,12 @@
 """The GPU's clock: its logic on a model, its driver calls on a stand-in, and then on hardware."""
 
 import ctypes
+import fcntl
 import re
 import shutil
 import subprocess
 from collections import defaultdict
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
@@ -144,6 +146,15 @@ def test_an_old_driver_never_times_too_little(model, stream):
     gpu = model(orders_all_streams=False)
     timings = samples(gpu, lambda: gpu.launch(5000 * US, stream))
     assert all(timing.includes_host and timing.seconds > 5000 * US for timing in timings)
+
+
+def test_a_sample_holds_the_lock_that_the_environment_names(model, monkeypatch, tmp_path):
+    monkeypatch.setenv(clocks.LOCK_VARIABLE, str(tmp_path / "lock"))
+    with (tmp_path / "lock").open("a") as other:
+        take = partial(fcntl.flock, other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with pytest.raises(BlockingIOError):
+            samples(model(), take)
+        take()
 
 
 def test_the_floor_is_the_copy_alone(model):

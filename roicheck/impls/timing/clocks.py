@@ -1,6 +1,9 @@
 """The two clocks: the host's, and a GPU's own."""
 
-from collections.abc import Callable
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -14,6 +17,8 @@ _SHORTEST_SPIN, _LONGEST_SPIN = 0.0005, 0.25
 _SPIN_BEFORE_A_WAIT = 0.005
 _MOST_MISSES = 4
 
+LOCK_VARIABLE = "ROICHECK_GPU_LOCK"
+
 Work = Callable[[], Any]
 
 
@@ -21,6 +26,17 @@ class Timing(NamedTuple):
     seconds: float
     launch_seconds: float | None = None  # the host's part, where the work is on a GPU
     includes_host: bool = False  # whether a GPU may have been waiting for the host meanwhile
+
+
+@contextmanager
+def exclusively() -> Iterator[None]:
+    """Benchmarks that name the same lock file take turns on the GPU, and overlap on the host."""
+    if not (path := os.environ.get(LOCK_VARIABLE)):
+        yield
+        return
+    with open(path, "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 class HostClock:
@@ -47,6 +63,7 @@ class DeviceClock:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu, self._spin, self._misses = gpu, _SHORTEST_SPIN, 0
 
+    @exclusively()
     def time(self, work: Work, then: Callable[[Any], Any] = lambda _: None) -> tuple[Any, Timing]:
         """`then` gets the work's result as soon as the stop event is queued, and gives ours."""
         gpu = self._gpu

@@ -20,7 +20,7 @@ from roicheck.core.model import Arrays, Case
 from roicheck.impls.base import Call, Malformed
 from roicheck.impls.caller import Caller, one_or_all
 from roicheck.impls.guards import Arena
-from roicheck.impls.timing.clocks import Timing, clock_for
+from roicheck.impls.timing.clocks import Timing, clock_for, exclusively
 from roicheck.impls.timing.closures import held_by
 
 _SAMPLED_ELEMENTS = 2048
@@ -93,8 +93,9 @@ class StagedKernel:
         ):
             buffer.contents = array
         self._arena.rewrite(self._inputs)
-        run = self._caller.bind(call, self._inputs, self._outputs)
-        self._memory.wait()
+        with exclusively():
+            run = self._caller.bind(call, self._inputs, self._outputs)
+            self._memory.wait()
         # Only now, so that nothing which prepare_ has written there counts.
         if not self._allocates:
             self._arena.rewrite(self._outputs)
@@ -196,8 +197,9 @@ class StagedKernel:
         return found
 
     def _run(self, work: Callable[[], Outputs]) -> Arrays:
-        outputs = work()
-        self._memory.wait()
+        with exclusively():
+            outputs = work()
+            self._memory.wait()
         return {name: self._sample(array) for name, array in outputs.items()}
 
     def _holds(self, array: Any, sample: Array) -> bool:
