@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from roicheck.core import dtypes
 from roicheck.errors import InputError, RoicheckError
 
 Function = Callable[..., Any]
@@ -48,3 +49,7 @@ def several(returned: Any) -> list[Any]:
 def not_an_output(returned: Any, wanted: str) -> InputError:
     kind = "None" if returned is None else f"a {type(returned).__name__}"
     return InputError(f"the reference returned {kind}; it must return {wanted}, or a tuple of them")
+
+
+def unsupported(dtype: str) -> InputError:
+    return InputError(f"{dtype} is not supported; use bools, integers or {', '.join(dtypes.NAMES)}")

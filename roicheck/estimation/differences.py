@@ -7,7 +7,8 @@ import numpy as np
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected
 from roicheck.errors import RoicheckError
-from roicheck.estimation.spread import FACTOR, typical
+from roicheck.estimation.noise import Arithmetic
+from roicheck.estimation.spread import typical
 
 _MOST_ELEMENTS = 1024
 _MOST_WORK = 2**24  # elements to differentiate by, times elements of the case
@@ -28,7 +29,11 @@ def require_small(inputs: Mapping[str, Array], others: Sequence[Array], wrt: Seq
 
 
 def differentiate(
-    function: Callable[[Array], Array], x: Array, grad_out: Array, out_bound: Array, unit: float
+    function: Callable[[Array], Array],
+    x: Array,
+    grad_out: Array,
+    out_bound: Array,
+    arithmetic: Arithmetic,
 ) -> Expected:
     """The gradient by `x` of a function whose outputs are flattened into one array.
 
@@ -39,6 +44,7 @@ def differentiate(
     flat, middle = x.reshape(-1), function(x)
     eps = float(np.finfo(middle.dtype).eps)
     middle, size = middle.astype(np.float64), typical(x) or 1.0
+    relative = arithmetic.factor * arithmetic.results.unit
     value, rounding, error = np.zeros((3, x.size))
     cancelled = 4 * eps * np.linalg.norm(np.nan_to_num(grad_out * middle, posinf=0, neginf=0))
     for at, centre in enumerate(flat.tolist()):
@@ -53,7 +59,7 @@ def differentiate(
         terms = (slopes[0] + slopes[1]) / 2
         touched = terms != 0
         value[at] = terms.sum()
-        rounding[at] = FACTOR * unit * np.linalg.norm(terms) * max(touched.sum() ** 0.5 / 2, 1)
+        rounding[at] = relative * np.linalg.norm(terms) * max(touched.sum() ** 0.5 / 2, 1)
         rounding[at] += np.linalg.norm((grad_out * out_bound)[touched]) / min(scale, 1.0 + size)
         # The two sides differ by the curvature, or by a kink, where either is right.
         error[at] = np.abs(slopes[0] - slopes[1]).sum() + cancelled / step

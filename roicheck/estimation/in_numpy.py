@@ -8,7 +8,7 @@ import numpy as np
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Shape
-from roicheck.estimation.calling import Function, not_an_output, several
+from roicheck.estimation.calling import Function, not_an_output, several, unsupported
 from roicheck.estimation.noise import Noise, is_power_of_two, longest
 
 
@@ -95,6 +95,28 @@ class Noisy(np.ndarray):
         return array
 
 
+def is_array(item: Any) -> bool:
+    return isinstance(item, np.ndarray | np.generic | int | float)
+
+
+def to_numpy(item: Any) -> Array:
+    array = np.asarray(item)
+    if array.dtype.kind not in "biu" and not dtypes.is_real(array.dtype):
+        raise unsupported(array.dtype.name)
+    return array
+
+
+def replica(array: Array) -> Array:
+    """A copy with the same strides."""
+    if not array.size:
+        return array.copy()
+    start, end = np.lib.array_utils.byte_bounds(array)
+    memory, offset = np.zeros(end - start, np.uint8), array.ctypes.data - start
+    copy = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+    copy[...] = array
+    return copy
+
+
 def returns(function: Function, inputs: Mapping[str, Array]) -> list[tuple[Shape, np.dtype]]:
     returned = several(function(**{name: array.copy() for name, array in inputs.items()}))
     return [(array.shape, array.dtype) for array in map(_output, returned)]
@@ -121,9 +143,9 @@ def forward(function: Function, inputs: Mapping[str, Array], noise: Noise) -> li
 
 
 def _output(item: Any) -> Array:
-    if not isinstance(item, np.ndarray | np.generic | int | float):
+    if not is_array(item):
         raise not_an_output(item, "a NumPy array")
-    return np.asarray(item)
+    return to_numpy(item)
 
 
 def _elementwise(ufunc: np.ufunc, call: Function, operands: list[Any], options: Any) -> Any:

@@ -3,8 +3,8 @@
 import math
 import random
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class Format:
     unit: float  # the relative noise on one result
     short: int  # numbers with no more significant bits than this are taken to be exact
 
-    @property
+    @cached_property
     def long_bits(self) -> np.uint64:
         """The bits of a float64 that are all zero in a short number."""
         return np.uint64(2 ** (53 - self.short) - 1)
@@ -51,6 +51,14 @@ class Arithmetic:
     sums: Format
     lowered: bool = False  # whether the inputs themselves are rounded on the way in
     closed: bool = False  # whether they get noise in place of steps that it cannot reach
+
+    @property
+    def factor(self) -> int:
+        """The bound, in standard deviations of the noise's effect.
+
+        A lower precision gets noise at every step, though a kernel lowers only some, so half does.
+        """
+        return 16 if self.lowered else 32
 
     @property
     def tiny(self) -> float:
@@ -109,7 +117,7 @@ class Noise:
         self.rounds = True
         results, sums = self.arithmetic.results, self.arithmetic.sums
         unit = max(results.unit, sums.unit * math.sqrt(terms) / 2)
-        self._scale(array, replace(results, unit=unit), exact)
+        self._scale(array, results, exact, unit)
 
     def perturbed(self, array: Array, terms: float = 1, exact: bool = True) -> Array:
         copy = np.array(array, order="K")
@@ -167,22 +175,22 @@ class Noise:
         step = (np.abs(array) + 1e-200) * (self.ties * 2.0**-51)
         np.add(array, step * rank.reshape(array.shape), out=array, where=np.isfinite(array))
 
-    def _scale(self, array: Array, rounding: Format, exact: bool) -> None:
+    def _scale(self, array: Array, rounding: Format, exact: bool, unit: float = 0) -> None:
         if not self.sign:
             return
         if array.dtype == np.complex128:
-            self._scale(array.real, rounding, exact)
-            self._scale(array.imag, rounding, exact)
+            self._scale(array.real, rounding, exact, unit)
+            self._scale(array.imag, rounding, exact, unit)
         elif array.dtype == np.float64:
             for (part,) in _chunks(array):
-                factor = self._steps(part.size, rounding.unit)
+                factor = self._steps(part.size, unit or rounding.unit)
                 if exact:
                     factor *= part.view(np.uint64) & rounding.long_bits != 0
                 factor += 1
                 part *= factor
 
     def _steps(self, count: int, unit: float) -> Array:
-        start = self._random.randrange(_TABLE - _CHUNK)
+        start = int(self._random.random() * (_TABLE - _CHUNK))
         return _table()[start : start + count] * (self.sign * min(REACH * unit, 0.25))
 
 
@@ -205,6 +213,10 @@ def _table() -> Array:
 
 def _chunks(target: Array, *others: Array) -> Iterator[tuple[Array, ...]]:
     """Matching flat pieces of arrays of any layout. Those of the first may be written."""
+    if not others and target.flags.forc:
+        flat = target.ravel("K")
+        yield from ((flat[start : start + _CHUNK],) for start in range(0, flat.size, _CHUNK))
+        return
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     access: Any = [["readwrite"]] + [["readonly"]] * len(others)
     with np.nditer([target, *others], flags, access, buffersize=_CHUNK) as pieces:

@@ -19,13 +19,14 @@ from roicheck.estimation.noise import Arithmetic, Noise
 from roicheck.estimation.spread import Spread
 
 # A run is two evaluations, with equal and opposite noise.
-FEW = 3
+FEW = 2
 MANY = 32
 
 # A few runs seldom overrate a bound by as much as this, so a kernel within it needs no more.
 _CLEAR = 0.5
-# Large cases get fewer runs: about this many elements in all, but not under 2 for FEW, or else 4.
+# Large cases get fewer runs: about this many elements in all, but not under _FEWEST.
 _BUDGET = 2**25
+_FEWEST = 4
 _REPEATED_UP_TO = 2**20
 _BACKENDS = {"torch": "in_torch", "numpy": "in_numpy"}
 
@@ -58,32 +59,27 @@ class Reference:
         if self.gradient and self.arrays == "torch":
             raise InputError("gradient= is for NumPy references; a torch one has autograd")
 
-    def returns(self, inputs: Inputs, attrs: Attributes) -> list[tuple[Shape, np.dtype]]:
-        """The shape and type of each output, when the function runs in the inputs' own types."""
-        with blaming(self.function), np.errstate(all="ignore"):
-            return self._backend.returns(partial(self.function, **attrs), inputs)
-
     def specs(self, inputs: Inputs, attrs: Attributes) -> list[tuple[Shape, np.dtype]]:
-        """The shape and type of each output that a kernel should return.
+        """The shape and type of each output that a kernel should return."""
+        with blaming(self.function), np.errstate(all="ignore"):
+            own = self.backend.returns(partial(self.function, **attrs), inputs)
+        return [(shape, self.kernel_type(dtype, inputs)) for shape, dtype in own]
 
-        A reference that ends in float64, or a NumPy one that ends in any type wider than its
-        inputs, does not ask a kernel to.
+    def kernel_type(self, returned: np.dtype, inputs: Inputs) -> np.dtype:
+        """The type for a kernel to return, where the function returns this one.
+
+        Ending in float64 does not ask a kernel to. In NumPy, where constants and `np.zeros` widen
+        a result by accident, nor does ending in float32.
         """
-        widest = max(_real_types(inputs), key=lambda dtype: dtype.itemsize, default=None)
-        accidental = (8, 4) if self.arrays == "numpy" else (8,)
-
-        def asked(dtype: np.dtype) -> np.dtype:
-            if widest is None or not dtypes.is_real(dtype) or dtype.itemsize not in accidental:
-                return dtype
-            return widest if widest.itemsize < dtype.itemsize else dtype
-
-        return [(shape, asked(dtype)) for shape, dtype in self.returns(inputs, attrs)]
+        widest = max(_real_types(inputs), key=lambda dtype: dtype.itemsize, default=returned)
+        accidental = returned == np.float64 or (returned == np.float32 and self.arrays == "numpy")
+        return widest if accidental and widest.itemsize < returned.itemsize else returned
 
     def forward(
         self, inputs: Inputs, attrs: Attributes, *, precision: str | None = None, runs: int = MANY
     ) -> list[Expected]:
         """Each output in float64, with a bound for each element. Integers have none."""
-        evaluate = partial(self._backend.forward, partial(self.function, **attrs), inputs)
+        evaluate = partial(self.backend.forward, partial(self.function, **attrs), inputs)
         return _estimate(self.function, evaluate, inputs, precision, runs)
 
     def backward(
@@ -103,12 +99,12 @@ class Reference:
         """
         if self.arrays == "torch":
             function = partial(self.function, **attrs)
-            evaluate = partial(self._backend.backward, function, inputs, grad_outputs, wrt)
+            evaluate = partial(self.backend.backward, function, inputs, grad_outputs, wrt)
             return _estimate(self.function, evaluate, inputs, precision, runs, is_gradient=True)
         if not self.gradient:
             return self._by_differences(inputs, attrs, grad_outputs, wrt, precision, runs)
         given = {**inputs, **{f"grad_{self.outputs[at]}": g for at, g in grad_outputs.items()}}
-        evaluate = partial(self._backend.forward, partial(self.gradient, **attrs), given)
+        evaluate = partial(self.backend.forward, partial(self.gradient, **attrs), given)
         found = _estimate(self.gradient, evaluate, given, precision, runs, is_gradient=True)
         return _chosen(found, inputs, wrt)
 
@@ -132,18 +128,19 @@ class Reference:
 
         def by(name: str) -> Expected:
             return differences.differentiate(
-                lambda x: joined(self._backend.forward(function, {**inputs, name: x}, noise)),
+                lambda x: joined(self.backend.forward(function, {**inputs, name: x}, noise)),
                 inputs[name],
                 joined(grad_outputs).astype(np.float64),
                 joined(bounds),
-                arithmetic.results.unit,
+                arithmetic,
             )
 
         with blaming(self.function), np.errstate(all="ignore"):
             return [by(name) for name in wrt]
 
     @property
-    def _backend(self) -> Any:
+    def backend(self) -> Any:
+        """The module that knows this kind of array."""
         try:
             return import_module(f"roicheck.estimation.{_BACKENDS[self.arrays]}")
         except ModuleNotFoundError as error:
@@ -178,7 +175,7 @@ def _estimate(
     arithmetic = Arithmetic.of(np.dtype(np.float32), precision) if clean.casts else clean.arithmetic
     arithmetic = replace(arithmetic, closed=clean.escaped)
     size = max(array.size for array in (*inputs.values(), *values))
-    runs = min(runs, max(_BUDGET // max(size, 1), 2 if runs <= FEW else 4))
+    runs = min(runs, max(_BUDGET // max(size, 1), _FEWEST))
 
     def evaluate(**disturbance: int) -> list[Array] | None:
         """None if the noise changed a shape, or made a valid input invalid."""
@@ -191,7 +188,7 @@ def _estimate(
     with np.errstate(all="ignore"):
         if size <= _REPEATED_UP_TO and not _agree(evaluate(), values):
             raise InputError(RANDOM)
-        spreads = [Spread(value, arithmetic.results.unit) for value in values]
+        spreads = [Spread(value, arithmetic) for value in values]
         for seed in range(runs):
             _add_pair(spreads, evaluate(seed=seed, sign=1), evaluate(seed=seed, sign=-1))
         for seed in range(runs if clean.selects else 0):

@@ -8,10 +8,7 @@ import numpy as np
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected, Options
 from roicheck.estimation.alternatives import Alternatives, ranges
-from roicheck.estimation.noise import REACH
-
-# The bound, in standard deviations of the noise's effect.
-FACTOR = 32
+from roicheck.estimation.noise import REACH, Arithmetic
 
 _CHUNK = 2**15
 _SAMPLE = 2**16
@@ -27,8 +24,9 @@ class Jumps(NamedTuple):
 class Spread:
     """Running sums over the evaluations of one output."""
 
-    def __init__(self, value: Array, unit: float) -> None:
-        self.shape, self.value, self.unit = value.shape, value.reshape(-1), unit
+    def __init__(self, value: Array, arithmetic: Arithmetic) -> None:
+        self.shape, self.value = value.shape, value.reshape(-1)
+        self.unit, self.factor = arithmetic.results.unit, arithmetic.factor
         self.is_real = value.dtype.kind == "f"
         self.squares = np.zeros(value.size if self.is_real else 0)
         self.pairs = 0
@@ -57,7 +55,9 @@ class Spread:
             smooth = np.fmin(np.abs(rise), np.abs(fall))
             smooth[~np.isfinite(smooth)] = 0
             self.squares[part] += np.square(smooth / self.scale)
-            room = (smooth + usual) * (FACTOR / REACH) + np.abs(value) * (FACTOR * self.unit)
+            room = (smooth + usual) * (self.factor / REACH) + np.abs(value) * (
+                self.factor * self.unit
+            )
             jumped.append(part.start + np.flatnonzero(~(np.abs(rise + fall) <= room)))
         at = np.concatenate(jumped)
         value = self.value[at]
@@ -101,7 +101,7 @@ class Spread:
         floor = typical(bound) + underflow
         for part in _parts(bound.size):
             size = np.nan_to_num(np.abs(self.value[part]), posinf=0)
-            bound[part] = FACTOR * (bound[part] + floor + self.unit * size)
+            bound[part] = self.factor * (bound[part] + floor + self.unit * size)
 
         jumps = []
         for at, seen in self.jumps:
@@ -110,7 +110,7 @@ class Spread:
         element, seen = self._joined(jumps)
         freedom = None
         if len(element):
-            margin = bound[element] + 2 * FACTOR * self.unit * np.abs(seen)
+            margin = bound[element] + 2 * self.factor * self.unit * np.abs(seen)
             legal = ranges(element, seen, margin, self.value[element], between=is_gradient)
             keeps_total = self._keeps_total(jumps, bound[np.unique(element)].sum())
             freedom = Alternatives(*legal, keeps_total)

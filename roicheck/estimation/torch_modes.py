@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from roicheck.core import dtypes
 from roicheck.errors import InputError
 from roicheck.estimation import torch_rules as rules
-from roicheck.estimation.calling import several
+from roicheck.estimation.calling import RANDOM, several
 from roicheck.estimation.noise import Noise, is_power_of_two, longest
 
 Arguments = list[Any]
@@ -40,13 +40,16 @@ class Rounding(TorchDispatchMode):
         return False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op is torch.ops.aten.view.dtype:
-            raise InputError("the reference reinterprets bits, so it cannot be run in float64")
+        rule = _rule(op)
+        if rule is None:
+            return op(*args, **kwargs or {})
         options = {key: self._widened(item) for key, item in (kwargs or {}).items()}
-        if op.is_view:
-            return op(*args, **options)
-        result = _rule(op)(self, op, [self._widened(item) for item in args], options)
-        if op is torch.ops.aten._to_copy.default and kwargs.get("dtype") in _WIDE:
+        result = rule(self, op, [self._widened(item) for item in args], options)
+        if (
+            op is torch.ops.aten._to_copy.default
+            and kwargs.get("dtype") in _WIDE
+            and _is_real(result)
+        ):
             self.noise.cast(result.detach().numpy(), _name_of(kwargs["dtype"]))
         return result
 
@@ -91,7 +94,7 @@ class Rounding(TorchDispatchMode):
         return self._rounded(op(*self._operands(op, args, terms), **options), terms)
 
     def reduce(self, op: Any, args: Arguments, options: Options) -> Any:
-        if _name(op).endswith(("index_put", "index_put_impl")) and not any(args[3:4]):
+        if _name(op) in rules.ONLY_MOVES and rules.ONLY_MOVES[_name(op)](*args):
             return op(*args, **options)
         if not self.noise.sign:
             return self._rounded(op(*args, **options))
@@ -106,6 +109,13 @@ class Rounding(TorchDispatchMode):
             return self._rounded(op(*args, **options))
         with self:
             return decomposition_table[op](*args, **options)
+
+    def sample(self, op: Any, args: Arguments, options: Options) -> Any:
+        """grid_sample adds 1 to its coordinates, so those near 0 round as coarsely as the rest."""
+        at = rules.GRIDS[_name(op)]
+        args[at] = args[at].clone()
+        self.noise.cancel(_array(args[at]), abs(_array(args[at])) + 1)
+        return self.closed(op, args, options)
 
     def closed(self, op: Any, args: Arguments, options: Options) -> Any:
         """Any other operator: noise on what goes in and on what comes out."""
@@ -153,13 +163,21 @@ _RULES: list[tuple[Any, Callable[..., Any]]] = [
     ({"div"}, Rounding.divide),
     (rules.STEPS, Rounding.steps),
     (rules.SEQUENCES, Rounding.sequence),
+    (rules.GRIDS, Rounding.sample),
     (rules.SUMS, Rounding.sum),
     (rules.REDUCTIONS | rules.MEANS, Rounding.reduce),
 ]
 
 
 @cache
-def _rule(op: Any) -> Callable[..., Any]:
+def _rule(op: Any) -> Callable[..., Any] | None:
+    """None for a view."""
+    if op is torch.ops.aten.view.dtype:
+        raise InputError("the reference reinterprets bits, so it cannot be run in float64")
+    if torch.Tag.nondeterministic_seeded in op.tags:
+        raise InputError(RANDOM)
+    if op.is_view:
+        return None
     for names, rule in _RULES:
         if _name(op) in names:
             return rule

@@ -85,12 +85,24 @@ SUMS: dict[str, Callable[..., float]] = {
 # Sums whose terms are counted by how much smaller the result is than the largest operand.
 REDUCTIONS = _names(
     """
-    _index_put_impl col2im embedding_dense_backward index_add index_put linalg_vector_norm nansum
-    prod scatter_add scatter_reduce sum trace unfold_backward
+    _index_put_impl col2im embedding_dense_backward index_add index_put index_reduce
+    linalg_vector_norm nansum prod scatter_add scatter_reduce sum trace unfold_backward
     """
 )
-# The same, but even short terms round: a kernel may scale each one, or keep a running mean.
+# With some arguments they do not sum. Noise would then part a maximum from the input equal to it.
+ONLY_MOVES: dict[str, Callable[..., bool]] = {
+    **dict.fromkeys(("_index_put_impl", "index_put"), lambda *args: not any(args[3:4])),
+    **dict.fromkeys(("index_reduce", "scatter_reduce"), lambda *args: args[4] in ("amax", "amin")),
+    "linalg_vector_norm": lambda x, order=2, *_: math.isinf(order),
+}
+# Sums in which even short terms round: a kernel may scale each one, or keep a running mean.
 MEANS = _names("_adaptive_avg_pool2d avg_pool2d avg_pool3d mean std std_mean var var_mean")
+
+# The position of the argument that holds coordinates from −1 to 1.
+GRIDS = {
+    **dict.fromkeys(("grid_sampler_2d", "grid_sampler_3d"), 1),
+    **dict.fromkeys(("grid_sampler_2d_backward", "grid_sampler_3d_backward"), 2),
+}
 
 # The functions, by their names in Python, that have a choice where values are tied.
 SELECTIONS = _names(

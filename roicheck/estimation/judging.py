@@ -1,0 +1,156 @@
+"""Holding a kernel's arrays to an estimate, and putting the outcome into words."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from roicheck.checks.compare import Comparison, compare
+from roicheck.checks.diagnosis import patterns
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array
+from roicheck.core.expected import Expected
+from roicheck.core.results import Check
+from roicheck.errors import InputError, unknown
+from roicheck.estimation.noise import PRECISIONS
+from roicheck.estimation.reference import FEW, settle
+
+# Called with the keywords `precision` and `runs`.
+Estimate = Callable[..., list[Expected]]
+
+_NEARLY_ALL = 0.9
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """How a caller has loosened the bound."""
+
+    precision: str | None = None
+    atol: float = 0.0
+    rtol: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.precision is not None and self.precision not in PRECISIONS:
+            raise unknown("precision", str(self.precision), PRECISIONS)
+        for name, number in (("atol", self.atol), ("rtol", self.rtol)):
+            if not isinstance(number, int | float | np.number) or not 0 <= number < np.inf:
+                raise InputError(f"{name} must be a finite number, 0 or more, not {number!r}")
+
+    @property
+    def given(self) -> dict[str, str | float]:
+        return {name: value for name, value in vars(self).items() if value}
+
+    def compare(self, got: Array, expected: Expected) -> Comparison:
+        got, value = np.atleast_1d(got, expected.value)
+        bound = None if expected.bound is None else np.atleast_1d(expected.bound)
+        if self.atol or self.rtol:
+            size = np.nan_to_num(np.abs(value.astype(np.float64)), posinf=0)
+            bound = self.atol + self.rtol * size + (0 if bound is None else bound)
+            got = got if dtypes.is_real(got.dtype) else got.astype(np.float64)
+        return compare({"": got}, "", replace(expected, value=value, bound=bound))
+
+
+def judge(
+    got: Mapping[str, Array], estimate: Estimate, tolerance: Tolerance
+) -> tuple[list[Check], list[str]]:
+    """A check for each array, and the diagnosis if any fails."""
+
+    def compared(answer: list[Expected]) -> Iterator[Comparison]:
+        for (name, array), expected in zip(got.items(), answer, strict=True):
+            if expected.value.shape != array.shape:
+                raise InputError(f"the reference gives {name} another shape when run in float64")
+            yield tolerance.compare(array, expected)
+
+    def worst(answer: list[Expected]) -> float:
+        return max((found.error_over_bound for found in compared(answer)), default=0)
+
+    answer = settle(lambda runs: estimate(precision=tolerance.precision, runs=runs), worst)
+    checks, diagnosis = [], []
+    for name, expected, found in zip(got, answer, compared(answer), strict=True):
+        checks.append(_record(name, got[name].ndim, expected, found))
+        if found.failed:
+            axes = tuple(f"dim-{axis} index" for axis in range(found.got.ndim))
+            with np.errstate(all="ignore"):
+                seen = [*patterns.places(found, axes), *_value_patterns(found)]
+            diagnosis += [f"{name}: {checks[-1].message}", *(f"  {line}" for line in seen)]
+    del answer
+
+    def passes(precision: str) -> bool:
+        found = compared(estimate(precision=precision, runs=FEW))
+        return not any(each.failed or _drowned(each) for each in found)
+
+    if diagnosis and (precision := _explaining(passes, got, tolerance.precision)):
+        diagnosis.append(
+            f"{precision} arithmetic, or a coarser one, would explain errors of this size. "
+            f'If the kernel uses it on purpose, pass precision="{precision}"'
+        )
+    return checks, diagnosis
+
+
+def _explaining(
+    passes: Callable[[str], bool], got: Mapping[str, Array], given: str | None
+) -> str | None:
+    """The finest precision, coarser than the one given, under which the kernel passes."""
+    names = list(PRECISIONS)
+    coarser = names[names.index(given) + 1 :] if given else names
+    own = [name for name in coarser if any(array.dtype.name == name for array in got.values())]
+    return next(filter(passes, own or coarser), None)
+
+
+def _value_patterns(found: Comparison) -> Iterator[str]:
+    if dtypes.is_real(found.got.dtype):
+        yield from patterns.values(found)
+
+
+def _record(name: str, rank: int, expected: Expected, found: Comparison) -> Check:
+    ambiguous = expected.freedom.count if expected.freedom else 0
+    message = (
+        _mismatch(name, rank, expected, found) if found.failed else _weakness(found, ambiguous)
+    )
+    return Check(
+        "reference",
+        name,
+        "fail" if found.failed else "pass",
+        found.max_error,
+        found.error_over_bound,
+        None if found.worst is None else found.worst[:rank],
+        ambiguous,
+        vacuous=bool(message) and not found.failed,
+        message=message,
+    )
+
+
+def _mismatch(name: str, rank: int, expected: Expected, found: Comparison) -> str:
+    assert found.worst is not None
+    at, freedom = found.worst, expected.freedom
+    digits = 17 if found.got.itemsize == 8 else 9
+    bound = 0 if found.bound is None else found.bound[at]
+    is_free = freedom and np.ravel_multi_index(at, found.got.shape) in freedom.elements
+    return (
+        f"{found.wrong.sum():,} of {found.wrong.size:,} wrong. "
+        f"Worst is {name}{list(at) if rank else ''}: "
+        f"got {float(found.got[at]):.{digits}g}, expected {float(found.value[at]):.{digits}g}"
+        + (f" ± {bound:.2g} (estimated)" if bound else " exactly")
+        + (", or another legal value" if is_free else "")
+    )
+
+
+def _weakness(found: Comparison, ambiguous: int) -> str:
+    """Why a pass says little, if it does."""
+    if not found.value.size:
+        return "it is empty, so no value could be wrong"
+    if not np.isfinite(found.value).any():
+        return "the reference has no finite value"
+    if not found.value.any():
+        return "the reference is all zero, so clearing it is enough"
+    if ambiguous > _NEARLY_ALL * found.value.size:
+        return "nearly every element has more than one right value"
+    return "the bound is larger than most of the values" if _drowned(found) else ""
+
+
+def _drowned(found: Comparison) -> bool:
+    """Whether zeros would pass for most of the output, with each element weighed by its size."""
+    if found.bound is None:
+        return False
+    size = np.nan_to_num(np.abs(found.value), posinf=0)
+    return bool(size.sum(where=size <= found.bound) > size.sum() / 2)
