@@ -1,0 +1,173 @@
+"""deform_conv2d and its gradient, an image at a time, by sampling and matrix products.
+
+The samples go into `columns`, with a row for each input channel and tap of the filter and a column
+for each output pixel. The output is the product of the filters and that matrix.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from roicheck.cpu.jit import kernel
+from roicheck.cpu.launch import read_only, run_tasks
+from roicheck.cpu.taps import ELEMENTS_PER_SAMPLE, Table, new_table, resample, resample_grad
+from roicheck.cpu.widen import widens_16_bit_floats
+from roicheck.taps.bilinear import Map, bilinear_grads, bilinear_taps, place
+from roicheck.taps.deformable import Axis, convolution_axes, deformed
+
+# The columns of a product that one call of BLAS works out, at most.
+PANEL = 576
+# For `run_tasks`: the multiply-adds that take as long as moving one element.
+PRODUCTS_PER_ELEMENT = 16
+
+_thread_pools = cache(ThreadpoolController)
+
+
+@widens_16_bit_floats
+def deform_conv2d(
+    x: np.ndarray,
+    offset: np.ndarray,
+    weight: np.ndarray,
+    mask: np.ndarray,
+    *,
+    strides: tuple[int, int],
+    paddings: tuple[int, int],
+    dilations: tuple[int, int],
+    into: np.ndarray,
+) -> None:
+    layer = _Layer(x, weight, mask, convolution_axes(weight, mask, strides, paddings, dilations))
+    for image in range(len(x)):
+        layer.for_each_tap(_place, offset[image], mask[image], layer.table)
+        resample(layer.by_set(x[image]), layer.table, 1, layer.samples)
+        _multiply(layer.by_group(weight), layer.columns, layer.by_group(into[image]))
+
+
+@widens_16_bit_floats
+def deform_conv2d_grad(
+    x: np.ndarray,
+    offset: np.ndarray,
+    weight: np.ndarray,
+    mask: np.ndarray,
+    grad_out: np.ndarray,
+    *,
+    strides: tuple[int, int],
+    paddings: tuple[int, int],
+    dilations: tuple[int, int],
+    into: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+) -> None:
+    grad_x, grad_offset, grad_weight, grad_mask = into
+    layer = _Layer(x, weight, mask, convolution_axes(weight, mask, strides, paddings, dilations))
+    grad_weight.fill(0)
+    from_image = np.empty_like(grad_weight)
+    for image in range(len(x)):
+        planes, grads = layer.by_set(x[image]), layer.by_group(grad_out[image])
+        layer.for_each_tap(_place, offset[image], mask[image], layer.table)
+        # The columns hold their gradient first, and then the samples.
+        _multiply(layer.by_group(weight).mT, grads, layer.columns)
+        dots = resample_grad(planes, layer.table, 1, layer.samples, layer.by_set(grad_x[image]))
+        outputs = grad_offset[image], grad_mask[image]
+        layer.for_each_tap(_store_grads, offset[image], mask[image], dots, *outputs)
+        resample(planes, layer.table, 1, layer.samples)
+        _multiply(grads, layer.columns.mT, layer.by_group(from_image))
+        with np.errstate(all="ignore"):
+            grad_weight += from_image
+
+
+class _Layer:
+    """The sizes of a convolution, and the table and the columns of its current image."""
+
+    def __init__(
+        self, x: np.ndarray, weight: np.ndarray, mask: np.ndarray, axes: tuple[Axis, Axis]
+    ) -> None:
+        channels, height, width = x.shape[1:]
+        taps = math.prod(weight.shape[2:])
+        self.on, self.axes = Map(height, width), axes
+        self.groups = channels // weight.shape[1] if channels else 1
+        self.sets = mask.shape[1] // taps
+        self.table = new_table(math.prod(mask.shape[1:]), height * width, x.dtype)
+        outputs = math.prod(mask.shape[2:])
+        self.columns = self.by_group(np.empty((channels * taps, outputs), x.dtype))
+        # The same memory, as `resample` sees it.
+        self.samples = self.by_set(self.columns.reshape(channels, taps * outputs))
+
+    def by_group(self, array: np.ndarray) -> np.ndarray:
+        """A matrix for each group of filters, with the first axis for its rows."""
+        return array.reshape(self.groups, len(array) // self.groups, math.prod(array.shape[1:]))
+
+    def by_set(self, array: np.ndarray) -> np.ndarray:
+        """A matrix for each set of channels that share their offsets."""
+        return array.reshape(self.sets, len(array) // self.sets, math.prod(array.shape[1:]))
+
+    def for_each_tap(
+        self, kernel: Callable[..., None], offset: np.ndarray, mask: np.ndarray, *arguments: Any
+    ) -> None:
+        arguments = read_only(offset), read_only(mask), self.on, self.axes, *arguments
+        run_tasks(kernel, *arguments, tasks=len(mask), elements=mask.size * ELEMENTS_PER_SAMPLE)
+
+
+def _multiply(left: np.ndarray, right: np.ndarray, product: np.ndarray) -> None:
+    """`numpy.matmul`, with the same bits for any number of threads.
+
+    How BLAS rounds depends on how it divides a product, so it gets fixed panels and one thread.
+    """
+    width = product.shape[2]
+    panels = -(-width // PANEL)
+
+    def multiply_panels(first: int, stop: int) -> None:
+        for panel in range(first, stop):
+            columns = slice(width * panel // panels, width * (panel + 1) // panels)
+            with np.errstate(all="ignore"):
+                np.matmul(left, right[..., columns], out=product[..., columns])
+
+    work = product.size * left.shape[2] // PRODUCTS_PER_ELEMENT
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        run_tasks(multiply_panels, tasks=panels, elements=work)
+
+
+@kernel
+def _place(
+    first: int,
+    stop: int,
+    offset: np.ndarray,
+    mask: np.ndarray,
+    on: Map,
+    axes: tuple[Axis, Axis],
+    table: Table,
+) -> None:
+    rows, columns = axes
+    for t in range(first, stop):
+        i, j = t // columns.taps % rows.taps, t % columns.taps
+        for r in range(rows.outputs):
+            for q in range(columns.outputs):
+                y = deformed(rows, r, i, offset[2 * t, r, q])
+                x = deformed(columns, q, j, offset[2 * t + 1, r, q])
+                sample = (t * rows.outputs + r) * columns.outputs + q
+                place(table.pixels, table.weights, sample, bilinear_taps(on, y, x, mask[t, r, q]))
+
+
+@kernel
+def _store_grads(
+    first: int,
+    stop: int,
+    offset: np.ndarray,
+    mask: np.ndarray,
+    on: Map,
+    axes: tuple[Axis, Axis],
+    dots: np.ndarray,
+    grad_offset: np.ndarray,
+    grad_mask: np.ndarray,
+) -> None:
+    rows, columns = axes
+    for t in range(first, stop):
+        i, j = t // columns.taps % rows.taps, t % columns.taps
+        for r in range(rows.outputs):
+            for q in range(columns.outputs):
+                y = deformed(rows, r, i, offset[2 * t, r, q])
+                x = deformed(columns, q, j, offset[2 * t + 1, r, q])
+                sample = (t * rows.outputs + r) * columns.outputs + q
+                grads = bilinear_grads(dots, sample, on, y, x, mask[t, r, q])
+                grad_offset[2 * t, r, q], grad_offset[2 * t + 1, r, q], grad_mask[t, r, q] = grads
