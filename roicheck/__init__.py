@@ -1,4 +1,4 @@
-"""Verify and time the kernels of detection and video operators.
+"""Verify and time kernels: of detection and video operators, and of any that you declare.
 
 The names in `__all__` and the module `roicheck.kernels` are the public API. Everything else in
 the package may change in any release.
@@ -11,15 +11,36 @@ from roicheck.errors import InputError, RoicheckError, Unavailable
 
 if TYPE_CHECKING:
     from roicheck.api import assert_correct, cases, run
+    from roicheck.core.tensors import Size, Tensor
+    from roicheck.declaration import operator
+    from roicheck.matching import assert_matches
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "RoicheckError", "Unavailable", "assert_correct", "cases", "run"]
+__all__ = [
+    "InputError",
+    "RoicheckError",
+    "Size",
+    "Tensor",
+    "Unavailable",
+    "assert_correct",
+    "assert_matches",
+    "cases",
+    "operator",
+    "run",
+]
+
+_HOMES = {
+    **dict.fromkeys(("assert_correct", "cases", "run"), "roicheck.api"),
+    **dict.fromkeys(("Size", "Tensor"), "roicheck.core.tensors"),
+    "assert_matches": "roicheck.matching",
+    "operator": "roicheck.declaration",
+}
 
 
 def __getattr__(name: str) -> Any:
     # On demand, so that `roicheck --help` does not wait for NumPy and HDF5.
     if name == "kernels":
         return import_module("roicheck.kernels")
-    if name in __all__:
-        return getattr(import_module("roicheck.api"), name)
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'roicheck' has no attribute {name!r}")

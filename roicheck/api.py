@@ -1,5 +1,6 @@
 """The functions that `roicheck` exports."""
 
+import inspect
 import warnings
 from collections.abc import Iterable
 from dataclasses import fields, replace
@@ -16,13 +17,14 @@ from roicheck.core.account import ALL_SKIPPED, INCOMPLETE
 from roicheck.core.model import Case
 from roicheck.core.request import Impl, Request
 from roicheck.core.results import Result
+from roicheck.declaration import DECLARED
 from roicheck.errors import InputError, Unavailable, unknown
 from roicheck.impls.worker.shared import worker_for
-from roicheck.ops import target_named
+from roicheck.ops import REGISTRY
 from roicheck.report.text import explanation, visible
 
 _OPTIONS = {field.name for field in fields(Request)} - {"ops"}
-_SELECTING = {"fixtures", "suite", "cases", "seed", "max_bytes", "max_work"}
+_SELECTING = {"operators", "fixtures", "suite", "cases", "seed", "max_bytes", "max_work"}
 
 # How each case was selected, for its replay command.
 _origins: WeakKeyDictionary[Case, Request] = WeakKeyDictionary()
@@ -32,7 +34,9 @@ def _request(ops: tuple[str, ...], **options: Any) -> Request:
     """Options as Python callers write them: one value, or any sequence, where several may go."""
 
     def several(value: Any) -> tuple[Any, ...]:
-        return (value,) if isinstance(value, str | Path) else tuple(value)
+        return (
+            (value,) if isinstance(value, str) or not isinstance(value, Iterable) else tuple(value)
+        )
 
     for name in options.keys() - _OPTIONS:
         raise unknown("option", name, sorted(_OPTIONS))
@@ -42,7 +46,22 @@ def _request(ops: tuple[str, ...], **options: Any) -> Request:
         options["dtype"] = np.dtype(options["dtype"]).name
     options |= {name: several(options[name]) for name in options.keys() & {"cases", "checks"}}
     fixtures = tuple(map(Path, several(options.pop("fixtures", ()))))
-    return Request(ops, fixtures=fixtures, **options)
+    operators = tuple(map(_file_of, several(options.pop("operators", _declaring(ops)))))
+    return Request(ops, fixtures=fixtures, operators=operators, **options)
+
+
+def _declaring(ops: tuple[str, ...]) -> list[Path]:
+    """The files that have been imported and declare any of these operators, the latest for each."""
+    homes = {name: file for file, declarations in DECLARED.items() for name in declarations}
+    builtin = {target.name for op in REGISTRY.builtin for target in op.targets}
+    names = (op if op in homes else op.removesuffix("_grad") for op in ops if op not in builtin)
+    return list(dict.fromkeys(homes[name] for name in names if name in homes))
+
+
+def _file_of(operators: Any) -> Path:
+    """Of a path, a module or a declared function."""
+    is_code = inspect.ismodule(operators) or inspect.isfunction(operators)
+    return Path(inspect.getfile(operators) if is_code else operators)
 
 
 def run(*ops: str, **options: Any) -> list[Result]:
@@ -71,7 +90,7 @@ def _warn(lines: Iterable[str]) -> None:
 def cases(*ops: str, **options: Any) -> list[Case]:
     """Cases to parametrise a test over, in a fixed order. str() of one is its id.
 
-    The options are `fixtures`, `suite`, `cases`, `seed`, `max_bytes` and `max_work`.
+    The options are `operators`, `fixtures`, `suite`, `cases`, `seed`, `max_bytes` and `max_work`.
     Raises Unavailable if a named operator has no case, since no test of it would run.
     """
     for name in options.keys() - _SELECTING:
@@ -94,11 +113,14 @@ def assert_correct(impl: Impl, op: str, case: Case, **options: Any) -> Result:
     __tracebackhide__ = True
     if not isinstance(case, Case):
         raise InputError(f"{case!r} is not one of roicheck.cases()")
-    origin, target = _origins.get(case, Request()), target_named(op)
-    if case.op is not target.op:
+    origin = _origins.get(case, Request())
+    request = _request(
+        (op,), **{"seed": origin.seed, "operators": origin.operators, **options}, impl=impl
+    )
+    (target,) = targets(request)
+    if case.op.name != target.op.name:
         raise InputError(f"{case} is a case of {case.op}, not of {op}")
-    request = _request((op,), **{"seed": origin.seed, **options}, impl=impl)
-    targets(request)
+    case = replace(case, op=target.op)  # its file may have been edited since
     replayable = replace(request, fixtures=origin.fixtures, suite=origin.suite)
     worker = worker_for(request)
     _warn(worker.profile.warnings)

@@ -29,6 +29,10 @@ class Unavailable(RoicheckError):
     exit_status = 3
 
 
+class Skip(Exception):
+    """An implementation, a reference or a check does not cover this case."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a mistyped name, with the closest known one."""
     names = list(dict.fromkeys(known))

@@ -139,9 +139,7 @@ def test_names_and_messages_stay_text():
     findings = [Finding(HOSTILE, HOSTILE, HOSTILE, HOSTILE, 1)]
     side = Side(HOSTILE, "pass", 1.0, notes=[HOSTILE])
     for source in (
-        html.render(
-            Report([failed], {HOSTILE: HOSTILE, "impl": HOSTILE}, account([], findings))
-        ),
+        html.render(Report([failed], {HOSTILE: HOSTILE, "impl": HOSTILE}, account([], findings))),
         html.render_bench(BenchReport([replace(race(side, side), case=HOSTILE)], {})),
     ):
         assert source.replace("\n", "").isprintable()

@@ -6,7 +6,8 @@ from roicheck.checks.compare import Comparison, measure
 from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Array, bits
 from roicheck.core.results import Check
-from roicheck.impls.base import Outcome, Poison, Skip, poison_value
+from roicheck.errors import Skip
+from roicheck.impls.base import Outcome, Poison, poison_value
 
 # Up to this much work for the reference, `repeat` also tries other values in the same shapes.
 _SMALL_WORK = 1e7

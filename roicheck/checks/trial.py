@@ -1,13 +1,16 @@
 """One kernel on one case. It remembers the calls and the answers that the checks share."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from roicheck.checks.compare import Comparison, compare, identical
+from roicheck.checks.oracle import Oracle
 from roicheck.core import dtypes
 from roicheck.core.expected import Answer
 from roicheck.core.model import Arrays, Case, Target
 from roicheck.impls.base import Call, Implementation, Outcome, Poison
+
+# A quick estimate seldom overrates a bound by as much as this, so a kernel within it has passed.
+_CLEAR = 0.5
 
 
 @dataclass(frozen=True)
@@ -18,32 +21,46 @@ class Trial:
     convention: str
     explicit: bool = False  # whether the convention was chosen, so that its quirks are accepted
     seed: int = 0
+    oracle: Oracle = field(default_factory=Oracle)
     notes: list[str] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)  # every call's, without its arrays
+    _calls: list[Outcome] = field(default_factory=list, init=False)
+    _comparisons: dict[str, Comparison] = field(default_factory=dict, init=False)
+    _answers: list[Answer] = field(default_factory=list, init=False)
 
     def call(self, poison: Poison = "nan") -> Outcome:
         outcome = self.impl.call(Call(self.target, self.case, self.convention, poison))
         self.outcomes.append(replace(outcome, outputs={}))
         return outcome
 
-    @cached_property
+    @property
     def first(self) -> Outcome:
-        return self.call()
+        return self._nth(0)
 
-    @cached_property
+    @property
     def second(self) -> Outcome:
         """The same call again."""
-        _ = self.first
-        return self.call()
+        return self._nth(1)
 
-    @cached_property
+    def _nth(self, number: int) -> Outcome:
+        # Not cached_property, whose one lock would let a hung kernel stall every other trial.
+        while len(self._calls) <= number:
+            self._calls.append(self.call())
+        return self._calls[number]
+
+    @property
     def answer(self) -> Answer:
-        return self.target.answer(self.case, self.target.rules(self.convention))
+        """The best so far: an estimated bound is refined only when a verdict needs it."""
+        if not self._answers:
+            self._answers.append(self.oracle.answer(self.target, self.case, self.convention))
+        return self._answers[-1]
 
-    @cached_property
+    @property
     def comparisons(self) -> dict[str, Comparison]:
         """Of the first call with the reference."""
-        return self.compare(self.first.outputs)
+        if not self._comparisons:
+            self._comparisons.update(self.compare(self.first.outputs))
+        return self._comparisons
 
     def judge(self, outputs: Arrays) -> dict[str, Comparison]:
         """Compare another call's outputs with the reference."""
@@ -53,10 +70,17 @@ class Trial:
         return all(identical(array, self.first.outputs[name]) for name, array in outputs.items())
 
     def compare(self, outputs: Arrays) -> dict[str, Comparison]:
-        return {name: compare(outputs, name, self.answer[name], self.explicit) for name in outputs}
+        found = {name: compare(outputs, name, self.answer[name], self.explicit) for name in outputs}
+        is_clear = all(each.error_over_bound <= _CLEAR for each in found.values())
+        if is_clear or not self.target.op.is_estimated or len(self._answers) > 1:
+            return found
+        del found
+        self._answers[0] = {}
+        self._answers.append(self.oracle.answer(self.target, self.case, self.convention, True))
+        return self.compare(outputs)
 
     def right_outputs(self) -> Arrays:
-        return self.target.compute(self.case, self.convention)
+        return self.oracle.outputs(self.target, self.case, self.convention)
 
     @property
     def eps(self) -> float:

@@ -13,7 +13,8 @@ _NEARLY_ALL = 0.9
 
 
 def reference(trial: Trial) -> list[Check]:
-    _note_convention(trial)
+    if not trial.oracle.other:
+        _note_convention(trial)
     return [_record("reference", trial, name, found) for name, found in trial.comparisons.items()]
 
 
@@ -121,7 +122,11 @@ def _mismatch(check: str, trial: Trial, name: str, found: Comparison) -> str:
         f"{found.wrong.sum():,} of {found.wrong.size:,} wrong. Worst is {trial.name_of(name, at)}: "
         f"got {float(found.got[at]):.{digits}g}, "
         f"{'recorded' if check == 'recorded' else 'expected'} {float(found.value[at]):.{digits}g}"
-        + (f" ± {bound:.2g}" if bound else " exactly")
+        + (
+            f" ± {bound:.2g}{' (estimated)' * trial.target.op.is_estimated}"
+            if bound
+            else " exactly"
+        )
         + (", or another legal value" if is_free else "")
         + (f"; {origin}" if origin else "")
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from roicheck import checks
 from roicheck.checks.diagnosis import causes, patterns
+from roicheck.checks.oracle import Oracle
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
 from roicheck.core.model import Case, Target
@@ -15,10 +16,11 @@ from roicheck.core.recipes import drawn_output_gradients
 from roicheck.core.request import Request
 from roicheck.core.results import Check, Result
 from roicheck.core.validation import cast_case
-from roicheck.errors import InputError
+from roicheck.errors import InputError, Skip
 from roicheck.fixtures.write import write_cases
 from roicheck.host import files
-from roicheck.impls.base import Crash, Implementation, Malformed, Skip, Timeout, digest
+from roicheck.impls.base import Crash, Implementation, Malformed, Timeout, digest
+from roicheck.impls.worker.shared import worker_for
 
 
 def convention_in_force(request: Request, impl: Implementation, case: Case) -> tuple[str, bool]:
@@ -30,6 +32,15 @@ def convention_in_force(request: Request, impl: Implementation, case: Case) -> t
     )
     chosen = request.convention or own
     return case.op.convention_or_default(chosen), chosen in case.op.conventions
+
+
+def oracle_for(request: Request, impl: Implementation) -> Oracle:
+    tolerance = request.tolerance(impl.profile.precision)
+    if request.reference is None:
+        return Oracle(tolerance)
+    is_cuda_c = str(request.reference).endswith(".cu")
+    theirs = replace(request, impl=request.reference, device="cuda" if is_cuda_c else "cpu")
+    return Oracle(tolerance, worker_for(replace(theirs, layout=None, reference=None)))
 
 
 def prepare(request: Request, impl: Implementation, target: Target, case: Case) -> Trial:
@@ -44,7 +55,7 @@ def prepare(request: Request, impl: Implementation, target: Target, case: Case) 
         case = impl.profile.as_received(cast_case(case, dtype))
     except InputError as error:
         raise Skip(f"not valid in {dtype}: {error}") from None
-    return Trial(impl, target, case, convention, explicit, request.seed)
+    return Trial(impl, target, case, convention, explicit, request.seed, oracle_for(request, impl))
 
 
 def verify(
@@ -61,7 +72,8 @@ def verify(
         dtype=request.dtype or case.dtype.name,
         device=impl.profile.device,
         impl=impl.profile.name,
-        convention=convention_in_force(request, impl, case)[0],
+        convention=request.reference_name or convention_in_force(request, impl, case)[0],
+        loosened=str(request.tolerance(impl.profile.precision)),
         shapes={name: case.inputs[name].shape for name in case.op.inputs},
         replay=replace(request, ops=(target.name,), cases=(glob.escape(case.id),)).command(),
         fixture_hash=digest(case.inputs | case.expected, case.attrs, case.convention, case.atol),
@@ -139,6 +151,7 @@ def _diagnose(trial: Trial, result: Result) -> None:
         result.diagnosis += [*patterns.places(found, axes), *patterns.values(found)]
         result.causes = causes.causes(trial, name)
     result.diagnosis += result.causes
+    result.diagnosis += causes.precision(trial)
     result.picture = patterns.picture(found, name, axes, op.outlines(trial.case, name, found.worst))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from roicheck.cli.options import IMPLEMENTATION, SELECTION, options
+from roicheck.cli.options import IMPLEMENTATION, JUDGING, SELECTION, options
 from roicheck.core.request import SUITES, Request
 from roicheck.errors import InputError
 
@@ -16,7 +16,7 @@ from roicheck.errors import InputError
 @click.option("--against", metavar="IMPL", multiple=True, help="Time this one too. Repeatable.")
 @click.option("--suite", type=click.Choice(SUITES), default="large", show_default=True)
 @options("threads", "budget", *IMPLEMENTATION, *(name for name in SELECTION if name != "suite"))
-@options("json", "html")
+@options(*JUDGING, "json", "html")
 def bench(against: tuple[str, ...], threads: int | None, budget: float, **given: Any) -> None:
     """Time verified kernels, beside others and beside the floor that memory sets.
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from roicheck.cli.options import FOLDER, IMPLEMENTATION, options
+from roicheck.cli.options import FOLDER, IMPLEMENTATION, JUDGING, REPORTS, options
 from roicheck.core.request import Request
 from roicheck.errors import Unavailable
 
@@ -29,9 +29,7 @@ if TYPE_CHECKING:
     "--jobs", type=click.IntRange(1), default=1, show_default=True, help="Local processes."
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster instead.")
-@options(
-    *IMPLEMENTATION, "dtype", "convention", "seed", "checks", "json", "junit", "markdown", "html"
-)
+@options(*IMPLEMENTATION, "operators", "dtype", "convention", "seed", *JUDGING, "checks", *REPORTS)
 def fuzz(
     seconds: float | None,
     count: int | None,

@@ -49,6 +49,7 @@ def gate(config: settings.File, threshold: tuple[str, ...], **given: Any) -> Non
     from roicheck.commands.gate.judge import Gate, Settings
     from roicheck.commands.session import open_session
     from roicheck.host import environment
+    from roicheck.ops import declared
     from roicheck.report import Report
 
     given["config"] = config.path
@@ -60,6 +61,8 @@ def gate(config: settings.File, threshold: tuple[str, ...], **given: Any) -> Non
         name: given.pop(name) for name in ("baseline", "update", "against", "times", "budget")
     }
     request = Request(**given)
+    declared.use(request.operators)
+    config.require_known()
     judge = Gate(
         request,
         Settings(

@@ -20,8 +20,8 @@ _SUFFIXES = {"python": (".py",), "c": (".c", ".cc", ".cpp"), "cuda": (".cu",)}
     help="The language of the kernel.",
 )
 @click.option("--out", type=FILE, help="The file to write.  [default: OP.py, OP.c or OP.cu]")
-@options("force")
-def init(op: str, lang: str, out: Path | None, force: bool) -> None:
+@options("operators", "force")
+def init(op: str, lang: str, out: Path | None, operators: tuple[Path, ...], force: bool) -> None:
     """Write a starting file for a kernel of your own.
 
     OP is an operator, or its name with _grad. The file runs as it is, and its cases are skipped
@@ -38,16 +38,18 @@ def init(op: str, lang: str, out: Path | None, force: bool) -> None:
     from roicheck.errors import InputError
     from roicheck.host import files
     from roicheck.impls.compiling import INCLUDE
-    from roicheck.ops import target_named
+    from roicheck.ops import declared, target_named
 
+    declared.use(operators)
     target, suffixes = target_named(op), _SUFFIXES[lang]
     path = out or Path(op + suffixes[0])
     if path.suffix not in suffixes:
         raise InputError(f"{path}: with --lang {lang}, --out must end in {' or '.join(suffixes)}")
+    files.refuse_inputs([path], operators)
     if not force:
         files.refuse_existing(path)
     files.write_text(path, starter(target, lang))
     if lang != "python":
         click.echo(f"The interface is described in {INCLUDE / 'roicheck.h'}")
-    run = Request(impl=path, device="cuda" if lang == "cuda" else "cpu")
+    run = Request(impl=path, device="cuda" if lang == "cuda" else "cpu", operators=operators)
     click.echo(f"Wrote {path}. Fill in the part marked TODO, then:\n  {run.command()}")

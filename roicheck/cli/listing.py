@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @click.command("list")
-@options("fixtures", *LIMITS)
+@options("operators", "fixtures", *LIMITS)
 def listing(**given: Any) -> None:
     """Show the operators and the devices found, or the cases in fixtures.
 
@@ -23,9 +23,11 @@ def listing(**given: Any) -> None:
       roicheck list --fixtures fixtures/roi_align.h5
     """
     from roicheck.impls.compiling import INCLUDE
+    from roicheck.ops import declared
     from roicheck.report.terminal import console
 
     request = Request(**given)
+    declared.use(request.operators)
     if request.fixtures:
         console().print(_cases(request))
     else:
@@ -40,7 +42,11 @@ def _operators() -> "Table":
     made = table(["operator", "attributes ([…] if derived)", "conventions (default first)"])
     for op in OPERATORS.values():
         attributes = [
-            f"[{a.name}]" if a.derived else a.name if a.default is None else f"{a.name}={a.default}"
+            f"[{a.name}]"
+            if a.derived
+            else a.name
+            if a.default is None and not a.optional
+            else f"{a.name}={a.default}"
             for a in op.attributes
         ]
         names = [name for name, target in TARGETS.items() if target.op is op]

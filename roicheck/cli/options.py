@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from roicheck.core.request import CHECKS, DEVICES, SUITES, Request
+from roicheck.core.tolerance import PRECISIONS
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -73,8 +74,22 @@ _OPTIONS = {
         "--max-bytes", type=float, show_default="2e9", help="Refuse a larger case."
     ),
     "max_work": _shared(
-        "--max-work", type=float, show_default="2e10", help="Refuse a dearer case."
+        "--max-work", type=float, show_default="2e10", help="Refuse a case that takes more work."
     ),
+    "operators": _shared(
+        "--operators",
+        type=FILE,
+        multiple=True,
+        help="A Python file that declares operators of your own. Repeatable.",
+    ),
+    "reference": _shared(
+        "--reference", metavar="IMPL", help="Hold the kernel to this one, not to our reference."
+    ),
+    "precision": _shared(
+        "--precision", type=click.Choice(list(PRECISIONS)), help="Allow arithmetic in this type."
+    ),
+    "atol": _shared("--atol", type=float, help="Add this to every bound."),
+    "rtol": _shared("--rtol", type=float, help="Add this share of the value to every bound."),
     "json": click.option("--json", type=FILE, help="Write a JSON report."),
     "junit": click.option("--junit", type=FILE, help="Write a JUnit XML report."),
     "markdown": click.option("--markdown", type=FILE, help="Write a Markdown report."),
@@ -98,10 +113,11 @@ _OPTIONS = {
 }
 
 LIMITS = ("max_bytes", "max_work")
-SELECTION = ("fixtures", "suite", "cases", "dtype", "convention", "seed", *LIMITS)
+SELECTION = ("operators", "fixtures", "suite", "cases", "dtype", "convention", "seed", *LIMITS)
 IMPLEMENTATION = ("impl", "device", "layout", "timeout", "compiler", "cflags")
+JUDGING = ("reference", "precision", "atol", "rtol")
 REPORTS = ("json", "junit", "markdown", "html")
-RUN = ("ops", *IMPLEMENTATION, *SELECTION, "checks", *REPORTS, "save", "verbose")
+RUN = ("ops", *IMPLEMENTATION, *SELECTION, *JUDGING, "checks", *REPORTS, "save", "verbose")
 
 
 def is_given(name: str) -> bool:

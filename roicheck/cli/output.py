@@ -57,8 +57,10 @@ def report_writer(options: dict[str, Any], _: str = "") -> Callable[[Any], None]
             files.require_writable(path)
             files.refuse_precious(path)
             formats[path] = _FORMATS[name]()
-    inputs = [options.get(name) for name in ("impl", "against", "baseline", "config")]
-    files.refuse_inputs(formats, [*inputs, *options.get("fixtures", ())])
+    inputs = [options.get(name) for name in ("impl", "against", "reference", "baseline", "config")]
+    files.refuse_inputs(
+        formats, [*inputs, *options.get("fixtures", ()), *options.get("operators", ())]
+    )
 
     def write(report: Any) -> None:
         """Each report is written, even if another cannot be."""

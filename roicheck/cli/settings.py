@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _OWN, _SHARED = "roicheck.toml", "pyproject.toml"
 # Recording a baseline must be asked for each time, or the gate would accept every change.
 _COMMAND_LINE_ONLY = ("config", "update", "help")
-_IMPLEMENTATIONS = ("impl", "against")
+_IMPLEMENTATIONS = ("impl", "against", "reference")
 
 
 class File(NamedTuple):
@@ -27,6 +27,12 @@ class File(NamedTuple):
 
     path: Path | None = None
     waivers: Sequence["Waiver"] = ()
+
+    def require_known(self) -> None:
+        """Refuse a mistyped waiver, once the declared operators are known."""
+        with _blaming(self.path or Path()):
+            for waiver in self.waivers:
+                waiver.require_known()
 
 
 def apply(context: click.Context, parameter: click.Parameter, path: Path | None) -> File:

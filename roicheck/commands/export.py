@@ -1,10 +1,12 @@
 """Writing the calls that a device has to make."""
 
 import json
+import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 
@@ -12,13 +14,13 @@ from roicheck.checks.verify import prepare, verify
 from roicheck.commands.session import Job
 from roicheck.core import layouts
 from roicheck.core.dtypes import Array, bits
-from roicheck.core.model import Case, Spec
+from roicheck.core.model import Attrs, Case, Spec, Target
 from roicheck.core.request import Request
-from roicheck.errors import InputError
+from roicheck.errors import InputError, Skip
 from roicheck.fixtures.write import write_cases
 from roicheck.host import files
 from roicheck.impls import native, offline
-from roicheck.impls.base import Call, Implementation, Outcome, Skip, digest, poison_value
+from roicheck.impls.base import Call, Implementation, Outcome, digest, poison_value
 from roicheck.ops import target_named
 
 # A standard case past this size would be most of the export, so it has to be asked for by name.
@@ -110,6 +112,8 @@ def export(
     manifest = {
         "format": offline.FORMAT,
         "version": offline.VERSION,
+        "revision": offline.REVISION,
+        "operators": [os.path.relpath(file, folder) for file in request.operators],
         "ops": list(request.ops or dict.fromkeys(call["op"] for call in recorder.log)),
         "seed": request.seed,
         "dtype": request.dtype,
@@ -139,8 +143,8 @@ def _write_fixtures(folder: Path, cases: Iterable[Case]) -> list[str]:
 
 def _line(call: dict[str, Any]) -> str:
     """A call as words that C can read with fscanf, in the numbers of roicheck.h."""
-    fields = native.attribute_fields(target_named(call["op"]), call["attrs"])
-    words = [call["op"], len(fields), *(word for field in fields.items() for word in field)]
+    fields = list(_attribute_words(target_named(call["op"]), call["attrs"]))
+    words = [call["op"], len(fields), *(word for field in fields for word in field)]
     for tensors in (call["inputs"], call["outputs"]):
         words.append(len(tensors))
         for tensor in tensors.values():
@@ -149,3 +153,15 @@ def _line(call: dict[str, Any]) -> str:
             words += [native.DTYPES.index(tensor["dtype"]), native.ORDERS.index(layout.order)]
             words += [layout.block, len(shape), *shape]
     return " ".join(map(str, words)) + "\n"
+
+
+def _attribute_words(target: Target, attrs: Attrs) -> Iterator[tuple[str, float]]:
+    """Pairs of a word and a number: the struct's fields, and then the table of all attributes.
+
+    In the table, `@strides 1 @strides 2` is a tuple, `@mode=nearest 0` text and `@scale= 0` None.
+    """
+    yield from native.attribute_fields(target, attrs).items()
+    for name, value in attrs.items():
+        yield from ((f"@{name}", number) for number in native.numbers_of(value))
+        if not native.numbers_of(value):
+            yield f"@{name}={quote(value or '')}", 0

@@ -12,10 +12,10 @@ from roicheck.core.model import Arrays, Case, Operator, Spec
 from roicheck.core.recipes import build_case
 from roicheck.core.request import Request
 from roicheck.core.validation import parse_attributes
-from roicheck.errors import InputError, RoicheckError
+from roicheck.errors import InputError, RoicheckError, Skip
 from roicheck.fixtures.limits import Limits
 from roicheck.fixtures.suites import Entry
-from roicheck.impls.base import Crash, Implementation, Malformed, Skip
+from roicheck.impls.base import Crash, Implementation, Malformed
 
 
 class RecordingFailed(RoicheckError):

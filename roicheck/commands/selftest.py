@@ -1,19 +1,29 @@
 """Testing the cases: does each known fault fail on at least one of them?"""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from roicheck.checks.verify import verify
 from roicheck.commands.session import plan
+from roicheck.core.expected import Answer
 from roicheck.core.faults import faults_of
 from roicheck.core.model import Case, Fault, Store, Target
 from roicheck.core.request import Request
 from roicheck.core.results import Score
+from roicheck.errors import InputError, Skip
+from roicheck.fixtures import suites
 from roicheck.impls.base import Call
 from roicheck.impls.harness import Harness
 from roicheck.ops import target_named
+
+# A change this small may be rounding.
+_NO_CHANGE = 1e-4
 
 
 def faulty(target: Target, fault: Fault) -> object:
@@ -42,17 +52,37 @@ def survey(request: Request) -> list[tuple[Target, Fault, list[Case]]]:
         cases.setdefault(target, []).append(entry.load())
     for found in cases.values():
         found.sort(key=lambda case: case.op.cost(case).work)
-    return [
-        (target, fault, found) for target, found in cases.items() for fault in faults_of(target)
-    ]
+    return [(target, fault, found) for target, found in cases.items() for fault in _harmful(target)]
+
+
+def _harmful(target: Target) -> Iterator[Fault]:
+    """Its known faults, less those that change no value in any of its own standard cases."""
+    faults, rules = faults_of(target), target.rules(target.op.default_convention)
+    doubtful = [fault for fault in faults if fault.may_be_harmless]
+    for entry in suites.generated("standard", [target.op], seed=0) if doubtful else ():
+        with suppress(Skip):
+            right = target.answer(case := entry.load(), rules, full=False)
+            doubtful = [f for f in doubtful if not _changes(f, target, case, rules, right)]
+    return (fault for fault in faults if fault not in doubtful)
+
+
+def _changes(fault: Fault, target: Target, case: Case, rules: Any, right: Answer) -> bool:
+    if fault.store:
+        return fault.shows_on(case, next(iter(right.values())).value)
+    try:
+        wrong = target.rounded(case, fault.answer(target, case, rules, full=False))
+    except InputError:
+        return False
+    pairs = ((wrong[name], array) for name, array in target.rounded(case, right).items())
+    return not all(np.allclose(a, b, _NO_CHANGE, _NO_CHANGE, equal_nan=True) for a, b in pairs)
 
 
 def score(request: Request, target: Target, fault: Fault, cases: list[Case]) -> Score:
     missed = Score(target.name, fault.name, fault.kind, fault.summary)
     # Finite differences cost the most and are rarely the only check to fail, so they go last.
     cheap = tuple(name for name in request.checks if name != "finite_difference")
-    dear = tuple(name for name in request.checks if name not in cheap)
-    for checks in filter(None, (cheap, dear)):
+    slow = tuple(name for name in request.checks if name not in cheap)
+    for checks in filter(None, (cheap, slow)):
         for case in cases:
             # A new plug-in for each case, so that the case catches the fault when run alone.
             impl = Harness(faulty(target, fault), fault.name, "cpu")

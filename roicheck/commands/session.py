@@ -12,24 +12,25 @@ from roicheck.core.account import BAD_INPUT, Account, Finding
 from roicheck.core.model import Target
 from roicheck.core.request import Request
 from roicheck.core.results import Result
-from roicheck.errors import InputError, unknown
+from roicheck.errors import InputError
 from roicheck.fixtures import suites
 from roicheck.impls import opening
 from roicheck.impls.base import Implementation, Profile
 from roicheck.impls.loading import BUNDLED
-from roicheck.ops import CONVENTIONS, TARGETS, target_named
+from roicheck.ops import CONVENTIONS, TARGETS, declared, target_named, unknown_convention
 
 Job = tuple[Target, suites.Entry]
 
 
 def targets(request: Request) -> list[Target]:
     """The targets that a request names, or all. Any other mistyped name is refused here too."""
+    declared.use(request.operators)
     if request.dtype:
         dtypes.named(request.dtype)
     if request.layout:
         layouts.named(request.layout)
     if request.convention and request.convention not in CONVENTIONS:
-        raise unknown("convention", request.convention, CONVENTIONS)
+        raise unknown_convention(request.convention)
     return [target_named(name) for name in dict.fromkeys(request.ops or TARGETS)]
 
 
@@ -43,6 +44,10 @@ def plan(request: Request, fresh: bool = False) -> list[Job]:
 def open_account(request: Request, profile: Profile, jobs: list[Job] | None = None) -> Account:
     """An account that states which operators cannot run. `jobs` is the plan, if there is one."""
     account = Account(request, profile.warnings)
+    if loosened := str(request.tolerance(profile.precision)):
+        account.warnings.append(f"the bounds were loosened: {loosened}")
+    if request.reference_name == profile.name:
+        account.warnings.append(f"{profile.name} is its own reference, so its values cannot fail")
     planned = TARGETS if jobs is None else dict.fromkeys(target.name for target, _ in jobs)
     # A name calls for an operator. So, less firmly, does a fixture, or a kernel of the user's.
     is_own = profile.name not in BUNDLED and profile.device != "offline"

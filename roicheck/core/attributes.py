@@ -19,11 +19,13 @@ class Attribute:
     kind: type  # int, float, bool, str, or tuple for several whole numbers
     default: Any = None
     derived: bool = False
+    optional: bool = False  # its default is None, which the kernel interprets
     informative: bool = False  # it only serves to derive another, or has one choice
     orders_axes: bool = False  # it says in which order the tensors' axes are
     choices: tuple[str, ...] = ()
     least: int | None = None
     suspects: tuple[Any, ...] = ()  # values that a wrong kernel may have used in its place
+    tried: tuple[Any, ...] = ()  # the values of a suite that is drawn from the declaration
 
     def parse(self, value: Any) -> Any:
         items = [plain(item) for item in np.asarray(value).ravel().tolist()]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -53,6 +53,10 @@ class Expected:
     # Whether a −0 has to stay one. Not in a gradient, which may be a sum that starts from +0.
     signed_zeros: bool = False
 
+    def widened(self, room: Array | float) -> "Expected":
+        bound = np.zeros(self.value.shape) if self.bound is None else self.bound
+        return replace(self, bound=np.asarray(bound + room), signed_zeros=False)
+
 
 Answer = dict[str, Expected]
 
@@ -73,6 +77,29 @@ class Options(Freedom):
     ) -> Array:
         owner = np.concatenate([np.arange(len(got)), np.searchsorted(self.elements, self.element)])
         return closest(owner, np.concatenate([value, self.value]), got)
+
+
+@dataclass(frozen=True)
+class Either(Freedom):
+    """What one freedom allows, and what another does."""
+
+    first: Freedom
+    second: Freedom
+
+    @cached_property
+    def elements(self) -> Array:
+        return np.union1d(self.first.elements, self.second.elements)
+
+    def nearest(
+        self, got: Array, value: Array, bound: Array, outputs: Mapping[str, Array]
+    ) -> Array:
+        parts = (self.first, self.second)
+        owners = [np.searchsorted(self.elements, part.elements) for part in parts]
+        offers = [
+            part.nearest(got[at], value[at], bound[at], outputs)
+            for part, at in zip(parts, owners, strict=True)
+        ]
+        return closest(np.concatenate(owners), np.concatenate(offers), got)
 
 
 def closest(owner: Array, candidates: Array, got: Array) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer, Expected
 from roicheck.core.specs import Chooser, Recipe
-from roicheck.core.tensors import Size, Sizes, Spec, Tensor, measure_sizes
+from roicheck.core.tensors import Size, Sizes, Spec, Tensor, axes_of, measure_sizes
 from roicheck.errors import InputError
 
 Attrs = dict[str, Any]
@@ -107,6 +107,9 @@ class Fault:
     output: str | None = None  # the one that `after` alters, if not the first
     store: Callable[[Store], None] | None = None
     spans_planes: bool = False  # whether its rules make one plane depend on another
+    may_be_harmless: bool = False  # whether it was written without knowing the operator
+    # Whether a careless store goes wrong on this case, given the right first output.
+    shows_on: Callable[[Case, Array], bool] = lambda case, right: right.size > 0
 
     def answer(self, target: Target, case: Case, rules: Any, full: bool = True) -> Answer:
         with np.errstate(all="ignore"):
@@ -141,6 +144,9 @@ class Operator:
     faults: Sequence[Fault]
     file: Path | None = None  # where a user declared it
 
+    # Whether its bounds come from noise. Its rules then have `precision` and `thorough`.
+    is_estimated: ClassVar[bool] = False
+
     def __repr__(self) -> str:
         return self.name
 
@@ -149,6 +155,10 @@ class Operator:
         """The input whose type is the type of a case."""
         order = {"float": 0, "coordinate": 1}
         return min(self.inputs, key=lambda name: order.get(self.inputs[name].dtype, 2))
+
+    @cached_property
+    def axis_names(self) -> list[str]:
+        return axes_of(self.inputs)
 
     @cached_property
     def input_gradients(self) -> dict[str, str]:
@@ -233,9 +243,6 @@ class Operator:
     def dependence(self, case: Case, input: str) -> Dependence:
         """How the outputs depend on an input: "maximum" means a maximum of linear functions."""
         return "smooth"
-
-    def is_linear(self, case: Case) -> bool:
-        return self.dependence(case, self.leading_input) == "linear"
 
     @property
     def allows_surrogate_gradient(self) -> bool:

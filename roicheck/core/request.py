@@ -3,11 +3,12 @@
 import inspect
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from roicheck.core.tolerance import Tolerance
 from roicheck.errors import InputError, unknown
 
 CHECKS = ("reference", "recorded", "finite_difference", "memory", "repeat")
@@ -37,6 +38,11 @@ class Request:
     cflags: str | None = None
     max_bytes: float = 2e9
     max_work: float = 2e10
+    operators: tuple[Path, ...] = ()
+    reference: Impl | None = None
+    precision: str | None = None
+    atol: float = 0.0
+    rtol: float = 0.0
 
     def __post_init__(self) -> None:
         choices = [("check", name, CHECKS) for name in self.checks]
@@ -55,6 +61,17 @@ class Request:
             raise InputError(f"timeout must be above 0 and below 1e9 seconds, not {self.timeout}")
         if not (self.max_bytes > 0 and self.max_work > 0):
             raise InputError("max_bytes and max_work must be above 0")
+        if self.reference == "":
+            raise InputError("--reference is empty; name an implementation, or leave it out")
+        self.tolerance()
+
+    def tolerance(self, declared_precision: str | None = None) -> Tolerance:
+        """A precision that was asked for overrides the one that an implementation declares."""
+        return Tolerance(self.precision or declared_precision, self.atol, self.rtol)
+
+    @property
+    def reference_name(self) -> str | None:
+        return replace(self, impl=self.reference).impl_name if self.reference else None
 
     @property
     def impl_name(self) -> str:
@@ -62,14 +79,14 @@ class Request:
 
     def command(self) -> str:
         """The `roicheck run` command that makes this request."""
-        if callable(self.impl):
+        if callable(self.impl) or callable(self.reference):
             return ""  # a function has no name on the command line
         words = ["roicheck", "run", *self.ops]
         for field in fields(self)[1:]:
             value = getattr(self, field.name)
             if value == field.default:
                 continue
-            if field.name == "impl":
+            if field.name in ("impl", "reference"):
                 value = inspect.getfile(value) if inspect.ismodule(value) else value
             if field.name == "checks":
                 value = ",".join(value)

@@ -135,6 +135,12 @@ class Size:
         return size if self.most is None else min(size, self.most // step * step)
 
 
+def axes_of(tensors: Mapping[str, Tensor]) -> list[str]:
+    """Their names, in the order in which they first appear."""
+    axes = (axis for tensor in tensors.values() for axis in tensor.dimensions)
+    return list(dict.fromkeys(axis for axis in axes if isinstance(axis, str)))
+
+
 def measure_sizes(
     tensors: Mapping[str, Tensor], shapes: Mapping[str, Shape], known: Sizes
 ) -> Sizes:

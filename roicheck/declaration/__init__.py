@@ -1,35 +1,78 @@
-"""Declaring an operator."""
+"""Declaring an operator. Users' operators and the built-in ones both come through `operator`."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from roicheck.core.attributes import Attribute
 from roicheck.core.model import Convention, Fault, Operator
-from roicheck.core.specs import Recipe
 from roicheck.core.tensors import Size, Tensor
+from roicheck.declaration import arguments
+from roicheck.declaration.function import Declaration
+from roicheck.errors import InputError
+
+# What has been declared in this process, by file and then by name.
+DECLARED: dict[Path, dict[str, Declaration]] = {}
 
 
 def operator(
     *,
-    name: str,
     inputs: Mapping[str, Tensor],
-    outputs: Mapping[str, Tensor],
-    attributes: Sequence[Attribute] = (),
-    sizes: Mapping[str, Size] | None = None,
-    conventions: Mapping[str, Convention],
-    cases: Mapping[str, Recipe],
-    large: Mapping[str, Recipe],
-    faults: Sequence[Fault],
-) -> Callable[[type[Operator]], Any]:
-    """Declare an operator, whose hooks are the class that this decorates."""
-    return lambda hooks: hooks(
-        name=name,
-        inputs=inputs,
-        returns=outputs,
-        attributes=tuple(attributes),
-        constraints=sizes or {},
-        conventions=conventions,
-        cases=cases,
-        workloads=large,
-        faults=faults,
-    )
+    outputs: str | Sequence[str] | Mapping[str, Tensor] = "out",
+    attributes: Mapping[str, Any] | Sequence[Attribute] = (),
+    sizes: Mapping[str, Size | int | Sequence[int] | Callable[..., int]] | None = None,
+    cases: Mapping[str, Any] | None = None,
+    large: Mapping[str, Any] | None = None,
+    arrays: str = "torch",
+    gradient: Callable[..., Any] | None = None,
+    name: str | None = None,
+    conventions: Mapping[str, Convention] | None = None,
+    faults: Sequence[Fault] = (),
+) -> Callable[[Any], Any]:
+    """Declare the function below as an operator's reference. It stays an ordinary function.
+
+        @operator(inputs={"x": Tensor("rows width")}, attributes={"scale": [1.0, 0.5]})
+        def softmax(x, *, scale):
+            return torch.softmax(x * scale, -1)
+
+    Every command then knows `softmax` and `softmax_grad`, given `--operators` and this file.
+
+    Args:
+        inputs: A `Tensor` for each array that the function takes, in the order of C kernels.
+        outputs: The name of what it returns, or the names if it returns a tuple. Shapes and types
+            come from the function. A `Tensor` for each name also gives their axes.
+        attributes: For each other argument, a list of the values to try. The first is the default.
+        sizes: Limits on axes, by name: a `Size`, one size, a list of those allowed, or a function
+            of the other sizes.
+        cases: More cases for the standard suite, by name. Each maps axes to sizes, attributes to
+            values and inputs to arrays. What it leaves out is drawn.
+        large: The case of `--suite large` and `bench`, in that form, or several by name.
+        arrays: What the function takes and returns: "torch" or "numpy".
+        gradient: For a NumPy function, one that also takes `grad_out` and returns each input's
+            gradient. Without it, gradients are checked on small cases only.
+        name: The operator's, if not the function's.
+        conventions: Not public.
+        faults: Not public.
+
+    Raises:
+        InputError: If the declaration is mistaken.
+    """
+    # A built-in operator decorates a class of hooks, which has its own reference and bounds.
+    fields = arguments.fields(inputs, outputs, attributes, sizes or {})
+
+    def declare(reference: Any) -> Any:
+        own_name = name or getattr(reference, "__name__", "")
+        if not own_name.isidentifier() or not own_name.isascii():
+            raise InputError(f"an operator needs a name of letters, digits and _, not {own_name!r}")
+        if inspect.isclass(reference) and issubclass(reference, Operator):
+            assert conventions and cases and large
+            own = {"conventions": conventions, "cases": cases, "workloads": large, "faults": faults}
+            return reference(name=own_name, **fields, **own)  # type: ignore[arg-type]
+        file = Path(inspect.stack(0)[1].filename).resolve()
+        DECLARED.setdefault(file, {})[own_name] = Declaration(
+            own_name, fields, reference, arrays, gradient, cases or {}, large or {}
+        )
+        return reference
+
+    return declare

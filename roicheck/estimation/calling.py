@@ -24,7 +24,7 @@ _NOT_THEIRS = (
 
 
 @contextmanager
-def blaming(function: Function) -> Iterator[None]:
+def blaming(function: Function | None, what: str = "the reference") -> Iterator[None]:
     """Turn an exception into an InputError that shows the last line of the user's own code."""
     try:
         yield
@@ -35,7 +35,7 @@ def blaming(function: Function) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [frame for frame in frames if not frame.filename.startswith(_NOT_THEIRS)]
         theirs = theirs or [frame for frame in frames if frame.filename == home]
-        message = f"the reference raised {type(error).__name__}: {error}"
+        message = f"{what} raised {type(error).__name__}: {error}"
         if theirs:
             message += f"\n  {theirs[-1].filename}, line {theirs[-1].lineno}: {theirs[-1].line}"
         raise InputError(message) from error

@@ -19,10 +19,6 @@ from roicheck.core.validation import revalidate
 Poison = Literal["nan", "huge", "zero"]
 
 
-class Skip(Exception):
-    """The implementation does not cover this case."""
-
-
 class Crash(Exception):
     """It raised an exception, or its process died."""
 
@@ -46,6 +42,7 @@ class Profile:
     follows_cases: bool = False  # whether it can follow each case's own convention
     narrow_boxes: bool = False  # whether it takes boxes in the type of a 16-bit tensor
     narrow_scale: bool = False  # whether it keeps spatial_scale as a float32
+    precision: str | None = None  # a lower one, in which it computes on purpose
     version: str = ""
     gpu: str = ""
     warnings: tuple[str, ...] = ()  # about the plug-in itself, such as a mistyped kernel's name

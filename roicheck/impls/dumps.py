@@ -8,11 +8,11 @@ import numpy as np
 
 from roicheck.core import layouts
 from roicheck.core.dtypes import Array
-from roicheck.core.model import Spec
+from roicheck.core.model import Case, Spec
 from roicheck.core.request import Request
-from roicheck.errors import InputError
+from roicheck.errors import InputError, Skip
 from roicheck.impls import offline
-from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome, Skip
+from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome
 
 
 class Dumps(Implementation):
@@ -34,6 +34,11 @@ class Dumps(Implementation):
             ops, checks = tuple(manifest["ops"]), tuple(manifest["checks"])
             fixed = {name: manifest[name] for name in ("seed", "dtype", "layout")}
             exported = tuple(dict.fromkeys(call["op"] for call in manifest["calls"]))
+            self._revision = int(manifest.get("revision", 1))
+            if self._revision > offline.REVISION:
+                raise ValueError("it is from a newer roicheck")
+            theirs = (self.folder / file for file in manifest.get("operators", ()))
+            request = replace(request, operators=request.operators or tuple(theirs))
             profile = offline.profile(request.impl_name, manifest["convention"])
             self.profile = replace(profile, targets=exported)
             chosen = checks if request.checks == Request.checks else request.checks
@@ -58,6 +63,9 @@ class Dumps(Implementation):
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise ValueError(f"{name} is outside the folder")
         return self.folder / name
+
+    def varied(self, case: Case) -> Case:
+        return offline.varied_in_revision_1(case) if self._revision == 1 else super().varied(case)
 
     def call(self, call: Call) -> Outcome:
         files = self._files.get(self._keys.of(call))

@@ -11,7 +11,8 @@ from pathlib import Path
 from roicheck.core import layouts
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Arrays
-from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome, Skip, digest
+from roicheck.errors import Skip
+from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome, digest
 from roicheck.impls.caller import Caller
 from roicheck.impls.guards import Arena, Guarded, dirty_heap
 from roicheck.impls.memory import memory_for

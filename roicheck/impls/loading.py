@@ -12,9 +12,10 @@ import cloudpickle
 from roicheck.errors import InputError, RoicheckError, Unavailable, unknown
 from roicheck.impls import bundled
 from roicheck.impls.harness import Harness, users_traceback
+from roicheck.ops import declared
 
 FRAMEWORKS = ("torchvision", "paddle", "mnn", "onnxruntime", "openvino")
-BUNDLED = ("numba", "reference", *FRAMEWORKS)
+BUNDLED = ("numba", "numba:deterministic", "reference", *FRAMEWORKS)
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,13 @@ class Source:
     device: str = "cpu"
     layout: str | None = None
     record: Path | None = None  # where the worker lists the files that it reads
+    operators: tuple[Path, ...] = ()
 
 
 def load(source: Source) -> Harness:
     # What is bundled takes NCHW, so for it the conversion at the boundary has nothing to do.
     layout = None if source.location in BUNDLED else source.layout
+    declared.use(source.operators)
     try:
         return Harness(_plugin(source), source.name, source.device, layout)
     except RoicheckError:
@@ -43,8 +46,8 @@ def _plugin(source: Source) -> object:
     where = source.location
     if isinstance(where, bytes):
         return SimpleNamespace(**cloudpickle.loads(where))
-    if where == "numba":
-        return bundled.builtin(source.device)
+    if where in ("numba", "numba:deterministic"):
+        return bundled.builtin(source.device, deterministic=where != "numba")
     if where == "reference":
         return bundled.reference(source.device)
     if where in FRAMEWORKS:

@@ -9,28 +9,44 @@ from types import SimpleNamespace
 from typing import Any
 
 from roicheck.core import dtypes, layouts
+from roicheck.core.attributes import Attribute
 from roicheck.core.layouts import Layout
 from roicheck.core.model import Attrs, Target
-from roicheck.errors import InputError
+from roicheck.errors import InputError, unknown
 from roicheck.impls.base import Call
 from roicheck.ops import TARGETS
 
-ABI_VERSION = 1
-DTYPES = (*dtypes.NAMES, "int32")
+ABI_VERSION = 2
+DTYPES = (*dtypes.NAMES, "int32", "int64", "bool")
 ORDERS = ("NCHW", "NHWC", "NCxHWx", "CxNHWx")
 _OK, _UNSUPPORTED = 0, -1
-_MAX_RANK = 6
+MAX_RANK = 6
+# The choices that the header has constants for.
+ENUMS = {"mode": ("avg", "max"), "data_format": ("NCHW", "NHWC")}
 
 
 class Tensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("rank", ctypes.c_int64),
-        ("shape", ctypes.c_int64 * _MAX_RANK),
+        ("shape", ctypes.c_int64 * MAX_RANK),
         ("dtype", ctypes.c_int64),
         ("layout", ctypes.c_int64),
         ("block", ctypes.c_int64),
     )
+
+
+class Named(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("count", ctypes.c_int64),
+        ("numbers", ctypes.POINTER(ctypes.c_double)),
+        ("text", ctypes.c_char_p),
+    )
+
+
+class Reply(ctypes.Structure):
+    _fields_ = (("reason", ctypes.c_char_p), ("unknown_attribute", ctypes.c_char_p))
 
 
 class Attributes(ctypes.Structure):
@@ -53,19 +69,42 @@ class Attributes(ctypes.Structure):
         ("refer_scale", ctypes.c_double),
         ("pixel_offset", ctypes.c_int64),
         ("num_images", ctypes.c_int64),
+        ("count", ctypes.c_int64),
+        ("named", ctypes.POINTER(Named)),
+        ("reply", ctypes.POINTER(Reply)),
     )
 
 
+_FIELD_TYPES = {name: kind for name, kind, *_ in Attributes._fields_[:-3]}
+
+
+def has_field(attribute: Attribute) -> bool:
+    """Whether the struct has a field of its name that can hold it."""
+    if attribute.kind is str:
+        return attribute.choices == ENUMS.get(attribute.name)
+    kinds = {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_double}
+    fits = attribute.kind in kinds and kinds[attribute.kind] is _FIELD_TYPES.get(attribute.name)
+    return fits and not attribute.optional and attribute.name not in ENUMS
+
+
 def attribute_fields(target: Target, attrs: Attrs) -> dict[str, float]:
-    """The attributes as the struct holds them: a choice is its position among the choices."""
-    fields = {}
-    for attribute in target.op.attributes:
-        if hasattr(Attributes, attribute.name):
-            value = attrs[attribute.name]
-            fields[attribute.name] = (
-                attribute.choices.index(value) if attribute.choices else value + 0
-            )
-    return fields
+    """The attributes that have fields. A choice is its position among the choices."""
+    return {
+        a.name: a.choices.index(attrs[a.name]) if a.choices else attrs[a.name] + 0
+        for a in filter(has_field, target.op.attributes)
+    }
+
+
+def numbers_of(value: Any) -> tuple[float, ...]:
+    if value is None or isinstance(value, str):
+        return ()
+    return value if isinstance(value, tuple) else (value + 0,)
+
+
+def _named(name: str, value: Any) -> Named:
+    numbers, text = numbers_of(value), value if isinstance(value, str) else ""
+    array = (ctypes.c_double * len(numbers))(*numbers)
+    return Named(name.encode(), len(numbers), array, text.encode())
 
 
 def library(path: Path, layout_name: str | None) -> object:
@@ -98,6 +137,7 @@ def library(path: Path, layout_name: str | None) -> object:
         ],
         LAYOUT=layout.name,
         CONVENTION=text("roicheck_convention"),
+        PRECISION=text("roicheck_precision"),
         ZEROED_GRAD=bool(constant("roicheck_zeroed_grad", ctypes.c_int64)),
         **kernels,
     )
@@ -114,12 +154,19 @@ def _prepare(
     outputs = tensors(
         dict(zip(call.outputs, into if isinstance(into, tuple) else (into,), strict=True))
     )
-    attributes = ctypes.pointer(Attributes(**attribute_fields(target, given)))
+    named, reply = [_named(*item) for item in call.case.attrs.items()], Reply()
+    table = {"count": len(named), "named": (Named * len(named))(*named)}
+    fields = attribute_fields(target, call.case.attrs)
+    attributes = ctypes.pointer(Attributes(**fields, **table, reply=ctypes.pointer(reply)))
 
     def run() -> None:
         status = function(inputs, outputs, attributes, None)
+        if reply.unknown_attribute:
+            name = reply.unknown_attribute.decode(errors="replace")
+            raise unknown(f"attribute of {target.name}", name, call.case.attrs)
         if status == _UNSUPPORTED:
-            raise NotImplementedError(f"roicheck_{target.name} returned ROICHECK_UNSUPPORTED")
+            usual = f"roicheck_{target.name} returned ROICHECK_UNSUPPORTED"
+            raise NotImplementedError((reply.reason or b"").decode(errors="replace") or usual)
         if status != _OK:
             raise RuntimeError(f"roicheck_{target.name} returned the error status {status}")
 
@@ -128,6 +175,8 @@ def _prepare(
 
 def _tensor(call: Call, name: str, array: Any, layout: Layout) -> Tensor:
     logical = call.spec_of(name)
+    if len(logical.shape) > MAX_RANK:
+        raise NotImplementedError(f"roicheck.h describes tensors of at most {MAX_RANK} axes")
     interface = getattr(array, "__cuda_array_interface__", None) or array.__array_interface__
     layout = call.layout_of(name, layout)
     return Tensor(

@@ -7,11 +7,16 @@ can run them against a recorder, and `run` later answers the same calls from the
 import json
 from collections import Counter
 
+import numpy as np
+
+from roicheck.core.model import Case
 from roicheck.impls.base import Call, Profile, digest
 from roicheck.ops import TARGETS
 
 FORMAT = "roicheck-export"
 VERSION = 1
+# Of the way in which calls are drawn, which a device need not know. A manifest without one has 1.
+REVISION = 2
 MANIFEST = "manifest.json"
 
 
@@ -31,3 +36,11 @@ class Keys:
         contents = digest(call.inputs, call.target.name, call.case.id, attrs, call.poison)
         self._seen[contents] += 1
         return f"{contents}-{self._seen[contents]}"
+
+
+def varied_in_revision_1(case: Case) -> Case:
+    """Then, unpool's indices moved by one element rather than by whole planes."""
+    varied = case.op.varied(case, 1)
+    if "indices" not in case.inputs:
+        return varied
+    return varied.with_inputs(indices=np.roll(case.inputs["indices"], 1))

@@ -30,7 +30,8 @@ def is_folder(request: Request) -> bool:
 
 
 def _is_name(impl: str | Path) -> bool:
-    return Path(impl).suffix not in _FILES and all(map(str.isidentifier, str(impl).split(".")))
+    is_module = Path(impl).suffix not in _FILES and all(map(str.isidentifier, str(impl).split(".")))
+    return is_module or impl in BUNDLED
 
 
 def require_present(impl: str | Path) -> None:
@@ -71,7 +72,12 @@ def start(
         raise InputError(f"{request.impl} is a folder; this needs an implementation that runs here")
     with ExitStack() as resources:
         source = Source(
-            request.impl_name, _locate(request, resources), request.device, request.layout, record
+            request.impl_name,
+            _locate(request, resources),
+            request.device,
+            request.layout,
+            record,
+            tuple(map(Path.resolve, request.operators)),
         )
         return Worker(source, request.timeout, environment or {}, resources.pop_all())
 

@@ -9,9 +9,10 @@ from functools import partial
 from typing import Any
 
 from roicheck.core.model import Case, Target
-from roicheck.errors import InputError, unknown
-from roicheck.impls.base import Call, Profile, Skip
-from roicheck.ops import CONVENTIONS, OPERATORS, TARGETS
+from roicheck.core.tolerance import Tolerance
+from roicheck.errors import InputError, Skip, unknown
+from roicheck.impls.base import Call, Profile
+from roicheck.ops import CONVENTIONS, OPERATORS, TARGETS, unknown_convention
 
 # Beside inputs and attributes, a function may name these. They never arrive through **kwargs.
 # `call` is for the bundled adapters, and not public.
@@ -24,6 +25,7 @@ CONSTANTS = (
     "ZEROED_GRAD",
     "NARROW_BOXES",
     "NARROW_SCALE",
+    "PRECISION",
     "VERSION",
 )
 # How alike a name must be to a kernel's to be refused as a typo, and to be warned of.
@@ -75,7 +77,8 @@ class Kernel:
             name, value = attribute.name, case.attrs[attribute.name]
             if self.takes_all or name in self.names or attribute.informative:
                 continue
-            if attribute.default not in (None, value) or (
+            has_default = attribute.default is not None or attribute.optional
+            if (has_default and value != attribute.default) or (
                 attribute.derived and self._needs(name, case)
             ):
                 raise Skip(f"{self.target.name} has no parameter {name}, which is {value!r} here")
@@ -145,7 +148,7 @@ def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kerne
         if op not in TARGETS:
             raise unknown("operator in CONVENTION", str(op), OPERATORS)
         if str(convention).lower() not in CONVENTIONS:
-            raise unknown("convention", str(convention), CONVENTIONS)
+            raise unknown_convention(str(convention))
     conventions = {TARGETS[op].op.name: value.lower() for op, value in declared.items()}
     if any(conventions[TARGETS[op].op.name] != value.lower() for op, value in declared.items()):
         raise InputError("CONVENTION must be the same for an operator and its gradient")
@@ -157,6 +160,7 @@ def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kerne
         follows_cases=getattr(plugin, "FOLLOWS_CASES", False),
         narrow_boxes=getattr(plugin, "NARROW_BOXES", False),
         narrow_scale=getattr(plugin, "NARROW_SCALE", False),
+        precision=Tolerance(getattr(plugin, "PRECISION", None)).precision,
         version=str(getattr(plugin, "VERSION", "")),
         warnings=tuple(
             f"{own} is not the name of a kernel, so it is not tested; did you mean {right}?"

@@ -12,13 +12,21 @@
 
 #include <stdint.h>
 
-#define ROICHECK_ABI_VERSION 1
+#define ROICHECK_ABI_VERSION 2
 #define ROICHECK_MAX_RANK 6
 
 /* Statuses. UNSUPPORTED skips the case. Any other, such as a cudaError_t, is reported as a crash. */
 enum { ROICHECK_OK = 0, ROICHECK_UNSUPPORTED = -1 };
 
-enum { ROICHECK_FLOAT32, ROICHECK_FLOAT64, ROICHECK_FLOAT16, ROICHECK_BFLOAT16, ROICHECK_INT32 };
+enum {
+    ROICHECK_FLOAT32,
+    ROICHECK_FLOAT64,
+    ROICHECK_FLOAT16,
+    ROICHECK_BFLOAT16,
+    ROICHECK_INT32,
+    ROICHECK_INT64,
+    ROICHECK_BOOL /* one byte, 0 or 1 */
+};
 
 enum {
     ROICHECK_NCHW,   /* and every array that is not a feature tensor: row-major in `shape` */
@@ -38,7 +46,21 @@ typedef struct {
     int64_t block; /* channels per block of a packed layout, else 0 */
 } roicheck_tensor;
 
-/* The fields of other operators are zero. unpool's output_size is the shape of its output. */
+/* An attribute. Read it with the roicheck_attr_ functions below. */
+typedef struct {
+    const char *name;
+    int64_t count; /* of numbers: 1, the length of a tuple, or 0 for text and for None */
+    const double *numbers;
+    const char *text;
+} roicheck_attribute;
+
+/* What a kernel tells roicheck beside its status. The functions below fill it in. */
+typedef struct {
+    const char *reason;
+    const char *unknown_attribute;
+} roicheck_reply;
+
+/* The commonest attributes have fields, which are zero for an operator that lacks them. */
 typedef struct {
     int64_t pooled_height;
     int64_t pooled_width;
@@ -56,16 +78,61 @@ typedef struct {
     double refer_scale;
     int64_t pixel_offset;
     int64_t num_images;
+    int64_t count; /* every attribute of the operator, by name */
+    const roicheck_attribute *named;
+    roicheck_reply *reply;
 } roicheck_attrs;
 
-/* operator                   in                      out
- * the four that pool boxes   x, rois, batch_index    out
- * unpool, unpool3d           x, indices              out
- * temporal_shift             x                       out
- * distribute_fpn_proposals   rois, batch_index       sorted_rois, restore_index, rois_num_per_level
- * any <operator>_grad        the same, then grad_out grad_x
+static inline int roicheck_same_text(const char *a, const char *b) {
+    while (*a && *a == *b) a++, b++;
+    return *a == *b;
+}
+
+/* A name that the operator lacks gives an empty attribute, and roicheck reports the mistake. */
+static inline roicheck_attribute roicheck_attr(const roicheck_attrs *attrs, const char *name) {
+    roicheck_attribute none = {name, 0, 0, ""};
+    for (int64_t i = 0; i < attrs->count; i++)
+        if (roicheck_same_text(attrs->named[i].name, name)) return attrs->named[i];
+    if (attrs->reply) attrs->reply->unknown_attribute = name;
+    return none;
+}
+
+/* roicheck_attr_float(attrs, "eps"). None is NaN. */
+static inline double roicheck_attr_float(const roicheck_attrs *attrs, const char *name) {
+    roicheck_attribute found = roicheck_attr(attrs, name);
+    return found.count ? found.numbers[0] : __builtin_nan("");
+}
+
+/* roicheck_attr_at(attrs, "strides", 1) is the second number of a tuple. */
+static inline int64_t roicheck_attr_at(const roicheck_attrs *attrs, const char *name, int64_t i) {
+    roicheck_attribute found = roicheck_attr(attrs, name);
+    return i < found.count ? (int64_t)found.numbers[i] : 0;
+}
+
+/* roicheck_attr_int(attrs, "groups"), also for a bool. */
+static inline int64_t roicheck_attr_int(const roicheck_attrs *attrs, const char *name) {
+    return roicheck_attr_at(attrs, name, 0);
+}
+
+/* roicheck_attr_is(attrs, "mode", "nearest") */
+static inline int roicheck_attr_is(const roicheck_attrs *attrs, const char *name, const char *text) {
+    return roicheck_same_text(roicheck_attr(attrs, name).text, text);
+}
+
+/* return roicheck_refuse(attrs, "at most 1,024 channels"); skips the case. The text must last. */
+static inline int roicheck_refuse(const roicheck_attrs *attrs, const char *reason) {
+    if (attrs->reply) attrs->reply->reason = reason;
+    return ROICHECK_UNSUPPORTED;
+}
+
+/* `in` has the operator's inputs in their order, and `out` its outputs. For <operator>_grad, `in`
+ * also has grad_out at its end, and `out` has the gradient of each input that has one.
+ * `roicheck init OP --lang c` writes them out, as in
  *
- * rois are float64 with float64 tensors, else float32. Indices and counts are int32.
+ *     roi_align        in: x, rois, batch_index             out: out
+ *     roi_align_grad   in: x, rois, batch_index, grad_out   out: grad_x
+ *
+ * Coordinates are float64 with float64 tensors, else float32. Indices and counts are int32.
  * `stream` is the cudaStream_t to launch on; roicheck waits for it afterwards.
  */
 typedef int roicheck_kernel(const roicheck_tensor *in, const roicheck_tensor *out,
@@ -85,9 +152,11 @@ typedef int roicheck_kernel(const roicheck_tensor *in, const roicheck_tensor *ou
 /* Once in each library. */
 #define ROICHECK_PLUGIN ROICHECK_EXPORT const int64_t roicheck_abi_version = ROICHECK_ABI_VERSION
 
-/* Optional: ROICHECK_LAYOUT("NC4HW4"); ROICHECK_CONVENTION("torchvision"); ROICHECK_ZEROED_GRAD; */
+/* Optional: ROICHECK_LAYOUT("NC4HW4"); ROICHECK_CONVENTION("torchvision");
+ * ROICHECK_PRECISION("tf32"); ROICHECK_ZEROED_GRAD; */
 #define ROICHECK_LAYOUT(name) ROICHECK_EXPORT const char *const roicheck_layout = name
 #define ROICHECK_CONVENTION(name) ROICHECK_EXPORT const char *const roicheck_convention = name
+#define ROICHECK_PRECISION(name) ROICHECK_EXPORT const char *const roicheck_precision = name
 #define ROICHECK_ZEROED_GRAD ROICHECK_EXPORT const int64_t roicheck_zeroed_grad = 1
 
 #endif

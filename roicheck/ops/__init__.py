@@ -4,6 +4,7 @@ import copyreg
 
 from roicheck.core.model import Operator
 from roicheck.core.registry import Registry
+from roicheck.errors import InputError, unknown
 from roicheck.ops.distribute_fpn_proposals import DISTRIBUTE_FPN_PROPOSALS
 from roicheck.ops.ps_roi_align import PS_ROI_ALIGN
 from roicheck.ops.psroi_pool import PSROI_POOL
@@ -28,6 +29,11 @@ target_named = REGISTRY.target_named
 
 def operator_named(name: str) -> Operator:
     return target_named(name).op
+
+
+def unknown_convention(name: str) -> InputError:
+    hint = "for one that is not listed, give an implementation that follows it as --reference"
+    return InputError(f"{unknown('convention', name, CONVENTIONS)} ({hint})")
 
 
 # An operator holds functions, so it goes to another process by name.

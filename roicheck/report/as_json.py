@@ -13,7 +13,7 @@ from roicheck.report import BenchReport, Report, ScoreReport
 VERSION = 1
 _FIELDS = (
     *("op", "case", "dtype", "device", "impl", "convention", "status", "waived", "seconds"),
-    *("diagnosis", "notes", "shapes", "replay"),
+    *("loosened", "diagnosis", "notes", "shapes", "replay"),
 )
 
 

@@ -44,8 +44,14 @@ def duration(seconds: float | None) -> str:
 
 
 def shapes(inputs: Mapping[str, Shape]) -> str:
-    sizes = ["×".join(map(str, inputs["x"]))] if "x" in inputs else []
-    return " ".join(sizes + ([f"K={inputs['rois'][0]}"] if "rois" in inputs else []))
+    """The first input's, and that of the next which has other sizes."""
+    first, *others = inputs.values() or [()]
+    more = dict.fromkeys(shape for shape in others if not set(shape) <= set(first))
+    return (
+        " ".join("×".join(map(str, shape)) or "0-d" for shape in [first, *more][:2])
+        if inputs
+        else ""
+    )
 
 
 def verdict(result: Result) -> str:

@@ -9,7 +9,7 @@ from roicheck.checks.derivative.forward import Forward
 from roicheck.checks.trial import Trial
 from roicheck.core.model import Dependence
 from roicheck.core.results import Check
-from roicheck.impls.base import Skip
+from roicheck.errors import Skip
 
 _METHODS: dict[Dependence, Callable[[Forward], Check]] = {
     "linear": linear.check,

@@ -11,7 +11,8 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Arrays, Target
 from roicheck.core.recipes import drawn_output_gradients, generator
-from roicheck.impls.base import Call, Skip
+from roicheck.errors import Skip
+from roicheck.impls.base import Call
 
 _BATCH_ELEMENTS = 2**20
 

@@ -12,7 +12,7 @@ from roicheck.checks.derivative.slopes import OUR_ROUNDING, STEPS, Slopes, rando
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.results import Check
-from roicheck.impls.base import Skip
+from roicheck.errors import Skip
 
 _DIRECTIONS = 4
 

@@ -13,7 +13,7 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected
 from roicheck.core.model import Index
-from roicheck.impls.base import Skip
+from roicheck.errors import Skip
 
 # Each position of a plane costs a call, so only cases this small get every one.
 _MOST_POSITIONS = 1024

@@ -19,7 +19,7 @@ from roicheck.core.dtypes import Array
 from roicheck.core.model import Arrays, Case, Index, Target
 from roicheck.core.results import Check
 from roicheck.core.validation import cast_case
-from roicheck.impls.base import Skip
+from roicheck.errors import Skip
 
 _DIRECTIONS = 2
 _ONE_DIRECTION_WORK = 1e7

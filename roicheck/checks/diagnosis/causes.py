@@ -1,6 +1,7 @@
 """Naming a cause: another convention, another attribute or a known fault that gives this output."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -10,11 +11,13 @@ from roicheck.checks.compare import Comparison, compare
 from roicheck.checks.trial import Trial
 from roicheck.core.faults import faults_of
 from roicheck.core.model import Case, Fault, Index
+from roicheck.errors import InputError
 
 # Past this much work for the reference, a suspect is tried on all of a case only after it has
 # explained the worst element on a small part, and only a few are.
 _HEAVY_WORK = 2e8
 _HEAVY_TRIES = 2
+_SMALL = 0.05
 
 
 class Suspect(NamedTuple):
@@ -51,6 +54,24 @@ def causes(trial: Trial, name: str) -> list[str]:
     return confirmed(promising(_conventions(trial)), 1) + confirmed(promising(*others), 2)
 
 
+def precision(trial: Trial) -> list[str]:
+    """The finest lower precision under which the kernel would pass, as a hint."""
+    if trial.target.op.cost(trial.case).work > _HEAVY_WORK or trial.oracle.tolerance.precision:
+        return []
+    for name, types in (("tf32", "TF32 or float16"), ("bfloat16", "bfloat16")):
+        oracle = replace(trial.oracle, tolerance=replace(trial.oracle.tolerance, precision=name))
+        found = replace(trial, oracle=oracle).compare(trial.first.outputs).values()
+        # A bound that is as large as the values would explain anything.
+        if all(
+            not c.failed and c.max_error <= _SMALL * np.abs(c.value).max(initial=0) for c in found
+        ):
+            return [
+                f"{types} arithmetic would explain errors of this size; "
+                f"if the kernel uses it on purpose, pass --precision {name}"
+            ]
+    return []
+
+
 def _quirk(trial: Trial, name: str, found: Comparison) -> list[str]:
     """The conventions whose odd value accounts for every wrong element."""
     quirk = trial.answer[name].quirk
@@ -72,7 +93,8 @@ def _quirk(trial: Trial, name: str, found: Comparison) -> list[str]:
 def _conventions(trial: Trial) -> Iterator[Suspect]:
     op = trial.target.op
     for name, convention in op.conventions.items():
-        if name != trial.convention and (convention.summary or name == op.default_convention):
+        is_in_force = name == trial.convention and not trial.oracle.other
+        if not is_in_force and (convention.summary or name == op.default_convention):
             verdict = f"matches the {name} convention: {convention.summary or 'the default'}"
             yield Suspect(verdict, trial.target.rules(name))
 
@@ -80,7 +102,8 @@ def _conventions(trial: Trial) -> Iterator[Suspect]:
 def _flipped_attributes(trial: Trial) -> Iterator[Suspect]:
     rules = trial.target.rules(trial.convention)
     for attribute in trial.target.op.attributes:
-        for value in attribute.suspects:
+        is_size = attribute.name in trial.target.op.axis_names
+        for value in () if is_size else attribute.suspects or attribute.tried:
             if value != trial.case.attrs[attribute.name]:
                 change = Fault("", "", "", before=_setting(attribute.name, value))
                 verdict = f"matches {attribute.name}={value}"
@@ -106,7 +129,13 @@ def _explains(
     assert found.worst is not None
     if suspect.fault.before and not _affordable(case, suspect.fault):
         return False
-    value = suspect.fault.answer(trial.target, case, suspect.rules, full=False)[name].value[index]
+    try:
+        values = suspect.fault.answer(trial.target, case, suspect.rules, full=False)[name].value
+    except InputError:
+        return False  # a user's reference refuses what the suspect makes of the inputs
+    if values.shape != trial.target.outputs(case)[name].shape:
+        return False
+    value = values[index]
     got, right, value = float(found.got[found.worst]), float(found.value[found.worst]), float(value)
     if not np.isfinite(got - right):
         return got == value or (np.isnan(got) and np.isnan(value))
@@ -114,7 +143,7 @@ def _explains(
 
 
 def _affordable(case: Case, fault: Fault) -> bool:
-    """Another scale or sampling ratio can make a case many times dearer."""
+    """Another scale or sampling ratio can make a case take many times as long."""
     assert fault.before
     with np.errstate(all="ignore"):
         changed = case.op.cost(fault.before(case))

@@ -31,12 +31,14 @@ def started(requests: Sequence[Request], threads: int) -> Iterator[list[Worker]]
 def benchmark(
     request: Request, workers: Sequence[Worker], target: Target, case: Case, budget: float
 ) -> Benchmark:
-    """The first worker is ours. --convention applies to it alone."""
+    """The first worker is ours. --convention and --reference apply to it alone."""
     checking = replace(request, checks=("reference",))
     measured = {worker: Measurement(worker.profile.name, "skip") for worker in workers}
     kernels: list[TimedKernel] = []
     for worker, measurement in measured.items():
-        own = checking if worker is workers[0] else replace(checking, convention=None)
+        own = (
+            checking if worker is workers[0] else replace(checking, convention=None, reference=None)
+        )
         try:
             if _is_worth_timing(own, worker, target, case, measurement):
                 kernels.append(TimedKernel(own, worker, target, case))

@@ -12,17 +12,8 @@ from roicheck.core.account import WRONG
 from roicheck.core.model import Arrays, Case, Target
 from roicheck.core.request import Request
 from roicheck.core.results import Status
-from roicheck.errors import RoicheckError
-from roicheck.impls.base import (
-    Call,
-    Crash,
-    Implementation,
-    Malformed,
-    Outcome,
-    Profile,
-    Skip,
-    Timeout,
-)
+from roicheck.errors import RoicheckError, Skip
+from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome, Profile, Timeout
 from roicheck.impls.timing.clocks import Timing
 from roicheck.impls.timing.staging import TimedCall
 from roicheck.impls.worker.client import Worker

@@ -17,6 +17,7 @@ from roicheck.core.request import Request
 from roicheck.errors import InputError, RoicheckError, Unavailable, missing_extra
 from roicheck.impls.compiling import COMPILERS
 from roicheck.impls.worker import shared
+from roicheck.ops import declared
 
 try:
     from distributed import Client
@@ -93,7 +94,9 @@ def _run(
     impl = str(request.impl)
     if folder != Path.cwd() and Path(impl).suffix and (folder / impl).is_file():
         impl = str(folder / impl)
-    watched = shared.watched_worker_for(replace(request, impl=impl), campaign)
+    files = tuple(folder / f if (folder / f).is_file() else f for f in request.operators)
+    declared.use(files)
+    watched = shared.watched_worker_for(replace(request, impl=impl, operators=files), campaign)
     return task(request, watched.worker, *arguments), Copy.of(impl, watched.files())
 
 

@@ -1,7 +1,6 @@
 """Random valid cases. Each depends on the seed and its own number, and on nothing else."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import TypeVar
 
 from numpy.random import Generator
@@ -35,8 +34,12 @@ def draw_case(op: Operator, seed: int, number: int) -> Case:
     id = f"fuzz/{op.name}_{number}"
     choose = _Chooser(generator(seed, f"choices of {id}"))
     while True:
-        with suppress(InputError):  # the choices do not go together
+        try:
             return build_case(id, op, op.draw(choose), seed)
+        except InputError:
+            # The choices do not go together. A user's declaration has said that all of them do.
+            if op.file:
+                raise
 
 
 def draw_cases(op: Operator, seed: int, count: int) -> list[Case]:

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 from roicheck.core.request import Request
 from roicheck.errors import Unavailable
 from roicheck.impls.worker.shared import worker_for
+from roicheck.ops import declared
 
 Task = Callable[..., Any]  # takes the request, its implementation, and arguments of its own
 
@@ -56,6 +57,7 @@ def _as_unavailable() -> Iterator[None]:
 
 
 def _run(task: Task, request: Request, *arguments: object) -> Any:
+    declared.use(request.operators)
     return task(request, worker_for(request), *arguments)
 
 

@@ -1,11 +1,11 @@
 """Cutting a failing case down for as long as it keeps failing.
 
-This works on the arrays themselves. Hypothesis can shrink only what it drew, and a case from a
-user's fixture has to shrink too.
+This works on the arrays themselves, since a case from a user's fixture has to shrink too.
 """
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -25,14 +25,13 @@ def shrink(case: Case, still_fails: Callable[[Case], bool], seconds: float) -> C
         for candidate in candidates:
             if time.monotonic() > deadline:
                 break
-            try:
+            # A cut can leave a case invalid, by the operator's rules or for its reference.
+            with suppress(InputError):
                 candidate = revalidate(candidate)
-            except InputError:
-                continue
-            if (key := digest(candidate.inputs, candidate.attrs)) not in seen:
-                seen.add(key)
-                if still_fails(candidate):
-                    return candidate
+                if (key := digest(candidate.inputs, candidate.attrs)) not in seen:
+                    seen.add(key)
+                    if still_fails(candidate):
+                        return candidate
         return None
 
     while simpler := first_failing(_smaller(case)) or first_failing(_plainer(case)):
@@ -45,7 +44,9 @@ def _smaller(case: Case) -> Iterator[Case]:
     sizes = {name: size for name, size in case.op.sizes(case).items() if size > 1}
     for parts in (_halves, _singles, _trims):
         for dimension, size in sizes.items():
-            yield from (case.op.keep(case, dimension, part) for part in parts(size))
+            for part in parts(size):
+                with suppress(InputError):
+                    yield case.op.keep(case, dimension, part)
 
 
 def _halves(size: int) -> list[range]:

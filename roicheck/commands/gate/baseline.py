@@ -34,6 +34,7 @@ class Entry:
     checks: dict[str, float | None]
     seconds: list[float] = field(default_factory=list)  # an interval that holds the median
     failures: list[str] = field(default_factory=list)  # what was waived; older files do not say
+    loosened: str = ""
 
     @staticmethod
     def of(result: Result, seconds: Sequence[float] = ()) -> "Entry":
@@ -50,10 +51,19 @@ class Entry:
             errors,
             times,
             result.failures,
+            result.loosened,
         )
 
     def __post_init__(self) -> None:
-        texts = (self.op, self.case, self.dtype, self.convention, self.fixture, *self.failures)
+        texts = (
+            self.op,
+            self.case,
+            self.dtype,
+            self.convention,
+            self.fixture,
+            self.loosened,
+            *self.failures,
+        )
         numbers = [value for value in (*self.checks.values(), *self.seconds) if value is not None]
         if not (
             all(isinstance(text, str) for text in texts)
@@ -116,7 +126,9 @@ class Baseline:
         head = {"format": FORMAT, "version": VERSION, "environment": self.environment}
         parts = [json.dumps(head, indent=1).removesuffix("}").rstrip()]
         for name, rows in (("cases", cases), ("waived", waived)):
-            if lines := [json.dumps({k: v for k, v in row.items() if v != []}) for row in rows]:
+            if lines := [
+                json.dumps({k: v for k, v in row.items() if v not in ([], "")}) for row in rows
+            ]:
                 parts.append(f' "{name}": [\n  ' + ",\n  ".join(lines) + "\n ]")
         files.write_text(path, ",\n".join(parts) + "\n}\n")
 
@@ -159,6 +171,12 @@ def _changes(old: Entry, result: Result) -> Iterator[tuple[str, str, int]]:
     elif new.status in ("pass", "fail"):
         if new.convention != old.convention:
             yield "convention changed", f"from {old.convention} to {new.convention}", WRONG
+        if new.loosened != old.loosened:
+            change = (
+                f"from {old.loosened or 'the strict ones'} to {new.loosened or 'the strict ones'}"
+            )
+            yield "bounds changed", change, WRONG * bool(new.loosened)
+            return
         if lost := [name for name in old.checks if name not in new.checks]:
             yield "now skipped", f"these checks no longer run: {', '.join(lost)}", WRONG
         for name, error in new.checks.items():

@@ -37,14 +37,16 @@ class Waiver:
         for key in ("op", "reason"):
             if not entry.get(key, "").strip():
                 raise InputError(f"a waiver needs its {key}")
-        waiver = Waiver(**entry)
+        return Waiver(**entry)
+
+    def require_known(self) -> None:
+        """Apart from parsing, since the command line may declare more operators."""
         for what, pattern, known in (
-            ("operator", waiver.op, TARGETS),
-            ("check", waiver.check, _FAILURES),
+            ("operator", self.op, TARGETS),
+            ("check", self.check, _FAILURES),
         ):
             if not matches(pattern, known):
                 raise unknown(what, pattern, known)
-        return waiver
 
     def concerns(self, result: Result) -> bool:
         return matches(self.op, [result.op]) and matches(self.case, names_of(result.case))

@@ -1,23 +1,24 @@
 """The starting files in C and CUDA C."""
 
+import json
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from roicheck.commands.starters.signature import Argument, Signature
-from roicheck.impls.native import Attributes
+from roicheck.core.attributes import Attribute
+from roicheck.impls.native import has_field
 
 _WIDTH = 96  # of a line, less its indent
+_TYPES = {"float32": "float", "int32": "int32_t", "int64": "int64_t", "bool": "uint8_t"}
 
 _HEAD = """\
 // {name}, as a plug-in for roicheck. `roicheck run` compiles it and supplies the header.
 #include "roicheck.h"
 
 ROICHECK_PLUGIN;
-
-// {convention_hint}
-// ROICHECK_CONVENTION("{convention}");
-"""
+{conventions}"""
 
 _C_FILE = """\
 {head}
@@ -89,18 +90,19 @@ def cuda_source(signature: Signature) -> str:
         fields=_block(_remarked(f"{v.type}{v.name};", v.remark) for v in variables),
         assignments=_block(assignments),
         output=_c_name(output),
-        count=" * ".join(size if size.isdigit() else f"p.{size}" for size in output.shape),
+        count=" * ".join(size if size.isdigit() else f"p.{size}" for size in output.shape) or "1",
     )
 
 
 def _common(signature: Signature) -> dict[str, str]:
     name = signature.target.name
-    head = _HEAD.format(
-        name=name,
-        convention=signature.target.op.default_convention,
-        convention_hint=signature.convention_hint,
-    )
-    needs = {"in[0].dtype": "float32", "in[0].layout": "NCHW"}
+    conventions = signature.convention_lines("//", 'ROICHECK_CONVENTION("{}");')
+    head, op = _HEAD.format(name=name, conventions=conventions), signature.target.op
+    leading = list(op.inputs).index(op.leading_input)
+    needs = {
+        f"in[{leading}].dtype": signature.inputs[leading].dtype,
+        f"in[{leading}].layout": "NCHW",
+    }
     needs |= {f"attrs->{attribute}": value for attribute, value in signature.assumed.items()}
     guards = [f"if ({k} != {_constant(v)}) return ROICHECK_UNSUPPORTED;" for k, v in needs.items()]
     return {
@@ -115,18 +117,35 @@ def _variables(signature: Signature) -> Iterator[Variable]:
     tensors = [(f"in[{i}]", "const ", array) for i, array in enumerate(signature.inputs)]
     tensors += [(f"out[{i}]", "", array) for i, array in enumerate(signature.outputs)]
     for tensor, const, array in tensors:
-        pointer = f"{const}{'int32_t' if array.integer else 'float'} *"
+        pointer = f"{const}{_TYPES[array.dtype]} *"
         yield Variable(pointer, _c_name(array), f"({pointer}){tensor}.data", array.description)
     for tensor, _, array in tensors:
         for size, axis in array.new_sizes.items():
             yield Variable("int64_t ", size, f"{tensor}.shape[{axis}]")
     for attribute in signature.attributes:
-        if hasattr(Attributes, attribute.name):
-            name, real = attribute.name, attribute.kind is float
-            choices = " or ".join(map(_constant, attribute.choices))
-            remark = "0 or 1" if attribute.kind is bool else choices
-            value = f"{'(float)' if real else ''}attrs->{name}"
-            yield Variable("float " if real else "int64_t ", name, value, remark)
+        yield from (_field if has_field(attribute) else _by_name)(attribute)
+
+
+def _field(attribute: Attribute) -> Iterator[Variable]:
+    name, real = attribute.name, attribute.kind is float
+    remark = "0 or 1" if attribute.kind is bool else " or ".join(map(_constant, attribute.choices))
+    yield Variable(
+        "float " if real else "int64_t ", name, f"{'(float)' * real}attrs->{name}", remark
+    )
+
+
+def _by_name(attribute: Attribute) -> Iterator[Variable]:
+    name, given = attribute.name, f'attrs, "{attribute.name}"'
+    if attribute.kind is float:
+        remark = "NaN for None" * attribute.optional
+        yield Variable("float ", name, f"(float)roicheck_attr_float({given})", remark)
+    elif attribute.kind in (int, bool):
+        yield Variable("int64_t ", name, f"roicheck_attr_int({given})")
+    for choice in attribute.choices:
+        variable = re.sub(r"\W", "_", f"{name}_is_{choice}")
+        yield Variable("int ", variable, f"roicheck_attr_is({given}, {json.dumps(choice)})")
+    for at in range(len(attribute.default or ()) if attribute.kind is tuple else 0):
+        yield Variable("int64_t ", f"{name}_{at}", f"roicheck_attr_at({given}, {at})")
 
 
 def _c_name(array: Argument) -> str:

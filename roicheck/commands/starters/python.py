@@ -7,10 +7,7 @@ _FILE = '''\
 """{name}, as a plug-in for roicheck."""
 
 ARRAYS = "numpy"  # or "torch" or "cupy"; with --device cuda they are on the GPU
-
-# {convention_hint}
-# CONVENTION = "{convention}"
-
+{conventions}
 
 def {name}(
 {parameters}
@@ -26,8 +23,7 @@ def {name}(
 def source(signature: Signature) -> str:
     return _FILE.format(
         name=signature.target.name,
-        convention=signature.target.op.default_convention,
-        convention_hint=signature.convention_hint,
+        conventions=signature.convention_lines("#", 'CONVENTION = "{}"'),
         parameters=_indented(_parameters(signature)),
         body=_indented(_body(signature)),
         outputs=", ".join(output.name for output in signature.outputs),

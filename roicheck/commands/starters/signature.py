@@ -1,13 +1,12 @@
 """What a kernel receives and fills, in words that suit any language.
 
-Operators declare no shapes, so they are read off the standard cases: two sizes that are equal in
-every case are one size, and share a name.
+Axes of one name may differ in size where an operator has hooks, so sizes are read off the standard
+cases: two that are equal in every case are one size, and share a name.
 """
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from roicheck.core import dtypes
 from roicheck.core.attributes import Attribute
 from roicheck.core.model import Case, Spec, Target
 from roicheck.core.recipes import build_case
@@ -18,13 +17,13 @@ class Argument(NamedTuple):
 
     name: str
     shape: tuple[str, ...]  # names of sizes or of attributes, or numbers
-    integer: bool
+    dtype: str  # in a float32 case
     meaning: str
     new_sizes: dict[str, int]  # the sizes to read from this array, with their axes
 
     @property
     def description(self) -> str:
-        shape = f"{'int32 ' if self.integer else ''}({', '.join(self.shape)})"
+        shape = f"{self.dtype + ' ' if self.dtype != 'float32' else ''}({', '.join(self.shape)})"
         return f"{shape}; {self.meaning}" if self.meaning else shape
 
 
@@ -40,10 +39,12 @@ class Signature:
     def arrays(self) -> list[Argument]:
         return self.inputs + self.outputs
 
-    @property
-    def convention_hint(self) -> str:
+    def convention_lines(self, comment: str, statement: str) -> str:
         """A starter names no convention, since naming one lets that framework's oddities pass."""
-        return f"To follow a framework, name one of: {', '.join(self.target.op.conventions)}."
+        op = self.target.op
+        hint = f"To follow a framework, name one of: {', '.join(op.conventions)}."
+        lines = (hint, statement.format(op.default_convention))
+        return "" if op.file else "\n" + "".join(f"{comment} {line}\n" for line in lines)
 
 
 def signature_of(target: Target) -> Signature:
@@ -54,6 +55,8 @@ def signature_of(target: Target) -> Signature:
     attributes = [attribute for attribute in op.attributes if not attribute.informative]
     assumed = {a.name: a.default for a in attributes if a.orders_axes}
     cases = [case for case in cases if all(case.attrs[k] == v for k, v in assumed.items())]
+    ranks = [[len(spec.shape) for spec in op.outputs(case).values()] for case in cases]
+    cases = [case for case, own in zip(cases, ranks, strict=True) if own == ranks[0]]
     arrays, inputs = _arguments(target, cases), len(target.inputs)
     return Signature(target, arrays[:inputs], arrays[inputs:], attributes, assumed)
 
@@ -66,7 +69,7 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
         for attribute in target.op.attributes
         if attribute.kind is int
     }
-    arguments = []
+    arguments, taken = [], {*target.op.tensors, *cases[0].attrs}
     for array, spec in specs[0].items():
         axes = target.op.axes(cases[0], array)
         sizes = list(zip(*(each[array].shape for each in specs), strict=True))
@@ -75,12 +78,12 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
             if len(set(values)) == 1:
                 names[values] = str(values[0])
             elif values not in names:
-                name = _plural(axes[axis])
-                names[values] = f"{array}_{name}" if name in names.values() else name
+                name = axes[axis].replace(" ", "_") if target.op.file else _plural(axes[axis])
+                names[values] = f"{array}_{name}" if name in taken | {*names.values()} else name
                 new_sizes[names[values]] = axis
         shape = tuple(names[values] for values in sizes)
         meaning = target.op.tensors[array].meaning
-        arguments.append(Argument(array, shape, not dtypes.is_real(spec.dtype), meaning, new_sizes))
+        arguments.append(Argument(array, shape, spec.dtype.name, meaning, new_sizes))
     return arguments
 
 

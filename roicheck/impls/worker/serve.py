@@ -10,8 +10,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from roicheck.errors import RoicheckError, Unavailable
-from roicheck.impls.base import Crash, Malformed, Profile, Skip
+from roicheck.errors import RoicheckError, Skip, Unavailable
+from roicheck.impls.base import Crash, Malformed, Profile
 from roicheck.impls.loading import Source, load
 from roicheck.impls.worker import channel
 from roicheck.impls.worker.freshness import Recorder, distrust_old_bytecode

@@ -27,7 +27,10 @@ class WatchedWorker:
         self.campaign, self.is_closed = campaign, False
         inputs = compiler_inputs(Path(str(request.impl)), request.compiler, request.cflags)
         self._is_known = inputs is not None
-        self._compiled = {path: Stamp.of(path) for path in inputs or ()}
+        self._compiled = {
+            path: Stamp.of(path)
+            for path in (*(inputs or ()), *map(os.path.abspath, request.operators))
+        }
         with ExitStack() as resources:
             self._record = resources.enter_context(temporary_folder()) / "files"
             self.worker = resources.enter_context(start(request, record=self._record))

@@ -1,0 +1,126 @@
+"""A bound for an operator that cannot be opened, from how it answers to disturbed inputs."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array
+from roicheck.core.expected import Answer, Either, Expected, Options
+from roicheck.core.model import Arrays, Case, Target
+from roicheck.core.recipes import generator
+
+_RUNS, _FEW_RUNS, _MANY_ELEMENTS = 6, 2, 2**20
+_STEP = 2.0**-10
+# A coordinate goes through several roundings, or through a division that is two steps off.
+_COORDINATE_ROUNDINGS = 4
+# A departure of more than this share of an element's terms is a jump, not a slope.
+_JUMP = 1e-2
+_SHORT_BITS = 16
+
+Compute = Callable[[Case], Arrays]
+
+
+def disturbed(
+    answer: Answer,
+    compute: Compute,
+    target: Target,
+    case: Case,
+    error: float,
+    exact_geometry: bool,
+    rounded: Callable[[Array], Array] | None = None,
+) -> Answer:
+    """The answer with room for a relative `error` in each term of each element.
+
+    What `compute` jumps to when the coordinates move by a rounding error is legal too, unless they
+    are short numbers and the geometry is exact. So is its answer to inputs that are `rounded`.
+    """
+    disturbances = _Disturbances(target, case)
+    real = [name for name in answer if target.op.tensors[name].is_real]
+    squares = {name: np.zeros(answer[name].value.shape) for name in real}
+    for other in map(compute, disturbances.of_values()):
+        for name in real:
+            squares[name] += _departure(other[name], answer[name]) ** 2
+    sizes = {n: _term_sizes(squares[n], answer[n], disturbances) for n in real}
+    bounds = {name: error * sizes[name] for name in real}
+    for other in map(compute, disturbances.of_coordinates(short_too=True)):
+        for name in real:
+            moved = _departure(other[name], answer[name])
+            bounds[name] += moved * (moved <= _JUMP * sizes[name])
+    loosened = answer | {name: answer[name].widened(bounds[name]) for name in real}
+    cases = [*disturbances.of_coordinates(short_too=not exact_geometry)]
+    for other in map(compute, cases + ([disturbances.applied(rounded)] if rounded else [])):
+        loosened |= {name: _with_jumps(loosened[name], other[name]) for name in real}
+    return loosened
+
+
+class _Disturbances:
+    def __init__(self, target: Target, case: Case) -> None:
+        self.case, op = case, target.op
+        self.runs = _RUNS if op.cost(case).work < 100 * _MANY_ELEMENTS else _FEW_RUNS
+        self.step = max(
+            _STEP,
+            8
+            * float(
+                dtypes.limits(case.working if not dtypes.is_real(case.dtype) else case.dtype).eps
+            ),
+        )
+        kinds = {name: op.tensors[name].dtype for name in target.inputs}
+        self.floats = [name for name, kind in kinds.items() if kind == "float"]
+        self.coordinates = [name for name, kind in kinds.items() if kind == "coordinate"]
+        # The winner of a maximum would change, and with it where the whole gradient goes.
+        sources = op.input_gradients.values() if target.gradient else ()
+        self.fixed = [name for name in sources if op.dependence(case, name) == "maximum"]
+
+    def of_values(self) -> Iterator[Case]:
+        rng, names = generator(0, "values"), [n for n in self.floats if n not in self.fixed]
+        for _ in range(self.runs if names else 0):
+            yield self._changed(names, lambda a: a * (1 + self.step * rng.uniform(-1, 1, a.shape)))
+
+    def of_coordinates(self, short_too: bool) -> Iterator[Case]:
+        """All up, all down, and then each its own way."""
+        rng, eps = generator(0, "coordinates"), float(np.finfo(self.case.working).eps)
+
+        def nudged(array: Array, run: int) -> Array:
+            signs = (1, -1)[run] if run < 2 else rng.choice((1, -1), array.shape)
+            moves = short_too | (np.ldexp(np.frexp(array)[0], _SHORT_BITS) % 1 != 0)
+            return array + signs * moves * _COORDINATE_ROUNDINGS * eps * (np.abs(array) + 1)
+
+        for run in range(self.runs if self.coordinates else 0):
+            yield self._changed(self.coordinates, lambda array, run=run: nudged(array, run))  # type: ignore[misc]
+
+    def applied(self, change: Callable[[Array], Array]) -> Case:
+        return self._changed(self.floats, change)
+
+    def _changed(self, names: list[str], change: Callable[[Array], Array]) -> Case:
+        given = {name: self.case.inputs[name] for name in names}
+        changed = {n: dtypes.cast(change(a.astype(np.float64)), a.dtype) for n, a in given.items()}
+        return self.case.with_inputs(**changed)
+
+
+def _departure(other: Array, expected: Expected) -> Array:
+    return np.nan_to_num(np.abs(np.subtract(other, expected.value, dtype=np.float64)), posinf=0)
+
+
+def _term_sizes(squares: Array, expected: Expected, disturbances: _Disturbances) -> Array:
+    """A few runs can underrate an element, so each that has terms also gets the typical size."""
+    # Uniform noise has a third of the variance of its largest value.
+    sizes = np.sqrt(3 * squares / disturbances.runs) / disturbances.step
+    typical = np.median(sizes[sizes > 0]) if sizes.any() else 0
+    return sizes + (sizes > 0) * typical + np.nan_to_num(np.abs(expected.value), posinf=0)
+
+
+def _with_jumps(expected: Expected, other: Array) -> Expected:
+    assert expected.bound is not None
+    jumped = np.flatnonzero(_departure(other, expected) > expected.bound)
+    if not jumped.size:
+        return expected
+    bound, values = expected.bound.copy(), other.flat[jumped].astype(np.float64)
+    # The other value may be a sum where the first was nothing, and so have no room of its own.
+    bound.flat[jumped] = np.maximum(
+        bound.flat[jumped], np.median(bound[bound > 0]) if bound.any() else 0
+    )
+    options = Options(jumped, values)
+    freedom = Either(expected.freedom, options) if expected.freedom else options
+    return replace(expected, bound=bound, freedom=freedom)

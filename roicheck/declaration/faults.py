@@ -1,0 +1,131 @@
+"""Known faults that need no knowledge of an operator beyond its declaration."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+
+from roicheck.core.dtypes import Array
+from roicheck.core.faults import TENSOR_KERNEL, alter, zero_from
+from roicheck.core.model import Case, Fault, Operator, Target
+from roicheck.core.tensors import axes_of
+
+# Where a loop stops short, given the size of its axis.
+_SHORT_LOOPS: dict[str, tuple[str, Callable[[int], int]]] = {
+    **{
+        f"tail_{n}": (
+            f"what follows the last full block of {n}",
+            partial(lambda n, s: s // n * n or s, n),
+        )
+        for n in (4, 8, 16, 32, 64, 128)
+    },
+    **{f"block_{n}": (f"all but the first {n:,}", partial(min, n)) for n in (32, 64, 128, 1024)},
+    "last": ("the last one", lambda size: max(size - 1, 0)),
+}
+_SIGNIFICANDS = {"TF32 or float16": 11, "bfloat16": 8}
+
+
+def general_faults(op: Operator) -> tuple[Fault, ...]:
+    """Some of them change nothing in a given operator, as a bias does not change a gradient."""
+    own = [fault for target in op.targets for fault in _of_outputs(target)]
+    own += [*_of_inputs(op), *_of_sums(op), *_of_attributes(op), *_of_precision(op)]
+    shared = [fault for fault in TENSOR_KERNEL if fault.kind != "precision"]
+    return tuple(replace(fault, may_be_harmless=True) for fault in (*own, *shared))
+
+
+def _of_outputs(target: Target) -> Iterator[Fault]:
+    only: Literal["forward", "gradient"] = "gradient" if target.gradient else "forward"
+    for name in target.output_names:
+        fault, axes = partial(Fault, only=only, output=name), target.op.tensors[name].dimensions
+        for at, axis in enumerate(axes):
+            for key, (part, stop) in _SHORT_LOOPS.items():
+                summary = f"{name} is not computed for {part} along {axis}"
+                cut = _if_rank(len(axes), zero_from(at, stop))
+                yield fault(f"{name}_{axis}_{key}", "short loop", summary, after=cut)
+        for a, b in combinations(range(len(axes)), 2):
+            summary = f"{name} is written with {axes[a]} and {axes[b]} swapped"
+            swap = _if_rank(len(axes), partial(lambda a, b, case, v: _swapped(a, b, v), a, b))
+            yield fault(f"{name}_axes_{a}_{b}_swapped", "axes swapped", summary, after=swap)
+        for key, word, factor in (("doubled", "twice", 2), ("negated", "minus", -1)):
+            if target.op.tensors[name].is_real:
+                scale = partial(lambda factor, case, value: factor * value, factor)
+                summary = f"{name} is {word} the right value"
+                yield fault(f"{name}_{key}", "constant factor", summary, after=scale)
+
+
+def _of_inputs(op: Operator) -> Iterator[Fault]:
+    for name, tensor in op.inputs.items():
+        for word, constant in (("ones", np.ones_like), ("zeros", np.zeros_like)):
+            if len(op.inputs) > 1 and tensor.dtype in ("float", "bool"):
+                summary = f"{name} is ignored, as if it were all {word}"
+                yield Fault(f"{name}_as_{word}", "ignored", summary, before=alter(name, constant))
+        axes = tensor.dimensions
+        for a, b in combinations(range(len(axes)), 2):
+            summary = f"{name} is read with {axes[a]} and {axes[b]} swapped"
+            read = alter(name, partial(_read_swapped, a, b))
+            yield Fault(f"{name}_axes_{a}_{b}_swapped", "axes swapped", summary, before=read)
+
+
+def _of_sums(op: Operator) -> Iterator[Fault]:
+    """An axis that the outputs lack is summed over, and a term left out is like a zero."""
+    for axis in axes_of(op.inputs):
+        for key, (part, stop) in _SHORT_LOOPS.items() if axis not in axes_of(op.returns) else ():
+            summary = f"the sum over {axis} leaves out {part}"
+            before = partial(_zeroed, axis, stop)
+            yield Fault(f"sum_{axis}_{key}", "short loop", summary, "forward", before=before)
+
+
+def _of_attributes(op: Operator) -> Iterator[Fault]:
+    for attribute in op.attributes:
+        name = attribute.name
+        for value in dict.fromkeys([attribute.default, *[0.0] * (attribute.kind is float)]):
+            if name not in axes_of(op.inputs):
+                fixed = partial(lambda attrs, case: case.with_attrs(**attrs), {name: value})
+                summary = f"{name} is ignored, as if it were {value}"
+                yield Fault(f"{name}_as_{value}", "ignored", summary, before=fixed)
+
+
+def _of_precision(op: Operator) -> Iterator[Fault]:
+    for types, bits in _SIGNIFICANDS.items():
+        key = types.split()[-1]
+        summary = f"the inputs are rounded to {types}"
+        yield Fault(f"inputs_in_{key}", "precision", summary, before=partial(_all_rounded, bits))
+        rounded = partial(lambda bits, case, value: _rounded(bits, value), bits)
+        summary = f"the result is rounded to {types}"
+        yield Fault(f"result_in_{key}", "precision", summary, after=rounded)
+
+
+def _if_rank(rank: int, after: Callable[[Case, Array], Array]) -> Callable[[Case, Array], Array]:
+    return lambda case, value: after(case, value) if value.ndim == rank else value
+
+
+def _swapped(a: int, b: int, array: Array) -> Array:
+    return array.swapaxes(a, b).reshape(array.shape)
+
+
+def _read_swapped(a: int, b: int, array: Array) -> Array:
+    return array.reshape(array.swapaxes(a, b).shape).swapaxes(a, b)
+
+
+def _zeroed(axis: str, stop: Callable[[int], int], case: Case) -> Case:
+    return case.with_inputs(
+        **{
+            name: zero_from(tensor.dimensions.index(axis), stop)(case, case.inputs[name])
+            for name, tensor in case.op.inputs.items()
+            if axis in tensor.dimensions and tensor.is_real
+        }
+    )
+
+
+def _rounded(bits: int, array: Array) -> Array:
+    if array.dtype.kind != "f":
+        return array
+    fraction, exponent = np.frexp(array)
+    return np.asarray(np.ldexp(np.round(fraction * 2**bits), exponent - bits))
+
+
+def _all_rounded(bits: int, case: Case) -> Case:
+    return case.with_inputs(**{name: _rounded(bits, a) for name, a in case.inputs.items()})

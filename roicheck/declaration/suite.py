@@ -1,0 +1,175 @@
+"""Cases that are drawn from an operator's axes."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from numpy.random import Generator
+
+from roicheck.core.attributes import Attribute
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Attrs
+from roicheck.core.specs import CaseSpec, Chooser
+from roicheck.core.tensors import Size, Sizes, Tensor, axes_of
+from roicheck.declaration import values
+from roicheck.errors import InputError, unknown
+from roicheck.estimation.calling import blaming
+
+_SMALL, _PRIMES = (2, 3, 4), (3, 5, 7, 2, 11)
+_BLOCKS = (32, 64, 128, 1024)
+_EDGES = (*(block + step for block in (4, 8, 16, *_BLOCKS[:3]) for step in (-1, 0, 1)), 257)
+# Of the largest input: where every axis is long, where one is, and in the default large case.
+_ALL_LONG, _ONE_LONG, _LARGE = 2**12, 2**21, 2**20
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """A recipe: sizes and attributes, with the inputs that are not given drawn to suit."""
+
+    tensors: Mapping[str, Tensor]
+    sizes: Sizes
+    attrs: Attrs
+    kind: str = "ordinary"
+    given: Mapping[str, Array] = field(default_factory=dict)
+
+    def __call__(self, rng: Generator) -> CaseSpec:
+        inputs = {
+            name: values.draw(name, tensor, rng, self.sizes, self.kind)
+            for name, tensor in self.tensors.items()
+            if name not in self.given
+        }
+        return CaseSpec(self.attrs, inputs | dict(self.given))
+
+    @property
+    def largest(self) -> int:
+        return max(math.prod(tensor.shape(self.sizes)) for tensor in self.tensors.values())
+
+    @property
+    def is_empty(self) -> bool:
+        return any(0 in tensor.shape(self.sizes) for tensor in self.tensors.values())
+
+
+@dataclass(frozen=True)
+class Suite:
+    inputs: Mapping[str, Tensor]
+    attributes: tuple[Attribute, ...]
+    constraints: Mapping[str, Size]
+
+    @cached_property
+    def defaults(self) -> Attrs:
+        return {attribute.name: attribute.default for attribute in self.attributes}
+
+    @cached_property
+    def axes(self) -> list[str]:
+        """Those whose size is not an attribute."""
+        return [axis for axis in axes_of(self.inputs) if axis not in self.defaults]
+
+    def drawing(self, wanted: Sizes, attrs: Attrs | None = None, kind: str = "ordinary") -> Drawing:
+        """With the allowed sizes that are nearest to those wanted."""
+        attrs = self.defaults | (attrs or {})
+        sizes = wanted | {name: value for name, value in attrs.items() if type(value) is int}
+        # A size may follow from another that is itself constrained.
+        for _, (axis, constraint) in itertools.product(self.constraints, self.constraints.items()):
+            with blaming(constraint.equals, f"the size of {axis}"):
+                sizes[axis] = constraint.nearest(wanted.get(axis, sizes[axis]), sizes)
+        return Drawing(self.inputs, sizes, attrs, kind)
+
+    def cycled(self, *sizes: int) -> Sizes:
+        return dict(zip(self.axes, itertools.cycle(sizes)))
+
+    def standard(self) -> dict[str, Drawing]:
+        """Of cases that the constraints have made alike, the first."""
+        distinct: dict[str, tuple[str, Drawing]] = {}
+        for name, drawing in (*self._sizes(), *self._long_axes(), *self._values()):
+            if drawing.largest <= _ONE_LONG or not distinct:
+                distinct.setdefault(
+                    repr((drawing.sizes, drawing.attrs, drawing.kind)), (name, drawing)
+                )
+        return dict(distinct.values())
+
+    def _sizes(self) -> Iterator[tuple[str, Drawing]]:
+        yield "simple", self.drawing(self.cycled(*_SMALL))
+        yield "awkward", self.drawing(self.cycled(*_PRIMES))
+        yield "unit_sizes", self.drawing(self.cycled(1))
+        yield "equal_sizes", self.drawing(self.cycled(4))
+        yield "powers_of_two", self.drawing(self._longest(_ALL_LONG, 64, 32, 16, 8, 4, 2))
+        yield "all_long", self.drawing(self._all_long)
+        for axis, size in itertools.product(self.axes, (0, 1)):
+            drawing = self.drawing(self.cycled(*_SMALL) | {axis: size})
+            yield f"{axis}_{drawing.sizes[axis]}", drawing
+
+    def _long_axes(self) -> Iterator[tuple[str, Drawing]]:
+        """One at a time. Those just short of a block also go through the other attributes."""
+        others = itertools.cycle([attrs for _, attrs in self._other_attributes()] or [{}])
+        for axis, block in itertools.product(self.axes, _BLOCKS):
+            short = self.cycled(2, 3)
+            if block == _BLOCKS[-1]:
+                # The work may grow with the square of this axis, as attention's does.
+                short = self.cycled(1) | dict.fromkeys([a for a in self.axes if a != axis][-1:], 2)
+            for size, attrs in ((block + 1, {}), (block - 1, next(others))):
+                drawing = self.drawing(short | {axis: size}, attrs)
+                yield _name({axis: drawing.sizes[axis]} | attrs), drawing
+
+    def _values(self) -> Iterator[tuple[str, Drawing]]:
+        awkward = self.cycled(*_PRIMES)
+        for kind in values.KINDS:
+            yield f"{kind}_values", self.drawing(awkward, kind=kind)
+        for name, attrs in self._other_attributes():
+            yield name, self.drawing(awkward, attrs)
+            yield f"{name}_tiny_values", self.drawing(awkward, attrs, "tiny")
+            yield f"{name}_all_long", self.drawing(self._all_long, attrs)
+
+    def _other_attributes(self) -> Iterator[tuple[str, Attrs]]:
+        for attribute in self.attributes:
+            for value in attribute.tried[1:]:
+                yield _name({attribute.name: value}), {attribute.name: value}
+        if len(last := {a.name: a.tried[-1] for a in self.attributes if a.tried[1:]}) > 1:
+            yield "no_defaults", last
+
+    @cached_property
+    def _all_long(self) -> Sizes:
+        """More than a block in every direction, as far as a small case allows."""
+        sizes = self._longest(_ALL_LONG, 35, 19, 9, 5, 3)
+        return {axis: size + 2 * (at % 2) for at, (axis, size) in enumerate(sizes.items())}
+
+    def _longest(self, elements: int, *candidates: int) -> Sizes:
+        fitting = (n for n in candidates if self.drawing(self.cycled(n)).largest <= elements)
+        return self.cycled(next(fitting, candidates[-1]))
+
+    def large(self) -> Drawing:
+        return self.drawing(self._longest(_LARGE, *(2**power for power in range(20, 0, -1))))
+
+    def by_hand(self, name: str, given: Any) -> Drawing:
+        """From a mapping of axes to sizes, attributes to values and inputs to arrays."""
+        if not isinstance(given, Mapping):
+            raise InputError(f'the case {name} must be a mapping, as in {{"rows": 3}}')
+        known = [*self.axes, *self.defaults, *self.inputs]
+        for key in given.keys() - set(known):
+            raise unknown(f"key of the case {name}", str(key), known)
+        arrays = {key: values.as_array(given[key]) for key in self.inputs if key in given}
+        sizes = {axis: given[axis] for axis in self.axes if axis in given and axis not in arrays}
+        if not all(isinstance(size, int) and size >= 0 for size in sizes.values()):
+            raise InputError(f"the sizes of the case {name} must be whole numbers, not {sizes}")
+        for key, array in arrays.items():
+            axes = zip(self.inputs[key].dimensions, array.shape, strict=False)
+            sizes |= {axis: size for axis, size in axes if axis in self.axes}
+        attrs = {key: given[key] for key in self.defaults if key in given}
+        drawing = self.drawing(self.cycled(*_PRIMES) | sizes, attrs)
+        return Drawing(self.inputs, drawing.sizes | sizes, drawing.attrs, given=arrays)
+
+    def chosen(self, choose: Chooser) -> Drawing:
+        """For fuzzing: small sizes, and up to two on the edge of a block."""
+        sizes = {axis: choose.one_of([1, 2, 3, 4, 5, 7]) for axis in self.axes}
+        for _ in range(choose.integer(0, 2) if self.axes else 0):
+            sizes[choose.one_of(self.axes)] = choose.one_of([*_EDGES, choose.integer(1, 300)])
+        attrs = {attribute.name: choose.one_of(attribute.tried) for attribute in self.attributes}
+        drawing = self.drawing(sizes, attrs, choose.one_of(["ordinary"] * 3 + [*values.KINDS]))
+        return drawing if drawing.largest <= _LARGE else self.drawing(self.cycled(2), attrs)
+
+
+def _name(settings: Mapping[str, Any]) -> str:
+    return "_".join(re.findall(r"[\w.+-]+", " ".join(f"{k} {v}" for k, v in settings.items())))

@@ -1,0 +1,85 @@
+"""Users' operators, from their files into the registry."""
+
+import copyreg
+import sys
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+
+from roicheck.core.model import Operator
+from roicheck.declaration import DECLARED
+from roicheck.declaration.hooks import Declared
+from roicheck.errors import InputError, RoicheckError, Unavailable
+from roicheck.ops import OPERATORS, REGISTRY
+
+# By file: the source as it was last loaded, and its operators.
+_loaded: dict[Path, tuple[bytes, list[Operator]]] = {}
+_loading: set[Path] = set()
+
+
+def use(files: Iterable[Path]) -> None:
+    """Make the registry know the operators of these files, as they are now, and of no others."""
+    REGISTRY.use([op for file in dict.fromkeys(map(Path.resolve, files)) for op in load(file)])
+
+
+def load(file: Path) -> list[Operator]:
+    try:
+        source = file.read_bytes()
+    except OSError as error:
+        raise InputError(f"--operators {file}: {error.strerror}") from None
+    if file in _loading:
+        raise InputError(
+            f'{file} runs roicheck on import; put that under if __name__ == "__main__"'
+        )
+    if file not in _loaded or _loaded[file][0] != source:
+        _loading.add(file)
+        try:
+            _loaded[file] = source, _declared_by(file, source)
+        finally:
+            _loading.remove(file)
+    return _loaded[file][1]
+
+
+def _declared_by(file: Path, source: bytes) -> list[Operator]:
+    DECLARED.pop(file, None)
+    module = sys.modules[f"operators_{file.stem}"] = ModuleType(f"operators_{file.stem}")
+    module.__file__ = str(file)
+    # As for a script, so that it can import its neighbours.
+    sys.path += [folder for folder in [str(file.parent)] if folder not in sys.path]
+    try:
+        exec(compile(source, file, "exec"), vars(module))
+    except ModuleNotFoundError as error:
+        raise Unavailable(f"{file} needs a package that is missing: {error}") from None
+    except (Exception, SystemExit) as error:
+        raise _located(error, file) from None
+    # Those that it imports from other files count too.
+    held = [id(value) for value in vars(module).values()]
+    found = [
+        declaration
+        for home, declarations in DECLARED.items()
+        for declaration in declarations.values()
+        if home == file or id(declaration.function) in held
+    ]
+    if not found:
+        raise InputError(f"{file} declares no operator; decorate a function with @operator(...)")
+    return [declaration.operator(file) for declaration in found]
+
+
+def _located(error: BaseException, file: Path) -> InputError:
+    """With the user's own line."""
+    if isinstance(error, SyntaxError):
+        return InputError(f"{error.filename}, line {error.lineno}: {error.msg}", error.text or "")
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)]
+    what = str(error) if isinstance(error, RoicheckError) else f"{type(error).__name__}: {error}"
+    if not frames:
+        return InputError(f"{file}: {what}")
+    return InputError(f"{file}, line {frames[-1].lineno}: {what}", f"  {frames[-1].line}")
+
+
+def _found_again(file: Path, name: str) -> Operator:
+    known = OPERATORS.get(name)
+    return known if known and known.file == file else next(o for o in load(file) if o.name == name)
+
+
+copyreg.pickle(Declared, lambda op: (_found_again, (op.file, op.name)))  # type: ignore[arg-type,return-value]
