@@ -47,7 +47,8 @@ def psroi_pool_window(low_edge: float, high_edge: float, size: int) -> tuple[int
     real = type(low_edge)
     low = min(low_edge, real(size)) if low_edge > real(0) else real(0)
     high = min(high_edge, real(size)) if high_edge > real(0) else real(0)
-    return int(low), int(math.ceil(high))  # noqa: RUF046 (on CUDA, ceil returns a float)
+    # `real(size)` may have been rounded up.
+    return int(low), min(int(math.ceil(high)), size)  # noqa: RUF046 (on CUDA, ceil returns a float)
 
 
 def roi_pool_window(
@@ -61,7 +62,7 @@ def roi_pool_window(
     high = first_pixel + (real(math.ceil(high)) if high < real(WHOLE_FROM) else high)
     low = min(low, real(size)) if low > real(0) else real(0)
     high = min(high, real(size)) if high > real(0) else real(0)
-    return int(low), int(high)
+    return int(low), min(int(high), size)
 
 
 def roi_align_extent(

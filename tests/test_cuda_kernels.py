@@ -51,9 +51,10 @@ def launches(monkeypatch):
 def call(name, **arguments):
     module = importlib.import_module(f"roicheck.cuda.{name.removesuffix('_grad')}")
     launcher = getattr(module, name)
-    assert (
-        launcher(**{key: arguments[key] for key in inspect.signature(launcher).parameters}) is None
-    )
+    keys = inspect.signature(launcher).parameters
+    for deterministic in {False, "deterministic" in keys}:
+        arguments["deterministic"] = deterministic
+        assert launcher(**{key: arguments[key] for key in keys}) is None
 
 
 def call_both_ways(op, x, out, **arguments):

@@ -1,110 +1,152 @@
-"""distribute_fpn_proposals: a stable counting sort, as a histogram, a scan and a scatter.
+"""distribute_fpn_proposals: a stable counting sort in two kernels.
 
-The boxes are cut into tiles. A box's place is the number of boxes on lower levels, plus those on
-its own level in earlier tiles, plus those before it on its level in its own tile (its rank).
+A block takes a stretch of the boxes. A box's place is the number of boxes on lower levels, plus
+those on its own level in earlier stretches, plus those before it on its level in its own stretch.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
-from roicheck.cuda.buffers import clear
+from roicheck.cuda.bins import box_ends
+from roicheck.cuda.buffers import clear, workspace
 from roicheck.cuda.geometry import fpn_level, fpn_side
-from roicheck.cuda.launch import MAX_THREADS, ceil_div, launch_blocks, launch_threads
-from roicheck.cuda.runtime import Array, cuda, device_function, kernel, unsigned
+from roicheck.cuda.launch import THREADS, ceil_div, clamp, divide, launch, tuned
+from roicheck.cuda.runtime import Array, cuda, device_function, int64, kernel, uint32, unsigned
 
-TILE = 256
+MOST_LEVELS = 64
 
+# Every block sums the counts of all stretches, so more of them would cost more than they gain.
+MOST_STRETCHES = tuned(1024, 3)
 
-class Pyramid(NamedTuple):
-    min_level: int
-    max_level: int
-    refer_level: int
-    refer_scale: float
-    pixel_offset: bool
-
-
-@device_function
-def level_of(rois: Array, box: int, pyramid: Pyramid) -> int:
-    """The box's level, counted from the lowest in use."""
-    min_level, max_level, refer_level, refer_scale, pixel_offset = pyramid
-    side = fpn_side(rois[box, 2] - rois[box, 0], rois[box, 3] - rois[box, 1], pixel_offset)
-    return fpn_level(side, min_level, max_level, refer_level, refer_scale) - min_level
+# A level's mask has a bit for each thread of a block.
+WORD = 32
+WORDS = ceil_div(THREADS, WORD)
+MASK_SIZE = MOST_LEVELS * WORDS
 
 
 @device_function
-def count_on_level(levels: Array, level: int, stop: int) -> int:
+def level_of(
+    rois: Array, box: int, levels: int, refer_level: int, refer_scale: float, pixel_offset: bool
+) -> int:
+    """The box's level. It and `refer_level` are counted from the lowest in use."""
+    x1, y1, x2, y2 = box_ends(rois, box)
+    side = fpn_side(x2 - x1, y2 - y1, pixel_offset)
+    return fpn_level(side, 0, levels - 1, refer_level, refer_scale)
+
+
+@device_function
+def clear_together(shared: Array, size: int) -> None:
+    index = cuda.threadIdx.x
+    while index < size:
+        shared[unsigned(index)] = 0
+        index += THREADS
+
+
+@kernel
+def count_levels(
+    rois: Array,
+    batch_index: Array,
+    per_stretch: Array,
+    per_image: Array,
+    stretch: int,
+    refer_level: int,
+    refer_scale: float,
+    pixel_offset: bool,
+) -> None:
+    levels, images = per_image.shape
+    counts = cuda.shared.array(MOST_LEVELS, np.int32)
+    clear_together(counts, levels)
+    cuda.syncthreads()
+
+    first = cuda.blockIdx.x * stretch
+    stop = min(first + stretch, len(rois))
+    # Boxes come sorted by image, so most stretches can be added to one image's counts as a whole.
+    image = clamp(batch_index.flat[first], images)
+    one_image = image == clamp(batch_index.flat[stop - 1], images)
+    box = first + cuda.threadIdx.x
+    while box < stop:
+        level = level_of(rois, box, levels, refer_level, refer_scale, pixel_offset)
+        cuda.atomic.add(counts, level, 1)
+        if images and not one_image:
+            cuda.atomic.add(per_image, (level, clamp(batch_index.flat[box], images)), 1)
+        box += THREADS
+    cuda.syncthreads()
+
+    level = cuda.threadIdx.x
+    while level < levels:
+        per_stretch[unsigned(level * cuda.gridDim.x + cuda.blockIdx.x)] = counts[level]
+        if images and one_image:
+            cuda.atomic.add(per_image, (level, image), counts[level])
+        level += THREADS
+
+
+@device_function
+def find_starts(per_stretch: Array, levels: int, starts: Array) -> None:
+    """Add to `starts` this thread's part of the boxes that precede the block's on each level."""
+    so_far = 0
+    for level in range(levels):
+        preceding, other = so_far, cuda.threadIdx.x
+        while other < cuda.gridDim.x:
+            count = int64(per_stretch[unsigned(level * cuda.gridDim.x + other)])
+            so_far += count
+            preceding += count if other < cuda.blockIdx.x else 0
+            other += THREADS
+        cuda.atomic.add(starts, level, preceding)
+
+
+@device_function
+def count_before(masks: Array, level: int, thread: int) -> int:
+    """How many threads before `thread` have a box on this level."""
     count = 0
-    for slot in range(stop):
-        count += levels[unsigned(slot)] == level
+    for word in range(WORDS):
+        earlier = (1 << min(max(thread - word * WORD, 0), WORD)) - 1
+        count += int64(cuda.popc(uint32(int64(masks[unsigned(level * WORDS + word)]) & earlier)))
     return count
 
 
 @kernel
-def histogram(
+def place_boxes(
     rois: Array,
-    batch_index: Array,
-    pyramid: Pyramid,
-    keys: Array,
-    per_tile: Array,
-    per_image: Array,
+    per_stretch: Array,
+    sorted_rois: Array,
+    restore_index: Array,
+    stretch: int,
+    levels: int,
+    refer_level: int,
+    refer_scale: float,
+    pixel_offset: bool,
 ) -> None:
-    """Count each level's boxes per tile and per image, and key each box as level·TILE + rank."""
-    level_count, tiles = per_tile.shape
-    levels = cuda.shared.array(TILE, np.int32)
-    for tile in range(cuda.blockIdx.x, tiles, cuda.gridDim.x):
-        first = tile * TILE
-        size = min(TILE, len(rois) - first)
-        for slot in range(cuda.threadIdx.x, size, cuda.blockDim.x):
-            levels[slot] = level_of(rois, first + slot, pyramid)
-        cuda.syncthreads()
-
-        # Boxes come sorted by image, so most tiles can be added to one image's counts as a whole.
-        one_image = batch_index[first] == batch_index[first + size - 1]
-        for slot in range(cuda.threadIdx.x, size, cuda.blockDim.x):
-            level = levels[slot]
-            keys[first + slot, 0] = level * TILE + count_on_level(levels, level, slot)
-            if not one_image:
-                cuda.atomic.add(per_image, (level, batch_index[first + slot]), 1)
-        for level in range(cuda.threadIdx.x, level_count, cuda.blockDim.x):
-            count = count_on_level(levels, level, size)
-            per_tile[level, tile] = count
-            if one_image:
-                cuda.atomic.add(per_image, (level, batch_index[first]), count)
-        cuda.syncthreads()
-
-
-@kernel
-def exclusive_scan(counts: Array) -> None:
-    """Replace each count by the sum of those before it. One block; each thread takes a stretch."""
-    totals = cuda.shared.array(MAX_THREADS, np.int64)
-    thread = cuda.threadIdx.x
-    stretch = (len(counts) + cuda.blockDim.x - 1) // cuda.blockDim.x
-    first, stop = thread * stretch, min((thread + 1) * stretch, len(counts))
-    total = 0
-    for index in range(first, stop):
-        total += counts[index]
-    totals[thread] = total
+    """The block moves a box per thread at a time. `starts` is each level's next free place."""
+    starts = cuda.shared.array(MOST_LEVELS, np.int32)
+    masks = cuda.shared.array(MASK_SIZE, np.uint32)
+    clear_together(starts, levels)
     cuda.syncthreads()
+    find_starts(per_stretch, levels, starts)
 
-    running = 0
-    for earlier in range(thread):
-        running += totals[earlier]
-    for index in range(first, stop):
-        count = counts[index]
-        counts[index] = running
-        running += count
-
-
-@kernel
-def scatter(rois: Array, starts: Array, sorted_rois: Array, restore_index: Array) -> None:
-    """Move each box to its place. `restore_index` comes in holding the keys."""
-    for box in range(cuda.grid(1), len(rois), cuda.gridsize(1)):
-        level, rank = divmod(restore_index[box, 0], TILE)
-        place = starts[level, box // TILE] + rank
-        restore_index[box, 0] = place
-        for corner in range(4):
-            sorted_rois[place, corner] = rois[box, corner]
+    thread, target = cuda.threadIdx.x, sorted_rois.flat
+    word, bit = divide(thread, WORD)
+    first = cuda.blockIdx.x * stretch
+    stop = min(first + stretch, len(rois))
+    while first < stop:
+        box = min(first + thread, stop - 1)
+        has_box = first + thread < stop
+        level = level_of(rois, box, levels, refer_level, refer_scale, pixel_offset)
+        ends = box_ends(rois, box)
+        clear_together(masks, levels * WORDS)
+        cuda.syncthreads()
+        if has_box:
+            cuda.atomic.or_(masks, level * WORDS + word, uint32(1 << bit))
+        cuda.syncthreads()
+        rank = count_before(masks, level, thread)
+        is_last = rank + 1 == count_before(masks, level, THREADS)
+        place = int64(starts[unsigned(level)]) + rank
+        cuda.syncthreads()
+        if has_box:
+            restore_index.flat[box] = place
+            for corner in range(4):
+                target[4 * place + corner] = ends[corner]
+            if is_last:
+                starts[unsigned(level)] = place + 1
+        first += THREADS
 
 
 def distribute_fpn_proposals(
@@ -128,10 +170,14 @@ def distribute_fpn_proposals(
     clear(per_image)
     if boxes == 0:
         return
-    scale = rois.dtype.type(refer_scale)
-    pyramid = Pyramid(int(min_level), int(max_level), int(refer_level), scale, bool(pixel_offset))
-    tiles = ceil_div(boxes, TILE)
-    per_tile = cuda.device_array((max_level - min_level + 1, tiles), np.int32)
-    launch_blocks(histogram, tiles, rois, batch_index, pyramid, restore_index, per_tile, per_image)
-    launch_blocks(exclusive_scan, 1, per_tile.ravel())
-    launch_threads(scatter, boxes, rois, per_tile, sorted_rois, restore_index)
+    levels = len(per_image)
+    if levels > MOST_LEVELS:
+        raise NotImplementedError(f"the CUDA kernel takes at most {MOST_LEVELS} levels")
+    pyramid = int(refer_level - min_level), rois.dtype.type(refer_scale), bool(pixel_offset)
+    stretch = ceil_div(boxes, MOST_STRETCHES * THREADS) * THREADS
+    blocks = ceil_div(boxes, stretch)
+    per_stretch = workspace("counts", levels * blocks, np.int32)
+    counting = rois, batch_index, per_stretch, per_image, stretch
+    launch(count_levels, blocks, THREADS, *counting, *pyramid)
+    placing = rois, per_stretch, sorted_rois, restore_index, stretch, levels
+    launch(place_boxes, blocks, THREADS, *placing, *pyramid)

@@ -1,7 +1,13 @@
 """The shared scalar geometry, as device functions."""
 
+import math
+
 from roicheck import geometry
-from roicheck.cuda.runtime import device_function
+from roicheck.cuda.runtime import device_function, int32
+
+# A sample gives weight only to pixels within 1 of it. The rest is room for rounding, which grows
+# with the coordinates.
+REACH, RELATIVE_REACH = 1 + 2.0**-10, 2.0**-20
 
 bilinear_tap = device_function(geometry.bilinear_tap)
 fpn_level = device_function(geometry.fpn_level)
@@ -9,7 +15,6 @@ fpn_side = device_function(geometry.fpn_side)
 roi_align_extent = device_function(geometry.roi_align_extent)
 roi_pool_window = device_function(geometry.roi_pool_window)
 round_half_away = device_function(geometry.round_half_away)
-sample_position = device_function(geometry.sample_position)
 
 # The unit cells [first, stop) that an interval overlaps, of those from 0 to a given count.
 cells_covered = device_function(geometry.psroi_pool_window)
@@ -23,3 +28,20 @@ def rounded_product(a: float, b: float) -> float:
     or change a sample count. Adding zero gives it a harmless sum to fuse.
     """
     return a * b + type(a)(0)
+
+
+@device_function
+def cells_near(
+    first_pixel: int, last_pixel: int, start: float, cells_per_pixel: float, count: int
+) -> tuple[int, int]:
+    """Of `count` equal cells from `start`, those [first, stop) within reach of some pixels.
+
+    `cells_per_pixel` is negative for cells that run backwards, and infinite if they have no width.
+    """
+    real = type(start)
+    reach = real(REACH) + real(RELATIVE_REACH) * (abs(start) + real(last_pixel))
+    one_end = (real(first_pixel) - start - reach) * cells_per_pixel
+    other_end = (real(last_pixel) - start + reach) * cells_per_pixel
+    low = min(max(real(0), min(one_end, other_end)), real(count))
+    high = min(max(real(0), max(one_end, other_end)), real(count))
+    return int32(low), min(int32(math.ceil(high)), int32(count))  # for a loop with a 32-bit counter

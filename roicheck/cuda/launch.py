@@ -13,6 +13,7 @@ if SIMULATED:
 
 MAX_THREADS = 128
 MAX_GRID = 2**31 - 1
+MOST_SHARED_BYTES = 48 * 1024  # for a block, on every GPU
 
 # The simulator runs one thread after another, idle ones too. It gets small blocks and grids, but
 # large enough for strides and barriers to matter. Tests also run it with FULL_SIZE.
@@ -34,6 +35,12 @@ def ceil_div(count: int, size: int) -> int:
     return (count + size - 1) // size
 
 
+def require_32_bits(count: int, what: str) -> None:
+    """Offsets within a plane and the like are 32-bit. Only the start of the plane needs 64."""
+    if count >= 2**32:
+        raise NotImplementedError(f"{count:,} {what} are too many for the CUDA kernels")
+
+
 def launch(
     kernel: Kernel, blocks: int, threads: int, *arguments: object, shared_bytes: int = 0
 ) -> None:
@@ -51,17 +58,15 @@ def launch_tasks(kernel: Kernel, groups: int, tasks: int, *arguments: object) ->
     The kernel gets `tasks` as its last argument, and begins with `find_task`. Both numbers fit in
     32 bits, so a thread needs no 64-bit division, while their product may be far larger.
     """
-    if groups and tasks > 2**32 - THREADS:
-        raise NotImplementedError(f"this shape needs {tasks:,} threads for one plane or channel")
+    require_32_bits(tasks + THREADS, "threads for one plane, frame or channel")
     launch(kernel, groups * ceil_div(tasks, THREADS), THREADS, *arguments, tasks)
 
 
 @device_function
 def find_task(tasks: int) -> tuple[int, int]:
     """This thread's group and task. A group's last block may get tasks past the end."""
-    threads = cuda.blockDim.x
-    group, block = divide(cuda.blockIdx.x, divide_up(tasks, threads))
-    return group, block * threads + cuda.threadIdx.x
+    group, block = divide(cuda.blockIdx.x, divide_up(tasks, THREADS))
+    return group, block * THREADS + cuda.threadIdx.x
 
 
 @device_function
@@ -79,7 +84,7 @@ def divide_up(number: int, divisor: int) -> int:
 @device_function
 def clamp(index: int, count: int) -> int:
     """An index from the caller's data, forced into [0, count) so that it cannot stray."""
-    return min(max(int64(index), 0), count - 1)
+    return int64(min(uint32(index), uint32(count - 1)))
 
 
 def launch_blocks(kernel: Kernel, tasks: int, *arguments: object) -> None:

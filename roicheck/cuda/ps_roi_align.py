@@ -1,38 +1,46 @@
 """ps_roi_align and its gradient: an aligned average, in a plane of its own for each bin."""
 
-from roicheck.cuda.bins import Sizes, input_index, launch_bins, load_shares, locate_bin, sizes_of
-from roicheck.cuda.buffers import accumulator
-from roicheck.cuda.launch import GROUP
-from roicheck.cuda.roi_align import average_samples
-from roicheck.cuda.runtime import Array, cuda, kernel
-from roicheck.cuda.sampling import Sampling, box_axes, corners_of, sampling_for, tap_of
+from roicheck.cuda.bins import Sizes, pool, sizes_of
+from roicheck.cuda.gathering import (
+    LANES,
+    Pixel,
+    add_shares,
+    gather_pixels,
+    launch_gathering,
+    table,
+    table_index,
+)
+from roicheck.cuda.roi_align import average_samples, tabulate_bins
+from roicheck.cuda.runtime import Array, cuda, device_function, kernel
+from roicheck.cuda.sampling import box_axes, sample_count, weight_in_bin
+
+
+@device_function
+def add_box(sums: Array, sizes: Sizes, pixel: Pixel, box: int, operands: tuple) -> None:
+    rois, shares, scale, ratio, aligned = operands
+    rows, columns = box_axes(rois, box, sizes, scale, ratio, aligned)
+    weight = weight_in_bin(rows, pixel.i, pixel.row) * weight_in_bin(columns, pixel.j, pixel.column)
+    if weight > type(scale)(0):
+        first = table_index(sizes, box, pixel.i, pixel.j, pixel.channel)
+        add_shares(sums, shares, first, weight / sample_count(rows, columns))
 
 
 @kernel
-def spread_over_samples(
+def gather_bins(
+    grad_x: Array,
     grad_out: Array,
     rois: Array,
-    batch_index: Array,
-    sampling: Sampling,
-    grad_x: Array,
-    sizes: Sizes,
+    masks: Array,
+    shares: Array,
+    scale: float,
+    ratio: int,
+    aligned: bool,
+    position_sensitive: bool,
     tasks: int,
 ) -> None:
-    """Bins share no plane, so roi_align's summing over them before adding would gain nothing."""
-    real = type(sampling.scale)
-    shares = cuda.local.array(GROUP, rois.dtype)
-    for task in range(cuda.grid(1), tasks, cuda.gridsize(1)):
-        bin = locate_bin(task, sizes, batch_index, True)
-        rows, columns = box_axes(rois, bin.box, sampling, sizes)
-        load_shares(grad_out, bin, shares, rows.samples * columns.samples)
-        for u in range(rows.samples):
-            row = tap_of(rows, bin.i, u)
-            for v in range(columns.samples if row.inside else 0):
-                for pixel, weight in corners_of(row, tap_of(columns, bin.j, v), sizes.width):
-                    for lane in range(GROUP):
-                        if lane < bin.lanes and weight != real(0):
-                            element = input_index(bin, lane, pixel)
-                            cuda.atomic.add(grad_x, element, weight * shares[lane])
+    sums = cuda.local.array(LANES, rois.dtype)
+    operands = rois, shares, scale, ratio, aligned
+    gather_pixels(add_box, operands, sums, grad_x, masks, sizes_of(grad_x, grad_out), True, tasks)
 
 
 def ps_roi_align(
@@ -47,9 +55,8 @@ def ps_roi_align(
     output_channels: int,
     into: Array,
 ) -> None:
-    sampling = sampling_for(rois, spatial_scale, sampling_ratio, aligned=True)
-    sizes = sizes_of(x, into)
-    launch_bins(average_samples, sizes, x.ravel(), rois, batch_index, sampling, True, into.ravel())
+    sampling = rois.dtype.type(spatial_scale), int(sampling_ratio), True
+    pool(average_samples, x, into, rois, batch_index, *sampling, True)
 
 
 def ps_roi_align_grad(
@@ -65,9 +72,6 @@ def ps_roi_align_grad(
     output_channels: int,
     into: Array,
 ) -> None:
-    sampling = sampling_for(rois, spatial_scale, sampling_ratio, aligned=True)
-    sizes = sizes_of(x, grad_out)
-    with accumulator(into) as grad_x:
-        launch_bins(
-            spread_over_samples, sizes, grad_out.ravel(), rois, batch_index, sampling, grad_x
-        )
+    sampling = rois.dtype.type(spatial_scale), int(sampling_ratio), True
+    arrays = x, grad_out, rois, batch_index, into, table("shares", grad_out, rois.dtype)
+    launch_gathering(tabulate_bins, gather_bins, *arrays, *sampling, True)

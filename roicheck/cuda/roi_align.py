@@ -1,191 +1,213 @@
-"""roi_align and its gradient, in both modes."""
+"""roi_align and its gradient. The kernels of the mode "max" are in roi_align_max.py."""
 
-from roicheck.cuda.bins import (
-    Bin,
-    Sizes,
-    fill,
-    input_index,
-    launch_bins,
-    locate_bin,
-    output_index,
-    sizes_of,
-    store,
-    store_means,
-)
+from collections.abc import Callable
+
+from roicheck.cuda import roi_align_max
+from roicheck.cuda.bins import Sizes, fill, find_bin, launch_bins, load, pool, sizes_of, store
 from roicheck.cuda.buffers import accumulator
-from roicheck.cuda.launch import GROUP, ceil_div, launch_blocks
-from roicheck.cuda.runtime import Array, cuda, device_function, kernel, unsigned
+from roicheck.cuda.gathering import (
+    BIN_TEAM,
+    LANES,
+    Pixel,
+    add_shares,
+    gather_pixels,
+    launch_gathering,
+    mark_box,
+    store_in_table,
+    table,
+    table_index,
+)
+from roicheck.cuda.launch import (
+    GROUP,
+    MOST_SHARED_BYTES,
+    THREADS,
+    ceil_div,
+    clamp,
+    divide,
+    launch,
+    require_32_bits,
+)
+from roicheck.cuda.runtime import Array, cuda, device_function, kernel, uint32, unsigned
 from roicheck.cuda.sampling import (
     Axis,
-    Sampling,
+    average_bin,
     bins_near,
     box_axes,
-    corners_of,
-    footprint,
-    interpolate,
-    position_of,
-    sampling_for,
-    tap_at,
-    tap_of,
+    pixels_touched,
+    sample_count,
     weight_in_bin,
+    window_of,
 )
 
-# A pixel's weights cost several times a bin's taps, so more channels share them.
-WIDE_GROUP = 32
-
-# A position that is outside every map.
-NOWHERE = -2
+# An odd stride puts neighbouring bins in different banks of shared memory.
+PADDED_LANES = LANES + 1
 
 
 @kernel
 def average_samples(
     x: Array,
+    out: Array,
     rois: Array,
     batch_index: Array,
-    sampling: Sampling,
+    scale: float,
+    ratio: int,
+    aligned: bool,
     position_sensitive: bool,
-    out: Array,
-    sizes: Sizes,
     tasks: int,
 ) -> None:
-    real = type(sampling.scale)
-    sums = cuda.local.array(GROUP, rois.dtype)
-    for task in range(cuda.grid(1), tasks, cuda.gridsize(1)):
-        bin = locate_bin(task, sizes, batch_index, position_sensitive)
-        rows, columns = box_axes(rois, bin.box, sampling, sizes)
-        fill(sums, real(0))
-        for u in range(rows.samples):
-            row = tap_of(rows, bin.i, u)
-            for v in range(columns.samples if row.inside else 0):
-                corners = corners_of(row, tap_of(columns, bin.j, v), sizes.width)
-                for lane in range(GROUP):
-                    if lane < bin.lanes:
-                        sums[lane] += interpolate(x, bin, lane, corners)
-        store_means(out, bin, sums, rows.samples * columns.samples)
+    sizes = sizes_of(x, out)
+    bin = find_bin(tasks, sizes, batch_index, position_sensitive, 1)
+    if bin.lanes:
+        means = cuda.local.array(GROUP, rois.dtype)
+        rows, columns = box_axes(rois, bin.box, sizes, scale, ratio, aligned)
+        average_bin(x, bin, rows, columns, means)
+        store(out, bin, means)
 
 
 @device_function
-def gather_pixel(
-    grads: Array, lanes: int, rows: Axis, columns: Axis, row: int, column: int, sums: Array
+def add_bins(
+    add_bin: Callable[[Array, tuple, int, int, float], None],
+    source: tuple,
+    sums: Array,
+    rows: Axis,
+    columns: Axis,
+    row: int,
+    column: int,
 ) -> None:
-    """Sum what one pixel receives from a box's bins. `grads` starts at lane 0's first bin."""
+    """Call `add_bin(sums, source, i, j, weight)` for each bin that gives a pixel some weight."""
     real = type(rows.step)
-    fill(sums, real(0))
+    share = real(1) / sample_count(rows, columns)
     first_i, stop_i = bins_near(rows, row)
     first_j, stop_j = bins_near(columns, column)
     for i in range(first_i, stop_i):
         row_weight = weight_in_bin(rows, i, row)
-        for j in range(first_j, stop_j if row_weight != real(0) else 0):
+        for j in range(first_j, stop_j if row_weight > real(0) else first_j):
             weight = row_weight * weight_in_bin(columns, j, column)
-            element = i * columns.bins + j
-            for lane in range(WIDE_GROUP):
-                if lane < lanes:
-                    sums[lane] += weight * real(grads[unsigned(element)])
-                element += rows.bins * columns.bins
+            if weight > real(0):
+                add_bin(sums, source, i, j, weight * share)
+
+
+@device_function
+def copy_bins(grad_out: Array, box: int, channel: int, bins: int, shares: Array) -> None:
+    """The block copies LANES channels of a box to shared memory, with the channels last."""
+    channels, source, target = grad_out.shape[1], grad_out.flat, shares.flat
+    first, last_lane = (box * channels + channel) * bins, uint32(channels - 1 - channel)
+    index = cuda.threadIdx.x
+    while index < bins:
+        for lane in range(LANES):
+            value = source[first + index + uint32(min(uint32(lane), last_lane) * uint32(bins))]
+            target[index * PADDED_LANES + lane] = value
+        index += THREADS
+
+
+@device_function
+def add_from_shared(sums: Array, source: tuple, i: int, j: int, weight: float) -> None:
+    shares, pooled_width = source
+    flat, first = shares.flat, (i * pooled_width + j) * PADDED_LANES
+    for lane in range(LANES):
+        sums[lane] += weight * flat[first + lane]
 
 
 @kernel
-def gather_into_pixels(
+def add_to_pixels(
+    x: Array,
     grad_out: Array,
     rois: Array,
     batch_index: Array,
-    sampling: Sampling,
     grad_x: Array,
-    sizes: Sizes,
-    tasks: int,
+    scale: float,
+    ratio: int,
+    aligned: bool,
 ) -> None:
-    """The gradient of the average. A block takes a box in a group of channels, a thread a pixel.
+    """The atomic gradient. A block takes a box in LANES channels, and a thread a pixel.
 
     Summing over the bins first leaves one atomic add per touched pixel, and a warp's adds fall
     along rows. Scattering from the bins would take four per sample, all over the plane.
     """
-    real = type(sampling.scale)
-    bins, pixels = sizes.pooled_height * sizes.pooled_width, sizes.height * sizes.width
-    sums = cuda.local.array(WIDE_GROUP, rois.dtype)
-    for task in range(cuda.blockIdx.x, tasks, cuda.gridDim.x):
-        group, box = divmod(task, sizes.boxes)
-        channel = group * WIDE_GROUP
-        lanes = min(WIDE_GROUP, sizes.channels - channel)
-        grads = grad_out[(box * sizes.channels + channel) * bins :]
-        plane = (batch_index[box] * sizes.channels + channel) * pixels
-        rows, columns = box_axes(rois, box, sampling, sizes)
-        top, height = footprint(rows)
-        left, width = footprint(columns)
-        for place in range(cuda.threadIdx.x, height * width, cuda.blockDim.x):
-            row, column = top + place // width, left + place % width
-            gather_pixel(grads, lanes, rows, columns, row, column, sums)
-            # Stepping through the lanes compiles to far less than multiplying for each.
-            element = plane + row * sizes.width + column
-            for lane in range(WIDE_GROUP):
-                if sums[lane] != real(0):  # which also skips the spare lanes
-                    cuda.atomic.add(grad_x, element, sums[lane])
-                element += pixels
+    sizes = sizes_of(x, grad_out)
+    pixels = sizes.height * sizes.width
+    group, box = divide(cuda.blockIdx.x, sizes.boxes)
+    channel = group * LANES
+    lanes = uint32(min(LANES, sizes.channels - channel))
+    shares = cuda.shared.array(0, rois.dtype)
+    copy_bins(grad_out, box, channel, sizes.pooled_height * sizes.pooled_width, shares)
+    cuda.syncthreads()
 
+    source = shares, sizes.pooled_width
+    plane = (clamp(batch_index.flat[box], sizes.images) * sizes.channels + channel) * pixels
+    rows, columns = box_axes(rois, box, sizes, scale, ratio, aligned)
+    top, bottom = pixels_touched(rows, 0, rows.bins - 1)
+    left, right = pixels_touched(columns, 0, columns.bins - 1)
 
-@device_function
-def find_maxima(x: Array, bin: Bin, rows: Axis, columns: Axis, maxima: Array, where: Array) -> None:
-    """Each lane's first largest sample and its position; 0 and NOWHERE if there are no samples."""
-    real = type(rows.step)
-    for lane in range(GROUP):
-        maxima[lane], where[lane, 0], where[lane, 1] = real(0), real(NOWHERE), real(NOWHERE)
-    for u in range(rows.samples):
-        down = position_of(rows, bin.i, u)
-        row = tap_at(rows, down)
-        for v in range(columns.samples):
-            across = position_of(columns, bin.j, v)
-            corners = corners_of(row, tap_at(columns, across), columns.size)
-            is_first = u == 0 and v == 0
-            for lane in range(GROUP):
-                if lane < bin.lanes:
-                    value = interpolate(x, bin, lane, corners)
-                    if is_first or value > maxima[lane]:
-                        maxima[lane], where[lane, 0], where[lane, 1] = value, down, across
+    sums = cuda.local.array(LANES, rois.dtype)
+    place = cuda.threadIdx.x
+    while place < (bottom - top) * (right - left):
+        down, across = divide(place, right - left)
+        fill(sums, 0)
+        add_bins(add_from_shared, source, sums, rows, columns, top + down, left + across)
+        element = plane + (top + down) * sizes.width + left + across
+        for lane in range(LANES):
+            if (uint32(lane) < lanes) & (sums[lane] != type(scale)(0)):
+                cuda.atomic.add(grad_x, unsigned(element), sums[lane])
+            element += pixels
+        place += THREADS
 
 
 @kernel
-def take_maxima(
-    x: Array,
-    rois: Array,
-    batch_index: Array,
-    sampling: Sampling,
-    out: Array,
-    sizes: Sizes,
-    tasks: int,
-) -> None:
-    maxima = cuda.local.array(GROUP, rois.dtype)
-    where = cuda.local.array((GROUP, 2), rois.dtype)
-    for task in range(cuda.grid(1), tasks, cuda.gridsize(1)):
-        bin = locate_bin(task, sizes, batch_index, False)
-        rows, columns = box_axes(rois, bin.box, sampling, sizes)
-        find_maxima(x, bin, rows, columns, maxima, where)
-        store(out, bin, maxima)
-
-
-@kernel
-def route_to_maxima(
+def tabulate_bins(
     x: Array,
     grad_out: Array,
     rois: Array,
     batch_index: Array,
-    sampling: Sampling,
-    grad_x: Array,
-    sizes: Sizes,
+    masks: Array,
+    shares: Array,
+    scale: float,
+    ratio: int,
+    aligned: bool,
+    position_sensitive: bool,
     tasks: int,
 ) -> None:
-    """The gradient of the maximum, which finds the largest samples again."""
-    real = type(sampling.scale)
-    maxima = cuda.local.array(GROUP, rois.dtype)
-    where = cuda.local.array((GROUP, 2), rois.dtype)
-    for task in range(cuda.grid(1), tasks, cuda.gridsize(1)):
-        bin = locate_bin(task, sizes, batch_index, False)
-        rows, columns = box_axes(rois, bin.box, sampling, sizes)
-        find_maxima(x, bin, rows, columns, maxima, where)
-        for lane in range(GROUP):
-            row, column = tap_at(rows, where[lane, 0]), tap_at(columns, where[lane, 1])
-            if row.inside and column.inside:
-                grad = real(grad_out[output_index(bin, lane)])
-                for pixel, weight in corners_of(row, column, sizes.width):
-                    cuda.atomic.add(grad_x, input_index(bin, lane, pixel), weight * grad)
+    sizes = sizes_of(x, grad_out)
+    bin = find_bin(tasks, sizes, batch_index, position_sensitive, BIN_TEAM)
+    if bin.lanes:
+        values = cuda.local.array(GROUP, rois.dtype)
+        load(grad_out, bin, values)
+        store_in_table(shares, sizes, bin, values)
+        if bin.channel == 0:
+            rows, columns = box_axes(rois, bin.box, sizes, scale, ratio, aligned)
+            mark_box(masks, sizes, bin, window_of(bin, rows, columns), position_sensitive)
+
+
+@device_function
+def add_from_table(sums: Array, source: tuple, i: int, j: int, weight: float) -> None:
+    shares, sizes, box, channel = source
+    add_shares(sums, shares, table_index(sizes, box, i, j, channel), weight)
+
+
+@device_function
+def add_box(sums: Array, sizes: Sizes, pixel: Pixel, box: int, operands: tuple) -> None:
+    rois, shares, scale, ratio, aligned = operands
+    rows, columns = box_axes(rois, box, sizes, scale, ratio, aligned)
+    source = shares, sizes, box, pixel.channel
+    add_bins(add_from_table, source, sums, rows, columns, pixel.row, pixel.column)
+
+
+@kernel
+def gather_bins(
+    grad_x: Array,
+    grad_out: Array,
+    rois: Array,
+    masks: Array,
+    shares: Array,
+    scale: float,
+    ratio: int,
+    aligned: bool,
+    position_sensitive: bool,
+    tasks: int,
+) -> None:
+    sums = cuda.local.array(LANES, rois.dtype)
+    operands = rois, shares, scale, ratio, aligned
+    gather_pixels(add_box, operands, sums, grad_x, masks, sizes_of(grad_x, grad_out), False, tasks)
 
 
 def roi_align(
@@ -201,14 +223,11 @@ def roi_align(
     mode: str,
     into: Array,
 ) -> None:
-    sampling = sampling_for(rois, spatial_scale, sampling_ratio, aligned)
-    sizes = sizes_of(x, into)
+    sampling = rois.dtype.type(spatial_scale), int(sampling_ratio), bool(aligned)
     if mode == "max":
-        launch_bins(take_maxima, sizes, x.ravel(), rois, batch_index, sampling, into.ravel())
+        pool(roi_align_max.take_maxima, x, into, rois, batch_index, *sampling)
     else:
-        launch_bins(
-            average_samples, sizes, x.ravel(), rois, batch_index, sampling, False, into.ravel()
-        )
+        pool(average_samples, x, into, rois, batch_index, *sampling, False)
 
 
 def roi_align_grad(
@@ -224,13 +243,24 @@ def roi_align_grad(
     aligned: bool,
     mode: str,
     into: Array,
+    deterministic: bool = False,
 ) -> None:
-    sampling = sampling_for(rois, spatial_scale, sampling_ratio, aligned)
-    sizes = sizes_of(x, grad_out)
-    with accumulator(into) as grad_x:
-        arguments = grad_out.ravel(), rois, batch_index, sampling, grad_x
-        if mode == "max":
-            launch_bins(route_to_maxima, sizes, x.ravel(), *arguments)
-        else:
-            tasks = ceil_div(sizes.channels, WIDE_GROUP) * sizes.boxes
-            launch_blocks(gather_into_pixels, tasks, *arguments, sizes, tasks)
+    sampling = rois.dtype.type(spatial_scale), int(sampling_ratio), bool(aligned)
+    arrays = x, grad_out, rois, batch_index
+    shared_bytes = grad_out.shape[2] * grad_out.shape[3] * PADDED_LANES * rois.dtype.itemsize
+    if mode == "max" and deterministic:
+        tables = [table(name, grad_out, rois.dtype) for name in ("shares", "downs", "acrosses")]
+        kernels = roi_align_max.tabulate_maxima, roi_align_max.gather_maxima
+        launch_gathering(*kernels, *arrays, into, *tables, *sampling)
+    elif mode == "max":
+        with accumulator(into) as grad_x:
+            launch_bins(roi_align_max.add_to_maxima, *arrays, grad_x, *sampling)
+    elif deterministic or shared_bytes > MOST_SHARED_BYTES:
+        shares = table("shares", grad_out, rois.dtype)
+        launch_gathering(tabulate_bins, gather_bins, *arrays, into, shares, *sampling, False)
+    else:
+        require_32_bits(x.shape[2] * x.shape[3], "pixels in a plane")
+        blocks = ceil_div(x.shape[1], LANES) * len(rois) if x.size else 0
+        with accumulator(into) as grad_x:
+            arguments = *arrays, grad_x, *sampling
+            launch(add_to_pixels, blocks, THREADS, *arguments, shared_bytes=shared_bytes)

@@ -33,13 +33,14 @@ unsigned = np.uint64
 
 # Numba computes with 64-bit integers unless it is told that a value is narrower.
 uint32: Any = np.uint32
+int32: Any = np.int32
 int64: Any = np.int64
 
 if SIMULATED:
-    from roicheck.cuda.simulator import SimulatedCuda
+    from roicheck.cuda.simulator import SimulatedCuda, as_uint32
 
     cuda = SimulatedCuda()
-    uint32 = int64 = int  # NumPy's would wrap around where Numba widens
+    uint32, int32, int64 = as_uint32, int, int  # NumPy's would overflow where Numba widens
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -1,30 +1,14 @@
-"""Bilinear sampling of a box, for roi_align and ps_roi_align."""
+"""Bilinear sampling of a box, for roi_align and ps_roi_align.
 
-from typing import NamedTuple, TypeAlias
+Only samples near the map are ever visited, so a box of any size costs no more than the map does.
+"""
 
-from roicheck.cuda.bins import Bin, Sizes, input_index
-from roicheck.cuda.geometry import (
-    bilinear_tap,
-    cells_covered,
-    roi_align_extent,
-    rounded_product,
-    sample_position,
-)
-from roicheck.cuda.runtime import Array, device_function
+from typing import NamedTuple
 
-# A sample gives weight only to pixels within 1 of it. The rest is room for rounding.
-REACH = 1.0625
-
-Corner: TypeAlias = tuple[int, float]  # row·width + column, and that pixel's weight
-Corners: TypeAlias = tuple[Corner, Corner, Corner, Corner]
-
-
-class Sampling(NamedTuple):
-    """The attributes that place the samples, in the types that the kernels are compiled for."""
-
-    scale: float
-    ratio: int
-    aligned: bool
+from roicheck.cuda.bins import Bin, Sizes, Window, box_ends, divide_lanes, fill, plane_of
+from roicheck.cuda.geometry import bilinear_tap, cells_near, roi_align_extent, rounded_product
+from roicheck.cuda.launch import GROUP
+from roicheck.cuda.runtime import Array, cuda, device_function, uint32
 
 
 class Axis(NamedTuple):
@@ -32,13 +16,15 @@ class Axis(NamedTuple):
 
     start: float
     step: float
+    bins_per_pixel: float
+    spacing: float  # between samples
     samples: int
     bins: int
     size: int
 
 
 class Tap(NamedTuple):
-    """The two pixels of a sample along one axis. Outside the map both weights are zero."""
+    """The two pixels of a sample along one axis, and their weights."""
 
     inside: bool
     low: int
@@ -47,101 +33,173 @@ class Tap(NamedTuple):
     high_weight: float
 
 
-def sampling_for(rois: Array, spatial_scale: float, sampling_ratio: int, aligned: bool) -> Sampling:
-    return Sampling(rois.dtype.type(spatial_scale), int(sampling_ratio), bool(aligned))
-
-
 @device_function
-def box_axis(low: float, high: float, sampling: Sampling, bins: int, size: int) -> Axis:
-    scale, ratio, aligned = sampling
+def box_axis(
+    low: float, high: float, scale: float, ratio: int, aligned: bool, bins: int, size: int
+) -> Axis:
+    real = type(scale)
     # Scaled here, where the products cannot be fused into the length.
     low, high = rounded_product(low, scale), rounded_product(high, scale)
-    start, step, samples = roi_align_extent(low, high, type(scale)(1), bins, ratio, aligned)
-    return Axis(start, step, samples, bins, size)
+    start, step, samples = roi_align_extent(low, high, real(1), bins, ratio, aligned)
+    return Axis(start, step, real(1) / step, step / real(samples), samples, bins, size)
 
 
 @device_function
-def box_axes(rois: Array, box: int, sampling: Sampling, sizes: Sizes) -> tuple[Axis, Axis]:
-    rows = box_axis(rois[box, 1], rois[box, 3], sampling, sizes.pooled_height, sizes.height)
-    columns = box_axis(rois[box, 0], rois[box, 2], sampling, sizes.pooled_width, sizes.width)
+def box_axes(
+    rois: Array, box: int, sizes: Sizes, scale: float, ratio: int, aligned: bool
+) -> tuple[Axis, Axis]:
+    x1, y1, x2, y2 = box_ends(rois, box)
+    rows = box_axis(y1, y2, scale, ratio, aligned, sizes.pooled_height, sizes.height)
+    columns = box_axis(x1, x2, scale, ratio, aligned, sizes.pooled_width, sizes.width)
     return rows, columns
 
 
 @device_function
+def sample_count(rows: Axis, columns: Axis) -> float:
+    real = type(rows.step)
+    return real(rows.samples) * real(columns.samples)
+
+
+@device_function
+def bin_start(axis: Axis, index: int) -> float:
+    return axis.start + rounded_product(type(axis.step)(index), axis.step)
+
+
+@device_function
 def position_of(axis: Axis, index: int, sample: int) -> float:
-    return sample_position(axis.start, axis.step, axis.samples, index, sample)
-
-
-@device_function
-def tap_at(axis: Axis, position: float) -> Tap:
-    return Tap(*bilinear_tap(position, axis.size))
-
-
-@device_function
-def tap_of(axis: Axis, index: int, sample: int) -> Tap:
-    return tap_at(axis, position_of(axis, index, sample))
-
-
-@device_function
-def corners_of(row: Tap, column: Tap, width: int) -> Corners:
-    upper, lower = row.low * width, row.high * width
-    return (
-        (upper + column.low, row.low_weight * column.low_weight),
-        (upper + column.high, row.low_weight * column.high_weight),
-        (lower + column.low, row.high_weight * column.low_weight),
-        (lower + column.high, row.high_weight * column.high_weight),
-    )
-
-
-@device_function
-def interpolate(x: Array, bin: Bin, lane: int, corners: Corners) -> float:
-    real = type(corners[0][1])
-    value = real(0)
-    for pixel, weight in corners:
-        value += weight * real(x[input_index(bin, lane, pixel)])
-    return value
-
-
-@device_function
-def footprint(axis: Axis) -> tuple[int, int]:
-    """The first pixel that the box's samples can touch, and how many from there."""
-    if axis.samples == 0:
-        return 0, 0
+    """Nothing is fused, so that every kernel finds a sample at the very same place."""
     real = type(axis.step)
-    one_end, other_end = position_of(axis, 0, 0), position_of(axis, axis.bins - 1, axis.samples - 1)
-    edge = real(axis.size - 1)
-    first = tap_at(axis, min(max(min(one_end, other_end), real(0)), edge)).low
-    last = tap_at(axis, min(max(max(one_end, other_end), real(0)), edge)).high
-    return first, last - first + 1
-
-
-@device_function
-def cells_near(pixel: int, start: float, step: float, count: int) -> tuple[int, int]:
-    """Of `count` cells from `start`, each `step` wide, those [first, stop) that reach a pixel."""
-    real = type(step)
-    if step == real(0):
-        return 0, count
-    distance = real(pixel) - start
-    one_end, other_end = (distance - real(REACH)) / step, (distance + real(REACH)) / step
-    return cells_covered(min(one_end, other_end), max(one_end, other_end), count)
+    return bin_start(axis, index) + rounded_product(real(sample) + real(0.5), axis.spacing)
 
 
 @device_function
 def bins_near(axis: Axis, pixel: int) -> tuple[int, int]:
-    return cells_near(pixel, axis.start, axis.step, axis.bins)
+    """The bins [first, stop), which include all that give the pixel any weight."""
+    return cells_near(pixel, pixel, axis.start, axis.bins_per_pixel, axis.bins)
+
+
+@device_function
+def samples_near(axis: Axis, index: int, first_pixel: int, last_pixel: int) -> tuple[int, int]:
+    """The samples [first, stop) of a bin, which include all that give these pixels any weight."""
+    samples_per_pixel = type(axis.step)(axis.samples) * axis.bins_per_pixel
+    start = bin_start(axis, index)
+    return cells_near(first_pixel, last_pixel, start, samples_per_pixel, axis.samples)
+
+
+@device_function
+def samples_near_the_map(axis: Axis, index: int) -> tuple[int, int]:
+    return samples_near(axis, index, 0, axis.size - 1)
+
+
+@device_function
+def tap_at(position: float, size: int) -> Tap:
+    """A sample right on a pixel takes half of it twice: no weight is zero, and 0·inf is NaN."""
+    real = type(position)
+    inside, low, high, low_weight, high_weight = bilinear_tap(position, size)
+    if high_weight == real(0):
+        return Tap(inside, low, low, real(0.5), real(0.5))
+    return Tap(inside, low, high, low_weight, high_weight)
+
+
+@device_function
+def tap_of(axis: Axis, index: int, sample: int) -> Tap:
+    return tap_at(position_of(axis, index, sample), axis.size)
+
+
+@device_function
+def interpolate(flat: Array, plane: int, width: int, row: Tap, column: Tap) -> float:
+    real = type(row.low_weight)
+    upper, lower = row.low * width, row.high * width
+    upper_left = real(flat[plane + uint32(upper + column.low)])
+    upper_right = real(flat[plane + uint32(upper + column.high)])
+    lower_left = real(flat[plane + uint32(lower + column.low)])
+    lower_right = real(flat[plane + uint32(lower + column.high)])
+    above = column.low_weight * upper_left + column.high_weight * upper_right
+    below = column.low_weight * lower_left + column.high_weight * lower_right
+    return row.low_weight * above + row.high_weight * below
+
+
+@device_function
+def average_bin(x: Array, bin: Bin, rows: Axis, columns: Axis, means: Array) -> None:
+    flat, width = x.flat, columns.size
+    upper, lower = tap_of(rows, bin.i, 0), tap_of(rows, bin.i, 1)
+    left, right = tap_of(columns, bin.j, 0), tap_of(columns, bin.j, 1)
+    inside = upper.inside & lower.inside & left.inside & right.inside
+    if inside and rows.samples == 2 and columns.samples == 2:
+        # The usual case keeps its taps in registers, and reads one plane after another.
+        for lane in range(GROUP):
+            plane = plane_of(bin, lane)
+            means[lane] = type(rows.step)(0.25) * (
+                interpolate(flat, plane, width, upper, left)
+                + interpolate(flat, plane, width, upper, right)
+                + interpolate(flat, plane, width, lower, left)
+                + interpolate(flat, plane, width, lower, right)
+            )
+        return
+
+    fill(means, 0)
+    first_u, stop_u = samples_near_the_map(rows, bin.i)
+    first_v, stop_v = samples_near_the_map(columns, bin.j)
+    for u in range(first_u, stop_u):
+        row = tap_of(rows, bin.i, u)
+        for v in range(first_v, stop_v):
+            column = tap_of(columns, bin.j, v)
+            if row.inside and column.inside:
+                for lane in range(GROUP):
+                    means[lane] += interpolate(flat, plane_of(bin, lane), width, row, column)
+    divide_lanes(means, sample_count(rows, columns))
+
+
+@device_function
+def onto_the_map(position: float, size: int) -> float:
+    """A position clamped to the pixels' centres. NaN becomes 0."""
+    real = type(position)
+    return min(max(real(0), position), real(size - 1))
+
+
+@device_function
+def weight_from(position: float, pixel: int) -> float:
+    """What a position on the map gives to a pixel; negative if they are more than 1 apart."""
+    real = type(position)
+    return min(real(1) - (position - real(pixel)), position - (real(pixel) - real(1)))
+
+
+@device_function
+def weight_of_sample(axis: Axis, index: int, sample: int, pixel: int) -> float:
+    real = type(axis.step)
+    position = position_of(axis, index, sample)
+    inside = (position >= real(-1)) & (position <= real(axis.size))
+    weight = max(real(0), weight_from(onto_the_map(position, axis.size), pixel))
+    return cuda.selp(inside, weight, real(0))
 
 
 @device_function
 def weight_in_bin(axis: Axis, index: int, pixel: int) -> float:
-    """The mean of the weights that the samples of bin `index` give to a pixel."""
-    real = type(axis.step)
-    bin_start, spacing = axis.start + real(index) * axis.step, axis.step / real(axis.samples)
-    first, stop = cells_near(pixel, bin_start, spacing, axis.samples)
-    weight = real(0)
+    """The sum of the weights that the samples of bin `index` give to a pixel."""
+    if axis.samples == 2:  # the usual case, without a loop
+        return weight_of_sample(axis, index, 0, pixel) + weight_of_sample(axis, index, 1, pixel)
+    first, stop = samples_near(axis, index, pixel, pixel)
+    weight = type(axis.step)(0)
     for sample in range(first, stop):
-        tap = tap_of(axis, index, sample)
-        if tap.low == pixel:
-            weight += tap.low_weight
-        if tap.high == pixel:
-            weight += tap.high_weight
-    return weight / real(axis.samples)
+        weight += weight_of_sample(axis, index, sample, pixel)
+    return weight
+
+
+@device_function
+def pixels_touched(axis: Axis, first_bin: int, last_bin: int) -> tuple[int, int]:
+    """The pixels [first, stop), which include all that these bins give any weight."""
+    real = type(axis.step)
+    one_end = position_of(axis, first_bin, 0)
+    other_end = position_of(axis, last_bin, axis.samples - 1)
+    low, high = min(one_end, other_end), max(one_end, other_end)
+    if not (axis.samples > 0 and low <= real(axis.size) and high >= real(-1)):
+        return 0, 0
+    first = tap_at(onto_the_map(low, axis.size), axis.size).low
+    return first, tap_at(onto_the_map(high, axis.size), axis.size).high + 1
+
+
+@device_function
+def window_of(bin: Bin, rows: Axis, columns: Axis) -> Window:
+    top, bottom = pixels_touched(rows, bin.i, bin.i)
+    left, right = pixels_touched(columns, bin.j, bin.j)
+    return Window(top, bottom, left, right)

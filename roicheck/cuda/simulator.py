@@ -7,13 +7,14 @@ one runs a block's threads in turn, and starts Python threads only for a block t
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 from unittest.mock import patch
 
 import numba.cuda
 import numpy as np
+from numba.cuda.simulator.cudadrv.devicearray import FakeWithinKernelCUDAArray
 from numba.cuda.simulator.kernel import BlockManager, _get_kernel_context
 from numba.cuda.simulator.kernelapi import Dim3, FakeCUDAShared
 
@@ -23,6 +24,10 @@ class SimulatedCuda:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(_get_kernel_context() or numba.cuda, name)
+
+
+def as_uint32(value: int) -> int:
+    return int(value) & 0xFFFFFFFF
 
 
 class Block:
@@ -36,22 +41,24 @@ class Block:
         self.errors: list[Exception] = []
 
     def run(self) -> None:
-        self._run_thread(self.threads[0], self._start_the_others_and_wait)
+        self._run_threads(self.threads[:1], self._start_the_others_and_wait)
+        if self.barrier is None:
+            self._run_threads(self.threads[1:], self._diverged)
         for worker in self.workers:
             worker.join()
-        for thread in self.threads[1:] if self.barrier is None else ():
-            self._run_thread(thread, self._diverged)
         if self.errors:
             raise self.errors[0]
 
-    def _run_thread(self, thread: Dim3, syncthreads: Callable[[], None]) -> None:
-        identity = {"blockIdx": self.index, "threadIdx": thread, "syncthreads": syncthreads}
-        vars(threading.current_thread()).update(identity)
+    def _run_threads(self, threads: list[Dim3], syncthreads: Callable[[], None]) -> None:
+        identity = vars(threading.current_thread())  # where the simulator looks
+        identity.update(blockIdx=self.index, syncthreads=syncthreads)
         try:
-            # A GPU does not warn of overflow or NaN.
-            with suppress(threading.BrokenBarrierError), np.errstate(all="ignore"):
-                self.body()
-                self._meet("the end")
+            with np.errstate(all="ignore"):  # a GPU does not warn of overflow or NaN
+                for identity["threadIdx"] in threads:
+                    self.body()
+            self._meet("the end")
+        except threading.BrokenBarrierError:
+            pass  # another thread has failed
         except Exception as error:
             self.errors.append(error)
             if self.barrier:
@@ -61,7 +68,7 @@ class Block:
         if self.barrier is None:
             self.barrier = threading.Barrier(len(self.threads), self.release)
             for thread in self.threads[1:]:
-                worker = threading.Thread(target=self._run_thread, args=(thread, self._wait))
+                worker = threading.Thread(target=self._run_threads, args=([thread], self._wait))
                 self.workers.append(worker)
                 worker.start()
         self._meet(_caller(3))
@@ -89,9 +96,14 @@ def _caller(depth: int) -> object:
     return frame.f_code, frame.f_lasti
 
 
+def unwrapped(argument: Any) -> Any:
+    """The NumPy array within one of the simulator's, whose two wrappers slow every access."""
+    return argument._item._ary if isinstance(argument, FakeWithinKernelCUDAArray) else argument
+
+
 def _run_block(manager: Any, index: tuple[int, int, int], *arguments: object) -> None:
     threads = [Dim3(x, 0, 0) for x in range(manager._block_dim[0])]
-    Block(partial(manager._f, *arguments), Dim3(*index), threads).run()
+    Block(partial(manager._f, *map(unwrapped, arguments)), Dim3(*index), threads).run()
 
 
 def _shared_array(shared: Any, shape: int, dtype: type) -> np.ndarray:

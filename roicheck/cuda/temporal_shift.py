@@ -1,73 +1,76 @@
 """temporal_shift and its gradient, which is the same shift the other way.
 
-A thread moves the element at one position in each frame of a clip, so it chooses a direction once.
+A thread moves the element at one position in GROUP frames of a clip, all in the same direction.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from roicheck.cuda.buffers import as_bits
-from roicheck.cuda.launch import GROUP, launch_threads
-from roicheck.cuda.runtime import Array, cuda, device_function, kernel, unsigned
-
-
-class Folds(NamedTuple):
-    """The two shifted runs of channels, measured in elements so that both layouts look alike."""
-
-    period: int  # the channels start again after this many elements
-    first_stop: int
-    second_stop: int
-    direction: int  # the first run reads frame t + direction, the second t - direction
-
-
-@device_function
-def frame_offset(folds: Folds, position: int) -> int:
-    within = position % folds.period
-    if within < folds.first_stop:
-        return folds.direction
-    return -folds.direction if within < folds.second_stop else 0
+from roicheck.cuda.launch import GROUP, ceil_div, divide, divide_up, find_task, launch_tasks
+from roicheck.cuda.runtime import Array, cuda, kernel, uint32
 
 
 @kernel
-def shift(source: Array, target: Array, folds: Folds, frames: int, frame_size: int) -> None:
-    values = cuda.local.array(GROUP, source.dtype)
-    for task in range(cuda.grid(1), len(source) // frames, cuda.gridsize(1)):
-        clip, position = divmod(task, frame_size)
-        in_first_frame = clip * frames * frame_size + position
-        offset = frame_offset(folds, position)
-        for first in range(0, frames, GROUP):
-            # Loads come before stores: the compiler will not reorder them, in case they overlap.
-            for lane in range(GROUP):
-                frame = first + lane + offset
-                values[lane] = 0
-                if 0 <= frame < frames:
-                    values[lane] = source[unsigned(in_first_frame + frame * frame_size)]
-            for lane in range(GROUP):
-                if first + lane < frames:
-                    target[unsigned(in_first_frame + (first + lane) * frame_size)] = values[lane]
+def shift(
+    source: Array,
+    target: Array,
+    frames: int,
+    period: int,
+    first_stop: int,
+    second_stop: int,
+    direction: int,
+    frame_size: int,
+) -> None:
+    """The channels start again every `period` elements, so that both layouts look alike.
+
+    Elements before `first_stop` read frame t + direction, and the others before `second_stop` read
+    frame t − direction.
+    """
+    group, position = find_task(frame_size)
+    if position >= frame_size:
+        return
+    clip, frame_group = divide(group, divide_up(frames, GROUP))
+    first = frame_group * GROUP
+    start = (clip * frames + first) * frame_size + position
+    within = divide(position, period)[1]
+    offset = direction if within < first_stop else -direction if within < second_stop else 0
+
+    # Loads come before stores: the compiler will not reorder them, in case they overlap.
+    values, reading, writing = cuda.local.array(GROUP, source.dtype), source.flat, target.flat
+    element = start + offset * frame_size
+    for lane in range(GROUP):
+        in_clip = uint32(first + lane + offset) < uint32(frames)
+        values[lane] = reading[cuda.selp(in_clip, element, start)]
+        if not in_clip:
+            values[lane] = 0
+        element += frame_size
+    element = start
+    for lane in range(GROUP):
+        if uint32(lane) < uint32(frames - first):
+            writing[element] = values[lane]
+        element += frame_size
 
 
 def temporal_shift(
     x: Array, *, seg_num: int, shift_ratio: float, data_format: str, into: Array
 ) -> None:
-    _shift(x, seg_num, _folds(x.shape, shift_ratio, data_format, direction=-1), into)
+    _shift(x, into, int(seg_num), shift_ratio, data_format, direction=-1)
 
 
 def temporal_shift_grad(
     x: Array, grad_out: Array, *, seg_num: int, shift_ratio: float, data_format: str, into: Array
 ) -> None:
-    _shift(grad_out, seg_num, _folds(x.shape, shift_ratio, data_format, direction=1), into)
+    _shift(grad_out, into, int(seg_num), shift_ratio, data_format, direction=1)
 
 
-def _folds(shape: tuple[int, ...], shift_ratio: float, data_format: str, direction: int) -> Folds:
+def _shift(
+    source: Array, target: Array, frames: int, shift_ratio: float, data_format: str, direction: int
+) -> None:
+    shape = source.shape
     channels, stride = (shape[1], shape[2] * shape[3]) if data_format == "NCHW" else (shape[3], 1)
     # The bounds are defined in float32, whatever the tensor's type.
     first, second = (int(np.float32(n * channels) * np.float32(shift_ratio)) for n in (1, 2))
-    return Folds(channels * stride, first * stride, second * stride, direction)
-
-
-def _shift(source: Array, frames: int, folds: Folds, target: Array) -> None:
-    tasks, frame_size = source.size // frames, math.prod(source.shape[1:])
-    launch_threads(shift, tasks, as_bits(source), as_bits(target), folds, int(frames), frame_size)
+    folds = channels * stride, first * stride, second * stride, direction
+    groups = shape[0] // frames * ceil_div(frames, GROUP)
+    launch_tasks(shift, groups, math.prod(shape[1:]), source, target, frames, *folds)
