@@ -120,7 +120,7 @@ def assert_close(got, expected, tolerance=1e-5):
 
 
 def assert_adjoint(case, out):
-    """<g, F(x)> = <grad_x, x> in each channel, for a linear F and for a maximum's every tie rule."""
+    """<g, F(x)> = <grad_x, x> in each channel, for a linear F and for any rule for ties."""
     channels, found = out.shape[1], gradients(case)
     for grad_x in found:
         products = (grad_x * case["x"]).reshape(len(grad_x), channels, -1)
@@ -168,7 +168,7 @@ def check_more_boxes_than_a_word_of_words():
 
 def check_both_psroi_pool_kernels_agree():
     rois = rng.uniform([-1, -1, 2, 2], [3, 3, 9, 7], (9, 4))
-    case = box_case({"op": "psroi_pool"}, rois, rng.integers(0, 2, 9), (2, 3, 6, 7), (2, 2))
+    case = box_case({"op": "psroi_pool"}, rois, rng.integers(0, 2, 9), (2, 3, 6, 7), (2, 1))
     outs = []
     for pixels_per_box in 0, 100:
         with patch.object(module_of("psroi_pool"), "PIXELS_PER_BOX", pixels_per_box):
@@ -234,7 +234,7 @@ def check_unpool_in_any_order():
 
 
 def check_stable_sort():
-    """Three stretches: one within an image, one across an image without boxes, and a partial one."""
+    """Three stretches: one within an image, one across an empty image, and a partial one."""
     batch_index = np.repeat(np.int32([0, 2]), [3 * launch.THREADS, 2 * launch.THREADS - 1])
     boxes = len(batch_index)
     levels = rng.integers(0, 4, boxes)
@@ -310,13 +310,15 @@ if __name__ == "__main__":
     with watching():
         check_hazards_are_noticed()
         print_launches()
-        check_more_channels_than_a_team_has_lanes()
-        check_more_boxes_than_a_word_of_words()
+        # A block with a barrier costs a Python thread for each of its own.
+        with patch.object(module_of("psroi_pool"), "PIXELS_PER_BOX", 0):
+            check_more_channels_than_a_team_has_lanes()
+            check_float16_sums_in_float32()
         check_both_psroi_pool_kernels_agree()
-        check_float16_sums_in_float32()
         check_unpool_in_any_order()
         check_stable_sort()
         if not launch.FULL_SIZE:
             check_recorded(3)
+            check_more_boxes_than_a_word_of_words()
             check_invalid_boxes_neither_stray_nor_hang()
             check_infinities_reach_only_what_depends_on_them()

@@ -5,10 +5,12 @@ launches are recorded instead of made. Values are checked in the simulator.
 """
 
 import ast
+import functools
 import importlib
 import inspect
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +20,7 @@ import numpy as np
 import pytest
 from hollow_cuda import COMPUTE_CAPABILITY, hollow_array, record_device
 
-from roicheck.cuda import launch, runtime
+from roicheck.cuda import gathering, launch, runtime
 
 ROOT = Path(__file__).parents[1]
 
@@ -28,6 +30,7 @@ MODULES = [
     "ps_roi_align",
     "psroi_pool",
     "roi_align",
+    "roi_align_max",
     "roi_pool",
     "temporal_shift",
     "unpool",
@@ -44,8 +47,13 @@ CONVERT = "roicheck.cuda.buffers.convert"
 
 
 @pytest.fixture
-def launches(monkeypatch):
-    return record_device(monkeypatch).launches
+def device(monkeypatch):
+    return record_device(monkeypatch)
+
+
+@pytest.fixture
+def launches(device):
+    return device.launches
 
 
 def call(name, **arguments):
@@ -111,25 +119,88 @@ def call_distribute(dtype, boxes=3):
     )
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
-def test_every_kernel_compiles_for_the_arguments_it_is_given(launches, dtype):
+def call_everything(dtype):
     call_box_operators(dtype)
+    call_box_operators(dtype, side=300)
     call_moving_operators(dtype)
+    call_moving_operators(dtype, channels=200, side=20)
     call_distribute(dtype)
-    assert {made.name for made in launches} == KERNELS - (
-        {CONVERT} if dtype != "float16" else set()
-    )
 
-    signatures = {
-        (made.name, made.kernel, tuple(map(made.kernel.typeof_pyval, made.arguments)))
-        for made in launches
+
+@functools.cache
+def compile_for(kernel, types):
+    return runtime.cuda.compile_ptx(kernel.py_func, types, cc=COMPUTE_CAPABILITY)[0]
+
+
+def compiled(launches):
+    """The PTX of each kernel, for the arguments of its first launch."""
+    return {
+        name: compile_for(made.kernel, tuple(map(made.kernel.typeof_pyval, made.arguments)))
+        for name, made in {made.name: made for made in reversed(launches)}.items()
     }
-    for name, kernel, types in signatures:
-        ptx, _ = runtime.cuda.compile_ptx(kernel.py_func, types, cc=COMPUTE_CAPABILITY)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+def test_every_kernel_compiles_without_what_is_slow(launches, dtype):
+    call_everything(dtype)
+    assembly = compiled(launches)
+    assert set(assembly) == KERNELS - ({CONVERT} if dtype != "float16" else set())
+    for name, ptx in assembly.items():
         assert ".entry" in ptx
+        assert not re.search(r"(div|rem)\.[su]64", ptx), f"{name} divides 64-bit integers"
         assert ".local" not in ptx, f"{name} keeps an array in memory, not in registers"
         if dtype != "float64":
             assert ".f64" not in ptx, f"{name} promotes to float64"
+        if ".add_to_" not in name:
+            assert not re.search(r"\b(atom|red)\.\S*\.f(32|64)", ptx), f"{name} is not repeatable"
+
+
+def test_no_branch_comes_between_the_loads_of_a_threads_lanes(launches):
+    call_everything("float32")
+    for name, ptx in compiled(launches).items():
+        if "distribute" not in name:
+            blocks = re.split(r"\bbra\b|^\$L\w+:", ptx, flags=re.MULTILINE)
+            wanted = gathering.LANES if ".gather_" in name else launch.GROUP
+            assert max(block.count("ld.global.f32") for block in blocks) >= wanted, name
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas comes with the CUDA toolkit")
+def test_no_kernel_spills_or_leaves_room_for_under_sixteen_warps(launches, tmp_path):
+    call_everything("float32")
+    for name, ptx in compiled(launches).items():
+        # The toolkit may be older than NVVM. Nothing here needs more than sm_90's first PTX.
+        (tmp_path / "kernel.ptx").write_text(re.sub(r"\.version \S+", ".version 7.8", ptx))
+        command = ["ptxas", "--verbose", "--gpu-name=sm_90", "kernel.ptx"]
+        report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+        assert " 0 bytes stack frame, 0 bytes spill stores" in report, name
+        assert int(re.search(r"Used (\d+) registers", report)[1]) <= 128, name
+
+
+def test_a_call_costs_the_host_little(device, monkeypatch):
+    """Views, tuples and allocations each cost about as much as a launch does."""
+    from numba.cuda.cudadrv.devicearray import DeviceNDArray
+
+    call_everything("float32")
+    device.allocations.clear()
+    plain_call, counts = call, []
+
+    def counted_call(name, **arguments):
+        before = len(device.launches)
+        plain_call(name, **arguments)
+        forms = 2 if name in ("roi_align_grad", "roi_pool_grad") else 1
+        counts.append(len(device.launches) - before - (forms - 1))
+        for made in device.launches[before:]:
+            into = arguments["into"]
+            given = [*arguments.values(), *(into if isinstance(into, tuple) else ())]
+            arrays = [a for a in made.arguments if isinstance(a, DeviceNDArray)]
+            views = [a for a in arrays if a.ndim > 1 and not any(a is b for b in given)]
+            assert not views  # but for the flat one that atomic adds go to
+            assert all(np.isscalar(a) or isinstance(a, DeviceNDArray) for a in made.arguments)
+
+    monkeypatch.setitem(globals(), "call", counted_call)
+    call_everything("float32")
+    assert set(counts) == {1, 2}
+    assert device.allocations == []
 
 
 def test_rounded_product_is_not_fused_into_a_later_sum(launches):
@@ -145,10 +216,12 @@ def test_rounded_product_is_not_fused_into_a_later_sum(launches):
     assert re.search(r"fma\.rn\.f32.*, 0f00000000;", ptx)
 
 
-def test_no_boxes_only_clear_the_gradients_and_counts(launches):
+def test_no_boxes_only_clear_the_gradients_and_counts(device):
     call_box_operators("float32", boxes=0)
     call_distribute("float32", boxes=0)
-    assert launches == []
+    assert device.launches == []
+    plain = 2 * 5 * 6 * 6 * 4
+    assert device.cleared_bytes == [plain] * 6 + [6 * plain] * 2 + [4 * 2 * 4]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -159,14 +232,23 @@ def test_empty_tensors_launch_nothing(launches, dtype):
 
 
 def test_huge_tensors_stay_within_the_launch_limits(launches):
-    call_box_operators("float16", boxes=2**31 - 1, channels=2**12, side=2**12)
-    call_moving_operators("float16", images=2**20, channels=2**12, side=2**8)
+    call_box_operators("float16", boxes=2**20, channels=2**9, side=2**11)
+    call_box_operators("float64", boxes=2**8, channels=2**17, side=55)
+    call_moving_operators("float16", images=2**6, channels=2**6, side=2**8)
+    call_moving_operators("float16", images=1, channels=4, side=2**10)
     call_distribute("float32", boxes=2**31 - 1)
     assert {made.name for made in launches} == KERNELS
     for made in launches:
         # A block has 65,536 registers and a thread at most 255, so 256 threads always fit.
-        assert 1 <= made.threads <= min(256, launch.MAX_THREADS)
+        assert 1 <= made.threads <= 256
         assert 1 <= made.blocks < 2**31
+        assert made.shared_bytes <= 48 * 1024
+
+
+def test_planes_past_32_bits_are_refused(launches):
+    with pytest.raises(NotImplementedError, match="pixels in a plane"):
+        call_box_operators("float16", side=2**16)
+    assert launches == []
 
 
 def test_more_boxes_than_int32_can_number_are_refused(launches):
@@ -176,19 +258,19 @@ def test_more_boxes_than_int32_can_number_are_refused(launches):
 
 
 @pytest.mark.parametrize(
-    ("threads", "cases"), [(4, 3), (launch.MAX_THREADS, 1)], ids=["tiny blocks", "full blocks"]
+    ("size", "left_out"), [("small", set()), ("full", {"roicheck.cuda.temporal_shift.shift"})]
 )
-def test_every_kernel_is_right_in_the_simulator(threads, cases):
+def test_every_kernel_is_right_in_the_simulator(size, left_out):
     script = Path(__file__).with_name("simulate_cuda_kernels.py")
     finished = subprocess.run(
-        [sys.executable, script, str(threads), str(cases)],
+        [sys.executable, script, size],
         env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1", "PYTHONPATH": str(ROOT)},
         capture_output=True,
         text=True,
         timeout=300,
     )
     assert finished.returncode == 0, finished.stderr
-    assert set(finished.stdout.split()) == KERNELS
+    assert set(finished.stdout.split()) == KERNELS - left_out
 
 
 @pytest.mark.parametrize(

@@ -79,8 +79,3 @@ def accumulator(into: Array) -> Iterator[Array]:
         launch(convert, ceil_div(into.size, GROUP * THREADS), THREADS, sums, into)
     finally:
         _kept.open_accumulators -= 1
-
-
-def as_bits(array: Array) -> Array:
-    """A flat view as unsigned integers, for moving values without touching a bit of them."""
-    return array.ravel().view(f"u{array.dtype.itemsize}")

@@ -15,10 +15,10 @@ MAX_THREADS = 128
 MAX_GRID = 2**31 - 1
 MOST_SHARED_BYTES = 48 * 1024  # for a block, on every GPU
 
-# The simulator runs one thread after another, idle ones too. It gets small blocks and grids, but
-# large enough for strides and barriers to matter. Tests also run it with FULL_SIZE.
+# The simulator runs one thread after another, idle ones too. It gets small blocks, but large
+# enough for barriers to matter. Tests also run it with FULL_SIZE.
 FULL_SIZE = not SIMULATED
-MAX_BLOCKS, THREADS = (2**15, MAX_THREADS) if FULL_SIZE else (2, 4)
+THREADS = MAX_THREADS if FULL_SIZE else 4
 
 # How many channels, planes or frames one thread works on together. They share the index
 # arithmetic, and their loads overlap. Kernels loop over all GROUP lanes, even the spare ones,
@@ -83,15 +83,5 @@ def divide_up(number: int, divisor: int) -> int:
 
 @device_function
 def clamp(index: int, count: int) -> int:
-    """An index from the caller's data, forced into [0, count) so that it cannot stray."""
+    """An index from the caller's data, replaced by one in [0, count) if it would stray."""
     return int64(min(uint32(index), uint32(count - 1)))
-
-
-def launch_blocks(kernel: Kernel, tasks: int, *arguments: object) -> None:
-    """Launch a kernel whose blocks stride over the tasks."""
-    launch(kernel, min(tasks, MAX_BLOCKS), THREADS, *arguments)
-
-
-def launch_threads(kernel: Kernel, tasks: int, *arguments: object) -> None:
-    """Launch a kernel whose threads stride over the tasks."""
-    launch_blocks(kernel, ceil_div(tasks, THREADS), *arguments)

@@ -96,7 +96,7 @@ def average_windows(
 
 @device_function
 def copy_plane(plane: Array, planes: Array, lane: int) -> None:
-    """The block copies a plane to every PLANES-th element of `planes`."""
+    """The block copies a plane to every PLANES-th element of `planes`. Spare turns repeat."""
     source, target = plane.flat, planes.flat
     values = cuda.local.array(GROUP, plane.dtype)
     start, last = uint32(cuda.threadIdx.x), uint32(plane.size - 1)
@@ -104,9 +104,8 @@ def copy_plane(plane: Array, planes: Array, lane: int) -> None:
         for ahead in range(GROUP):
             values[ahead] = source[min(uint32(start + ahead * PLANE_THREADS), last)]
         for ahead in range(GROUP):
-            pixel = uint32(start + ahead * PLANE_THREADS)
-            if pixel <= last:
-                target[pixel * PLANES + lane] = values[ahead]
+            pixel = min(uint32(start + ahead * PLANE_THREADS), last)
+            target[pixel * PLANES + lane] = values[ahead]
         start = uint32(start + GROUP * PLANE_THREADS)
 
 

@@ -1,6 +1,6 @@
 """unpool and its gradient, for any number of spatial axes: the planes are flattened.
 
-Where indices repeat, any one of the writes wins. An index outside its plane is clamped into it.
+Where indices repeat, any one of the writes wins. An index outside its plane lands inside it.
 """
 
 import math
@@ -76,7 +76,7 @@ def scatter_while_clearing(x: Array, indices: Array, out: Array, small: int, lar
 
 @kernel
 def scatter(x: Array, indices: Array, out: Array, planes: int, large: int, small: int) -> None:
-    """A thread moves the element at one position in each of GROUP planes."""
+    """A thread moves the element at one position in GROUP planes. Spare lanes repeat the last."""
     group, position = find_task(small)
     if position >= small:
         return
@@ -88,8 +88,7 @@ def scatter(x: Array, indices: Array, out: Array, planes: int, large: int, small
         element = min(group * GROUP + lane, planes - 1) * small + position
         values[lane], targets[lane] = source[element], clamp(places[element], large)
     for lane in range(GROUP):
-        if group * GROUP + lane < planes:
-            target[(group * GROUP + lane) * large + targets[lane]] = values[lane]
+        target[min(group * GROUP + lane, planes - 1) * large + targets[lane]] = values[lane]
 
 
 @kernel
@@ -106,8 +105,7 @@ def gather(
         plane = min(group * GROUP + lane, planes - 1)
         values[lane] = source[plane * large + clamp(places[plane * small + position], large)]
     for lane in range(GROUP):
-        if group * GROUP + lane < planes:
-            target[(group * GROUP + lane) * small + position] = values[lane]
+        target[min(group * GROUP + lane, planes - 1) * small + position] = values[lane]
 
 
 def unpool(x: Array, indices: Array, *, output_size: Sequence[int], into: Array) -> None:
