@@ -51,7 +51,7 @@ class Ran:
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch):
-    """Runs a command in an empty folder. A traceback fails the test."""
+    """Runs a command in an empty folder. A bug of ours fails the test."""
     monkeypatch.chdir(tmp_path)
 
     def run(command, *more):
@@ -61,6 +61,7 @@ def cli(tmp_path, monkeypatch):
         if words[0] in ("run", "gate", "bench", "selftest", "fuzz"):
             words += ["--json", str(report)]
         done = CliRunner().invoke(main, words, catch_exceptions=False)
+        assert "a bug in roicheck" not in done.stderr, f"status {done.exit_code}: {done.stderr}"
         parsed = json.loads(report.read_text()) if report.exists() else None
         return Ran(done.exit_code, done.stdout, done.stderr, parsed)
 

@@ -1,6 +1,7 @@
 """The round trip to a device without Python."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -99,3 +100,15 @@ def test_a_folder_that_is_no_export(cli):
 def test_a_version_1_export_opens_whole(cli):
     (result,) = cli("run --impl", DATA / "export-v1").results
     assert [check["status"] for check in result["checks"]] == ["pass"] * 5
+
+
+def test_the_newer_of_a_dump_and_an_error_counts(cli):
+    shutil.copytree(DATA / "export-v1", "trip")
+    dump = min(Path("trip/outputs").iterdir())
+    error = Path(f"{dump}.error")
+    error.write_text("the device hung")
+    ran = cli("run --impl trip")
+    assert ran.status == 1
+    assert "the device hung" in ran.text
+    os.utime(error, (0, 0))
+    assert cli("run --impl trip").status == 0

@@ -1,0 +1,126 @@
+"""What was asked for ends as a verdict or a stated omission, and the exit status follows."""
+
+import random
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from helpers import DATA
+
+import roicheck
+
+RIGHT = "def unpool(**given): return right('unpool', **given)"
+BOTH = "unpool unpool_grad --case simple"
+EMPTY_ONLY = """
+    def roi_align(**given):
+        if len(given["rois"]):
+            raise NotImplementedError
+        return right("roi_align", **given)
+"""
+UNPOOL = DATA / "unpool.paddle.h5"
+
+
+def blocking(ran):
+    return [(o["op"], o["unit"]) for o in ran.report["omissions"] if o["exit_status"]]
+
+
+@pytest.mark.parametrize("command", ["run", "gate"])
+def test_a_named_operator_that_the_plugin_lacks_is_in_every_report(cli, plugin, command):
+    ran = cli(f"{command} {BOTH} --junit r.xml --markdown r.md --html r.html --impl", plugin(RIGHT))
+    assert ran.status == 3
+    assert (ran.report["exit_status"], blocking(ran)) == (3, [("unpool_grad", "operator")])
+    assert ElementTree.parse("r.xml").getroot().get("errors") == "1"
+    for text in (ran.text, *(Path(f"r.{kind}").read_text() for kind in ("xml", "md", "html"))):
+        assert "unpool_grad: " in text
+        assert "kernels.py does not have it" in text
+    assert "roicheck: incomplete" in Path("r.md").read_text()
+
+
+@pytest.mark.parametrize("command", ["run --impl reference", "export --out trip"])
+def test_a_named_operator_that_the_fixtures_lack(cli, command):
+    ran = cli(f"{command} unpool roi_pool --case dup_2 --fixtures", UNPOOL)
+    assert ran.status == 3
+    assert "roi_pool: none of the selected cases is of it" in ran.text
+
+
+def test_a_named_operator_that_the_export_lacks(cli):
+    ran = cli("run roi_align_grad unpool --impl", DATA / "export-v1")
+    assert ran.status == 3
+    assert blocking(ran) == [("unpool", "operator")]
+
+
+def test_weak_passes_are_enough_only_for_cases_picked_by_name(cli, plugin):
+    kernels = plugin(EMPTY_ONLY)
+    ran = cli("run --checks reference --impl", kernels)
+    assert ran.status == 3
+    assert "every pass was weak" in ran.text
+    skipped = sum(result["status"] == "skip" for result in ran.results)
+    assert sum(o["number"] for o in ran.report["omissions"] if o["unit"] == "case") == skipped
+    assert len(ran.out.splitlines()) < 20 < skipped
+    assert cli("run --case no_boxes --impl", kernels).status == 0
+
+
+def test_a_named_check_that_never_ran(cli):
+    options = "--case simple --impl reference --checks reference,finite_difference"
+    ran = cli(f"run unpool {options}")
+    assert ran.status == 3
+    assert "finite_difference was asked for, and ran on no case" in ran.text
+    assert cli(f"run unpool unpool_grad {options}").status == 0
+
+
+def test_a_kernel_without_a_case_is_stated_and_passes_if_it_was_not_named(cli, plugin):
+    cli("generate unpool --case simple --out cases")
+    ran = cli("run --fixtures cases --impl", plugin(RIGHT + "\ndef roi_pool(): ..."))
+    assert ran.status == 0
+    assert "left out: roi_pool: none of the selected cases is of it" in ran.text
+
+
+def test_python_gets_no_quietly_short_list(plugin):
+    ops = ("unpool", "unpool_grad")
+    with pytest.raises(roicheck.Unavailable, match="unpool_grad"):
+        roicheck.run(*ops, cases="simple", impl=plugin(RIGHT))
+    with pytest.warns(UserWarning, match="unpool_grad"):
+        (result,) = roicheck.run(*ops, cases="simple", impl=plugin(RIGHT + " + 1"))
+    assert result.status == "fail"
+    with pytest.raises(roicheck.Unavailable, match="roi_pool"):
+        roicheck.cases("unpool", "roi_pool", fixtures=UNPOOL)
+
+
+def test_warnings_about_the_plugin_are_in_every_report(cli, monkeypatch):
+    from roicheck.impls import offline
+
+    plain = offline.profile
+    monkeypatch.setattr(offline, "profile", lambda *a: replace(plain(*a), warnings=("a typo",)))
+    ran = cli("run --junit r.xml --markdown r.md --html r.html --impl", DATA / "export-v1")
+    assert (ran.status, ran.report["warnings"]) == (0, ["a typo"])
+    for text in (ran.text, *(Path(f"r.{kind}").read_text() for kind in ("xml", "md", "html"))):
+        assert "a typo" in text
+
+
+def test_notes_that_differ_only_in_a_count_are_one(cli):
+    ran = cli("run psroi_pool --impl reference --convention torchvision --checks reference")
+    noted = {note for result in ran.results for note in result["notes"] if "differs" in note}
+    assert ran.text.count("differs from the default") == 1 < len(noted)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_status_0_needs_a_pass_for_each_named_operator_and_no_failure(seed):
+    from roicheck.core.account import Account
+    from roicheck.core.request import Request
+
+    rng = random.Random(seed)
+    for _ in range(200):
+        named = tuple(rng.sample("abc", rng.randint(0, 2)))
+        events = [
+            (rng.choice("abc"), rng.choice(["pass"] * 5 + ["weak", "skip", "fail"]))
+            for _ in range(rng.randint(0, 6))
+        ]
+        account = Account(Request(ops=named))
+        for op, verdict in events:
+            account.omit(op, "case", "why") if verdict == "skip" else account.count(op, verdict)
+        passed, weak, failed = (
+            {op for op, v in events if v == w} for w in ("pass", "weak", "fail")
+        )
+        complete = passed and passed >= {*named, *weak}
+        assert account.exit_status == (1 if failed else 0 if complete else 3), (named, events)
