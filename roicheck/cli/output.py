@@ -47,7 +47,7 @@ def progress(steps: Iterable[T], total: int | None, doing: str) -> Iterator[T]:
     yield from steps
 
 
-def report_writer(options: dict[str, Any], _: str = "") -> Callable[[Any], None]:
+def report_writer(options: dict[str, Any]) -> Callable[[Any], None]:
     """Takes the report options out, and fails now if a report could not be written later."""
     formats: dict[Path, Renderers] = {}
     for name in REPORTS:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from roicheck.core.account import Account
-from roicheck.core.account import Finding as Finding
 from roicheck.core.results import Result, Score
 from roicheck.core.timings import Race
 
