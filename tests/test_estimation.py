@@ -129,6 +129,19 @@ def test_an_output_that_is_mostly_zero_keeps_a_sharp_bound(arrays, xp):
 
 
 @both
+def test_huge_elements_do_not_widen_the_bound_of_the_rest(arrays, xp):
+    x, mask = normal(100), np.where(np.arange(100) < 20, 0, -1e9).astype(np.float32)
+    expected = forward(lambda x, mask: x * 0.3 + mask, arrays, x=x, mask=mask)
+    assert passes(x * 0.3 + mask, expected) and not passes(x * 0.3001 + mask, expected)
+
+
+@both
+def test_values_of_very_different_sizes_keep_finite_bounds(arrays, xp):
+    expected = forward(lambda x: xp.exp(x), arrays, x=single(-600.1, -500.1, -450.1, 1.1))
+    assert expected.bound.max() < 1e-4
+
+
+@both
 def test_nan_and_infinity_must_be_where_the_reference_has_them(arrays, xp):
     expected = forward(lambda x: xp.log(x), arrays, x=single(-1, 0, np.inf, np.nan, 2.2))
     right = single(np.nan, -np.inf, np.inf, np.nan, np.log(2.2))

@@ -234,7 +234,7 @@ def _fits(spread: Spread, types: set[np.dtype]) -> bool:
     """Whether the values are the same under any noise, and in any of the types."""
     value = spread.value
     same = (np.array_equal(dtypes.cast(value, t).astype(float), value, True) for t in types)
-    return not spread.squares.any() and all(same)
+    return not spread.norm.any() and all(same)
 
 
 def _agree(again: list[Array] | None, values: list[Array]) -> bool:

@@ -12,6 +12,8 @@ from roicheck.estimation.noise import REACH, Arithmetic
 
 _CHUNK = 2**15
 _SAMPLE = 2**16
+# A ratio between errors, with none in between, that parts an output into two kinds of element.
+_GAP = 2**10
 
 
 class Jumps(NamedTuple):
@@ -28,12 +30,10 @@ class Spread:
         self.shape, self.value = value.shape, value.reshape(-1)
         self.unit, self.factor = arithmetic.results.unit, arithmetic.factor
         self.is_real = value.dtype.kind == "f"
-        self.squares = np.zeros(value.size if self.is_real else 0)
+        self.norm = np.zeros(value.size if self.is_real else 0)  # of the smooth departures
         self.pairs = 0
         self.jumps: list[Jumps] = []
         self.tied = False
-        # Departures are squared in units of this, lest those of 1e±200 leave float64's range.
-        self.scale = typical(self.value) or 1.0 if self.is_real else 1.0
 
     def add_pair(self, up: Array, down: Array) -> None:
         """Take two evaluations whose noise was equal and opposite.
@@ -54,7 +54,7 @@ class Spread:
             rise, fall = up[part] - value, down[part] - value
             smooth = np.fmin(np.abs(rise), np.abs(fall))
             smooth[~np.isfinite(smooth)] = 0
-            self.squares[part] += np.square(smooth / self.scale)
+            np.hypot(self.norm[part], smooth, out=self.norm[part])
             room = (smooth + usual) * (self.factor / REACH) + np.abs(value) * (
                 self.factor * self.unit
             )
@@ -72,7 +72,7 @@ class Spread:
         jumps = self._differing(run.reshape(-1))
         if self.is_real:
             value = self.value[jumps.element]
-            noise = self.unit * (np.abs(value) + self.scale)
+            noise = self.unit * (np.abs(value) + typical(self.value))
             keep = ~(np.abs(jumps.seen - value) <= noise) | np.isinf(value)
             jumps = Jumps(jumps.element[keep], jumps.seen[keep])
         self.jumps.append(jumps)
@@ -95,13 +95,15 @@ class Spread:
 
         A gradient may lie between its alternatives, as a subgradient does.
         """
-        bound = np.sqrt(self.squares, out=self.squares)
-        bound *= self.scale / REACH / max(self.pairs, 1) ** 0.5
-        # Without this, a kernel would fail wherever the reference happens not to round.
-        floor = typical(bound) + underflow
+        bound = self.norm
+        bound /= REACH * max(self.pairs, 1) ** 0.5
+        # Without the median, a kernel would fail wherever the reference happens not to round.
+        median, few = typical(bound), _sample(bound.size)
+        gap, lower = _lower_group(bound[few] + self.unit * np.abs(self.value[few]))
         for part in _parts(bound.size):
-            size = np.nan_to_num(np.abs(self.value[part]), posinf=0)
-            bound[part] = self.factor * (bound[part] + floor + self.unit * size)
+            own = bound[part] + self.unit * np.nan_to_num(np.abs(self.value[part]), posinf=0)
+            floor = np.where((own > 0) & (own < gap), min(lower, median), median)
+            bound[part] = self.factor * (own + floor + underflow)
 
         jumps = []
         for at, seen in self.jumps:
@@ -138,6 +140,19 @@ def typical(values: Array) -> float:
             middle = (len(sizes) - 1) // 2
             return float(np.partition(sizes, middle)[middle])
     return 0.0
+
+
+def _lower_group(errors: Array) -> tuple[float, float]:
+    """Where a group of far smaller errors ends, and its median; or zeros if there is none.
+
+    Scores that a mask has put at −1e9 must not lend their rounding to the others.
+    """
+    errors = np.sort(errors[(errors > 0) & np.isfinite(errors)])
+    fewest = 4  # to call a group
+    gaps = fewest + np.flatnonzero(errors[fewest:] > _GAP * errors[fewest - 1 : -1])
+    if not len(gaps):
+        return 0.0, 0.0
+    return float(errors[gaps[-1] - 1] * _GAP**0.5), float(errors[gaps[-1] // 2])
 
 
 def _sample(size: int) -> Array | slice:
