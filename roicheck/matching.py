@@ -13,11 +13,12 @@ from roicheck.checks.compare import identical
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.results import Check, Result
+from roicheck.core.tolerance import Tolerance
 from roicheck.errors import InputError
 from roicheck.estimation import Reference
 from roicheck.estimation.arguments import Arguments, parameters
 from roicheck.estimation.calling import Function, blaming, not_an_output, several
-from roicheck.estimation.judging import Estimate, Tolerance, judge
+from roicheck.estimation.judging import Estimate, judge
 from roicheck.report.text import explanation
 
 

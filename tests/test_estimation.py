@@ -8,6 +8,7 @@ import pytest
 
 from roicheck import InputError
 from roicheck.checks.compare import compare
+from roicheck.core.expected import Expected
 from roicheck.estimation import FEW, MANY, Reference, TooLarge, settle
 
 torch = pytest.importorskip("torch")
@@ -260,11 +261,22 @@ def test_a_numpy_gradient_is_given_or_found_by_differences():
         reference.backward({**inputs, "x": normal(999, 5)}, {}, {0: normal(999, 2)}, ["x"])
 
 
-@pytest.mark.parametrize(("ratio", "asked"), [(0.1, [FEW]), (0.9, [FEW, MANY]), (5, [FEW, MANY])])
-def test_only_a_clear_pass_is_settled_by_few_runs(ratio, asked):
+@pytest.mark.parametrize(("error", "asked"), [(0.1, [FEW]), (0.9, [FEW, MANY]), (5, [FEW, MANY])])
+def test_only_a_clear_pass_is_settled_by_few_runs(error, asked):
     seen = []
-    assert settle(lambda runs: seen.append(runs) or [runs], lambda _: ratio) == asked[-1:]
-    assert seen == asked
+
+    def estimate(runs):
+        seen.append(runs)
+        return [Expected(np.zeros(1), np.ones(1))]
+
+    (settled,) = settle(estimate, lambda answer: error / answer[0].bound[0])
+    assert seen == asked and settled.bound == 1
+
+
+def test_a_default_that_depends_on_the_type_keeps_its_value():
+    x = normal(9) * 1e-3
+    expected = forward(lambda x: torch.nn.functional.rms_norm(x, (9,)), "torch", x=x)
+    assert passes(x / np.sqrt(np.mean(x * x) + EPS), expected)
 
 
 def test_numpy_references_need_no_torch():

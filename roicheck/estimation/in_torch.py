@@ -14,7 +14,7 @@ from roicheck.core.dtypes import Array, Shape
 from roicheck.errors import InputError
 from roicheck.estimation.calling import Function, not_an_output, several, unsupported
 from roicheck.estimation.noise import Noise
-from roicheck.estimation.torch_modes import Rounding, Ties
+from roicheck.estimation.torch_modes import Defaults, Rounding, Ties
 
 _LARGE = 2**18
 
@@ -113,7 +113,7 @@ def _disturbed(noise: Noise, inputs: Mapping[str, Array]) -> Iterator[None]:
     torch.set_default_dtype(torch.float64)
     try:
         # Fused attention would hide its sums from the noise.
-        with sdpa_kernel(SDPBackend.MATH), Ties(noise), Rounding(noise):
+        with sdpa_kernel(SDPBackend.MATH), Defaults(noise), Ties(noise), Rounding(noise):
             yield
     finally:
         torch.set_default_dtype(default)

@@ -1,7 +1,7 @@
 """Holding a kernel's arrays to an estimate, and putting the outcome into words."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,43 +11,14 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected
 from roicheck.core.results import Check
-from roicheck.errors import InputError, unknown
-from roicheck.estimation.noise import PRECISIONS
+from roicheck.core.tolerance import PRECISIONS, Tolerance
+from roicheck.errors import InputError
 from roicheck.estimation.reference import FEW, settle
 
 # Called with the keywords `precision` and `runs`.
 Estimate = Callable[..., list[Expected]]
 
 _NEARLY_ALL = 0.9
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """How a caller has loosened the bound."""
-
-    precision: str | None = None
-    atol: float = 0.0
-    rtol: float = 0.0
-
-    def __post_init__(self) -> None:
-        if self.precision is not None and self.precision not in PRECISIONS:
-            raise unknown("precision", str(self.precision), PRECISIONS)
-        for name, number in (("atol", self.atol), ("rtol", self.rtol)):
-            if not isinstance(number, int | float | np.number) or not 0 <= number < np.inf:
-                raise InputError(f"{name} must be a finite number, 0 or more, not {number!r}")
-
-    @property
-    def given(self) -> dict[str, str | float]:
-        return {name: value for name, value in vars(self).items() if value}
-
-    def compare(self, got: Array, expected: Expected) -> Comparison:
-        got, value = np.atleast_1d(got, expected.value)
-        bound = None if expected.bound is None else np.atleast_1d(expected.bound)
-        if self.atol or self.rtol:
-            size = np.nan_to_num(np.abs(value.astype(np.float64)), posinf=0)
-            bound = self.atol + self.rtol * size + (0 if bound is None else bound)
-            got = got if dtypes.is_real(got.dtype) else got.astype(np.float64)
-        return compare({"": got}, "", replace(expected, value=value, bound=bound))
 
 
 def judge(
@@ -59,7 +30,7 @@ def judge(
         for (name, array), expected in zip(got.items(), answer, strict=True):
             if expected.value.shape != array.shape:
                 raise InputError(f"the reference gives {name} another shape when run in float64")
-            yield tolerance.compare(array, expected)
+            yield _compare(array, expected, tolerance)
 
     def worst(answer: list[Expected]) -> float:
         return max((found.error_over_bound for found in compared(answer)), default=0)
@@ -85,6 +56,16 @@ def judge(
             f'If the kernel uses it on purpose, pass precision="{precision}"'
         )
     return checks, diagnosis
+
+
+def _compare(got: Array, expected: Expected, tolerance: Tolerance) -> Comparison:
+    got, value = np.atleast_1d(got, expected.value)
+    bound = None if expected.bound is None else np.atleast_1d(expected.bound)
+    if tolerance.atol or tolerance.rtol:
+        size = np.nan_to_num(np.abs(value.astype(np.float64)), posinf=0)
+        bound = tolerance.atol + tolerance.rtol * size + (0 if bound is None else bound)
+        got = got if dtypes.is_real(got.dtype) else got.astype(np.float64)
+    return compare({"": got}, "", replace(expected, value=value, bound=bound))
 
 
 def _explaining(

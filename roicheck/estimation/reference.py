@@ -22,7 +22,7 @@ from roicheck.estimation.spread import Spread
 FEW = 2
 MANY = 32
 
-# A few runs seldom overrate a bound by as much as this, so a kernel within it needs no more.
+# A few runs seldom overrate a bound twofold, so a kernel within this part of it needs no more.
 _CLEAR = 0.5
 # Large cases get fewer runs: about this many elements in all, but not under _FEWEST.
 _BUDGET = 2**25
@@ -152,7 +152,9 @@ def settle(
 ) -> list[Expected]:
     """`estimate(FEW)` if the kernel clearly passes by it, and otherwise `estimate(MANY)`."""
     quick = estimate(FEW)
-    if error_over_bound(quick) <= _CLEAR:
+    # Not a cut in the ratio, which the last rounding of any 16-bit result brings near 1.
+    cut = (e if e.bound is None else replace(e, bound=e.bound * _CLEAR) for e in quick)
+    if error_over_bound(list(cut)) <= 1:
         return quick
     del quick
     return estimate(MANY)

@@ -1,4 +1,4 @@
-"""The modes under which a torch reference runs: one rounds its operators, one settles its ties."""
+"""The modes under which a torch reference runs."""
 
 from collections.abc import Callable
 from functools import cache
@@ -215,6 +215,22 @@ class Ties(TorchFunctionMode):
             if _is_real(item):
                 _array(item)[...] = _array(true)
         return chosen[0] if torch.is_tensor(result) else type(result)(chosen)
+
+
+class Defaults(TorchFunctionMode):
+    """Keeps a default that depends on the type from becoming float64's."""
+
+    def __init__(self, noise: Noise) -> None:
+        super().__init__()
+        self.eps = float(dtypes.limits(noise.arithmetic.working).eps)
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function is torch.nn.functional.rms_norm and kwargs.get("eps") is None:
+            kwargs = {**kwargs, "eps": self.eps}
+        return function(*args, **kwargs)
 
 
 def _name(op: Any) -> str:
