@@ -44,7 +44,10 @@ def compare(
         with np.errstate(all="ignore"):
             wide = got.flat[at].astype(value.dtype)
             value.flat[at] = expected.freedom.nearest(wide, value.flat[at], room, outputs)
-    return replace(measure(got, value, bound, expected.signed_zeros), tolerated=tolerated)
+    found = replace(measure(got, value, bound, expected.signed_zeros), tolerated=tolerated)
+    if expected.sequential and found.failed:
+        return replace(found, worst=tuple(map(int, np.argwhere(found.wrong)[0])))
+    return found
 
 
 def stored_bound(expected: Expected, dtype: np.dtype, got: Array | None = None) -> Array | None:

@@ -49,9 +49,9 @@ def _against_record(trial: Trial, name: str, theirs: Expected) -> Comparison:
         slack = slack + float(dtypes.limits(record.dtype).eps) * np.abs(record.astype(np.float64))
     if np.any(slack) and dtypes.is_real(record.dtype):
         bound = np.broadcast_to(slack + (0 if bound is None else bound), record.shape).copy()
-    if theirs.freedom:
+    if free := [e.freedom.elements for e in (theirs, trial.answer[name]) if e.freedom]:
         # Where the record took one legal value, the kernel may take another.
-        at, record = theirs.freedom.elements, record.astype(np.result_type(record, own.got))
+        at, record = np.concatenate(free), record.astype(np.result_type(record, own.got))
         widened = Expected(theirs.value, bound, theirs.freedom)
         record_is_legal = ~compare({**trial.case.expected, name: record}, name, widened).wrong
         excused = at[record_is_legal.flat[at] & ~own.wrong.flat[at]]
@@ -114,7 +114,7 @@ def _mismatch(check: str, trial: Trial, name: str, found: Comparison) -> str:
     assert found.worst is not None
     at = found.worst
     bound = 0 if found.bound is None else found.bound[at]
-    origin = trial.target.op.explain(trial.case, name, at)
+    origin = trial.target.op.explain_error(trial.case, name, at, found.got, found.value)
     freedom = trial.answer[name].freedom
     is_free = freedom and np.ravel_multi_index(at, found.got.shape) in freedom.elements
     digits = 17 if found.got.itemsize == 8 else 9

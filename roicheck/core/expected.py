@@ -52,6 +52,8 @@ class Expected:
     quirk: Quirk | None = None
     # Whether a −0 has to stay one. Not in a gradient, which may be a sum that starts from +0.
     signed_zeros: bool = False
+    # Whether it is a list that one mistake shifts, so that the first error is the one to report.
+    sequential: bool = False
 
     def widened(self, room: Array | float) -> "Expected":
         bound = np.zeros(self.value.shape) if self.bound is None else self.bound

@@ -269,6 +269,10 @@ class Operator:
         """What lies behind one element of an output."""
         return ""
 
+    def explain_error(self, case: Case, output: str, index: Index, got: Array, value: Array) -> str:
+        """The same, where more can be said from the kernel's output and the right one."""
+        return self.explain(case, output, index)
+
     def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
         """A cheaper case that computes the same element, and its index there."""
         return case, index

@@ -53,6 +53,8 @@ class Caller:
         """What a kernel returned, by the name of the output."""
         if returned is None:
             raise Malformed(f"{call.target.name} returned None; return the output, or take `into`")
+        if isinstance(returned, list) and all(map(np.isscalar, returned)):
+            returned = np.array(returned)  # one output, such as a list of indices
         values = returned if isinstance(returned, tuple | list) else (returned,)
         if len(values) != len(call.outputs):
             wanted = ", ".join(call.outputs)

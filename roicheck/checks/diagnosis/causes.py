@@ -51,7 +51,8 @@ def causes(trial: Trial, name: str) -> list[str]:
     if heavy:
         return confirmed(islice(promising(_conventions(trial), *others), _HEAVY_TRIES), 1)
     # Conventions that agree on this case would all match; the first of them says it.
-    return confirmed(promising(_conventions(trial)), 1) + confirmed(promising(*others), 2)
+    # Each is tried in full, since it may allow a value that is not its first choice.
+    return confirmed(_conventions(trial), 1) + confirmed(promising(*others), 2)
 
 
 def precision(trial: Trial) -> list[str]:
