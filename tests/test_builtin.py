@@ -19,7 +19,7 @@ def test_recorded_cases_pass_wherever_the_convention_agrees():
     skipped = [(r.case, c) for r in results for c in r.checks if c.status == "skip"]
     assert all("gives another answer" in check.message for _, check in skipped)
     assert {case.split("/")[0] for case, _ in skipped} <= {
-        *("psroi_pool.torchvision", "psroi_pool.openvino", "roi_pool.mnn"),
+        *("psroi_pool.torchvision", "psroi_pool.openvino", "roi_pool.mnn", "nms.openvino"),
         *("roi_align.paddle", "roi_align.onnxruntime", "roi_align.openvino"),
     }
 

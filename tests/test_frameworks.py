@@ -22,6 +22,7 @@ from roicheck.ops import TARGETS
 pytestmark = pytest.mark.frameworks
 
 NAN = "bins without samples hold nan"
+OVERLAPS = ("nms", "box_iou_rotated")
 
 
 def is_installed(name):
@@ -70,10 +71,12 @@ def all_blame(results, convention):
 def test_torchvision(tmp_path):
     with framework("torchvision", tmp_path) as run:
         results = run()
-        assert passing(results) == {"distribute_fpn_proposals"} | with_gradients(
+        assert passing(results) == {"distribute_fpn_proposals", *OVERLAPS} | with_gradients(
             "roi_align", "roi_pool", "psroi_pool", "ps_roi_align", "unpool", "unpool3d"
         )
-        assert failures(results) == {("psroi_pool_grad", "finite_difference")}
+        # test_box_operators.py has the defects of those two.
+        others = [result for result in results if result.op not in OVERLAPS]
+        assert failures(others) == {("psroi_pool_grad", "finite_difference")}
         assert noted(results, "ps_roi_align", NAN)
         assert all_blame(run("psroi_pool", convention="paddle", cases=("border",)), "torchvision")
 
@@ -93,7 +96,7 @@ def test_torchvision(tmp_path):
 def test_paddle(tmp_path):
     with framework("paddle", tmp_path) as run:
         results = run()
-        assert passing(results) == {"distribute_fpn_proposals"} | with_gradients(
+        assert passing(results) == {"distribute_fpn_proposals", "nms"} | with_gradients(
             "roi_align", "roi_pool", "psroi_pool", "unpool", "unpool3d", "temporal_shift"
         )
         assert failures(results) == {("roi_align_grad", "finite_difference")}
@@ -104,7 +107,7 @@ def test_paddle(tmp_path):
 def test_mnn(tmp_path):
     with framework("mnn", tmp_path) as run:
         results = run()
-        assert passing(results) == with_gradients("roi_align", "roi_pool")
+        assert passing(results) == {"nms"} | with_gradients("roi_align", "roi_pool")
         assert failures(results) == {("roi_align_grad", "crash")}
         assert all(r.case.startswith("roi_align/max_") for r in results if r.failed)
         assert noted(results, "roi_align", NAN)
@@ -113,7 +116,7 @@ def test_mnn(tmp_path):
 def test_onnxruntime(tmp_path):
     with framework("onnxruntime", tmp_path) as run:
         results = run()
-        assert passing(results) == {"roi_align", "roi_pool", "unpool", "unpool3d"}
+        assert passing(results) == {"roi_align", "roi_pool", "unpool", "unpool3d", "nms"}
         assert not failures(results)
         assert noted(results, "roi_align", "largest weighted corner")
         assert all_blame(run("roi_align", convention="mnn", cases=("max_simple",)), "onnxruntime")
@@ -137,7 +140,7 @@ def test_onnxruntime_skips_an_unpool_that_shrinks():
 def test_openvino(tmp_path):
     with framework("openvino", tmp_path) as run:
         results = run()
-        assert passing(results) == {"roi_align", "roi_pool", "psroi_pool"}
+        assert passing(results) == {"roi_align", "roi_pool", "psroi_pool", "nms"}
         assert not failures(results)
         assert noted(results, "roi_align", NAN)
         assert noted(results, "roi_align", "a maximum is at least 0")

@@ -120,6 +120,7 @@ def test_it_passes_once_filled_in(language, file, unwritten, written):
         ("unpool", "images channels out_rows out_columns"),
         ("temporal_shift_grad", "frames channels rows columns"),
         ("distribute_fpn_proposals", "levels num_images"),
+        ("nms", "num_boxes"),
     ],
 )
 def test_shapes_are_named(op, shape):

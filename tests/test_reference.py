@@ -103,7 +103,7 @@ def test_gradient_is_the_adjoint_of_the_forward(op):
 def test_reference_reproduces_every_recorded_output():
     results = roicheck.run(impl="reference", fixtures=DATA, checks="recorded")
     assert {result.status for result in results if not result.op.endswith("_grad")} == {"pass"}
-    assert sum(not result.op.endswith("_grad") for result in results) == 306
+    assert sum(not result.op.endswith("_grad") for result in results) == 420
     # The others are gradients that their framework does not have.
-    assert sum(result.status == "pass" for result in results) == 531
+    assert sum(result.status == "pass" for result in results) == 645
     assert not any(check.status != "pass" for result in results for check in result.checks)

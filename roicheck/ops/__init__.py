@@ -5,7 +5,9 @@ import copyreg
 from roicheck.core.model import Operator
 from roicheck.core.registry import Registry
 from roicheck.errors import InputError, unknown
+from roicheck.ops.box_iou_rotated import BOX_IOU_ROTATED
 from roicheck.ops.distribute_fpn_proposals import DISTRIBUTE_FPN_PROPOSALS
+from roicheck.ops.nms import NMS
 from roicheck.ops.ps_roi_align import PS_ROI_ALIGN
 from roicheck.ops.psroi_pool import PSROI_POOL
 from roicheck.ops.roi_align import ROI_ALIGN
@@ -22,6 +24,8 @@ REGISTRY = Registry(
     DISTRIBUTE_FPN_PROPOSALS,
     ROI_POOL,
     PS_ROI_ALIGN,
+    NMS,
+    BOX_IOU_ROTATED,
 )
 OPERATORS, TARGETS, CONVENTIONS = REGISTRY.operators, REGISTRY.targets, REGISTRY.conventions
 target_named = REGISTRY.target_named

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from . import moving, sampling, windows
+from . import moving, overlapping, sampling, windows
 
 FORWARDS = (
     windows.psroi_pool,
@@ -19,6 +19,8 @@ FORWARDS = (
     moving.unpool3d,
     moving.temporal_shift,
     moving.distribute_fpn_proposals,
+    overlapping.nms,
+    overlapping.box_iou_rotated,
 )
 GRADIENTS = (
     windows.psroi_pool_grad,

@@ -79,7 +79,8 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
                 names[values] = str(values[0])
             elif values not in names:
                 name = axes[axis].replace(" ", "_") if target.op.file else _plural(axes[axis])
-                names[values] = f"{array}_{name}" if name in taken | {*names.values()} else name
+                prefix = "num" if name == array else array
+                names[values] = f"{prefix}_{name}" if name in taken | {*names.values()} else name
                 new_sizes[names[values]] = axis
         shape = tuple(names[values] for values in sizes)
         meaning = target.op.tensors[array].meaning

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import MNN
+import numpy as np
 from MNN import expr
 
 from roicheck.core.dtypes import Array
@@ -15,6 +16,7 @@ from roicheck.impls.frameworks.common import (
     require_type,
     with_images,
 )
+from roicheck.impls.frameworks.groups import Groups
 
 CONVENTION = "mnn"
 VERSION = MNN.version()
@@ -76,3 +78,15 @@ def prepare_roi_pool(**given: Any) -> Run:
 
 prepare_roi_align_grad = prepare_roi_align
 prepare_roi_pool_grad = prepare_roi_pool
+
+
+def prepare_nms(boxes: Array, scores: Array, groups: Array, iou_threshold: float) -> Run:
+    require(len(boxes) > 0, "MNN refuses an empty list of boxes")
+    split = Groups.of(boxes, scores, groups)
+    calls = [(_constant(boxes[own]), _constant(scores[own]), len(own)) for own in split.members]
+
+    def run() -> Deferred:
+        kept = [expr.nms(*given, iou_threshold, -np.inf).read_as_tuple() for given in calls]
+        return Deferred(lambda: split.merged([np.array(own, int) for own in kept]))
+
+    return run

@@ -20,6 +20,7 @@ from roicheck.impls.frameworks.common import (
     unpool_window,
     with_images,
 )
+from roicheck.impls.frameworks.groups import Groups
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
 import onnxruntime as ort
@@ -64,7 +65,7 @@ def _model(node: str, inputs: list[Array], **attributes: Any) -> bytes:
         [helper.make_node(node, names, ["out"], **attributes)],
         node,
         [helper.make_tensor_value_info(*pair, None) for pair in zip(names, types, strict=True)],
-        [helper.make_tensor_value_info("out", types[0], None)],
+        [helper.make_empty_tensor_value_info("out")],
     )
     return helper.make_model_gen_version(graph, opset_imports=_OPSETS).SerializeToString()
 
@@ -157,3 +158,13 @@ def prepare_unpool(x: Array, indices: Array, output_size: Shape, device: str) ->
 
 
 prepare_unpool3d = prepare_unpool
+
+
+def prepare_nms(
+    boxes: Array, scores: Array, groups: Array, iou_threshold: float, device: str
+) -> Run:
+    require_type("onnxruntime", scores, "float32")
+    split = Groups.of(boxes, scores, groups)
+    limits = np.array([len(boxes)], np.int64), np.array([iou_threshold], np.float32)
+    select = _prepare("NonMaxSuppression", [*split.as_batch(), *limits], device)
+    return lambda: split.deferred(select())

@@ -5,8 +5,11 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from roicheck.core.dtypes import Array
 from roicheck.impls.frameworks.common import THREADS, Run, require, require_type, with_images
+from roicheck.impls.frameworks.groups import Groups
 
 # The model converter sends telemetry on import. OpenVINO does without it if that import fails.
 sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
@@ -103,3 +106,16 @@ def prepare_psroi_pool(
         spatial_bins_y=1,
         mode="average",
     )
+
+
+def _selected_boxes(boxes: ov.Node, scores: ov.Node, most: int, iou_threshold: float) -> ov.Node:
+    limits = np.int64(most), np.float32(iou_threshold), np.float32(-np.inf)
+    return opset9.non_max_suppression(boxes, scores, *limits, sort_result_descending=False)
+
+
+def prepare_nms(boxes: Array, scores: Array, groups: Array, iou_threshold: float) -> Run:
+    require_type("OpenVINO", scores, "float32")
+    split = Groups.of(boxes, scores, groups)
+    batch = list(split.as_batch())
+    select = _prepare(_selected_boxes, batch, most=len(boxes), iou_threshold=iou_threshold)
+    return lambda: split.deferred(select())

@@ -149,3 +149,11 @@ def prepare_distribute_fpn_proposals(
         )
 
     return run
+
+
+def prepare_nms(boxes: Array, scores: Array, groups: Array, iou_threshold: float) -> Run:
+    given = _real(boxes), iou_threshold, _real(scores)
+    categories = np.unique(groups).tolist()
+    if len(categories) > 1:
+        return partial(ops.nms, *given, paddle.to_tensor(groups, "int64"), categories)
+    return partial(ops.nms, *given)

@@ -100,3 +100,20 @@ def prepare_distribute_fpn_proposals(
         return rois[order], restore[:, None], counts.view(-1, num_images).int()
 
     return run
+
+
+def prepare_nms(boxes: Tensor, scores: Tensor, groups: Tensor, iou_threshold: float) -> Run:
+    require(scores.is_cuda or scores.itemsize > 2, "torchvision has no 16-bit nms on a CPU")
+    require(scores.dtype != torch.bfloat16, "torchvision has no nms in bfloat16")
+    boxes = boxes.to(scores.dtype)
+    if len(groups.unique()) > 1:
+        return partial(ops.batched_nms, boxes, scores, groups.long(), iou_threshold)
+    return partial(ops.nms, boxes, scores, iou_threshold)
+
+
+def prepare_box_iou_rotated(boxes_a: Tensor, boxes_b: Tensor, clockwise: bool) -> Run:
+    def in_anticlockwise_degrees(boxes: Tensor) -> Tensor:
+        angles = boxes[:, 4].double().rad2deg().to(boxes.dtype)
+        return torch.column_stack([boxes[:, :4], -angles if clockwise else angles])
+
+    return partial(ops.box_iou, *map(in_anticlockwise_degrees, (boxes_a, boxes_b)), fmt="cxcywhr")

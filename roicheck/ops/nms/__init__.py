@@ -1,0 +1,128 @@
+"""nms: keep each box unless a kept box of its group, with a higher score, overlaps it too much."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from roicheck.core.attributes import Attribute
+from roicheck.core.dtypes import Array, Shape
+from roicheck.core.expected import Answer
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index, Operator
+from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.tensors import Tensor
+from roicheck.core.validation import require_all, require_finite, whole_numbers
+from roicheck.declaration import operator
+from roicheck.errors import InputError
+from roicheck.ops.boxes import require_finite_areas
+from roicheck.ops.nms import cases, faults
+from roicheck.ops.nms.overlap import iou
+from roicheck.ops.nms.reference import Rules, padded, suppress
+
+
+class Nms(Operator):
+    def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
+        self.measure(attrs, inputs)
+        boxes = inputs["boxes"]
+        require_finite("scores", inputs["scores"])
+        require_finite_areas("boxes", boxes)
+        upright = boxes >= boxes[:, [0, 1, 0, 1]]
+        require_all(upright, "boxes", boxes, "a box is x1, y1, x2, y2, with x1 ≤ x2 and y1 ≤ y2")
+        if not 0 <= attrs["iou_threshold"] <= 1:
+            raise InputError(f"iou_threshold must be from 0 to 1, not {attrs['iou_threshold']}")
+        return attrs
+
+    def cost(self, case: Case) -> Cost:
+        return Cost(10 * len(case.inputs["boxes"]) ** 2)
+
+    def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
+        return {"keep": suppress(case, rules, full)}
+
+    def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
+        if "scores" not in inputs:
+            return
+        boxes = inputs["scores"].size
+        inputs.setdefault("groups", np.zeros(boxes, np.int32))
+        if "keep" in expected and expected["keep"].ndim == 1 and len(expected["keep"]) < boxes:
+            expected["keep"] = padded(whole_numbers("expected/keep", expected["keep"]), boxes)
+
+    def from_kernel(self, case: Case, output: str, array: Array) -> Array:
+        """Just the kept indices will do, in any integer type."""
+        boxes, int32 = len(case.inputs["boxes"]), np.iinfo(np.int32)
+        if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+            return array
+        # Clipped, because a wrong index could wrap round to the right one.
+        return padded(array.astype(np.float64).clip(int32.min, int32.max), max(boxes, len(array)))
+
+    def axes(self, case: Case, array: str) -> tuple[str, ...]:
+        return ("position",) if array == "keep" else super().axes(case, array)
+
+    def explain_error(self, case: Case, output: str, index: Index, got: Array, value: Array) -> str:
+        earlier = value[: index[0]]
+        rivals = (int(box) for box in (got[index], value[index]) if box != -1)
+        return "; ".join(_standing(case, box, earlier[earlier >= 0]) for box in rivals)
+
+    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+        return cases.detections(cases.crowd(boxes), **attrs)
+
+    def draw(self, choose: Chooser) -> Recipe:
+        return cases.drawn(choose)
+
+    def varied(self, case: Case, turn: int) -> Case:
+        """Boxes and scores move opposite ways, which changes the ranking as well as the indices."""
+        shifts = {"boxes": turn, "groups": turn, "scores": -turn}
+        return case.with_inputs(**{k: np.roll(case.inputs[k], by, 0) for k, by in shifts.items()})
+
+    def simplifications(self, case: Case) -> Iterator[Case]:
+        boxes, scores, groups = (case.inputs[name] for name in self.inputs)
+        # A failure takes a few boxes together, which cutting off the ends leaves far apart.
+        for step in (1 << power for power in reversed(range(len(boxes).bit_length() - 1))):
+            for start in range(0, len(boxes), step):
+                gap = slice(start, start + step)
+                yield case.with_inputs(**{k: np.delete(a, gap, 0) for k, a in case.inputs.items()})
+        yield case.with_inputs(groups=np.zeros_like(groups))
+        yield case.with_inputs(groups=np.unique(groups, return_inverse=True)[1])
+        yield case.with_inputs(boxes=np.round(boxes))
+        ranks = np.unique(scores.astype(np.float64), return_inverse=True)[1]
+        yield case.with_inputs(scores=(ranks + 1).astype(scores.dtype))
+
+
+def _standing(case: Case, box: int, kept: Array) -> str:
+    """What decides about a box, once those before it have been kept."""
+    boxes, scores, groups = (case.inputs[name] for name in case.op.inputs)
+    if not 0 <= box < len(boxes):
+        return f"there is no box {box}"
+    if box in kept:
+        return f"box {box} is already in the list"
+    subject = f"box {box} (score {float(scores[box]):.9g}, group {groups[box]})"
+    rivals, corners = kept[groups[kept] == groups[box]], boxes.T.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        ratios = iou(corners[:, [box]], corners[:, rivals], case.attrs["pixel_offset"])
+    if not (ratios > 0).any():
+        return f"{subject} overlaps no kept box of its group"
+    most, limit = np.nanargmax(ratios), case.attrs["iou_threshold"]
+    return f"{subject} has IoU {ratios[most]:.9g} with kept box {rivals[most]}, against {limit:g}"
+
+
+_ANY_TIE_ORDER = Convention(Rules(any_tie_order=True), "equal scores are visited in any order")
+
+NMS = operator(
+    name="nms",
+    inputs={
+        "boxes": Tensor("box 4", "coordinate", grad=False, meaning="each row is x1, y1, x2, y2"),
+        "scores": Tensor("box", grad=False),
+        "groups": Tensor("box", "int", meaning="only boxes of one group suppress each other"),
+    },
+    outputs={"keep": Tensor("box", "int", meaning="the kept boxes by falling score, then -1s")},
+    attributes=(
+        Attribute("iou_threshold", float),
+        Attribute("pixel_offset", bool, False, suspects=(False, True)),
+    ),
+    conventions={
+        "torchvision": Convention(Rules()),
+        "openvino": Convention(Rules(np.greater_equal), "an IoU equal to the threshold suppresses"),
+        **dict.fromkeys(("paddle", "mnn", "mmcv"), _ANY_TIE_ORDER),
+    },
+    cases=cases.STANDARD,
+    large=cases.LARGE,
+    faults=faults.FAULTS,
+)(Nms)

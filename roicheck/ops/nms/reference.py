@@ -1,0 +1,103 @@
+"""The reference of nms: a greedy pass, which follows the kernel wherever that has a choice."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from roicheck.core.dtypes import Array
+from roicheck.core.expected import Expected, Freedom
+from roicheck.core.model import Case
+from roicheck.ops.nms.overlap import Measure, Threshold, iou
+
+
+@dataclass(frozen=True)
+class Rules:
+    exceeds: np.ufunc = np.greater
+    any_tie_order: bool = False
+    # The rest vary only in known faults.
+    order: Callable[[Array], Array] = lambda scores: np.argsort(-scores, kind="stable")
+    measure: Measure = iou
+    reaches: Callable[[int, Array], Array | bool] = lambda rank, later_ranks: True
+    only_kept_suppress: bool = True
+
+
+def padded(kept: Array, boxes: int) -> Array:
+    return np.concatenate([kept, np.full(boxes - len(kept), -1)]).astype(np.int32)
+
+
+def _greedy(
+    case: Case, rules: Rules, order: Array, full: bool, wanted: Array | None = None
+) -> tuple[Array, Array]:
+    """For each box of `order`, whether it is kept, and whether that was a choice.
+
+    A choice goes as `wanted` has it, or else as the IoU in float64 does.
+    """
+    threshold = Threshold(case, rules.measure, rules.exceeds)
+    groups = case.inputs["groups"][order]
+    kept, suppressed, surely, maybe = np.zeros((4, len(order)), bool)
+    for rank, box in enumerate(order):
+        is_choice = maybe[rank] and not surely[rank]
+        kept[rank] = wanted[rank] if is_choice and wanted is not None else not suppressed[rank]
+        if not kept[rank] and rules.only_kept_suppress:
+            continue
+        rest = slice(rank + 1, None)
+        later = rest.start + np.flatnonzero((groups[rest] == groups[rank]) & ~surely[rest])
+        reached = rules.reaches(rank, later)
+        exceeded = threshold.exceeded(box, order[later]) & reached
+        doubtful = threshold.doubtful(box, order[later]) & reached if full else np.False_
+        suppressed[later] |= exceeded
+        surely[later] |= exceeded & ~doubtful
+        maybe[later] |= doubtful
+    return kept, maybe & ~surely
+
+
+def suppress(case: Case, rules: Rules, full: bool) -> Expected:
+    scores = case.inputs["scores"].astype(np.float64)
+    order = rules.order(scores)
+    kept, choices = _greedy(case, rules, order, full)
+    if full and rules.any_tie_order:
+        _, which, counts = np.unique(scores[order], return_inverse=True, return_counts=True)
+        choices |= kept & (counts[which] > 1)
+    keep = padded(order[kept], len(scores))
+    if not choices.any():
+        return Expected(keep, sequential=True)
+    settled = int(kept[: choices.argmax()].sum())
+    freedom = _Choices(case, rules, settled, int(choices.sum()))
+    return Expected(keep, freedom=freedom, sequential=True)
+
+
+@dataclass(frozen=True)
+class _Choices(Freedom):
+    """Freedom at the threshold and among tied scores. A choice can change all that follows it."""
+
+    case: Case
+    rules: Rules
+    settled: int  # how many boxes are kept before the first choice
+    choices: int
+
+    @property
+    def elements(self) -> Array:
+        return np.arange(self.settled, len(self.case.inputs["scores"]))
+
+    @property
+    def count(self) -> int:
+        return self.choices
+
+    def nearest(
+        self, got: Array, value: Array, bound: Array, outputs: Mapping[str, Array]
+    ) -> Array:
+        """The list that comes of the kernel's own choices, as far as those are legal."""
+        if np.array_equal(got, value):
+            return value
+        scores, listed = self.case.inputs["scores"].astype(np.float64), outputs["keep"]
+        boxes = len(scores)
+        valid = np.flatnonzero((listed >= 0) & (listed < boxes))
+        position = np.full(boxes, boxes)
+        np.minimum.at(position, listed[valid].astype(np.intp), valid)
+        # If any order of the ties gives the kernel's list, then so does the one that visits its
+        # kept boxes first, in its own order.
+        any_order = self.rules.any_tie_order
+        order = np.lexsort((position, -scores)) if any_order else self.rules.order(scores)
+        kept, _ = _greedy(self.case, self.rules, order, full=True, wanted=position[order] < boxes)
+        return padded(order[kept], boxes)[self.settled :]
