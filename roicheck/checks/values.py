@@ -10,6 +10,9 @@ from roicheck.core.expected import Answer, Expected
 from roicheck.core.results import Check
 
 _NEARLY_ALL = 0.9
+_RECORD_AT_FAULT = (
+    ". The kernel agrees with the reference, so suspect the record, which --impl recorded diagnoses"
+)
 
 
 def reference(trial: Trial) -> list[Check]:
@@ -25,7 +28,9 @@ def recorded(trial: Trial) -> list[Check]:
         return []
     theirs = case.op.convention_or_default(case.convention)
     reason = None
-    if case.cast:
+    if not case.trusted:
+        reason = "the recorded values are known to be wrong (--impl recorded diagnoses them)"
+    elif case.cast:
         reason = "the inputs were rounded anew after the values were recorded"
     elif _differences(trial, their_answer := _answer_under(trial, theirs)):
         reason = f"it follows {theirs}, which gives another answer here than {trial.convention}"
@@ -129,6 +134,7 @@ def _mismatch(check: str, trial: Trial, name: str, found: Comparison) -> str:
         )
         + (", or another legal value" if is_free else "")
         + (f"; {origin}" if origin else "")
+        + _RECORD_AT_FAULT * (check == "recorded" and not trial.comparisons[name].failed)
     )
 
 

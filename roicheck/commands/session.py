@@ -14,7 +14,7 @@ from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.errors import InputError
 from roicheck.fixtures import suites
-from roicheck.impls import opening
+from roicheck.impls import opening, recorded
 from roicheck.impls.base import Implementation, Profile
 from roicheck.impls.loading import BUNDLED
 from roicheck.ops import CONVENTIONS, TARGETS, declared, target_named, unknown_convention
@@ -107,6 +107,10 @@ def open_session(request: Request, live: bool = False) -> Iterator[Session]:
         return
     # Planned first, so that a wrong fixture is refused before any of the user's code runs.
     jobs = plan(request)
+    if request.impl == recorded.NAME and not live:
+        record = recorded.Recorded(request)
+        yield Session(record.request, record, jobs, open_account(request, record.profile, jobs))
+        return
     with opening.start(request) as impl:
         account = open_account(request, impl.profile, jobs)
         yield Session(request, impl, runnable(jobs, impl.profile), account)

@@ -27,6 +27,10 @@ class Attribute:
     suspects: tuple[Any, ...] = ()  # values that a wrong kernel may have used in its place
     tried: tuple[Any, ...] = ()  # the values of a suite that is drawn from the declaration
 
+    @property
+    def is_required(self) -> bool:
+        return self.default is None and not (self.derived or self.optional)
+
     def parse(self, value: Any) -> Any:
         items = [plain(item) for item in np.asarray(value).ravel().tolist()]
         if self.kind is tuple:

@@ -54,6 +54,7 @@ class Case:
     source: str = ""
     atol: float = 0.0
     cast: bool = False  # whether the inputs were rounded anew since `expected` was made
+    trusted: bool = True  # whether a kernel is held to `expected`
 
     def __repr__(self) -> str:
         return self.id

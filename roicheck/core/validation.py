@@ -58,7 +58,7 @@ def parse_attributes(op: Operator, given: Mapping[str, Any]) -> Attrs:
     for name, attribute in declared.items():
         if given.get(name) is not None:
             attrs[name] = attribute.parse(given[name])
-        elif attribute.default is not None or attribute.derived or attribute.optional:
+        elif not attribute.is_required:
             attrs[name] = attribute.default
         else:
             raise InputError(f"the attribute {name} is missing")

@@ -11,7 +11,7 @@ import cloudpickle
 
 from roicheck.core.request import Request
 from roicheck.errors import InputError
-from roicheck.impls import compiling
+from roicheck.impls import compiling, recorded
 from roicheck.impls.loading import BUNDLED, Source
 from roicheck.impls.plugin import CONSTANTS
 from roicheck.impls.worker.cleanup import temporary_folder
@@ -22,7 +22,7 @@ _FILES = (".py", ".so", *compiling.COMPILERS)
 
 def is_folder(request: Request) -> bool:
     """Whether it names a folder of dumped outputs, rather than something that runs here."""
-    if not isinstance(request.impl, str | Path) or request.impl in BUNDLED:
+    if not isinstance(request.impl, str | Path) or request.impl in (*BUNDLED, recorded.NAME):
         return False
     path = Path(request.impl)
     is_module = (path / "__init__.py").exists() or Path(f"{path}.py").exists()
@@ -70,6 +70,8 @@ def start(
     """A worker for a live implementation. It lists the files that it reads in `record`."""
     if is_folder(request):
         raise InputError(f"{request.impl} is a folder; this needs an implementation that runs here")
+    if request.impl == recorded.NAME:
+        raise InputError(f"{request.impl} is a record; this needs an implementation that runs here")
     with ExitStack() as resources:
         source = Source(
             request.impl_name,
