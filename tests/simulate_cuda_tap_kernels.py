@@ -19,7 +19,8 @@ from roicheck.cuda import launch, simulator
 
 def check_values(cases):
     for problem, expected in cases:
-        for deterministic in False, True:
+        # The others' deterministic form only adds a kernel to their usual ones.
+        for deterministic in (True, False) if problem.op == "roi_align_rotated" else (True,):
             got = problem.run("cuda", deterministic=deterministic)
             for ours, theirs in zip(got, expected, strict=True):
                 tolerance = 20 * np.finfo(theirs.dtype).eps if theirs.itemsize > 2 else 1e-3
@@ -30,7 +31,7 @@ def check_values(cases):
 def check_invalid_input_stays_in_bounds():
     """NumPy raises an error for an index past the end."""
     for build in problems.BUILDERS:
-        for invalid in problems.with_invalid_values(build(images=1, channels=6, rows=2)):
+        for invalid in problems.with_invalid_values(build(images=1, channels=6, rows=1)):
             invalid.run("cuda")
 
 

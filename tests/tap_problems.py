@@ -117,5 +117,7 @@ def empty_problems():
         yield build(images=0)
         yield build(channels=0)
     yield deform_conv2d(filters=0)
+    for build in grid_sample, roi_align_rotated:
+        yield build().with_inputs(x=normal(2, 19, 0, 5))
     for build in grid_sample, ms_deform_attn, roi_align_rotated:
         yield build(rows=0)

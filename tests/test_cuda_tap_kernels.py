@@ -37,7 +37,7 @@ def kernels_in_the_source():
         yield from (f"{module.__name__}.{f}" for f in re.findall(r"@kernel\ndef (\w+)", source))
 
 
-# A kernel that two types call alike is compiled once.
+# Kernels index arrays as flat, so each is compiled once for each set of element types.
 compiled = {}
 
 
@@ -52,7 +52,8 @@ def test_every_kernel_compiles_for_the_arguments_it_is_given(monkeypatch, dtype)
 
     for made in ours:
         types = tuple(map(made.kernel.typeof_pyval, made.arguments))
-        if (key := (made.name, types)) not in compiled:
+        key = made.name, *(getattr(kind, "dtype", kind) for kind in types)
+        if key not in compiled:
             function = made.kernel.py_func
             compiled[key], _ = runtime.cuda.compile_ptx(function, types, cc=COMPUTE_CAPABILITY)
         ptx = compiled[key]
@@ -96,9 +97,10 @@ def small_cases():
 
 
 def full_size_cases():
-    """Each has more channels than a team or a thread takes at once."""
-    for build in problems.BUILDERS:
+    """More channels than a team or a thread takes at once, or a product of several slabs."""
+    for build in problems.grid_sample, problems.ms_deform_attn, problems.roi_align_rotated:
         yield build(images=1, channels=36, rows=2)
+    yield problems.deform_conv2d(images=1, channels=12, rows=2)
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,8 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from roicheck.cpu.jit import kernel
-from roicheck.cpu.launch import read_only, run_tasks
+from roicheck.cpu.launch import read_only, run_tasks, widens_16_bit_floats
 from roicheck.cpu.taps import ELEMENTS_PER_SAMPLE, Table, new_table, resample, resample_grad
-from roicheck.cpu.widen import widens_16_bit_floats
 from roicheck.taps.bilinear import Map, bilinear_grads, bilinear_taps, place
 from roicheck.taps.deformable import Axis, convolution_axes, deformed
 

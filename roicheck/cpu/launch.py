@@ -75,13 +75,14 @@ def widens_16_bit_floats(launcher: Callable[..., None]) -> Callable[..., None]:
         return value.astype(np.float32) if is_narrow else value
 
     @functools.wraps(launcher)
-    def launch(*arrays: np.ndarray, into: np.ndarray, **keywords: Any) -> None:
-        if into.itemsize != 2:
-            launcher(*arrays, into=into, **keywords)
-            return
-        wide = np.empty(into.shape, np.float32)
-        launcher(*map(widen, arrays), into=wide, **{k: widen(v) for k, v in keywords.items()})
-        with np.errstate(over="ignore"):
-            into[...] = wide
+    def launch(*arrays: np.ndarray, into: Any, **keywords: Any) -> None:
+        outputs = into if isinstance(into, tuple) else (into,)
+        wide = tuple(np.empty(a.shape, np.float32) if a.itemsize == 2 else a for a in outputs)
+        keywords = {name: widen(value) for name, value in keywords.items()}
+        launcher(*map(widen, arrays), into=wide if outputs is into else wide[0], **keywords)
+        for output, result in zip(outputs, wide, strict=True):
+            if result is not output:
+                with np.errstate(over="ignore"):
+                    output[...] = result
 
     return launch

@@ -14,7 +14,7 @@ import numpy as np
 from roicheck.cpu.intrinsics import prefetch
 from roicheck.cpu.jit import inline, kernel, subroutine
 from roicheck.cpu.lanes import LANES, load, repeat, store
-from roicheck.cpu.launch import read_only, run_tasks
+from roicheck.cpu.launch import read_only, run_tasks, widens_16_bit_floats
 from roicheck.cpu.taps import (
     ELEMENTS_PER_SAMPLE,
     Table,
@@ -24,7 +24,6 @@ from roicheck.cpu.taps import (
     spread,
 )
 from roicheck.cpu.tiles import zero_tile
-from roicheck.cpu.widen import widens_16_bit_floats
 from roicheck.taps.bilinear import CORNERS, Map, require_int32
 from roicheck.taps.deformable import level_map, location_grads, place_location
 

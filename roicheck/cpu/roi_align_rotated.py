@@ -8,7 +8,7 @@ import numpy as np
 
 from roicheck.cpu.jit import inline, kernel
 from roicheck.cpu.lanes import LANES, load, store
-from roicheck.cpu.launch import planes, read_only, run_tasks
+from roicheck.cpu.launch import planes, read_only, run_tasks, widens_16_bit_floats
 from roicheck.cpu.taps import (
     ELEMENTS_PER_SAMPLE,
     Table,
@@ -29,7 +29,6 @@ from roicheck.cpu.tiles import (
     transpose,
     zero_tile,
 )
-from roicheck.cpu.widen import widens_16_bit_floats
 from roicheck.taps.bilinear import Map, place
 from roicheck.taps.rotated import (
     Box,

@@ -78,13 +78,16 @@ def _launch(
 
 
 @device_function
-def _slab_element(index: int, lines: int, along_depth: bool) -> tuple[int, int]:
-    """The line and the depth of one of a thread's elements. A warp reads neighbours in memory."""
-    element = index * THREADS + cuda.threadIdx.x
+def _walk(tile_lines: int, along_depth: bool) -> tuple[int, int, int, int]:
+    """The line and the depth of a thread's first element of a slab, and the steps to its next.
+
+    A line is a row of the left factor or a column of the right. A warp reads neighbours in memory.
+    """
     if along_depth:
-        return divide(element, DEPTH)
-    depth, line = divide(element, lines)
-    return line, depth
+        line, depth = divide(cuda.threadIdx.x, DEPTH)
+        return line, depth, THREADS // DEPTH, 0
+    depth, line = divide(cuda.threadIdx.x, tile_lines)
+    return line, depth, 0, divide(THREADS, tile_lines)[0]
 
 
 @device_function
@@ -97,25 +100,28 @@ def _fetch(
     corner: tuple[int, int],
     tile_lines: int,
 ) -> None:
-    """Read a thread's share of a slab. A line is a row of the left factor or a column of the right.
+    """Read a thread's share of a slab. Whatever lies beyond the matrix is 0.
 
-    `size` and `corner` are a line and a depth. Whatever lies beyond the matrix is 0.
+    `size` and `corner` are in lines and depth.
     """
-    real = type(values[0])
-    lines, depths = size
-    line_step, depth_step = (depths, 1) if along_depth else (1, lines)
+    real, (lines, depths) = type(values[0]), size
+    line, depth, line_step, depth_step = _walk(tile_lines, along_depth)
+    line, depth = corner[0] + line, corner[1] + depth
+    element = matrix * lines * depths
+    element += line * depths + depth if along_depth else depth * lines + line
+    step = line_step * depths + depth_step * lines
     for index in range(len(values)):
-        line, depth = _slab_element(index, tile_lines, along_depth)
-        line, depth = corner[0] + line, corner[1] + depth
-        element = matrix * lines * depths + line * line_step + depth * depth_step
-        values[index] = real(factor.flat[element]) if line < lines and depth < depths else real(0)
+        values[index] = real(factor.flat[element]) if (line < lines) & (depth < depths) else real(0)
+        line, depth, element = line + line_step, depth + depth_step, element + step
 
 
 @device_function
 def _share(slab: Array, values: Array, along_depth: bool, tile_lines: int) -> None:
+    line, depth, line_step, depth_step = _walk(tile_lines, along_depth)
+    element = depth * (tile_lines + 1) + line
     for index in range(len(values)):
-        line, depth = _slab_element(index, tile_lines, along_depth)
-        slab.flat[depth * (tile_lines + 1) + line] = values[index]
+        slab.flat[element] = values[index]
+        element += depth_step * (tile_lines + 1) + line_step
 
 
 @kernel

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roicheck.cuda.buffers import workspace
+from roicheck.cuda.buffers import clear, workspace
 from roicheck.cuda.launch import (
     THREADS,
     ceil_div,
@@ -20,9 +20,9 @@ from roicheck.cuda.launch import (
     launch_tasks,
     tuned,
 )
-from roicheck.cuda.runtime import Array, Kernel, cuda, device_function, kernel
+from roicheck.cuda.runtime import Array, Kernel, cuda, device_function, int64, kernel
 from roicheck.cuda.tables import Table, transposed
-from roicheck.taps.bilinear import CORNERS, OFF_MAP
+from roicheck.taps.bilinear import CORNERS, OFF_MAP, weigh
 
 # The threads of a team, and the channels of each.
 TEAM, LANES = tuned(8, 2), tuned(4, 2)
@@ -35,6 +35,9 @@ def resample(x: Array, table: Table, channels: int, out: Array, *, planar: bool)
 
     If `planar`, they hold (sets, channels, pixels or points). Otherwise channels come last.
     """
+    if not table.map_pixels:
+        clear(out)
+        return
     if planar:
         x = _channels_last("x", x, table.sets, channels, table.map_pixels)
     arguments = x, table.pixels, table.weights, table.taps_per_point, out, planar
@@ -126,18 +129,19 @@ def _sum_rows(
     share: _Share,
     channels: int,
 ) -> None:
-    """Store the sum of weights[t] · source[rows[t]] over [first, stop). No weight, no read."""
+    """Store the sum of weights[t] · source[rows[t]] over [first, stop).
+
+    A branch would keep the loads from overlapping. So a spare lane reads the last channel and a tap
+    that is off the map reads the first row, and `weigh` discards it.
+    """
     sums = cuda.local.array(LANES, weights.dtype)
     for lane in range(LANES):
         sums[lane] = 0
     for tap in range(first, stop):
-        weight, start = weights.flat[tap], rows.flat[tap] * channels
-        real = type(weight)
-        if weight != real(0):
-            for lane in range(LANES):
-                # A spare lane repeats the last channel, since a test would serialise the loads.
-                channel = min(share.channel + lane * TEAM, channels - 1)
-                sums[lane] += weight * real(source.flat[start + channel])
+        weight, start = weights.flat[tap], max(int64(rows.flat[tap]), 0) * channels
+        for lane in range(LANES):
+            channel = min(share.channel + lane * TEAM, channels - 1)
+            sums[lane] += weigh(weight, type(weight)(source.flat[start + channel]))
     start, step = (share.planar_start, share.rows) if planar else (share.row * channels, 1)
     for lane in range(LANES):
         channel = share.channel + lane * TEAM
