@@ -298,7 +298,7 @@ def test_the_committed_suite_is_what_generate_writes(op):
 
 
 def test_the_committed_suite_is_small():
-    assert sum(path.stat().st_size for path in (ROOT / "fixtures").iterdir()) < 3_000_000
+    assert sum(path.stat().st_size for path in (ROOT / "fixtures").iterdir()) < 4_500_000
 
 
 def test_generate_is_seeded_and_overwrites_only_when_forced(cli, tmp_path):

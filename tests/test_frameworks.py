@@ -23,6 +23,7 @@ pytestmark = pytest.mark.frameworks
 
 NAN = "bins without samples hold nan"
 OVERLAPS = ("nms", "box_iou_rotated")
+SAMPLING = ("roi_align_rotated", "grid_sample", "deform_conv2d", "ms_deform_attn")
 
 
 def is_installed(name):
@@ -31,14 +32,15 @@ def is_installed(name):
 
 @contextmanager
 def framework(name, home):
-    """A function that runs the standard suite, or a part of it."""
+    """A function that runs the standard suite. The sampling operators run only when named."""
     if not is_installed(name):
         pytest.skip(f"{name} is not installed")
     environment = {"HOME": str(home), "OMP_NUM_THREADS": "1"}
     with opening.start(Request(impl=name), environment) as worker:
 
         def run(*ops, **options):
-            request = Request(ops or worker.profile.targets, name, **options)
+            others = [op for op in worker.profile.targets if not op.startswith(SAMPLING)]
+            request = Request(ops or tuple(others), name, **options)
             return list(Session(request, worker, plan(request), Account(request)).results())
 
         yield run
@@ -62,6 +64,12 @@ def noted(results, op, text):
     return any(text in note for note in notes)
 
 
+def wrong_values(run, ops):
+    results = run(*ops, checks=("reference",))
+    assert passing(results) == set(ops)
+    return [result for result in results if result.failed]
+
+
 def all_blame(results, convention):
     """Whether some fail, and every failure is put down to this convention."""
     failed = [" ".join(result.causes) for result in results if result.failed]
@@ -79,6 +87,8 @@ def test_torchvision(tmp_path):
         assert failures(others) == {("psroi_pool_grad", "finite_difference")}
         assert noted(results, "ps_roi_align", NAN)
         assert all_blame(run("psroi_pool", convention="paddle", cases=("border",)), "torchvision")
+
+        assert not wrong_values(run, with_gradients(*SAMPLING[1:]))
 
         # Positions, sums and gradients in float16.
         for op, case in (
@@ -103,6 +113,10 @@ def test_paddle(tmp_path):
         assert noted(results, "roi_align", NAN)
         assert all_blame(run("roi_align_grad", convention="mnn", cases=("thin",)), "paddle")
 
+        wrong = wrong_values(run, with_gradients("grid_sample", "deform_conv2d"))
+        assert {result.op for result in wrong} == {"grid_sample_grad"}
+        assert any("the clamp has slope 1" in cause for r in wrong for cause in r.causes)
+
 
 def test_mnn(tmp_path):
     with framework("mnn", tmp_path) as run:
@@ -120,6 +134,9 @@ def test_onnxruntime(tmp_path):
         assert not failures(results)
         assert noted(results, "roi_align", "largest weighted corner")
         assert all_blame(run("roi_align", convention="mnn", cases=("max_simple",)), "onnxruntime")
+
+        wrong = wrong_values(run, ["grid_sample", "deform_conv2d"])
+        assert {result.case.partition("_away")[0] for result in wrong} == {"grid_sample/far"}
 
         in_float16 = run("roi_align", dtype="float16")
         assert passing(in_float16)
@@ -145,6 +162,7 @@ def test_openvino(tmp_path):
         assert noted(results, "roi_align", NAN)
         assert noted(results, "roi_align", "a maximum is at least 0")
         assert all_blame(run("roi_align", convention="mnn", cases=("max_negative",)), "openvino")
+        assert not wrong_values(run, SAMPLING[:3])
 
 
 @pytest.mark.parametrize("name", [name for name in PACKAGES if not is_installed(name)])

@@ -6,7 +6,7 @@ Each seed draws the standard suite afresh. ROICHECK_TEST_SEEDS=200 is the thorou
 import os
 
 import pytest
-from rewrites import plugin
+from rewrites import FORWARDS, GRADIENTS, plugin
 from rewrites.style import Division, Position, Style, Ties
 
 from roicheck.checks.verify import verify
@@ -49,7 +49,7 @@ SEEDS = range(int(os.environ.get("ROICHECK_TEST_SEEDS", len(PAIRS))))
 FIRST_SEED_ONLY = "unpool/index_past_24_bits"
 
 
-def alarms(pair, seed, dtype=None, targets=tuple(TARGETS)):
+def alarms(pair, seed, dtype=None, targets=tuple(k.__name__ for k in FORWARDS + GRADIENTS)):
     impl = Harness(plugin(*PAIRS[pair]), pair, "cpu")
     request = Request(seed=seed, dtype=dtype)
     found = []

@@ -48,6 +48,11 @@ def cast(values: Array, dtype: np.dtype) -> Array:
         return np.asarray(values, dtype, order="C")
 
 
+def sum_rounding(terms: Array, dtype: np.dtype) -> Array:
+    """The relative error of a sum. √terms is typical; terms/2 happens when all are alike."""
+    return float(np.finfo(dtype).eps) * (4 + np.maximum(2 * np.sqrt(terms), terms / 2))
+
+
 def final_rounding(magnitude: Array, dtype: np.dtype) -> Array | float:
     """The most that storing a float32 result in a 16-bit tensor changes it: half a step."""
     if dtype.itemsize > 2:

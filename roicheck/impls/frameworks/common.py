@@ -1,5 +1,6 @@
 """What the adapters share."""
 
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -51,3 +52,8 @@ def with_images(rois: Array, batch_index: Array) -> Array:
 def unpool_window(x_shape: Shape, output_size: Shape) -> list[int]:
     """The pooling window that, with stride 1, would have turned `output_size` into x's."""
     return [full - pooled + 1 for full, pooled in zip(output_size, x_shape[2:], strict=True)]
+
+
+def convolution_groups(x: Any, weight: Any, mask: Any) -> tuple[int, int]:
+    """From the shapes of deform_conv2d's inputs: its groups of filters, and of offsets."""
+    return x.shape[1] // weight.shape[1], mask.shape[1] // math.prod(weight.shape[2:])

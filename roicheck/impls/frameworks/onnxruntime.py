@@ -15,6 +15,7 @@ from roicheck.impls.frameworks.common import (
     THREADS,
     Deferred,
     Run,
+    convolution_groups,
     require,
     require_type,
     unpool_window,
@@ -32,7 +33,7 @@ ARRAYS = "host"
 NARROW_BOXES = True
 NARROW_SCALE = True
 
-_OPSETS = [helper.make_opsetid("", 16)]
+_OPSET, _LATER_OPSETS = 16, {"DeformConv": 19, "GridSample": 20}
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
 # The harness waits for the GPU itself. A wait inside the call would put the host into its time.
@@ -67,7 +68,8 @@ def _model(node: str, inputs: list[Array], **attributes: Any) -> bytes:
         [helper.make_tensor_value_info(*pair, None) for pair in zip(names, types, strict=True)],
         [helper.make_empty_tensor_value_info("out")],
     )
-    return helper.make_model_gen_version(graph, opset_imports=_OPSETS).SerializeToString()
+    opset = helper.make_opsetid("", _LATER_OPSETS.get(node, _OPSET))
+    return helper.make_model_gen_version(graph, opset_imports=[opset]).SerializeToString()
 
 
 # The checks run one model many times in a row.
@@ -168,3 +170,40 @@ def prepare_nms(
     limits = np.array([len(boxes)], np.int64), np.array([iou_threshold], np.float32)
     select = _prepare("NonMaxSuppression", [*split.as_batch(), *limits], device)
     return lambda: split.deferred(select())
+
+
+def prepare_grid_sample(
+    x: Array, grid: Array, mode: str, padding_mode: str, align_corners: bool, device: str
+) -> Run:
+    return _prepare(
+        "GridSample",
+        [x, grid.astype(x.dtype)],
+        device,
+        mode=mode.removeprefix("bi"),
+        padding_mode=padding_mode,
+        align_corners=int(align_corners),
+    )
+
+
+def prepare_deform_conv2d(
+    x: Array,
+    offset: Array,
+    weight: Array,
+    mask: Array,
+    strides: Shape,
+    paddings: Shape,
+    dilations: Shape,
+    device: str,
+) -> Run:
+    groups, offset_groups = convolution_groups(x, weight, mask)
+    bias = np.zeros(len(weight), x.dtype)
+    return _prepare(
+        "DeformConv",
+        [x, weight, offset.astype(x.dtype), bias, mask],
+        device,
+        strides=strides,
+        pads=paddings * 2,
+        dilations=dilations,
+        group=groups,
+        offset_group=offset_groups,
+    )

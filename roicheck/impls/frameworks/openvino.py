@@ -7,15 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from roicheck.core.dtypes import Array
-from roicheck.impls.frameworks.common import THREADS, Run, require, require_type, with_images
+from roicheck.core.dtypes import Array, Shape
+from roicheck.impls.frameworks.common import (
+    THREADS,
+    Run,
+    convolution_groups,
+    require,
+    require_type,
+    with_images,
+)
 from roicheck.impls.frameworks.groups import Groups
 
 # The model converter sends telemetry on import. OpenVINO does without it if that import fails.
 sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
 
 import openvino as ov  # noqa: E402
-from openvino import opset9  # noqa: E402
+from openvino import opset9, opset15  # noqa: E402
 
 CONVENTION = "openvino"
 VERSION = ov.get_version().partition("-")[0]
@@ -119,3 +126,63 @@ def prepare_nms(boxes: Array, scores: Array, groups: Array, iou_threshold: float
     batch = list(split.as_batch())
     select = _prepare(_selected_boxes, batch, most=len(boxes), iou_threshold=iou_threshold)
     return lambda: split.deferred(select())
+
+
+def prepare_roi_align_rotated(
+    x: Array,
+    rois: Array,
+    batch_index: Array,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    clockwise: bool,
+) -> Run:
+    require(aligned, "OpenVINO's roi_align_rotated is always aligned")
+    return _prepare(
+        opset15.roi_align_rotated,
+        [x, rois, batch_index],
+        pooled_h=pooled_height,
+        pooled_w=pooled_width,
+        spatial_scale=spatial_scale,
+        sampling_ratio=max(sampling_ratio, 0),
+        clockwise_mode=clockwise,
+    )
+
+
+def _grid_sample(x: ov.Node, grid: ov.Node, **attributes: Any) -> ov.Node:
+    return opset9.grid_sample(x, grid, attributes)
+
+
+def prepare_grid_sample(x: Array, grid: Array, **same_names: Any) -> Run:
+    return _prepare(_grid_sample, [x, grid], **same_names)
+
+
+def _deform_conv2d(
+    x: ov.Node, offset: ov.Node, weight: ov.Node, mask: ov.Node, **attributes: Any
+) -> ov.Node:
+    return opset9.deformable_convolution(x, offset, weight, mask=mask, **attributes)
+
+
+def prepare_deform_conv2d(
+    x: Array,
+    offset: Array,
+    weight: Array,
+    mask: Array,
+    strides: Shape,
+    paddings: Shape,
+    dilations: Shape,
+) -> Run:
+    groups, offset_groups = convolution_groups(x, weight, mask)
+    return _prepare(
+        _deform_conv2d,
+        [x, offset, weight, mask],
+        strides=strides,
+        pads_begin=paddings,
+        pads_end=paddings,
+        dilations=dilations,
+        group=groups,
+        deformable_group=offset_groups,
+        bilinear_interpolation_pad=True,  # or else a sample does not fade out at the border
+    )

@@ -12,10 +12,12 @@ import numpy as np
 
 from roicheck.core.dtypes import Array, Shape
 from roicheck.errors import Unavailable
+from roicheck.impls.base import Call
 from roicheck.impls.frameworks.common import (
     THREADS,
     Deferred,
     Run,
+    convolution_groups,
     require,
     require_type,
     unpool_window,
@@ -122,6 +124,41 @@ prepare_unpool3d, prepare_unpool3d_grad = _both_directions(
     partial(_unpool, functional.max_unpool3d)
 )
 prepare_temporal_shift, prepare_temporal_shift_grad = _both_directions(_temporal_shift)
+
+
+def _grid_sample(x: Tensor, grid: Tensor, mode: str, **same_names: Any) -> Run:
+    require(mode != "bicubic", "Paddle has no bicubic mode")
+    return partial(functional.grid_sample, x, grid, mode, **same_names)
+
+
+def _deform_conv2d(
+    x: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    mask: Tensor,
+    strides: Shape,
+    paddings: Shape,
+    dilations: Shape,
+) -> Run:
+    groups, offset_groups = convolution_groups(x, weight, mask)
+    require(len(weight) % offset_groups == 0, "Paddle's offset groups must divide the filters")
+    settings = list(strides), list(paddings), list(dilations), offset_groups, groups
+    return partial(ops.deform_conv2d, x, offset, weight, None, *settings, mask)
+
+
+def _sampling(prepare: Callable[..., Run], call: Call, **given: Any) -> Run:
+    """Either direction of an operator whose inputs are all real, and all have gradients."""
+    gradient = call.target.gradient
+    tensors = {name: _real(given[name], gradient) for name in call.target.op.inputs}
+    run = prepare(**tensors, **call.case.attrs)
+    if not gradient:
+        return run
+    upstream = _real(given["grad_out"])
+    return partial(paddle.grad, run(), [*tensors.values()], upstream, retain_graph=True)
+
+
+prepare_grid_sample = prepare_grid_sample_grad = partial(_sampling, _grid_sample)
+prepare_deform_conv2d = prepare_deform_conv2d_grad = partial(_sampling, _deform_conv2d)
 
 
 def prepare_distribute_fpn_proposals(

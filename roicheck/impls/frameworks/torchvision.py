@@ -1,4 +1,4 @@
-"""torchvision's operators, and torch's max_unpool."""
+"""torchvision's operators, and torch's max_unpool and grid_sample."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +13,7 @@ from torchvision.ops.poolers import LevelMapper
 
 from roicheck.core.dtypes import Shape
 from roicheck.errors import Unavailable
+from roicheck.impls.base import Call
 from roicheck.impls.frameworks.common import THREADS, Run, require, unpool_window
 
 CONVENTION = "torchvision"
@@ -52,10 +53,49 @@ def _unpool(
     return partial(kernel, x, indices.long(), window, stride=1, output_size=output_size)
 
 
-def _gradient(prepare: Callable[..., Run], x: Tensor, grad_out: Tensor, **given: Any) -> Run:
-    leaf = x.detach().requires_grad_()
-    out = prepare(x=leaf, **given)()
-    return partial(torch.autograd.grad, out, leaf, grad_out, retain_graph=True)
+def prepare_grid_sample(x: Tensor, grid: Tensor, **same_names: Any) -> Run:
+    return partial(functional.grid_sample, x, grid.to(x.dtype), **same_names)
+
+
+def prepare_deform_conv2d(
+    x: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    mask: Tensor,
+    strides: Shape,
+    paddings: Shape,
+    dilations: Shape,
+) -> Run:
+    require(x.dtype != torch.bfloat16, "torchvision's deform_conv2d takes no bfloat16")
+    geometry = strides, paddings, dilations
+    return partial(ops.deform_conv2d, x, offset.to(x.dtype), weight, None, *geometry, mask)
+
+
+def prepare_ms_deform_attn(
+    value: Tensor, spatial_shapes: Tensor, locations: Tensor, weights: Tensor
+) -> Run:
+    """The usual stand-in for a kernel: one grid_sample for each level, with heads as images."""
+    shapes, locations = spatial_shapes.tolist(), locations.to(value.dtype)
+
+    def run() -> Tensor:
+        levels = value.permute(0, 2, 3, 1).flatten(0, 1).split([h * w for h, w in shapes], 2)
+        grids = (2 * locations - 1).transpose(1, 2).flatten(0, 1).unbind(2)
+        samples = [
+            functional.grid_sample(level.unflatten(2, shape), grid, align_corners=False)
+            for level, shape, grid in zip(levels, shapes, grids, strict=True)
+        ]
+        factors = weights.transpose(1, 2).flatten(0, 1).flatten(2)[:, None]
+        out = (torch.cat(samples, 3) * factors).sum(3)
+        return out.unflatten(0, (len(value), value.shape[2])).flatten(1, 2).mT.contiguous()
+
+    return run
+
+
+def _gradient(prepare: Callable[..., Run], call: Call, grad_out: Tensor, **given: Any) -> Run:
+    names = call.target.op.input_gradients.values()
+    leaves = {name: given[name].detach().requires_grad_() for name in names}
+    out = prepare(**given | leaves)()
+    return partial(torch.autograd.grad, out, [*leaves.values()], grad_out, retain_graph=True)
 
 
 prepare_roi_align = partial(_pooling, ops.roi_align)
@@ -71,6 +111,9 @@ prepare_psroi_pool_grad = partial(_gradient, prepare_psroi_pool)
 prepare_ps_roi_align_grad = partial(_gradient, prepare_ps_roi_align)
 prepare_unpool_grad = partial(_gradient, prepare_unpool)
 prepare_unpool3d_grad = partial(_gradient, prepare_unpool3d)
+prepare_grid_sample_grad = partial(_gradient, prepare_grid_sample)
+prepare_deform_conv2d_grad = partial(_gradient, prepare_deform_conv2d)
+prepare_ms_deform_attn_grad = partial(_gradient, prepare_ms_deform_attn)
 
 
 def prepare_distribute_fpn_proposals(

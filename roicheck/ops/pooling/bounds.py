@@ -4,16 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, sum_rounding
 from roicheck.core.model import Case
 from roicheck.ops.pooling.axis import Weights
 from roicheck.ops.pooling.exactness import grain_of, sums_exactly
 from roicheck.ops.pooling.maps import Maps, pool, spread
-
-
-def _rounding(terms: Array, dtype: np.dtype) -> Array:
-    """The relative error of a sum. √terms is typical; terms/2 happens when all are alike."""
-    return float(np.finfo(dtype).eps) * (4 + np.maximum(2 * np.sqrt(terms), terms / 2))
 
 
 class ForwardBounds:
@@ -33,7 +28,7 @@ class ForwardBounds:
                 return 0.0
         size = np.abs(patch)
         terms = rows.terms.sum(1)[:, None] * columns.terms.sum(1)
-        bound = _rounding(terms, self.dtype) * pool(rows.weight, size, columns.weight)
+        bound = sum_rounding(terms, self.dtype) * pool(rows.weight, size, columns.weight)
         if np.count_nonzero(rows.drift):
             bound += pool(rows.drift, size, columns.weight + columns.drift)
             bound += pool(rows.weight, size, columns.drift)
@@ -69,7 +64,7 @@ class GradientBounds:
         terms, magnitude, bound = self.terms.data, self.magnitude.data, self.drift.data
         quantum = self.quantum.data * grain_of(self.grad_out, self.dtype)
         exact = sums_exactly(magnitude, quantum, self.dtype)
-        magnitude *= _rounding(terms, self.dtype)
+        magnitude *= sum_rounding(terms, self.dtype)
         bound += magnitude
         bound += terms * float(np.finfo(self.dtype).tiny)
         bound[exact] = 0

@@ -1,0 +1,132 @@
+"""The cases of deform_conv2d, chosen by the kinds of input that a kernel can get wrong."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from roicheck.core.dtypes import Shape
+from roicheck.core.specs import CaseSpec, Chooser, Recipe
+from roicheck.ops.deform_conv2d.shapes import GEOMETRY, output_size
+from roicheck.ops.sampling import positions as p
+
+
+@dataclass(frozen=True)
+class Setup:
+    shape: Shape
+    filters: int
+    kernel: tuple[int, int]
+    groups: int = 1
+    offset_groups: int = 1
+    strides: Shape = (1, 1)
+    paddings: Shape = (0, 0)
+    dilations: Shape = (1, 1)
+    points: p.Positions | float = 1.0  # where the taps land, or else the σ of their offsets
+    mask: tuple[float, ...] = ()  # to choose from, if it is not to be of any sign and size
+    values: str = "signed"  # of x and weight
+    grad_values: str | None = "signed"
+    dtype: str = "float32"
+
+    def __call__(self, rng: Generator) -> CaseSpec:
+        attrs = {name: getattr(self, name) for name in GEOMETRY}
+        images, channels, *size = self.shape
+        plane = [max(side, 0) for side in output_size(self.shape[2:], self.kernel, attrs)]
+        points = (images, self.offset_groups, *self.kernel, *plane)
+        if callable(self.points):
+            place = np.moveaxis(np.indices(points), 0, -1)
+            base = place[..., 4:] * self.strides - self.paddings + place[..., 2:4] * self.dilations
+            offset = self.points(rng, base.size // 2, np.array(size)).reshape(base.shape) - base
+        else:
+            offset = np.round(p.bell(rng, (*points, 2)) * self.points, 3)
+        mask = rng.choice(self.mask or np.delete(np.arange(-10, 17), 10) / 10, points)
+        taps = self.offset_groups * self.kernel[0] * self.kernel[1]
+        inputs = {
+            "offset": np.moveaxis(offset, -1, 4).reshape(images, 2 * taps, *plane),
+            "mask": mask.reshape(images, taps, *plane),
+        }
+        shapes = {"x": self.shape, "weight": (self.filters, channels // self.groups, *self.kernel)}
+        return CaseSpec(attrs, inputs, shapes, self.values, self.grad_values, self.dtype)
+
+
+_SMALL = Setup((1, 2, 4, 5), 2, (2, 2))
+_PADDED = Setup((1, 2, 3, 4), 2, (3, 3), paddings=(1, 1))
+# The same shapes again, with other attributes, for a cache whose key lacks them.
+_TWIN = Setup((1, 2, 4, 4), 2, (2, 2))
+
+# fmt: off
+STANDARD: dict[str, Recipe] = {
+    "simple": Setup((1, 1, 3, 4), 1, (2, 2), points=0.4),
+    "awkward": Setup((2, 3, 5, 6), 5, (3, 2), strides=(2, 1), paddings=(1, 0), dilations=(1, 3)),
+    "float64": Setup((2, 4, 3, 4), 2, (2, 3), 2, 2, paddings=(0, 1), dtype="float64"),
+    "twin_1": _TWIN,
+    "twin_2_geometry": replace(_TWIN, strides=(2, 2), paddings=(1, 1)),
+
+    # Geometry
+    "same_padding": _PADDED,
+    "strided": Setup((1, 2, 6, 8), 2, (2, 2), strides=(2, 3), paddings=(1, 2)),
+    "dilated": Setup((1, 2, 5, 4), 2, (2, 3), paddings=(0, 2), dilations=(3, 2)),
+    "wide_padding": Setup((1, 1, 2, 2), 2, (1, 2), paddings=(2, 3), points=2.0),
+    "pointwise": Setup((2, 3, 3, 4), 4, (1, 1)),
+    "kernel_7x5": Setup((1, 1, 7, 6), 2, (7, 5)),
+
+    # Groups
+    "groups": Setup((1, 6, 3, 3), 4, (2, 2), groups=2),
+    "offset_groups": Setup((1, 6, 3, 3), 2, (2, 2), offset_groups=2),
+    "groups_2_offset_groups_3": Setup((2, 6, 3, 3), 6, (2, 1), 2, 3),
+    "groups_4_offset_groups_2": Setup((1, 8, 3, 3), 4, (1, 2), 4, 2),
+    "depthwise": Setup((1, 3, 3, 4), 6, (2, 2), 3, 3),
+
+    # Sizes
+    "unit_sizes": Setup((1, 1, 1, 1), 1, (1, 1), points=0.3),
+    "one_row": Setup((2, 2, 1, 7), 2, (1, 3), points=0.5),
+    "no_images": Setup((0, 2, 3, 4), 2, (2, 2)),
+    "images_33": Setup((33, 1, 2, 2), 2, (1, 2), points=0.4),
+    "images_64": Setup((64, 1, 2, 1), 1, (2, 1), points=0.4),
+    "channels_33": Setup((1, 33, 2, 3), 17, (2, 1), points=0.4),
+    "channels_1031": Setup((1, 1031, 1, 2), 1, (1, 1), points=0.25, values="integers"),
+    "filters_1031": Setup((1, 1, 2, 2), 1031, (1, 1), points=0.25, values="few", grad_values=None),
+    "wide_plane": Setup((1, 1, 2, 2100), 1, (1, 2), strides=(1, 1040), points=0.4),
+
+    # Offsets and masks
+    "zero_offsets": replace(_PADDED, points=0.0, mask=(1.0,)),
+    "exact": replace(_SMALL, points=p.at_the_edges, values="integers"),
+    "whole_offsets": replace(_PADDED, points=p.on_steps(1, 1)),
+    "border": replace(_SMALL, points=p.scattered(2)),
+    "piled_up": replace(_PADDED, points=p.piled_up),
+    "far_away": replace(_SMALL, points=p.far_away(2**16, 2**32, 1e30)),
+    "mask_with_zeros": replace(_SMALL, mask=(0.0, 1.0, 0.5)),
+
+    # Values
+    "negative": replace(_SMALL, values="negative", grad_values="negative"),
+    "tiny_gradients": replace(_SMALL, grad_values="tiny"),
+    "huge_gradients": replace(_SMALL, grad_values="huge"),
+}
+# fmt: on
+
+LARGE: dict[str, Recipe] = {
+    "dcn_c4": Setup((2, 256, 50, 84), 256, (3, 3), paddings=(1, 1), points=2.0)
+}
+
+
+def drawn(choose: Chooser) -> Recipe:
+    def pair(least: int, most: int) -> tuple[int, int]:
+        return choose.integer(least, most), choose.integer(least, most)
+
+    groups, offset_groups = pair(1, 3)
+    channels = int(np.lcm(groups, offset_groups)) * choose.one_of([1, 2, 5, 17])
+    kernel, dilations, paddings = pair(1, 3), pair(1, 2), pair(0, 2)
+    least = (np.multiply(dilations, np.subtract(kernel, 1)) + 1 - np.multiply(paddings, 2)).clip(1)
+    points: list[p.Positions | float] = [1.0, 0.0, 1e-7, p.drawn(choose), p.drawn(choose)]
+    return Setup(
+        (choose.one_of([1, 2, 3, 33]), channels, *(least + pair(0, 4)).tolist()),
+        groups * choose.one_of([1, 2, 3, 9]),
+        kernel,
+        groups,
+        offset_groups,
+        pair(1, 3),
+        paddings,
+        dilations,
+        choose.one_of(points),
+        choose.one_of([(), (1.0,), (0.0, 1.0, 0.5)]),
+        **p.drawn_values(choose),
+    )

@@ -1,0 +1,103 @@
+"""grid_sample: interpolate each image at the points of its grid."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from roicheck.core.attributes import Attribute
+from roicheck.core.dtypes import Array, Shape
+from roicheck.core.expected import Answer
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index
+from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.tensors import Tensor
+from roicheck.declaration import operator
+from roicheck.errors import InputError
+from roicheck.ops.feature_maps import FEATURE_MAP, require_tensor
+from roicheck.ops.grid_sample import cases, faults, reference
+from roicheck.ops.grid_sample.reference import Rules
+from roicheck.ops.sampling import operator as shared
+
+_POINT = ("image", "output row", "output column")
+_ROUNDS_FIRST = Convention(Rules(rounds_first=True), "nearest rounds before it reflects")
+
+
+class GridSample(shared.Sampling):
+    separable: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "out": (*_POINT, "channel"),
+        "grad_x": ("image", "channel"),
+        "grad_grid": _POINT,
+    }
+
+    def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
+        require_tensor(inputs["x"], "NCHW")
+        attrs = super().complete(attrs, inputs)
+        shared.require_all_finite(inputs)
+        shared.require_in_range("grid", inputs["grid"], max(inputs["x"].shape[2:]))
+        return attrs
+
+    def cost(self, case: Case) -> Cost:
+        taps = 16 if case.attrs["mode"] == "bicubic" else 4
+        return self.with_points(case, case.inputs["grid"].size / 2, case.inputs["x"].shape[1], taps)
+
+    def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
+        return reference.forward(case, rules, full)
+
+    def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
+        return reference.gradient(case, rules, full)
+
+    def planes(self, case: Case, input: str, array: Array) -> Array:
+        return array
+
+    def axes(self, case: Case, array: str) -> tuple[str, ...]:
+        return (*_POINT, "component") if array.endswith("grid") else super().axes(case, array)
+
+    def explain(self, case: Case, output: str, index: Index) -> str:
+        grid, size, rules = case.inputs["grid"], case.inputs["x"].shape[2:], Rules()
+        axes = reference.in_pixels(case, rules)
+        rows, columns = (axis.value.reshape(grid.shape[:3])[index[0]] for axis in axes)
+
+        def point(*at: int) -> str:
+            pair = ", ".join(f"{g:.9g}" for g in grid[index[0], *at])
+            return (
+                f"grid{[index[0], *at]} = ({pair}), at {shared.where(rows[at], columns[at], *size)}"
+            )
+
+        if output != "grad_x":
+            return "it samples " + point(*(index[2:] if output == "out" else index[1:3]))
+        pad = rules.padding(case.attrs["padding_mode"], case.attrs["align_corners"])
+        padded = pad(np.stack([rows, columns]), np.reshape(size, (2, 1, 1)))[0]
+        reach = 2 if case.attrs["mode"] == "bicubic" else 1
+        found = shared.readers(padded[0], padded[1], index[2:], reach)
+        return shared.reached_by(found, point)
+
+    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+        if len(shape) != 4:
+            raise InputError(f"--shape must be N,C,H,W, not {shape}")
+        return cases.Setup(shape, shape[2:], **attrs)
+
+    def draw(self, choose: Chooser) -> Recipe:
+        return cases.drawn(choose)
+
+
+GRID_SAMPLE = operator(
+    name="grid_sample",
+    inputs={
+        "x": FEATURE_MAP,
+        "grid": Tensor((*_POINT, 2), "coordinate", meaning="column, then row; the map is −1 to 1"),
+    },
+    outputs={"out": Tensor(("image", "channel", *_POINT[1:]), layout=True)},
+    attributes=(
+        Attribute("mode", str, "bilinear", choices=cases.MODES, suspects=cases.MODES),
+        Attribute("padding_mode", str, "zeros", choices=cases.PADDINGS, suspects=cases.PADDINGS),
+        Attribute("align_corners", bool, False, suspects=(False, True)),
+    ),
+    conventions={
+        "torch": Convention(Rules()),
+        "onnxruntime": _ROUNDS_FIRST,
+        "openvino": _ROUNDS_FIRST,
+    },
+    cases=cases.STANDARD,
+    large=cases.LARGE,
+    faults=faults.FAULTS,
+)(GridSample)

@@ -1,0 +1,120 @@
+"""The cases of grid_sample, chosen by the kinds of input that a kernel can get wrong."""
+
+import itertools
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from roicheck.core.dtypes import Array, Shape
+from roicheck.core.specs import CaseSpec, Chooser, Recipe
+from roicheck.ops.sampling import positions as p
+
+MODES = ("bilinear", "nearest", "bicubic")
+PADDINGS = ("zeros", "border", "reflection")
+
+
+@dataclass(frozen=True)
+class Setup:
+    shape: Shape
+    output: Shape
+    positions: p.Positions = field(default=p.scattered())
+    mode: str = "bilinear"
+    padding_mode: str = "zeros"
+    align_corners: bool = False
+    values: str = "signed"
+    grad_values: str | None = "signed"
+    dtype: str = "float32"
+
+    def __call__(self, rng: Generator) -> CaseSpec:
+        size, images = np.array(self.shape[2:]), self.shape[0]
+        pixels = self.positions(rng, images * self.output[0] * self.output[1], size)
+        grid = (2 * pixels - (size - 1)) / np.maximum(size - self.align_corners, 1)
+        attrs = {name: getattr(self, name) for name in ("mode", "padding_mode", "align_corners")}
+        inputs = {"grid": grid[:, ::-1].reshape(images, *self.output, 2)}
+        return CaseSpec(attrs, inputs, {"x": self.shape}, self.values, self.grad_values, self.dtype)
+
+
+def _everywhere(rng: Generator, count: int, size: Array) -> Array:
+    """On the edges, on halves several mirrorings away, and in between."""
+    kinds = (p.at_the_edges, p.on_steps(0.5, 3 * size.max()), p.scattered(), p.scattered(9))
+    counts = (count // 2, count // 4, count // 8, count // 8)
+    return np.vstack([kind(rng, n, size) for kind, n in zip(kinds, counts, strict=True)])
+
+
+def _identity(noise: float = 0) -> p.Positions:
+    def positions(rng: Generator, count: int, size: Array) -> Array:
+        own = np.resize(np.indices(tuple(size)).reshape(2, -1).T, (count, 2))
+        return own + p.bell(rng, (count, 2)) * noise
+
+    return positions
+
+
+def _every_mode() -> dict[str, Recipe]:
+    """The sizes make a whole or half pixel exact in the grid, so that it has one right answer."""
+    return {
+        f"{mode}_{padding}{'_corners' * corners}": Setup(
+            (1, 2, 4 + corners, 8 + corners), (8, 9), _everywhere, mode, padding, corners
+        )
+        for mode, padding, corners in itertools.product(MODES, PADDINGS, (False, True))
+    }
+
+
+# The same input again, with one change each time, for a cache whose key lacks it.
+_TWIN = Setup((1, 2, 3, 4), (1, 3), lambda *_: np.array([[-0.7, 1.2], [1.4, 3.9], [0.3, 2.2]]))
+_SMALL = (1, 2, 5, 6)
+_FAR = p.far_away(2**16, 2**32, 1e30)
+
+# fmt: off
+STANDARD: dict[str, Recipe] = {
+    "simple": Setup((1, 1, 3, 4), (2, 2), p.scattered(0)),
+    "awkward": Setup((3, 5, 5, 7), (3, 2)),
+    "float64": Setup((2, 3, 5, 3), (2, 5), p.scattered(4), "bilinear", "reflection",
+                     dtype="float64"),
+    "twin_1": _TWIN,
+    "twin_2_padding": replace(_TWIN, padding_mode="border"),
+    "twin_3_mode": replace(_TWIN, padding_mode="border", mode="nearest"),
+    **_every_mode(),
+
+    # Sizes
+    "one_row": Setup((2, 2, 1, 5), (3, 4), p.scattered(5), "bilinear", "reflection", True),
+    "one_column": Setup((2, 1, 6, 1), (5, 1), p.scattered(2), "bicubic", "reflection"),
+    "no_images": Setup((0, 3, 4, 5), (2, 3)),
+    "many_images": Setup((259, 1, 2, 2), (1, 1), p.scattered(0.5), values="integers"),
+    "many_outputs": Setup((1, 17, 3, 4), (16, 17), p.on_steps(0.125, 1), values="few",
+                          grad_values=None),
+    "channels_33": Setup((2, 33, 3, 2), (1, 3), p.scattered(0.5), align_corners=True),
+    "channels_1031": Setup((1, 1031, 2, 2), (1, 2), p.scattered(0), values="integers",
+                           grad_values="integers"),
+    "wide_plane": Setup((1, 1, 2, 2100), (2, 4), p.in_the_far_corner),
+
+    # Points. On these sizes a whole or half pixel is only within rounding of one.
+    "identity": Setup((1, 2, 6, 7), (6, 7), _identity(), padding_mode="border", align_corners=True),
+    "near_halves": Setup((1, 2, 6, 7), (5, 8), p.on_steps(0.5), "nearest"),
+    "piled_up": Setup((1, 2, 4, 5), (9, 15), p.piled_up),
+    "far_away": Setup((1, 2, 4, 8), (4, 6), _FAR),
+    "far_away_border": Setup((1, 2, 4, 8), (4, 6), _FAR, padding_mode="border"),
+    # Rounding may take these points anywhere, so the pixels are nearly alike.
+    "far_away_reflection": Setup((1, 2, 4, 8), (4, 6), p.far_away(2**12, 2**36, 1e30),
+                                 padding_mode="reflection", values="close"),
+
+    # Values
+    "tiny_values": Setup(_SMALL, (2, 3), values="tiny"),
+    "huge_values": Setup(_SMALL, (2, 3), values="huge"),
+}
+# fmt: on
+
+LARGE: dict[str, Recipe] = {"warp": Setup((4, 64, 256, 256), (256, 256), _identity(noise=4))}
+
+
+def drawn(choose: Chooser) -> Recipe:
+    channels = choose.one_of([1, 2, 5, 17, 33])
+    return Setup(
+        (choose.integer(1, 3), channels, choose.integer(1, 9), choose.integer(1, 9)),
+        (choose.integer(1, 7), choose.integer(1, 9)),
+        p.drawn(choose),
+        choose.one_of(MODES),
+        choose.one_of(PADDINGS),
+        choose.one_of([False, True]),
+        **p.drawn_values(choose),
+    )

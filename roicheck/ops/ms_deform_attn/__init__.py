@@ -1,0 +1,133 @@
+"""ms_deform_attn: each query's head is a weighted sum of samples from several maps."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from roicheck.core.dtypes import Array, Shape
+from roicheck.core.expected import Answer
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index
+from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.tensors import Sizes, Tensor
+from roicheck.core.validation import require_all
+from roicheck.declaration import operator
+from roicheck.errors import InputError
+from roicheck.ops.ms_deform_attn import cases, faults, reference
+from roicheck.ops.ms_deform_attn.reference import Rules
+from roicheck.ops.sampling import operator as shared
+
+_POINT = ("image", "query", "head", "level", "point")
+
+
+class MsDeformAttn(shared.Sampling):
+    separable: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "out": ("image", "query"),
+        "grad_value": ("image", "head", "depth"),
+        **dict.fromkeys(("grad_locations", "grad_weights"), ("image", "query", "head")),
+    }
+
+    def measure(self, attrs: Attrs, inputs: Arrays) -> Sizes:
+        sizes = super().measure(attrs, inputs)
+        return sizes | {"channel": sizes["head"] * sizes["depth"]}
+
+    def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
+        attrs = super().complete(attrs, inputs)
+        value, shapes = inputs["value"], inputs["spatial_shapes"]
+        shared.require_filled("value", value, 0)
+        shared.require_filled("weights", inputs["weights"], 0, 1)
+        require_all(shapes >= 1, "spatial_shapes", shapes, "it must be at least 1")
+        if (pixels := sum(map(math.prod, shapes.tolist()))) != value.shape[1]:
+            raise InputError(f"spatial_shapes counts {pixels} pixels; value has {value.shape[1]}")
+        shared.require_all_finite(inputs)
+        shared.require_in_range("locations", inputs["locations"], int(shapes.max()))
+        return attrs
+
+    def cost(self, case: Case) -> Cost:
+        heads, depth = case.inputs["value"].shape[2:]
+        work, scratch = self.with_points(case, case.inputs["weights"].size, depth)
+        return Cost(work, scratch / heads)
+
+    def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
+        return reference.forward(case, rules, full)
+
+    def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
+        return reference.gradient(case, rules, full)
+
+    def planes(self, case: Case, input: str, array: Array) -> Array:
+        """An image's channel, or the weights of one query's head."""
+        if input == "value":
+            return array.reshape(*array.shape[:2], math.prod(array.shape[2:])).swapaxes(1, 2)
+        return array.reshape(-1, case.inputs["value"].shape[2], self._per_head(case, array))
+
+    def _per_head(self, case: Case, array: Array) -> int:
+        return math.prod(array.shape[2:]) // case.inputs["value"].shape[2]
+
+    def axes(self, case: Case, array: str) -> tuple[str, ...]:
+        return (*_POINT, "component") if array.endswith("locations") else super().axes(case, array)
+
+    def explain(self, case: Case, output: str, index: Index) -> str:
+        shapes, depth = case.inputs["spatial_shapes"], case.inputs["value"].shape[3]
+        if output == "out":
+            return "it is head {}, depth {}".format(*divmod(index[2], depth))
+        split = case.inputs["weights"][:, :, 0].shape
+        rows, columns = (
+            reference.coordinates(case, Rules(), index[2], axis).value.reshape(split)[index[0]]
+            for axis in (0, 1)
+        )
+        if output != "grad_value":
+            at = (index[1], *index[3:5])
+            return f"it samples {shared.where(rows[at], columns[at], *shapes[index[3]])}"
+        starts = Rules().starts(shapes.prod(1))
+        level = int(np.searchsorted(starts, index[1], "right")) - 1
+        pixel = divmod(index[1] - int(starts[level]), int(shapes[level, 1]))
+        found = shared.readers(rows[:, level], columns[:, level], pixel)
+        source = shared.reached_by(found, "point {1} of query {0}".format)
+        return f"that is pixel {pixel} of level {level}, and {source}"
+
+    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+        if len(shape) != 4:
+            raise InputError(f"--shape must be N,S,heads,D, not {shape}")
+        return cases.invented(shape, queries=boxes)
+
+    def draw(self, choose: Chooser) -> Recipe:
+        return cases.drawn(choose)
+
+    def sizes(self, case: Case) -> Sizes:
+        derived = ("pixel", "channel")
+        return {axis: size for axis, size in super().sizes(case).items() if axis not in derived}
+
+    def keep(self, case: Case, dimension: str, part: range) -> Case:
+        smaller, value = super().keep(case, dimension, part), case.inputs["value"]
+        if dimension == "level":
+            starts = np.append(0, case.inputs["spatial_shapes"].prod(1).cumsum())
+            return smaller.with_inputs(value=value[:, starts[part.start] : starts[part.stop]])
+        if dimension in ("head", "depth") and case.has_output_gradients:
+            channels = np.arange(math.prod(value.shape[2:])).reshape(value.shape[2:])
+            kept = channels.take(part, int(dimension == "depth")).ravel()
+            return smaller.with_inputs(grad_out=case.inputs["grad_out"][:, :, kept])
+        return smaller
+
+    def simplifications(self, case: Case) -> Iterator[Case]:
+        shapes, value = case.inputs["spatial_shapes"], case.inputs["value"]
+        for axes in ((2, 2), (2, 1), (1, 2)):
+            halved = -(-shapes // axes)
+            yield case.with_inputs(spatial_shapes=halved, value=value[:, : halved.prod(1).sum()])
+        yield from super().simplifications(case)
+
+
+MS_DEFORM_ATTN = operator(
+    name="ms_deform_attn",
+    inputs={
+        "value": Tensor("image pixel head depth", meaning="the levels lie end to end"),
+        "spatial_shapes": Tensor("level 2", "int", meaning="each level's height and width"),
+        "locations": Tensor((*_POINT, 2), "coordinate", meaning="x, then y; a map is 0 to 1"),
+        "weights": Tensor(_POINT),
+    },
+    outputs={"out": Tensor("image query channel")},
+    conventions={"mmcv": Convention(Rules())},
+    cases=cases.STANDARD,
+    large=cases.LARGE,
+    faults=faults.FAULTS,
+)(MsDeformAttn)

@@ -1,0 +1,77 @@
+"""Known faults of ms_deform_attn."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from roicheck.core.dtypes import Array
+from roicheck.core.faults import TENSOR_KERNEL, alter
+from roicheck.core.model import Case, Fault
+from roicheck.ops.sampling.faults import ZERO_PADDED, narrow_coordinates
+
+
+def _depth_cut(name: str, first: Callable[[int], int]) -> Callable[[Case], Case]:
+    """Each head's channels from some depth on are left out of a loop or a reduction."""
+
+    def before(case: Case) -> Case:
+        array, depth = case.inputs[name].copy(), case.inputs["value"].shape[3]
+        array.reshape(-1, depth)[:, first(depth) :] = 0
+        return case.with_inputs(**{name: array})
+
+    return before
+
+
+def _heads_outermost(value: Array) -> Array:
+    images, pixels, heads, depth = value.shape
+    return value.reshape(images, heads, pixels, depth).swapaxes(1, 2)
+
+
+def _points_outermost(weights: Array) -> Array:
+    return weights.reshape(*weights.shape[:3], *weights.shape[:2:-1]).swapaxes(3, 4)
+
+
+def _normalised(weights: Array) -> Array:
+    return weights / weights.sum((3, 4), keepdims=True)
+
+
+# fmt: off
+FAULTS = (
+    Fault("shapes_width_first", "height and width", "spatial_shapes is read as width, height",
+          before=alter("spatial_shapes", lambda shapes: shapes[:, ::-1])),
+    Fault("locations_y_first", "height and width", "locations are read as y, x",
+          before=alter("locations", lambda locations: locations[..., ::-1])),
+    Fault("grad_locations_y_first", "height and width", "grad_locations is written as y, x",
+          "gradient", after=lambda case, value: value[..., ::-1], output="grad_locations"),
+    Fault("half_pixel_missing", "half pixel", "the half pixel is not taken off",
+          rules={"in_pixels": lambda location, size: location * size}),
+    Fault("corners_aligned", "half pixel", "0 and 1 are the centres of the outer pixels",
+          rules={"in_pixels": lambda at, size: at * (size - 1), "scale": lambda size: size - 1}),
+    Fault("slope_per_pixel", "scale", "grad_locations is per pixel, not per unit of location",
+          "gradient", {"scale": np.ones_like}),
+    Fault("levels_overlap", "layout", "every level starts at the first pixel",
+          rules={"starts": np.zeros_like}),
+    Fault("starts_not_summed", "layout", "a level starts after the one before it alone",
+          rules={"starts": lambda areas: np.append(0, areas[:-1])}),
+    Fault("heads_outermost", "layout", "value is read as (N, heads, S, D)",
+          before=alter("value", _heads_outermost)),
+    Fault("points_outermost", "layout", "weights are read by point, then by level",
+          before=alter("weights", _points_outermost)),
+    Fault("first_images_value", "batch index", "every image reads the first one's value",
+          before=alter("value", lambda value: np.broadcast_to(value[:1], value.shape))),
+    Fault("locations_clamped", "border", "locations are clamped to between 0 and 1",
+          before=alter("locations", lambda locations: locations.clip(0, 1))),
+    Fault("weights_normalised", "scale", "weights are divided by their sum",
+          before=alter("weights", _normalised)),
+    Fault("depth_tail", "vector tail", "channels after a head's last full group of 4 are dropped",
+          "forward", before=_depth_cut("value", lambda depth: depth // 4 * 4 or depth)),
+    Fault("depth_capped", "launch", "at most 1,024 channels of a head are computed",
+          "forward", before=_depth_cut("value", lambda depth: 1024)),
+    Fault("reduction_by_halves", "launch", "a head's channels past a power of two are left out",
+          "gradient", before=_depth_cut("grad_out", lambda depth: 1 << depth.bit_length() - 1)),
+    Fault("reduction_in_one_warp", "launch", "a head's channels past 32 are left out",
+          "gradient", before=_depth_cut("grad_out", lambda depth: 32)),
+    *narrow_coordinates("locations"),
+    *ZERO_PADDED,
+    *TENSOR_KERNEL,
+)
+# fmt: on

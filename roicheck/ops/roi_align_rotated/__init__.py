@@ -1,0 +1,150 @@
+"""roi_align_rotated: each bin of a rotated box is the mean of bilinear samples."""
+
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from roicheck.core.attributes import Attribute
+from roicheck.core.dtypes import Array, Shape
+from roicheck.core.expected import Answer
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index
+from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.tensors import Tensor
+from roicheck.core.validation import require_all
+from roicheck.declaration import operator
+from roicheck.errors import InputError
+from roicheck.ops.boxes import BOXES, normalise, require_boxes
+from roicheck.ops.feature_maps import FEATURE_MAP, require_tensor
+from roicheck.ops.pooling.operator import BINS_AND_SCALE, SAMPLING_RATIO
+from roicheck.ops.roi_align_rotated import cases, faults, reference
+from roicheck.ops.roi_align_rotated.reference import Boxes, Rules
+from roicheck.ops.sampling import operator as shared
+
+_BINS = ("pooled_height", "pooled_width")
+
+
+class RoiAlignRotated(shared.Sampling):
+    separable: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "out": ("box", "channel"),
+        "grad_x": ("channel",),
+    }
+
+    def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
+        x, rois, scale = inputs["x"], inputs["rois"], attrs["spatial_scale"]
+        require_tensor(x, "NCHW")
+        attrs = super().complete(attrs, inputs)
+        shared.require_all_finite(inputs)
+        require_boxes(rois[:, :4], inputs["batch_index"], len(x))
+        is_side = np.isin(np.arange(5), (2, 3))
+        require_all((rois >= 0) | ~is_side, "rois", rois, "a width or height must not be negative")
+        if scale < float(np.finfo(rois.dtype).tiny):
+            raise InputError(f"spatial_scale must be above 0, not {scale}")
+        shared.require_in_range("rois", rois, scale)
+        return attrs
+
+    def cost(self, case: Case) -> Cost:
+        boxes = Boxes(case, Rules())
+        with np.errstate(over="ignore"):
+            points = float((boxes.counts() * boxes.bins).prod(1).sum())
+        return self.with_points(case, points, case.inputs["x"].shape[1])
+
+    def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
+        return reference.forward(case, rules, full)
+
+    def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
+        return reference.gradient(case, rules, full)
+
+    def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
+        """The images may be given in any of the ways that upright boxes have."""
+        rois = inputs.get("rois", np.empty(0))
+        if rois.ndim == 2 and rois.shape[1] in (5, 6):
+            inputs["rois"] = rois[:, :-1]
+            normalise(inputs, len(inputs["x"]) if np.ndim(inputs.get("x", 0)) else None)
+            inputs["rois"] = rois[:, -5:]
+
+    def planes(self, case: Case, input: str, array: Array) -> Array:
+        return array
+
+    def plane_sums(self, case: Case, input: str, like_out: Array) -> Array:
+        sums = np.zeros(case.inputs["x"].shape[:2])
+        np.add.at(sums, case.inputs["batch_index"], like_out.sum((2, 3)))
+        return sums
+
+    def axes(self, case: Case, array: str) -> tuple[str, ...]:
+        return tuple(_WORDS.get(axis, axis) for axis in super().axes(case, array))
+
+    def explain(self, case: Case, output: str, index: Index) -> str:
+        rois, images = case.inputs["rois"], case.inputs["batch_index"]
+
+        def box(k: int) -> str:
+            return f"box {k} ({', '.join(f'{v:g}' for v in rois[k])})"
+
+        if output == "out":
+            return f"{box(index[0])} is on image {images[index[0]]}"
+        boxes, (height, width) = Boxes(case, Rules()), case.inputs["x"].shape[2:]
+        points = boxes.points(boxes.counts() * (images == index[0])[:, None])
+        rows, columns = (
+            points.rows.value.clip(0, height - 1),
+            points.columns.value.clip(0, width - 1),
+        )
+        owners = points.owner[shared.readers(rows, columns, index[2:])] // boxes.bins.prod()
+        return shared.reached_by(np.unique(owners)[:, None], box)
+
+    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+        if len(shape) != 4:
+            raise InputError(f"--shape must be N,C,H,W, not {shape}")
+        others = (attrs[name] for name in cases.ATTRIBUTES)
+        return cases.Setup(
+            shape, (attrs[_BINS[0]], attrs[_BINS[1]]), cases.scattered(boxes), *others
+        )
+
+    def draw(self, choose: Chooser) -> Recipe:
+        return cases.drawn(choose)
+
+    def sizes(self, case: Case) -> dict[str, int]:
+        return super().sizes(case) | {name: case.attrs[name] for name in _BINS}
+
+    def keep(self, case: Case, dimension: str, part: range) -> Case:
+        smaller = super().keep(case, dimension, part)
+        if dimension in _BINS:
+            return smaller.with_attrs(**{dimension: len(part)})
+        if dimension == "image":
+            images = (case.inputs["batch_index"] - part.start).clip(0, len(part) - 1)
+            return smaller.with_inputs(batch_index=images)
+        if dimension in ("row", "column"):
+            moved = np.arange(5) == (dimension == "row")
+            rois = case.inputs["rois"] - moved * part.start / case.attrs["spatial_scale"]
+            return smaller.with_inputs(rois=rois)
+        return smaller
+
+    def simplifications(self, case: Case) -> Iterator[Case]:
+        rois, scale = case.inputs["rois"], case.attrs["spatial_scale"]
+        yield case.with_inputs(rois=rois * [scale, scale, scale, scale, 1]).with_attrs(
+            spatial_scale=1.0
+        )
+        yield case.with_inputs(rois=rois * [1, 1, 1, 1, 0])
+        yield from super().simplifications(case)
+
+
+_WORDS = dict(zip(_BINS, ("bin row", "bin column"), strict=True))
+
+ROI_ALIGN_ROTATED = operator(
+    name="roi_align_rotated",
+    inputs={
+        "x": FEATURE_MAP,
+        "rois": Tensor("box 5", "coordinate", grad=False, meaning="rows are cx, cy, w, h, radians"),
+        "batch_index": BOXES["batch_index"],
+    },
+    outputs={"out": Tensor(("box", "channel", *_BINS), layout=True)},
+    attributes=(
+        *BINS_AND_SCALE,
+        SAMPLING_RATIO,
+        Attribute("aligned", bool, True, suspects=(False, True)),
+        Attribute("clockwise", bool, False, suspects=(False, True)),
+    ),
+    conventions={"mmcv": Convention(Rules())},
+    cases=cases.STANDARD,
+    large=cases.LARGE,
+    faults=faults.FAULTS,
+)(RoiAlignRotated)

@@ -1,0 +1,69 @@
+"""Known faults of any kernel that interpolates."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from roicheck.core.dtypes import Array
+from roicheck.core.faults import alter, through
+from roicheck.core.model import Fault
+from roicheck.ops.sampling.taps import OFF_MAP
+
+
+def _last_of_each(pixels: Array) -> Array:
+    return np.sort(len(pixels) - 1 - np.unique(pixels[::-1], return_index=True)[1])
+
+
+def _wrapped(bits: int) -> Callable[[Array], Array]:
+    return lambda v: v - np.round(v / 2**bits) * 2**bits
+
+
+def narrow_coordinates(name: str) -> tuple[Fault, ...]:
+    def in_half(array: Array) -> Array:
+        return through(np.float16)(array.clip(-65504, 65504))
+
+    return (
+        Fault(
+            "coordinates_in_half",
+            "precision",
+            f"{name} passes through float16",
+            before=alter(name, in_half),
+        ),
+        Fault(
+            "coordinates_in_float",
+            "precision",
+            f"{name} passes through float32 beside float64 tensors",
+            before=alter(name, through(np.float32)),
+        ),
+    )
+
+
+# fmt: off
+INTERPOLATION = (
+    Fault("weights_swapped", "interpolation", "the two pixels of an axis have each other's weight",
+          rules={"fraction": lambda fraction: 1 - fraction}),
+    Fault("texture_fractions", "precision", "fractions have 8 bits, as in a texture unit",
+          rules={"fraction": lambda fraction: np.round(fraction * 256) / 256}),
+    Fault("gradient_overwritten", "overwrite", "a pixel keeps only the last share that it receives",
+          "gradient", {"deposited": _last_of_each}, spans_planes=True),
+)
+
+# Of the interpolation that takes the pixels off the map to be 0.
+ZERO_PADDED = (
+    *INTERPOLATION,
+    Fault("pixel_in_16_bits", "narrow index", "a pixel's row and column are cut to 16 bits",
+          rules={"narrowed": _wrapped(16)}),
+    Fault("pixel_in_32_bits", "narrow index", "a huge coordinate wraps around in int32",
+          rules={"narrowed": _wrapped(32)}),
+    Fault("truncated", "rounding", "a negative coordinate is truncated, not floored",
+          rules={"floor": np.trunc}),
+    Fault("left_hand_slope", "kink", "at a whole coordinate the slope is the left-hand one",
+          "gradient", {"floor": lambda v: np.ceil(v) - 1}),
+    Fault("edge_repeated", "border", "a tap off the map reads the nearest pixel, not 0",
+          rules={"place": lambda pixel, size: np.clip(pixel, 0, size - 1)}),
+    Fault("last_pixel_dropped", "border", "the last row and column are taken to be off the map",
+          rules={"place": lambda p, size: np.where((p >= 0) & (p < size - 1), p, OFF_MAP)}),
+    Fault("rim_dropped", "border", "a point with any tap off the map gives 0",
+          rules={"reaches": lambda v, size: (v >= 0) & (v <= size - 1)}),
+)
+# fmt: on

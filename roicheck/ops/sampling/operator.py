@@ -1,0 +1,70 @@
+"""The hooks that the sampling operators share."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Arrays, Case, Cost, Dependence, Index, Operator
+from roicheck.core.validation import require_all, require_finite
+from roicheck.errors import InputError
+
+
+class Sampling(Operator):
+    # For each output, the axes along which its elements can be computed apart.
+    separable: ClassVar[Mapping[str, tuple[str, ...]]]
+
+    def dependence(self, case: Case, input: str) -> Dependence:
+        return "smooth" if self.inputs[input].dtype == "coordinate" else "linear"
+
+    def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
+        place = dict(zip(self.axes(case, output), index, strict=True))
+        for axis in self.separable[output]:
+            case, place[axis] = self.keep(case, axis, range(place[axis], place[axis] + 1)), 0
+        return case, tuple(place.values())
+
+    def simplifications(self, case: Case) -> Iterator[Case]:
+        for name in (name for name, tensor in self.inputs.items() if tensor.dtype == "coordinate"):
+            for steps in (1, 2, 8, 64):
+                rounded = np.round(case.inputs[name] * steps) / steps
+                if np.array_equal(rounded, case.inputs[name]):
+                    break
+                yield case.with_inputs(**{name: rounded})
+
+    def with_points(self, case: Case, points: float, channels: int, taps: int = 4) -> Cost:
+        """The cost of a case that samples so many channels at so many points."""
+        return Cost(super().cost(case).work + points * taps * (channels + 50), points * taps * 128)
+
+
+def require_all_finite(inputs: Arrays) -> None:
+    for name, array in inputs.items():
+        require_finite(name, array)
+
+
+def require_filled(name: str, array: Array, *may_be_empty: int) -> None:
+    if any(not size and axis not in may_be_empty for axis, size in enumerate(array.shape)):
+        raise InputError(f"{name} has shape {array.shape}, with an axis of size 0")
+
+
+def require_in_range(name: str, array: Array, scale: float) -> None:
+    """A kernel returns NaN for a coordinate that overflows on its way to pixels."""
+    most = float(np.finfo(array.dtype).max) / 4 / max(scale, 1)
+    require_all(np.abs(array) <= most, name, array, f"in pixels it overflows {array.dtype}")
+
+
+def where(row: float, column: float, height: int, width: int) -> str:
+    """A point, for an explanation."""
+    return f"row {row:.9g}, column {column:.9g} of the {height}×{width} map"
+
+
+def readers(rows: Array, columns: Array, pixel: Index, reach: float = 1) -> Array:
+    """The indices of the points that are near enough to a pixel to read it."""
+    return np.argwhere((np.abs(rows - pixel[0]) < reach) & (np.abs(columns - pixel[1]) < reach))
+
+
+def reached_by(points: Array, describe: Callable[..., str]) -> str:
+    if not len(points):
+        return "no point is next to it"
+    more = f", and to {len(points) - 1} more" if len(points) > 1 else ""
+    return f"it is next to {describe(*points[0].tolist())}{more}"
