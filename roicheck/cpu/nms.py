@@ -1,4 +1,8 @@
-"""nms: each box is compared with the kept boxes of its group, a vector of them at a time."""
+"""nms: a kept box marks those that it suppresses, a vector of them at a time.
+
+Only boxes whose left sides are close can have a high IoU. So each group is laid out from left to
+right, and a kept box is compared with its neighbours there, not with the whole group.
+"""
 
 import numpy as np
 
@@ -8,8 +12,12 @@ from roicheck.cpu.launch import read_only, run_tasks
 
 _suppresses = inline(overlaps.suppresses)
 
-# The kept boxes that are compared between two tests for an early exit.
-STRETCH = 64
+# A group's table is a run of stretches. Each has these rows, with a column for each of its boxes.
+STRETCH = 32
+X1, Y1, X2, Y2, SUPPRESSED, ROWS = range(6)
+
+# A box costs about as much as copying this many elements.
+BOX_COST = 256
 
 
 def nms(
@@ -21,24 +29,25 @@ def nms(
     pixel_offset: bool,
     into: np.ndarray,
 ) -> None:
-    by_score = _by_falling_score(scores.astype(boxes.dtype, copy=False))
-    order = by_score[_stable_order(groups[by_score])]
-    starts = np.flatnonzero(np.diff(groups[order])) + 1
+    ranked = _rising(-scores.astype(boxes.dtype, copy=False))
+    by_score, by_left = (
+        order[_stable_order(groups[order])] for order in (ranked, _rising(boxes[:, X1]))
+    )
+    starts = np.flatnonzero(np.diff(groups[by_score])) + 1
     bounds = np.concatenate([[0], starts, [len(boxes)]])
-    kept, real = np.empty(len(boxes), np.bool_), boxes.dtype.type
-    arguments = read_only(boxes), order, bounds, real(pixel_offset), real(iou_threshold), kept
-    sizes = np.diff(bounds)
-    run_tasks(_suppress, *arguments, tasks=len(sizes), elements=int(sizes @ sizes) // 8)
-    listed = by_score[kept[by_score]]
+    kept, slots, real = np.empty(len(boxes), np.bool_), np.empty_like(ranked), boxes.dtype.type
+    given = read_only(boxes), by_score, by_left, bounds, real(pixel_offset), real(iou_threshold)
+    run_tasks(_suppress, *given, slots, kept, tasks=len(bounds) - 1, elements=BOX_COST * len(boxes))
+    listed = ranked[kept[ranked]]
     into[: len(listed)] = listed
     into[len(listed) :] = -1
 
 
-def _by_falling_score(scores: np.ndarray) -> np.ndarray:
-    negated = 0 - scores  # unlike −scores, this has only one zero
-    if scores.dtype == np.float64:
-        return np.argsort(negated, kind="stable")
-    bits = negated.view(np.int32)
+def _rising(values: np.ndarray) -> np.ndarray:
+    """A stable argsort of floats."""
+    if values.dtype == np.float64:
+        return np.argsort(values, kind="stable")
+    bits = (values + 0).view(np.int32)  # the sum turns −0 into +0
     return _stable_order(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
@@ -52,43 +61,56 @@ def _suppress(
     first: int,
     stop: int,
     boxes: np.ndarray,
-    order: np.ndarray,
+    by_score: np.ndarray,
+    by_left: np.ndarray,
     bounds: np.ndarray,
     offset: float,
     threshold: float,
+    slots: np.ndarray,
     kept: np.ndarray,
 ) -> None:
     for group in range(first, stop):
-        members = order[bounds[group] : bounds[group + 1]]
-        # The kept boxes' x1, y1, x2 and y2, by stretch. NaN fills the last, and suppresses nothing.
-        stretches = -(-len(members) // STRETCH)
-        corners = np.full(stretches * 4 * STRETCH, np.nan, boxes.dtype)
-        count = 0
-        for index in members:
-            box = boxes[index, 0], boxes[index, 1], boxes[index, 2], boxes[index, 3]
-            kept[index] = not _is_suppressed(box, corners, count, offset, threshold)
+        members = slice(bounds[group], bounds[group + 1])
+        count = members.stop - members.start
+        table = np.zeros(-(-count // STRETCH) * ROWS * STRETCH, boxes.dtype)
+        for slot, index in enumerate(by_left[members]):
+            slots[index] = slot
+            for corner in range(4):
+                table[_cell(corner, slot)] = boxes[index, corner]
+        for index in by_score[members]:
+            kept[index] = not table[_cell(SUPPRESSED, slots[index])]
             if kept[index]:
-                stretch, lane = divmod(count, STRETCH)
-                for corner in range(4):
-                    corners[(4 * stretch + corner) * STRETCH + lane] = box[corner]
-                count += 1
+                _mark_neighbours(table, slots[index], count, offset, threshold)
 
 
 @inline
-def _is_suppressed(
-    box: overlaps.Corners, corners: np.ndarray, count: int, offset: float, threshold: float
-) -> bool:
-    for start in range(0, 4 * count, 4 * STRETCH):
-        hits = np.int32(0)
+def _cell(row: int, slot: int) -> np.uintp:
+    return np.uintp((slot // STRETCH * ROWS + row) * STRETCH + slot % STRETCH)
+
+
+@inline
+def _box(table: np.ndarray, at: np.uintp) -> overlaps.Corners:
+    row = np.uintp(STRETCH)
+    return table[at], table[at + row], table[at + row + row], table[at + row + row + row]
+
+
+@inline
+def _mark_neighbours(
+    table: np.ndarray, slot: int, count: int, offset: float, threshold: float
+) -> None:
+    box = _box(table, _cell(X1, slot))
+    # An IoU above t needs the other's x1 within width·(1 − t) to the right, or that over t to the
+    # left. A slightly lower t allows for rounding.
+    least = 0.999 * threshold
+    reach = (np.float64(box[X2]) - box[X1] + offset) * (1 - least)
+    start = stop = slot - slot % STRETCH
+    while start > 0 and (box[X1] - np.float64(table[_cell(X1, start - 1)])) * least <= reach:
+        start -= STRETCH
+    while stop < count and np.float64(table[_cell(X1, stop)]) - box[X1] <= reach:
+        stop += STRETCH
+    for stretch in range(start, stop, STRETCH):
+        origin = _cell(X1, stretch)
         for lane in range(STRETCH):
-            at = start + lane
-            other = (
-                corners[np.uintp(at)],
-                corners[np.uintp(at + STRETCH)],
-                corners[np.uintp(at + 2 * STRETCH)],
-                corners[np.uintp(at + 3 * STRETCH)],
-            )
-            hits = np.int32(hits | _suppresses(other, box, offset, threshold))
-        if hits:
-            return True
-    return False
+            at = origin + np.uintp(lane)
+            hit = _suppresses(box, _box(table, at), offset, threshold)
+            table[at + np.uintp(SUPPRESSED * STRETCH)] += type(offset)(hit)
