@@ -2,18 +2,35 @@
 
 import math
 
+import numpy as np
+
 from roicheck import overlaps
 from roicheck.cuda.launch import GROUP, ceil_div, find_task, launch_tasks
-from roicheck.cuda.runtime import Array, device_function, kernel
+from roicheck.cuda.runtime import SIMULATED, Array, cuda, device_function, kernel
 
 iou = overlaps.rotated_iou(device_function)
 
 
 @device_function
+def sine_and_cosine(angle: float) -> tuple[float, float]:
+    """By way of half turns, because NVIDIA's `sinf` needs float64 and memory for a huge angle."""
+    real = type(angle)
+    half_turns = angle * real(1 / math.pi)
+    if SIMULATED:
+        radians = math.pi * float(half_turns)
+        return real(np.sin(radians)), real(np.cos(radians))
+    if isinstance(angle, np.float32):
+        sin, cos = cuda.libdevice.sincospif(half_turns)
+    else:
+        sin, cos = cuda.libdevice.sincospi(half_turns)
+    return real(sin), real(cos)
+
+
+@device_function
 def rotated(boxes: Array, index: int, sign: float) -> overlaps.Rotated:
-    at, half = 5 * index, type(sign)(0.5)
-    right, top, angle = boxes.flat[at + 2] * half, boxes.flat[at + 3] * half, boxes.flat[at + 4]
-    return boxes.flat[at], boxes.flat[at + 1], right, top, math.cos(angle), sign * math.sin(angle)
+    at, half, numbers = 5 * index, type(sign)(0.5), boxes.flat
+    sin, cos = sine_and_cosine(sign * numbers[at + 4])
+    return numbers[at], numbers[at + 1], numbers[at + 2] * half, numbers[at + 3] * half, cos, sin
 
 
 @kernel
