@@ -139,6 +139,7 @@ STANDARD = {
     "no_columns": pairs(scattered(3, 0)),
     "one_pair": pairs(scattered(1, 1, field=6)),
     "upright": pairs(_UPRIGHT),
+    "nearly_upright": pairs(scattered(6, 7, field=30, angles=(-1e-3, 1e-3))),
     "corners": pairs(_CORNERS),
     "zero_area": pairs(_ZERO_AREA),
     "octagons": pairs(_related(_turned(1), sides=(30, 36))),

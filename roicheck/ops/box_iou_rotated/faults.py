@@ -70,6 +70,8 @@ FAULTS = (
     Fault("degrees_as_radians", "rotation", "angles become degrees, and are then read as radians",
           before=_angles(np.degrees)),
     Fault("angle_ignored", "rotation", "angles are ignored", before=_angles(np.zeros_like)),
+    Fault("small_angle_ignored", "rotation", "a box within 0.001 of upright is taken as upright",
+          before=_angles(lambda angles: np.where(np.abs(angles) < 1e-3, 0, angles))),
     Fault("angle_clamped", "rotation", "angles are clamped to ±π",
           before=_angles(lambda angles: angles.clip(-math.pi, math.pi))),
     Fault("short_pi", "precision", "angles are converted to degrees with π = 3.14",

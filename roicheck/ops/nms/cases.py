@@ -13,6 +13,8 @@ from roicheck.ops.boxes import realistic_boxes
 Boxes = Callable[[Generator], Array]
 PerBox = Callable[[Generator, int], Array]
 
+_STRAGGLERS = 5
+
 
 def _distinct(rng: Generator, count: int) -> Array:
     return (rng.permutation(count) + 1) / (count + 1)
@@ -92,6 +94,17 @@ def _chain(count: int) -> Boxes:
     return _listed(*((2 * at, 0, 2 * at + 10, 7) for at in range(count)))
 
 
+def _with_stragglers(count: int) -> Boxes:
+    """Copies of a few boxes, then a chain far from them, which a cap on the count would lose."""
+    return lambda rng: np.concatenate(
+        [_tiled(_whole(crowd(61)), count - _STRAGGLERS)(rng), _chain(_STRAGGLERS)(rng) + 2000]
+    )
+
+
+def _stragglers_last(rng: Generator, count: int) -> Array:
+    return np.concatenate([rng.permutation(count - _STRAGGLERS) + 1, _falling(rng, _STRAGGLERS)])
+
+
 def _pairs(ratios: Sequence[float], width: float, height: float, offset: int = 0) -> Boxes:
     """For each IoU, a box and a part of it. They start at x = 0, so that the ratio survives."""
     rows = (
@@ -122,6 +135,7 @@ _NESTED = _listed(
 )
 # Twins in two groups. A shift by the largest coordinate parts the small ones, and not the large.
 _OFF_THE_IMAGE = _fixed(*[(-90, -90, 10, 10)] * 2, *[(1, 1, 8, 8)] * 2, (-90, -80, 10, 10))
+_EXTREMES = [sign * 10.0**power for power in (-30, 30, -20, 20, -10, 10) for sign in (-1, 1)]
 _FEW_SCORES = _among(0.25, 0.5, 0.75)
 _THREE_GROUPS = _among(0, 1, 2)
 
@@ -146,6 +160,7 @@ STANDARD = {
     "tied_scores": detections(crowd(41), _FEW_SCORES, _among(0, 1)),
     "signed_zero_scores": detections(crowd(13, 4), _in_turn(-0.0, 0.0, 0.0, 1, -0.0)),
     "negative_scores": detections(crowd(19), _spread(-9, 3)),
+    "extreme_scores": detections(crowd(12, 3), _in_turn(*_EXTREMES)),
     "close_scores": detections(crowd(19), _close_scores(1e-5)),
     "normalised": detections(crowd(29, scale=2e-6)),
     "large_boxes": detections(crowd(23, scale=40)),
@@ -159,12 +174,10 @@ STANDARD = {
         _tiled(_whole(crowd(97, 4)), 1500), _FEW_SCORES, _THREE_GROUPS, iou_threshold=0.45
     ),
     "many_kept": detections(_whole(crowd(1500, 2)), iou_threshold=0.7),
-    "very_many_boxes": detections(
-        _tiled(_whole(crowd(61)), 4161), _spread(0, 4162), iou_threshold=0.45
-    ),
+    "very_many_boxes": detections(_with_stragglers(4161), _stragglers_last, iou_threshold=0.45),
     "float64": detections(_near(0.5, 1e-12, 1e-10, 1e-8), _close_scores(1e-9), dtype="float64"),
 }
-LARGE = {"rpn": detections(crowd(10_000, 120, 0.2), groups=_runs(5), iou_threshold=0.7)}
+LARGE = {"rpn": detections(crowd(10_000, 70), groups=_runs(5), iou_threshold=0.7)}
 
 
 def drawn(choose: Chooser) -> Recipe:

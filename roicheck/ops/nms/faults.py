@@ -91,6 +91,8 @@ FAULTS = (
           rules={"reaches": lambda rank, later: later % 64 < 32}),
     Fault("kept_capped", "launch", "at most 1,024 boxes are kept",
           after=_listing(lambda kept, scores, groups: kept[:1024])),
+    Fault("candidates_capped", "launch", "only the 4,096 highest scores are considered",
+          after=_listing(lambda kept, scores, groups: kept[_ranks(kept, scores, groups) < 4096])),
     Fault("offset_ignored", "offset", "pixel_offset is ignored",
           before=lambda case: case.with_attrs(pixel_offset=False)),
     Fault("offset_always", "offset", "1 is always added to widths and heights",
