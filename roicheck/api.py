@@ -64,15 +64,20 @@ def _file_of(operators: Any) -> Path:
     return Path(inspect.getfile(operators) if is_code else operators)
 
 
-def run(*ops: str, **options: Any) -> list[Result]:
+def run(*ops: str, jobs: int | None = 1, **options: Any) -> list[Result]:
     """What `roicheck run` does. The options have its names, but `cases` for --case.
+
+    `jobs` is 1 unless you say, and None chooses as the command does. It has no effect where `impl`
+    or `reference` is a function or a module.
 
     Raises Unavailable where the command exits with 3 and the results would not show why: a named
     operator or check never ran, or every pass was weak. Beside a failure, or where the results are
     skips, that is a warning instead, as are the command's own warnings.
     """
+    if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
+        raise InputError(f"jobs must be 1 or more, or None, not {jobs!r}")
     with open_session(_request(ops, **options)) as session:
-        results, account = list(session.results()), session.account
+        results, account = list(session.results(processes=jobs)), session.account
     for result in results:
         account.add(result)
     lacking = [omission for omission in account.omissions if omission.exit_status]

@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import click
@@ -55,7 +54,7 @@ def gate(config: settings.File, threshold: tuple[str, ...], **given: Any) -> Non
     given["config"] = config.path
     write_reports = report_writer(given)
     del given["config"]
-    save: Path | None = given.pop("save")
+    save, jobs = given.pop("save"), given.pop("jobs")
     verbose, threads = given.pop("verbose"), given.pop("threads") or environment.cores()
     chosen = {
         name: given.pop(name) for name in ("baseline", "update", "against", "times", "budget")
@@ -79,7 +78,7 @@ def gate(config: settings.File, threshold: tuple[str, ...], **given: Any) -> Non
         read = {"settings": str(config.path) if config.path else None}
         report = Report([], about | read, session.account)
         with reporting(report, write_reports, verbose):
-            for result in progress(session.results(save), len(session), "verifying"):
+            for result in progress(session.results(save, jobs), len(session), "verifying"):
                 judge.waive(result)
                 report.results.append(result)
                 report.account.add(result)

@@ -96,6 +96,11 @@ _OPTIONS = {
     "html": click.option("--html", type=FILE, help="Write a self-contained HTML report."),
     "save": click.option("--save", type=FOLDER, help="Keep each failing case, with its arrays."),
     "verbose": click.option("-v", "--verbose", is_flag=True, help="Show every case and failure."),
+    "jobs": click.option(
+        "--jobs",
+        type=click.IntRange(1),
+        help="Verify this many cases at once.  [default: by cores and memory; 1 on a GPU]",
+    ),
     "threads": click.option(
         "--threads",
         type=click.IntRange(1),
@@ -117,7 +122,7 @@ SELECTION = ("operators", "fixtures", "suite", "cases", "dtype", "convention", "
 IMPLEMENTATION = ("impl", "device", "layout", "timeout", "compiler", "cflags")
 JUDGING = ("reference", "precision", "atol", "rtol")
 REPORTS = ("json", "junit", "markdown", "html")
-RUN = ("ops", *IMPLEMENTATION, *SELECTION, *JUDGING, "checks", *REPORTS, "save", "verbose")
+RUN = ("ops", *IMPLEMENTATION, *SELECTION, *JUDGING, "checks", "jobs", *REPORTS, "save", "verbose")
 
 
 def is_given(name: str) -> bool:

@@ -16,7 +16,9 @@ from roicheck.impls.worker import process
 @click.command()
 @options(*RUN)
 @click.option("--shrink", type=FOLDER, help="Save each kind of failure, cut to a tiny case.")
-def run(save: Path | None, shrink: Path | None, verbose: bool, **given: Any) -> None:
+def run(
+    jobs: int | None, save: Path | None, shrink: Path | None, verbose: bool, **given: Any
+) -> None:
     """Verify kernels against the reference, recorded values and finite differences.
 
     With no OP, every operator that the implementation has.
@@ -44,7 +46,7 @@ def run(save: Path | None, shrink: Path | None, verbose: bool, **given: Any) -> 
         if not is_given("impl"):
             report.account.warnings += settings.unread()
         with reporting(report, write_reports, verbose):
-            for result in progress(session.results(save), len(session), "verifying"):
+            for result in progress(session.results(save, jobs), len(session), "verifying"):
                 report.results.append(result)
                 report.account.add(result)
         if shrink and report.account.exit_status == WRONG:

@@ -1,12 +1,13 @@
 """A whole run: the implementation, the selected cases, and a result for each pair."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from roicheck.checks.verify import verify
+from roicheck.commands.parallel import Verification
 from roicheck.core import dtypes, layouts
 from roicheck.core.account import BAD_INPUT, Account, Finding
 from roicheck.core.model import Target
@@ -16,7 +17,8 @@ from roicheck.errors import InputError
 from roicheck.fixtures import suites
 from roicheck.impls import opening, recorded
 from roicheck.impls.base import Implementation, Profile
-from roicheck.impls.loading import BUNDLED
+from roicheck.impls.loading import BUNDLED, Source
+from roicheck.impls.worker.client import Worker
 from roicheck.ops import CONVENTIONS, TARGETS, declared, target_named, unknown_convention
 
 Job = tuple[Target, suites.Entry]
@@ -34,10 +36,15 @@ def targets(request: Request) -> list[Target]:
     return [target_named(name) for name in dict.fromkeys(request.ops or TARGETS)]
 
 
-def plan(request: Request, fresh: bool = False) -> list[Job]:
-    """Every pair of a target and a case to run. `fresh` ignores the stored standard suite."""
+def plan(request: Request, fresh: bool = False, lazily: bool = False) -> list[Job]:
+    """Every pair of a target and a case to run. `fresh` ignores the stored standard suite.
+
+    The cases in a user's files are all read at once, to refuse a wrong one early, unless `lazily`.
+    """
     chosen = targets(request)
     entries = suites.select(request, dict.fromkeys(target.op for target in chosen), fresh)
+    for entry in entries if request.fixtures and not lazily else ():
+        entry.load()
     return [(target, entry) for target in chosen for entry in entries if entry.op is target.op]
 
 
@@ -80,18 +87,44 @@ class Session:
     def __len__(self) -> int:
         return len(self.jobs)
 
-    def results(self, save: Path | None = None) -> Iterator[Result]:
-        for target, entry in self.jobs:
-            verdict = partial(verify, self.request, self.impl, target, entry.load())
+    def results(self, save: Path | None = None, processes: int | None = 1) -> Iterator[Result]:
+        """In the order of the jobs. With None, as many processes as the machine has room for."""
+
+        def here(index: int) -> Result:
+            nonlocal save
             try:
-                yield verdict(save=save)
+                return _verdict(self.request, self.impl, self.jobs, save, index)
             except InputError as error:
                 if not save:
                     raise
                 # A full disk is no reason to lose the verdicts.
                 self.account.findings.append(Finding("", "", "not saved", str(error), BAD_INPUT))
                 save = None
-                yield verdict()
+                return here(index)
+
+        if not (isinstance(self.impl, Worker) and self.request.is_by_name):
+            return map(here, range(len(self)))
+        elsewhere = partial(_verifying, self.request, self.impl.source, save)
+        return Verification(
+            self.request, len(self), here, elsewhere, self.impl.stop, self.account.warnings
+        ).results(processes)
+
+
+def _verdict(
+    request: Request, impl: Implementation, jobs: list[Job], save: Path | None, index: int
+) -> Result:
+    target, entry = jobs[index]
+    return verify(request, impl, target, entry.load(), save=save)
+
+
+@contextmanager
+def _verifying(
+    request: Request, source: Source, save: Path | None
+) -> Iterator[Callable[[int], Result]]:
+    """The same session in another process, with what the first has compiled."""
+    jobs = plan(request, lazily=True)
+    with Worker(source, request.timeout, {}, ExitStack()) as impl:
+        yield partial(_verdict, request, impl, runnable(jobs, impl.profile), save)
 
 
 @contextmanager

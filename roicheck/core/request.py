@@ -77,6 +77,11 @@ class Request:
     def impl_name(self) -> str:
         return getattr(self.impl, "__name__", str(self.impl))
 
+    @property
+    def is_by_name(self) -> bool:
+        """Whether it holds no function or module, so that another process can make it too."""
+        return all(isinstance(impl, str | Path | None) for impl in (self.impl, self.reference))
+
     def command(self) -> str:
         """The `roicheck run` command that makes this request."""
         if callable(self.impl) or callable(self.reference):

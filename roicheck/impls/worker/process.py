@@ -14,6 +14,7 @@ from pathlib import Path
 from roicheck.errors import Unavailable
 from roicheck.impls.worker.cleanup import afterwards
 
+_SERVE = "roicheck.impls.worker.serve"
 _PRINTED_BYTES = 2000
 _PIPE_BYTES = 2**20  # no pipe holds more
 
@@ -21,7 +22,9 @@ _PIPE_BYTES = 2**20  # no pipe holds more
 class Process:
     """A worker and whatever it starts. None of them outlives this process."""
 
-    def __init__(self, device: str, environment: Mapping[str, str], *preload: str) -> None:
+    def __init__(
+        self, device: str, environment: Mapping[str, str], *preload: str, main: str = _SERVE
+    ) -> None:
         ours = {
             "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in [*sys.path, ""]),
             "PYTHONUNBUFFERED": "1",
@@ -31,13 +34,19 @@ class Process:
         self._earlier_oom_kills = _oom_kills()
         try:
             with ExitStack() as resources:
-                self._start({**usual, **os.environ, **environment, **ours}, preload, resources)
+                self._start(
+                    {**usual, **os.environ, **environment, **ours}, main, preload, resources
+                )
                 self._resources = resources.pop_all()
         except (OSError, RuntimeError) as error:  # no more processes, threads, files or memory
             raise Unavailable(f"the worker process could not start: {error}") from None
 
     def _start(
-        self, environment: Mapping[str, str], preload: tuple[str, ...], resources: ExitStack
+        self,
+        environment: Mapping[str, str],
+        main: str,
+        preload: tuple[str, ...],
+        resources: ExitStack,
     ) -> None:
         with ExitStack() as theirs:
             self.socket, connection = socket.socketpair()
@@ -45,7 +54,7 @@ class Process:
             resources.enter_context(self.socket)
             resources.enter_context(self._started)
             handles = [theirs.enter_context(end).fileno() for end in (connection, started)]
-            serve = [sys.executable, "-P", "-m", "roicheck.impls.worker.serve"]
+            serve = [sys.executable, "-P", "-m", main]
             self._popen = subprocess.Popen(
                 [*serve, *map(str, handles), *preload],
                 bufsize=0,

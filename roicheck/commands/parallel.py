@@ -1,0 +1,77 @@
+"""Verifying cases in several processes, with the verdict that one process would give."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from roicheck.commands.pool import Opener, Pool
+from roicheck.core.request import Request
+from roicheck.core.results import Result
+from roicheck.host import environment
+
+# A process takes about a second to start, which is the time of this many small cases.
+_CASES_PER_PROCESS, _LONG_SECONDS = 100, 2
+_SMALL_CASE_BYTES = 1.5e9  # for a process and its worker, if each has imported a framework
+
+
+@dataclass(frozen=True)
+class Verification:
+    request: Request
+    count: int
+    verify: Callable[[int], Result]  # in this process
+    opener: Opener[Result]  # for the same in another
+    restart: Callable[[], None]  # the implementation, with no memory of earlier calls
+    warnings: list[str]
+
+    def results(self, processes: int | None) -> Iterator[Result]:
+        """In order. With None, there are as many processes as the machine has room for."""
+        if not processes:
+            return self._unasked()
+        return iter(self._pool(0, [0] * (min(processes, self.count) - 1)))
+
+    def _unasked(self) -> Iterator[Result]:
+        """A plug-in may hold a file or a device that two processes cannot share.
+
+        So the first failure is tried again alone, and stands unless one process, from the start,
+        gets past it without any.
+        """
+        pool = self._pool(0, self._delays())
+        for index, result in enumerate(pool):  # noqa: B007
+            if result.failed and pool.was_shared:
+                break
+            yield result
+        else:
+            return
+        pool.close()
+        self.restart()
+        if self.verify(index).failed or not (alone := self._passes_in_turn(index)):
+            yield result
+            yield from self._pool(index + 1, self._delays())
+            return
+        self.warnings.append(
+            f"{result.op} {result.case} failed beside other processes and passed alone, so the "
+            "cases were run one at a time. Either the processes share a file or a device, and "
+            "need --jobs 1, or the kernel has a race"
+        )
+        yield alone
+        yield from map(self.verify, range(index + 1, self.count))
+
+    def _passes_in_turn(self, last: int) -> Result | None:
+        self.restart()
+        for index in range(last + 1):
+            if (result := self.verify(index)).failed:
+                return None
+        return result
+
+    def _pool(self, first: int, delays: list[float]) -> Pool[Result]:
+        return Pool(range(first, self.count), self.verify, self.opener, delays)
+
+    def _delays(self) -> list[float]:
+        """When to start each further process. With few cases, that waits for them to prove slow."""
+        request = self.request
+        # Processes would only take turns on a GPU.
+        if request.device == "cuda" or request.suite == "huge":
+            return []
+        is_small = request.suite == "standard" and not request.fixtures
+        needed = _SMALL_CASE_BYTES if is_small else 3 * request.max_bytes
+        room = min(environment.cores(), int(environment.free_memory() // needed), self.count)
+        return [_LONG_SECONDS * (self.count < n * _CASES_PER_PROCESS) for n in range(1, room)]
