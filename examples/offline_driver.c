@@ -5,6 +5,7 @@
  *     (cd trip && ../driver)        # on the device
  *     roicheck run --impl trip
  *
+ * Name the kernels of declared operators too: -D'DECLARED(X)=X(rms_norm) X(rms_norm_grad)'.
  * It needs only a C library, and a little-endian processor.
  */
 #include <inttypes.h>
@@ -16,13 +17,21 @@
 
 #define GUARD_BYTES 1024
 #define GUARD 0xFF /* NaN in every floating-point type */
-#define MAX_TENSORS 4
+#define MAX_TENSORS 16
+#define MAX_WORDS 64 /* of attributes, in which each number of a tuple is one */
+
+#ifndef DECLARED
+#define DECLARED(X)
+#endif
 
 /* clang-format off */
 #define KERNELS(X) \
     X(psroi_pool) X(psroi_pool_grad) X(roi_align) X(roi_align_grad) X(roi_pool) X(roi_pool_grad) \
     X(ps_roi_align) X(ps_roi_align_grad) X(unpool) X(unpool_grad) X(unpool3d) X(unpool3d_grad) \
-    X(temporal_shift) X(temporal_shift_grad) X(distribute_fpn_proposals)
+    X(temporal_shift) X(temporal_shift_grad) X(distribute_fpn_proposals) \
+    X(nms) X(box_iou_rotated) X(roi_align_rotated) X(roi_align_rotated_grad) \
+    X(grid_sample) X(grid_sample_grad) X(deform_conv2d) X(deform_conv2d_grad) \
+    X(ms_deform_attn) X(ms_deform_attn_grad) DECLARED(X)
 #define ATTRIBUTES(X) \
     X(pooled_height) X(pooled_width) X(spatial_scale) X(output_channels) X(sampling_ratio) \
     X(aligned) X(mode) X(seg_num) X(shift_ratio) X(data_format) X(min_level) X(max_level) \
@@ -42,6 +51,14 @@ typedef struct {
     uint64_t poison[MAX_TENSORS];
 } group;
 
+/* What roicheck_attrs points to. */
+typedef struct {
+    char word[MAX_WORDS][256];
+    double number[MAX_WORDS];
+    roicheck_attribute named[MAX_WORDS];
+    roicheck_reply reply;
+} attribute_table;
+
 static void require(int holds, const char *what) {
     if (!holds) {
         fprintf(stderr, "driver: cannot use %s\n", what);
@@ -55,16 +72,35 @@ static roicheck_kernel *kernel_named(const char *op) {
     return NULL;
 }
 
-static roicheck_attrs read_attributes(FILE *calls) {
-    roicheck_attrs attrs = {0};
-    int count;
-    require(fscanf(calls, "%d", &count) == 1, "calls.txt");
-    while (count--) {
-        char key[64];
-        double value;
-        require(fscanf(calls, "%63s %lf", key, &value) == 2, "calls.txt");
-#define SET(name) if (!strcmp(key, #name)) attrs.name = value;
+/* Undoes the %20 of a space and the like, in place. */
+static const char *unquoted(char *text) {
+    char *to = text;
+    for (const char *from = text; *from; from++) {
+        unsigned byte = (unsigned char)*from;
+        if (sscanf(from, "%%%2x", &byte) == 1) from += 2;
+        *to++ = byte;
+    }
+    *to = 0;
+    return text;
+}
+
+/* `aligned 1` sets a field. In the table, `@strides 1 @strides 2` is a tuple and `@mode=max 0` text. */
+static roicheck_attrs read_attributes(FILE *calls, attribute_table *table) {
+    roicheck_attrs attrs = {.named = table->named, .reply = &table->reply};
+    int words;
+    require(fscanf(calls, "%d", &words) == 1 && words <= MAX_WORDS, "calls.txt");
+    for (int i = 0; i < words; i++) {
+        char *word = table->word[i];
+        require(fscanf(calls, "%255s %lf", word, &table->number[i]) == 2, "calls.txt");
+#define SET(name) if (!strcmp(word, #name)) attrs.name = table->number[i];
         ATTRIBUTES(SET)
+        if (*word != '@') continue;
+        char *text = strchr(word, '=');
+        if (text) *text++ = 0;
+        if (!i || strcmp(word, table->word[i - 1]))
+            table->named[attrs.count++] =
+                (roicheck_attribute){word + 1, 0, &table->number[i], text ? unquoted(text) : ""};
+        table->named[attrs.count - 1].count += !text;
     }
     return attrs;
 }
@@ -96,7 +132,7 @@ static void load(const group *g) {
 }
 
 static void poison(const group *g, int zeroed) {
-    static const size_t element_bytes[] = {4, 8, 2, 2, 4};
+    static const size_t element_bytes[] = {4, 8, 2, 2, 4, 8, 1};
     for (int i = 0; i < g->count; i++) {
         uint64_t value = zeroed ? 0 : g->poison[i];
         size_t step = element_bytes[g->tensor[i].dtype];
@@ -154,9 +190,10 @@ static void release(const group *g) {
 int main(void) {
     FILE *calls = fopen("calls.txt", "r");
     require(calls != NULL, "calls.txt");
-    char op[64];
-    while (fscanf(calls, "%63s", op) == 1) {
-        roicheck_attrs attrs = read_attributes(calls);
+    char op[256];
+    while (fscanf(calls, "%255s", op) == 1) {
+        attribute_table table = {0};
+        roicheck_attrs attrs = read_attributes(calls, &table);
         group in = {0}, out = {0};
         read_group(calls, &in);
         read_group(calls, &out);
@@ -167,8 +204,12 @@ int main(void) {
         roicheck_kernel *kernel = kernel_named(op);
         int status = kernel ? kernel(in.tensor, out.tensor, &attrs, NULL) : ROICHECK_UNSUPPORTED;
 
-        if (status == ROICHECK_UNSUPPORTED)
-            answer(&out, ".skip", "the device does not support this");
+        if (!kernel)
+            answer(&out, ".skip", "the driver was built without this kernel");
+        else if (table.reply.unknown_attribute)
+            answer(&out, ".error", "the kernel asked for an attribute that its operator lacks");
+        else if (status == ROICHECK_UNSUPPORTED)
+            answer(&out, ".skip", table.reply.reason ? table.reply.reason : "not supported");
         else if (status != ROICHECK_OK)
             answer(&out, ".error", "the kernel returned an error status");
         else if (!guards_hold(&in) || !guards_hold(&out))
