@@ -1,10 +1,10 @@
 """--jobs gives the results of one process, in the same order."""
 
 import pytest
+from processes import eventually, is_running
 
 from roicheck.commands import parallel
 from roicheck.host import environment
-from tests.processes import eventually, is_running
 
 SOME = "run temporal_shift --checks reference --impl"
 
@@ -73,7 +73,7 @@ def test_a_plugin_that_cannot_share_its_device_still_passes(cli, plugin, eager):
 
     def temporal_shift(x, **attrs):
         meet()
-        return right("temporal_shift", x=x, **attrs) + is_disturbed
+        return right("temporal_shift", x=x, **attrs) * (1 + is_disturbed)
     """
     )
     ran = cli(SOME, kernel)
@@ -90,13 +90,28 @@ def test_a_failure_that_needs_earlier_calls_is_not_excused(cli, plugin, eager):
     def temporal_shift(x, **attrs):
         meet()
         shapes.add(x.shape)
-        return right("temporal_shift", x=x, **attrs) + (len(shapes) > 2)
+        return right("temporal_shift", x=x, **attrs) * (1 + (len(shapes) > 2))
     """
     )
     ran = cli(SOME, kernel)
     assert ran.status == 1
     assert "passed alone" not in ran.text
     assert len(ran.results) == len({result["case"] for result in ran.results}) > 10
+
+
+def test_twins_meet_in_one_process(cli, plugin):
+    kernel = plugin(
+        MEETING
+        + """
+    plans = {}
+
+    def temporal_shift(x, **attrs):
+        meet()
+        return right("temporal_shift", x=x, **plans.setdefault(x.shape, attrs))
+    """
+    )
+    ran = cli(SOME, kernel, "--jobs", 2, "--case", "nchw_twin*", "--case", "nhwc_simple")
+    assert [result["status"] for result in ran.results] == ["pass", "fail", "fail", "pass"]
 
 
 @pytest.mark.parametrize(
@@ -111,5 +126,7 @@ def test_a_failure_that_needs_earlier_calls_is_not_excused(cli, plugin, eager):
 def test_the_default_follows_cores_and_memory(monkeypatch, options, gigabytes, count, delays):
     monkeypatch.setattr(environment, "cores", lambda: 4)
     monkeypatch.setattr(environment, "free_memory", lambda: gigabytes * 10**9)
-    verification = parallel.Verification(parallel.Request(**options), count, None, None, None, [])
+    verification = parallel.Verification(
+        parallel.Request(**options), [""] * count, None, None, None, []
+    )
     assert verification._delays() == delays

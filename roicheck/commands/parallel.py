@@ -1,7 +1,8 @@
 """Verifying cases in several processes, with the verdict that one process would give."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from roicheck.commands.pool import Opener, Pool
 from roicheck.core.request import Request
@@ -16,11 +17,15 @@ _SMALL_CASE_BYTES = 1.5e9  # for a process and its worker, if each has imported 
 @dataclass(frozen=True)
 class Verification:
     request: Request
-    count: int
+    cases: Sequence[str]  # the id of each that is to be verified
     verify: Callable[[int], Result]  # in this process
     opener: Opener[Result]  # for the same in another
     restart: Callable[[], None]  # the implementation, with no memory of earlier calls
     warnings: list[str]
+
+    @property
+    def count(self) -> int:
+        return len(self.cases)
 
     def results(self, processes: int | None) -> Iterator[Result]:
         """In order. With None, there are as many processes as the machine has room for."""
@@ -63,7 +68,15 @@ class Verification:
         return result
 
     def _pool(self, first: int, delays: list[float]) -> Pool[Result]:
-        return Pool(range(first, self.count), self.verify, self.opener, delays)
+        """Twins expose what a kernel remembers of the case before, so they stay in one process."""
+        cases = self.cases
+        starts = [
+            at
+            for at in range(first, self.count)
+            if at == first or not ("twin_" in cases[at - 1] and "twin_" in cases[at])
+        ]
+        batches = [range(*ends) for ends in pairwise([*starts, self.count])]
+        return Pool(batches, self.verify, self.opener, delays)
 
     def _delays(self) -> list[float]:
         """When to start each further process. With few cases, that waits for them to prove slow."""

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
+from itertools import zip_longest
 from typing import Any, Generic, TypeVar
 
 from roicheck.errors import Unavailable
@@ -22,18 +23,24 @@ Opener = Callable[[], AbstractContextManager[Callable[[int], T]]]
 
 
 class Pool(Generic[T]):
-    """Iterates over `task(number)` for each of the numbers.
+    """Iterates over `task(number)` for each number of the batches. One process does a whole batch.
 
     Another process starts after each of the `delays`, in seconds. It is sent `opener`, which
     gives it a `task` of its own.
     """
 
     def __init__(
-        self, numbers: range, task: Callable[[int], T], opener: Opener[T], delays: Sequence[float]
+        self,
+        batches: Sequence[range],
+        task: Callable[[int], T],
+        opener: Opener[T],
+        delays: Sequence[float],
     ) -> None:
-        self._numbers, self._task, self._opener, self._delays = numbers, task, opener, delays
-        self._waiting = deque(numbers)
-        self._answers: dict[int, Future[T | None]] = {number: Future() for number in numbers}
+        self._task, self._opener, self._delays = task, opener, delays
+        self._waiting = deque(batches)
+        self._answers: dict[int, Future[T | None]] = {
+            number: Future() for batch in batches for number in batch
+        }
         self._processes: list[Process] = []
         self._closed, self._starting = threading.Event(), threading.Lock()
         self.was_shared = False  # whether another process has started
@@ -43,9 +50,10 @@ class Pool(Generic[T]):
             for delay in self._delays:
                 with suppress(RuntimeError):  # no more threads
                     threading.Thread(target=self._supply, args=(delay,), daemon=True).start()
-            for number in self._numbers:
-                while not self._answers[number].done() and (taken := self._take()) is not None:
-                    self._answers[taken].set_result(self._task(taken))
+            for number in list(self._answers):
+                while not self._answers[number].done() and (batch := self._take()):
+                    for taken in batch:
+                        self._answers[taken].set_result(self._task(taken))
                 answer = self._answers[number].result()
                 del self._answers[number]
                 yield self._task(number) if answer is None else answer
@@ -60,7 +68,7 @@ class Pool(Generic[T]):
         while self._processes:
             self._processes.pop().kill()
 
-    def _take(self) -> int | None:
+    def _take(self) -> range | None:
         with suppress(IndexError):
             return self._waiting.popleft()
         return None
@@ -75,12 +83,13 @@ class Pool(Generic[T]):
                 self._processes.append(process := Process("cpu", {}, main=__name__))
                 self.was_shared = True
             _ask(process, self._opener)
-            while (number := self._take()) is not None:
-                answer = None
+            while batch := self._take():
+                answers: list[T] = []
                 try:
-                    answer = _ask(process, number)
+                    answers = [_ask(process, number) for number in batch]
                 finally:
-                    self._answers[number].set_result(answer)
+                    for number, answer in zip_longest(batch, answers):
+                        self._answers[number].set_result(answer)
 
 
 def _ask(process: Process, question: object) -> Any:
