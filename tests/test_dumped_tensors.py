@@ -6,11 +6,11 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from helpers import ROOT, answer, standard
 from safetensors.numpy import save_file
 
 import roicheck
 from roicheck.core.layouts import LAYOUTS
-from tests.helpers import ROOT, answer, standard
 
 CASE = standard("roi_align/awkward").with_attrs(aligned=False)
 ORDER = np.argsort(CASE.inputs["batch_index"], kind="stable")

@@ -8,7 +8,19 @@ from typing import Any
 import click
 
 from roicheck import __version__
-from roicheck.cli import bench, export, fuzz, gate, generate, init, listing, run, selftest, trouble
+from roicheck.cli import (
+    bench,
+    capture,
+    export,
+    fuzz,
+    gate,
+    generate,
+    init,
+    listing,
+    run,
+    selftest,
+    trouble,
+)
 
 
 class _Commands(click.Group):
@@ -32,7 +44,7 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     commands=[
         *(run.run, listing.listing, generate.generate, selftest.selftest),
-        *(init.init, export.export, bench.bench, gate.gate, fuzz.fuzz),
+        *(capture.capture, init.init, export.export, bench.bench, gate.gate, fuzz.fuzz),
     ],
 )
 @click.version_option(__version__, prog_name="roicheck")
@@ -44,6 +56,7 @@ def main() -> None:
       roicheck run psroi_pool_grad --device cuda
       roicheck init roi_align --lang c
       roicheck run --impl my_kernels.py --html report.html
+      roicheck capture --out model.h5 -- train.py
       roicheck bench roi_align --against torchvision
 
     \b

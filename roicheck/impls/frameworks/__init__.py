@@ -18,12 +18,16 @@ PACKAGES = {
 _WITH_CUDA = ("torchvision", "paddle", "onnxruntime")
 
 
-def adapter(name: str, device: str) -> ModuleType:
-    if device != "cpu" and not (device == "cuda" and name in _WITH_CUDA):
-        raise Unavailable(f"{name} cannot run with --device {device}")
+def require_installed(name: str) -> None:
     for package in PACKAGES[name]:
         if not importlib.util.find_spec(package):
             raise missing_extra(package, name)
+
+
+def adapter(name: str, device: str) -> ModuleType:
+    if device != "cpu" and not (device == "cuda" and name in _WITH_CUDA):
+        raise Unavailable(f"{name} cannot run with --device {device}")
+    require_installed(name)
     # Idle threads that spin would take cores from the other side of a benchmark.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     module = importlib.import_module(f"{__name__}.{name}")

@@ -1,0 +1,88 @@
+"""From a spool to a fixture, and an account of what was kept and left."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+
+from roicheck.commands import records
+from roicheck.commands.capture.hook.spool import Record, Spool
+from roicheck.commands.capture.translation import Translation
+from roicheck.core import dtypes
+from roicheck.core.model import Case
+from roicheck.errors import RoicheckError, Skip
+from roicheck.fixtures.limits import Limits
+from roicheck.fixtures.write import write_cases
+from roicheck.report.text import some
+
+
+@dataclass
+class Harvest:
+    spool: Spool
+    table: Mapping[str, Translation]
+    conventions: tuple[str, ...]
+    limits: Limits
+    path: Path
+    kept: list[str] = field(default_factory=list)  # a line for each case
+    wrong: list[str] = field(default_factory=list)
+    left: Counter[tuple[str, str]] = field(default_factory=Counter)  # by operator and reason
+
+    def write(self) -> None:
+        """Write the fixture, unless there is no case for it."""
+        for op, reasons in self.spool.read()["left"].items():
+            self.left.update({(self.table[op].op, reason): n for reason, n in reasons.items()})
+        cases = self._cases()
+        if first := next(cases, None):
+            write_cases(self.path, chain([first], cases))
+
+    def summary(self) -> list[str]:
+        seen = len(self.kept) + self.left.total()
+        lines = [f"kept {len(self.kept)} of {seen} call(s)" + f" in {self.path}" * bool(self.kept)]
+        lines += [f"  {line}" for line in self.kept]
+        lines += [f"left {op}, {n} call(s): {why}" for (op, why), n in sorted(self.left.items())]
+        if not seen:
+            lines.append(f"the model called none of {', '.join(self.table)}")
+        if self.wrong:
+            lines.append(f"the model's own results are wrong in {some(self.wrong, 4)}. To see how:")
+            lines.append(f"  {records.command(self.path, ())}")
+        if self.kept:
+            lines += ["to test a kernel on them:", f"  {records.command(self.path, (), 'KERNEL')}"]
+        return lines
+
+    def _cases(self) -> Iterator[Case]:
+        """One at a time, since they may be large."""
+        numbers: Counter[str] = Counter()
+        for call in sorted(self.spool.read()["kept"], key=lambda call: call["op"]):
+            try:
+                case = self._case(call)
+            except (RoicheckError, Skip) as reason:
+                self.left[self.table[call["op"]].op, str(reason)] += 1
+                continue
+            numbers[case.op.name] += 1
+            name = f"{case.op.name}_{numbers[case.op.name]}"
+            # A kernel that is right must not fail for differing from a model that is wrong.
+            if records.is_wrong(case, self.path):
+                self.wrong.append(name)
+                case = replace(case, trusted=False)
+            self.kept.append(f"{name}: {_described(case)}")
+            yield replace(case, id=f"{self.path.stem}/{name}")
+
+    def _case(self, call: Record) -> Case:
+        arrays = self.spool.load(call, "forward")
+        if not arrays:
+            raise Skip("it could not be saved")
+        for name, array in (arrays | self.spool.load(call, "backward")).items():
+            was_widened = call["types"].get(name.removeprefix("grad_")) == "bfloat16"
+            arrays[name] = dtypes.cast(array, dtypes.named("bfloat16")) if was_widened else array
+        translation, values = self.table[call["op"]], call["attributes"] | arrays
+        case = translation.case(translation.op, values, self.conventions, self.limits)
+        return replace(case, source=call["source"])
+
+
+def _described(case: Case) -> str:
+    real = [name for name, tensor in case.op.inputs.items() if tensor.is_real]
+    shapes = (f"{name} {'×'.join(map(str, case.inputs[name].shape))}" for name in real[:2])
+    remarks = ["with gradients"] * case.has_output_gradients
+    remarks += ["without its output"] * (not case.expected.keys() & case.op.returns.keys())
+    return ", ".join([*shapes, case.dtype.name, *remarks])

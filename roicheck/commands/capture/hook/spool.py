@@ -1,0 +1,134 @@
+"""The folder where calls are kept while a program runs, and the choice of which to keep.
+
+Each is written at once, so it survives a crash. All the processes of a program share the folder.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+VARIABLE = "ROICHECK_CAPTURE"  # names the folder
+
+REPEATED = "the same attributes and shapes as an earlier call"
+TOO_MANY = "past --max-calls"
+TOO_LARGE = "past --max-bytes"
+
+Record = dict[str, Any]
+
+
+class Spool:
+    """A call is a record of `op`, `attributes`, `types`, `shapes`, `trains`, `bytes`, `source`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def create(self, watched: dict[str, bool], most_calls: int, most_bytes: float) -> None:
+        """`watched` says of each operator whether it has a gradient."""
+        limits = {"most_calls": most_calls, "most_bytes": most_bytes}
+        self._write({"watched": watched, **limits, "last_id": 0, "kept": [], "left": {}})
+
+    def read(self) -> Record:
+        return json.loads((self.folder / "index.json").read_text())
+
+    def offer(self, call: Record) -> tuple[Record | None, bool]:
+        """The kept call that stands for this one, if any, and whether it is this very one."""
+        with self._index() as index:
+            rivals = [kept for kept in index["kept"] if kept["op"] == call["op"]]
+            for kept in rivals:
+                if _kind(kept) == _kind(call) and kept["shapes"] == call["shapes"]:
+                    _count(index, call["op"], REPEATED)
+                    return kept, False
+            if sum(kept["bytes"] for kept in [*index["kept"], call]) > index["most_bytes"]:
+                _count(index, call["op"], TOO_LARGE)
+                return None, False
+            if len(rivals) >= index["most_calls"]:
+                _count(index, call["op"], TOO_MANY)
+                if not (evicted := _least_telling(rivals, call)):
+                    return None, False
+                index["kept"].remove(evicted)
+                for path in self.folder.glob(f"{evicted['id']}.*"):
+                    path.unlink()
+            index["last_id"] += 1
+            index["kept"].append({**call, "id": index["last_id"]})
+            return index["kept"][-1], True
+
+    def leave(self, op: str, reason: str) -> None:
+        """Count a call that cannot be kept."""
+        with self._index() as index:
+            _count(index, op, reason)
+
+    def save(self, call: Record, arrays: Record) -> None:
+        """The inputs and the output."""
+        with self._index():
+            self._save(call, "forward", arrays)
+
+    def lacks_gradients(self, call: Record) -> bool:
+        return not self._path(call, "backward").exists()
+
+    def save_gradients(self, call: Record, gradients: Record, forward: Record | None) -> None:
+        """The first gradients to arrive. Those of a repeat come with its own `forward`."""
+        with self._index() as index:
+            if call in index["kept"] and self.lacks_gradients(call):
+                if forward:
+                    self._save(call, "forward", forward)
+                self._save(call, "backward", gradients)
+
+    def load(self, call: Record, part: str) -> Record:
+        """Nothing, if the program ended before that part was saved."""
+        if not self._path(call, part).exists():
+            return {}
+        with np.load(self._path(call, part), allow_pickle=False) as arrays:
+            return dict(arrays)
+
+    def _path(self, call: Record, part: str) -> Path:
+        return self.folder / f"{call['id']}.{part}.npz"
+
+    def _save(self, call: Record, part: str, arrays: Record) -> None:
+        np.savez(partial := self.folder / "partial.npz", **arrays)
+        partial.replace(self._path(call, part))
+
+    @contextmanager
+    def _index(self) -> Iterator[Record]:
+        with (self.folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            try:
+                yield (index := self.read())
+                self._write(index)
+            finally:
+                fcntl.flock(lock, fcntl.LOCK_UN)  # closing would not do, after a fork
+
+    def _write(self, index: Record) -> None:
+        (partial := self.folder / "partial.json").write_text(json.dumps(index))
+        partial.replace(self.folder / "index.json")
+
+
+def _count(index: Record, op: str, reason: str) -> None:
+    reasons = index["left"].setdefault(op, {})
+    reasons[reason] = reasons.get(reason, 0) + 1
+
+
+def _kind(call: Record) -> str:
+    """All but the shapes."""
+    return json.dumps([call["attributes"], call["types"], call["trains"]])
+
+
+def _least_telling(kept: list[Record], new: Record) -> Record | None:
+    """The call to give up for a new one: an empty one, or the last of the commonest kind."""
+    if _is_empty(new):
+        return None
+    kinds = Counter(map(_kind, kept))
+    last = max(reversed(kept), key=lambda call: (_is_empty(call), kinds[_kind(call)]))
+    is_rarer = kinds[_kind(new)] + 1 < kinds[_kind(last)]
+    return last if is_rarer or _is_empty(last) else None
+
+
+def _is_empty(call: Record) -> bool:
+    return 0 in call["shapes"]["out"]

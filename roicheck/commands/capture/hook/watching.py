@@ -1,0 +1,153 @@
+"""Seeing a program's calls, through kernels in torch's dispatcher that pass each call on.
+
+A dispatch mode would see them too. But it holds for one thread, and while it is active torch takes
+other paths through other operators and compiles nothing, which changes a program's results.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .spool import VARIABLE, Record, Spool
+
+# Every call passes through the first, just before its device's kernel. Only a kernel around
+# autograd's sees the node that will get the gradient.
+_LAST_KEY = torch._C.DispatchKey.BackendSelect
+_AUTOGRAD_KEYS = ("AutogradCPU", "AutogradCUDA", "AutogradXPU", "AutogradMPS")
+
+_libraries: list[torch.library.Library] = []  # their kernels go when they do
+_thread = threading.local()
+
+
+def watch(namespace: str) -> None:
+    """Watch those of a namespace's operators that the spool names, and that this version has."""
+    # A process that outlives the capture, or has lost the variable, is left alone.
+    with suppress(KeyError, OSError):
+        spool = Spool(Path(os.environ[VARIABLE]))
+        _libraries.append(library := torch.library.Library(namespace, "IMPL"))
+        for name, has_gradient in spool.read()["watched"].items():
+            home, _, own = name.partition("::")
+            if home == namespace and (op := getattr(getattr(torch.ops, home), own, None)):
+                watcher = _Watcher(name, op.default, spool)
+                with watcher.harmless("it cannot be watched in full before torch 2.9"):
+                    watcher.register(library, _AUTOGRAD_KEYS if has_gradient else ())
+
+
+class _Watcher:
+    def __init__(self, name: str, op: Any, spool: Spool) -> None:
+        self._name, self._op, self._spool = name, op, spool
+        self._parameters = [argument.name for argument in op._schema.arguments]
+
+    def register(self, library: torch.library.Library, autograd_keys: tuple[str, ...]) -> None:
+        def put(kernel: Any, key: str) -> None:
+            library.impl(self._op, _uncompiled(kernel), key, with_keyset=True)
+
+        put(self._before_device, _LAST_KEY.name)
+        for key in autograd_keys:
+            put(self._around(torch.library.get_kernel(self._op, key)), key)
+
+    @contextmanager
+    def harmless(self, reason: str = "it could not be copied") -> Iterator[None]:
+        """Nothing that goes wrong here may reach the program."""
+        try:
+            yield
+        except Exception as error:
+            said = str(error).partition("\n")[0]
+            with suppress(OSError):
+                self._spool.leave(self._name, f"{reason} ({said[:120]})")
+
+    def _before_device(self, keys: Any, *arguments: Any) -> Any:
+        returned = self._op.redispatch(keys.remove(_LAST_KEY), *arguments)
+        if not getattr(_thread, "is_in_autograd", False) and _are_plain(arguments):
+            self._record(arguments, returned)
+        return returned
+
+    def _around(self, autograd: Any) -> Any:
+        def kernel(keys: Any, *arguments: Any) -> Any:
+            if not _are_plain(arguments):
+                return autograd.call_boxed(keys, *arguments)
+            _thread.is_in_autograd = True
+            try:
+                returned = autograd.call_boxed(keys, *arguments)
+            finally:
+                _thread.is_in_autograd = False
+            self._record(arguments, returned)
+            return returned
+
+        return kernel
+
+    def _record(self, arguments: tuple[Any, ...], returned: Any) -> None:
+        out = returned[0] if isinstance(returned, tuple) else returned
+        given = {self._parameters[at]: value for at, value in enumerate(arguments)} | {"out": out}
+        with self.harmless(), _unseen():
+            if out.is_cuda and torch.cuda.is_current_stream_capturing():
+                self._spool.leave(self._name, "it is in a CUDA graph")
+                return
+            tensors = {name: t.detach() for name, t in given.items() if torch.is_tensor(t)}
+            trains = out.grad_fn is not None
+            call = {
+                "op": self._name,
+                "attributes": {name: v for name, v in given.items() if name not in tensors},
+                "types": {name: str(t.dtype).removeprefix("torch.") for name, t in tensors.items()},
+                "shapes": {name: list(t.shape) for name, t in tensors.items()},
+                "trains": trains,
+                "bytes": (1 + trains) * sum(t.numel() * t.element_size() for t in tensors.values()),
+                "source": f"{self._name} in torch {torch.__version__}, {out.device.type}",
+            }
+            kept, is_new = self._spool.offer(call)
+            if kept and is_new:
+                self._spool.save(kept, _arrays(tensors))
+            if kept and trains and self._spool.lacks_gradients(kept):
+                out.grad_fn.register_hook(self._hook(kept, {} if is_new else tensors))
+
+    def _hook(self, kept: Record, repeat: Record) -> Any:
+        """A repeat stands in if the first call never gets a finite gradient, as with GradScaler."""
+        versions = {name: tensor._version for name, tensor in repeat.items()}
+
+        def hook(outgoing: tuple[Any, ...], incoming: tuple[Any, ...]) -> None:
+            with suppress(Exception), _unseen():
+                intact = {name: t for name, t in repeat.items() if t._version == versions[name]}
+                if repeat.keys() - intact.keys() <= {"out"} and incoming[0].isfinite().all():
+                    names = list(kept["types"])  # of the tensors, in order
+                    found = {f"grad_{names[at]}": grad for at, grad in enumerate(outgoing)}
+                    found["grad_out"] = incoming[0]
+                    self._spool.save_gradients(kept, _arrays(found), _arrays(intact))
+
+        return _uncompiled(hook)
+
+
+def _are_plain(arguments: tuple[Any, ...]) -> bool:
+    """Whether they hold values. A compiler's or vmap's stand-ins do not; those beneath them do."""
+    return all(
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and not tensor.is_meta
+        and not torch._is_functional_tensor(tensor)
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        for tensor in filter(torch.is_tensor, arguments)
+    )
+
+
+def _uncompiled(function: Any) -> Any:
+    """Out of torch.compile's reach. It sets attributes on the function, which a method refuses."""
+    return torch._disable_dynamo(lambda *arguments: function(*arguments))
+
+
+def _unseen() -> Any:
+    """A context that hides our own operations from a program that counts or traces its own."""
+    return torch._C._DisableTorchDispatch()
+
+
+def _arrays(tensors: Record) -> Record:
+    """NumPy has no bfloat16, which float32 holds exactly."""
+    return {
+        name: (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+        for name, tensor in tensors.items()
+        if tensor is not None
+    }

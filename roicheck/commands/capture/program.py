@@ -1,0 +1,46 @@
+"""Running a torch program so that its calls reach a spool."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from roicheck.commands.capture import hook
+from roicheck.commands.capture.hook.spool import VARIABLE, Spool
+from roicheck.errors import InputError
+
+
+def command_for(words: Sequence[str]) -> list[str]:
+    """A script, `-m` or `-c` is for this Python. Anything else is a command that starts its own."""
+    first = words[0]
+    if not first.endswith(".py") and shutil.which(first):
+        return list(words)
+    if not (first.startswith("-") or Path(first).exists()):
+        raise InputError(f"{first}: no such script or command")
+    if Path(first).suffix in (".pt", ".pth", ".pt2", ".safetensors"):
+        raise InputError(f"{first} is a saved model; give a script that loads it and calls it")
+    return [sys.executable, *words]
+
+
+def run(command: Sequence[str], spool: Spool) -> int:
+    """Its exit status, as a shell would give it. It has our standard streams and our signals."""
+    search = os.pathsep.join(filter(None, [*hook.__path__, os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {VARIABLE: str(spool.folder), "PYTHONPATH": search}
+    with subprocess.Popen(command, env=environment, close_fds=False) as program:
+
+        def pass_on(number: int, frame: object) -> None:
+            # A terminal sends Ctrl-C to the program itself.
+            if number != signal.SIGINT or not any(map(os.isatty, (0, 1, 2))):
+                program.send_signal(number)
+
+        ours = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        handlers = {number: signal.signal(number, pass_on) for number in ours}
+        try:
+            status = program.wait()
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+    return status if status >= 0 else 128 - status

@@ -1,0 +1,46 @@
+"""From a framework's call to a case."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from roicheck.core.model import Case
+from roicheck.errors import Skip
+from roicheck.fixtures.dumped import assemble
+from roicheck.fixtures.limits import Limits
+from roicheck.ops import OPERATORS
+
+Values = dict[str, Any]  # a call's attributes, inputs, `out` and gradients, by name
+
+
+@dataclass(frozen=True)
+class Translation:
+    """How one of a framework's operators is one of ours."""
+
+    op: str
+    names: Mapping[str, str]  # ours, for each of theirs that differs
+    # Brings the renamed values to our form, in place, or raises Skip. It may set another "op".
+    adjust: Callable[[Values], None] = lambda values: None
+
+    def case(self, id: str, theirs: Values, conventions: tuple[str, ...], limits: Limits) -> Case:
+        """The record follows the first of `conventions` that the operator has, or its default."""
+        names = {**self.names, **{f"grad_{a}": f"grad_{b}" for a, b in self.names.items()}}
+        values = {names.get(name, name): value for name, value in theirs.items()}
+        values["op"] = self.op
+        self.adjust(values)
+        op = OPERATORS[values["op"]]
+        attrs = {a.name: values[a.name] for a in op.attributes if a.name in values}
+        arrays = {name: values[name] for name in op.tensors if name in values}
+        convention = next((name for name in conventions if name in op.conventions), None)
+        return replace(assemble(id, op, attrs, arrays, limits), convention=convention)
+
+
+def require(covered: bool, otherwise: str) -> None:
+    if not covered:
+        raise Skip(otherwise)
+
+
+def forget_biased_output(values: Values) -> None:
+    """Our deform_conv2d has no bias, and to subtract one would add rounding errors."""
+    if "bias" in values and values["bias"].any():
+        values.pop("out", None)
