@@ -37,8 +37,8 @@ class Oracle:
             theirs = self.other and self._theirs(target, case, convention, answer)
             answer = theirs or answer
             if precision and (theirs or not target.op.is_estimated):
-                eps = PRECISIONS[precision]
-                answer = low(answer, error=_LOW_ROUNDINGS * eps, rounded=partial(_rounded, eps))
+                error = _LOW_ROUNDINGS * PRECISIONS[precision]
+                answer = low(answer, error=error, rounded=partial(_rounded, precision))
         return {name: self._widened(target, name, expected) for name, expected in answer.items()}
 
     def outputs(self, target: Target, case: Case, convention: str) -> Arrays:
@@ -82,6 +82,12 @@ def _as_expected(array: Array) -> Expected:
     return Expected(value).widened(dtypes.final_rounding(np.abs(value), array.dtype))
 
 
-def _rounded(eps: float, array: Array) -> Array:
-    fraction, exponent = np.frexp(array)
-    return np.ldexp(np.round(fraction * 2 / eps) * eps / 2, exponent)
+def _rounded(precision: str, array: Array) -> Array:
+    """Only float16 has a narrower range than float32."""
+    if precision != "float16":
+        fraction, exponent = np.frexp(array)
+        step = PRECISIONS[precision] / 2
+        return np.ldexp(np.round(fraction / step) * step, exponent)
+    if (np.isinf(rounded := array.astype(np.float16)) & np.isfinite(array)).any():
+        raise Skip("its values overflow float16, the precision that was asked for")
+    return rounded

@@ -33,8 +33,9 @@ def recorded(trial: Trial) -> list[Check]:
     elif case.cast:
         reason = "the inputs were rounded anew after the values were recorded"
     elif _differences(trial, their_answer := _answer_under(trial, theirs)):
-        reason = f"it follows {theirs}, which gives another answer here than {trial.convention}"
-        reason += f" (to hold a kernel to it, pass --convention {theirs})"
+        ours = f"{trial.convention} (to hold a kernel to it, pass --convention {theirs})"
+        reason = f"it follows {theirs}, which gives another answer here than "
+        reason += "--reference" if trial.oracle.other else ours
     if reason:
         return [Check("recorded", name, "skip", message=reason) for name in names]
     return [
@@ -66,7 +67,7 @@ def _against_record(trial: Trial, name: str, theirs: Expected) -> Comparison:
 
 def _answer_under(trial: Trial, convention: str) -> Answer:
     rules = trial.target.rules(convention)
-    same = rules == trial.target.rules(trial.convention)
+    same = rules == trial.target.rules(trial.convention) and not trial.oracle.other
     return trial.answer if same else trial.target.answer(trial.case, rules)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from roicheck.checks.verify import verify
-from roicheck.commands.session import plan
+from roicheck.commands.session import plan, targets
 from roicheck.core.expected import Answer
 from roicheck.core.faults import faults_of
 from roicheck.core.model import Case, Fault, Store, Target
@@ -20,7 +20,6 @@ from roicheck.errors import InputError, Skip
 from roicheck.fixtures import suites
 from roicheck.impls.base import Call
 from roicheck.impls.harness import Harness
-from roicheck.ops import target_named
 
 # A change this small may be rounding.
 _NO_CHANGE = 1e-4
@@ -47,7 +46,7 @@ def faulty(target: Target, fault: Fault) -> object:
 
 def survey(request: Request) -> list[tuple[Target, Fault, list[Case]]]:
     """Each fault to plant, with the cases that might catch it, the cheapest first."""
-    cases: dict[Target, list[Case]] = {target_named(name): [] for name in request.ops}
+    cases: dict[Target, list[Case]] = {target: [] for target in targets(request) if request.ops}
     for target, entry in plan(request):
         cases.setdefault(target, []).append(entry.load())
     for found in cases.values():

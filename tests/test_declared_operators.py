@@ -1,0 +1,258 @@
+"""An operator that a user declares gets every command. These are in NumPy, which loads quickly."""
+
+import json
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+from processes import ENVIRONMENT
+
+import roicheck
+
+needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+
+SCALED_TANH = """
+    def slopes(x, gain, grad_out, *, bias):
+        inner = grad_out * (1 - np.tanh(x * gain + bias) ** 2)
+        return inner * gain, (inner * x).sum(0)
+
+    @operator(
+        inputs={"x": Tensor("rows width"), "gain": Tensor("width", values=(0.5, 2))},
+        attributes={"bias": [0.25, -1.0]},
+        large={"rows": 64, "width": 512},
+        arrays="numpy",
+        gradient=slopes,
+    )
+    def scaled_tanh(x, gain, *, bias):
+        return np.tanh(x * gain + bias)
+"""
+RIGHT = """
+    def scaled_tanh(x, gain, *, bias):
+        return np.tanh(bias + gain * x)
+
+    def scaled_tanh_grad(x, gain, grad_out, *, bias):
+        inner = grad_out - grad_out * scaled_tanh(x, gain, bias=bias) ** 2
+        return gain * inner, np.einsum("rw,rw->w", inner, x)
+"""
+# Columns past the last full block of 32 are left out.
+TAIL = """
+    def scaled_tanh(x, gain, *, bias):
+        out = np.tanh(bias + gain * x)
+        out[:, x.shape[1] // 32 * 32 or x.shape[1] :] = 0
+        return out
+"""
+FEW = "--case simple --case awkward --case width_33"
+
+
+def write(name, source):
+    preamble = "import numpy as np\nfrom roicheck import Size, Tensor, operator\n"
+    Path(name).write_text(preamble + textwrap.dedent(source))
+
+
+@pytest.fixture
+def declared(cli):
+    """Runs a command on a declaration and a kernel, in ops.py and kernel.py."""
+
+    def run(command, kernel=RIGHT, operators=SCALED_TANH):
+        write("ops.py", operators)
+        if kernel:
+            write("kernel.py", kernel)
+        return cli(command, "--operators", "ops.py", *["--impl", "kernel.py"] * bool(kernel))
+
+    return run
+
+
+def statuses(ran):
+    return {result["status"] for result in ran.results}
+
+
+def test_a_right_kernel_passes_every_check_for_both_gradients(declared):
+    ran = declared("run")
+    assert (ran.status, statuses(ran)) == (0, {"pass"})
+    passed = {
+        (check["name"], check["output"])
+        for result in ran.results
+        for check in result["checks"]
+        if check["status"] == "pass"
+    }
+    for gradient in ("grad_x", "grad_gain"):
+        assert {("reference", gradient), ("finite_difference", gradient)} <= passed
+    assert {"memory", "repeat"} <= {name for name, _ in passed}
+    assert "scaled_tanh/width_1025" in {result["case"] for result in ran.results}
+
+
+def test_the_second_gradient_is_checked(declared):
+    ran = declared(f"run scaled_tanh_grad {FEW}", RIGHT.replace("inner, x)", "grad_out, x)"))
+    failed = {c["output"] for r in ran.results for c in r["checks"] if c["status"] == "fail"}
+    assert (ran.status, failed) == (1, {"grad_gain"})
+
+
+def test_a_fault_is_named_replayed_and_shrunk(declared, cli):
+    ran = declared("run --case width_63 --case width_129 --shrink small --html report.html", TAIL)
+    assert ran.status == 1
+    assert "follows the last full block of 32 along width" in ran.text
+    assert "scaled_tanh" in Path("report.html").read_text()
+    failure = next(result for result in ran.results if result["status"] == "fail")
+    assert cli(failure["replay"].removeprefix("roicheck ")).status == 1
+    shrunk = declared("run --fixtures small", TAIL)
+    assert (shrunk.status, shrunk.results[0]["shapes"]["x"]) == (1, [1, 33])
+
+
+def test_fuzz_finds_the_fault_and_no_other(declared):
+    assert declared("fuzz scaled_tanh --cases 30", TAIL).status == 1
+    assert declared("fuzz --cases 10").status == 0
+
+
+def test_selftest_catches_the_general_faults(declared):
+    ran = declared("selftest scaled_tanh", kernel=None)
+    assert ran.status == 0, ran.text
+    assert {"out_width_tail_32", "bias_as_0.25", "gain_as_ones"} <= set(ran.text.split())
+
+
+def test_generated_fixtures_record_the_reference(declared):
+    assert declared("generate scaled_tanh --out cases", kernel=None).status == 0
+    ran = declared(f"run --fixtures cases {FEW}")
+    checks = [check for result in ran.results for check in result["checks"]]
+    assert ran.status == 0
+    assert {check["status"] for check in checks if check["name"] == "recorded"} == {"pass"}
+
+
+def test_bench_times_the_large_case(declared):
+    ran = declared("bench scaled_tanh --budget 0.1")
+    assert ran.status == 0, ran.text
+    assert "large" in ran.text
+
+
+def test_the_gate_reads_operators_from_its_settings_and_notices_a_looser_bound(cli):
+    write("ops.py", SCALED_TANH)
+    write("kernel.py", RIGHT)
+    Path("roicheck.toml").write_text('impl = "kernel.py"\noperators = ["ops.py"]\n')
+    gate = f"gate scaled_tanh {FEW} --baseline baseline.json"
+    assert cli(f"{gate} --update").status == 0
+    assert cli(gate).status == 0
+    loosened = cli(f"{gate} --atol 0.5")
+    assert loosened.status == 1
+    assert "atol" in loosened.text
+    write("kernel.py", TAIL)
+    assert cli(gate).status == 1
+
+
+@pytest.mark.parametrize(
+    ("language", "file"), [("python", "new.py"), pytest.param("c", "new.c", marks=needs_compiler)]
+)
+def test_a_starter_loads_and_is_not_green(declared, cli, language, file):
+    assert declared(f"init scaled_tanh_grad --lang {language} --out {file}", None).status == 0
+    assert "grad_gain" in Path(file).read_text()
+    ran = cli(f"run scaled_tanh_grad --case simple --operators ops.py --impl {file}")
+    assert ran.status in (1, 3), ran.text
+
+
+@needs_compiler
+def test_the_offline_driver_passes_attributes_by_name(declared, cli):
+    operators = """
+        @operator(
+            inputs={"x": Tensor("n"), "keep": Tensor("n", "bool")},
+            attributes={"mode": ["as is", "100%"], "terms": [(2, 3), (4, 5)], "scale": [None, 0.5]},
+            arrays="numpy",
+        )
+        def affine(x, keep, *, mode, terms, scale):
+            return (x * terms[0] + terms[1]) * (scale or 1) * keep + (mode == "100%")
+    """
+    Path("affine.c").write_text("""
+        #include "roicheck.h"
+        ROICHECK_PLUGIN;
+        ROICHECK_KERNEL(affine) {
+            if (in[0].shape[0] == 1) return roicheck_refuse(attrs, "one is too few");
+            double scale = roicheck_attr_float(attrs, "scale");
+            for (int64_t i = 0; i < in[0].shape[0]; i++)
+                ((float *)out->data)[i] = roicheck_attr_is(attrs, "mode", "100%")
+                    + (((float *)in[0].data)[i] * roicheck_attr_at(attrs, "terms", 0)
+                       + roicheck_attr_at(attrs, "terms", 1))
+                    * (scale == scale ? scale : 1) * ((char *)in[1].data)[i];
+            return ROICHECK_OK;
+        }
+    """)
+    cases = "--case simple --case no_defaults --case unit_sizes"
+    assert declared(f"export affine {cases} --out trip", None, operators).status == 0
+    build = ["cc", "-Wall", "-Werror", "-DDECLARED(X)=X(affine)", "-I", ROOT / "roicheck/include"]
+    subprocess.run([*build, ROOT / "examples/offline_driver.c", "affine.c"], check=True)
+    subprocess.run(["../a.out"], cwd="trip", check=True)
+    for impl in ("trip", f"affine.c {cases} --operators ops.py"):
+        ran = cli(f"run --impl {impl}")
+        assert sorted(result["status"] for result in ran.results) == ["pass", "pass", "skip"]
+        assert "one is too few" in ran.text
+
+
+def test_several_outputs_of_any_type_and_rank(declared):
+    operators = """
+        @operator(
+            inputs={"x": Tensor("rows width")},
+            outputs=["best", "where", "total"],
+            sizes={"width": Size(least=2, multiple=2)},
+            cases={"by_hand": {"x": np.array([[1.0, 3.0], [4.0, 2.0]])}},
+            arrays="numpy",
+        )
+        def best_of(x):
+            return x.max(1), x.argmax(1), x.sum()
+    """
+    # At a tie it takes the last, which is as legal as the first.
+    kernel = """
+        def best_of(x):
+            return x.max(1), x.shape[1] - 1 - x[:, ::-1].argmax(1), x.sum(1).sum()
+
+        def best_of_grad(x, grad_best, grad_total):
+            grad_x = np.full_like(x, grad_total)
+            grad_x[np.arange(len(x)), x.argmax(1)] += grad_best
+            return grad_x
+    """
+    ran = declared("run best_of", kernel, operators)
+    assert (ran.status, statuses(ran)) == (0, {"pass"})
+    assert all(result["shapes"]["x"][1] % 2 == 0 for result in ran.results)
+    assert declared("run best_of_grad --case by_hand --case awkward", kernel, operators).status == 0
+    wrong = declared("run best_of --case by_hand", kernel.replace(" - 1 - ", " - "), operators)
+    failed = {c["output"] for c in wrong.results[0]["checks"] if c["status"] == "fail"}
+    assert (wrong.status, failed) == (1, {"where"})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('Tensor("rows width")', '"rows width"', "line 8: x must be a Tensor"),
+        ('"gain": Tensor', '"gian": Tensor', "takes gain, which is in neither"),
+        ('"rows": 64', '"row": 64', "rows"),
+        ("np.tanh(x * gain + bias)\n", "np.tanh(x * gain + bais)\n", "line 16"),
+        ("inner * gain, ", "inner, ", "gradient= is not the derivative"),
+        ("    @operator(", "    @operator((", "ops.py, line"),
+        ("def scaled_tanh", "def roi_align", "roi_align"),
+    ],
+)
+def test_a_mistaken_declaration_is_refused(declared, old, new, message):
+    ran = declared("run", operators=SCALED_TANH.replace(old, new))
+    assert ran.status == 2
+    assert message in ran.text
+
+
+def test_the_python_api_takes_operators(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("ops.py", SCALED_TANH)
+    write("kernel.py", TAIL)
+    small, long = roicheck.cases("scaled_tanh", operators="ops.py", cases=["simple", "width_33"])
+    assert roicheck.assert_correct("kernel.py", "scaled_tanh", small).status == "pass"
+    with pytest.raises(AssertionError, match="width"):
+        roicheck.assert_correct("kernel.py", "scaled_tanh", long)
+    (result,) = roicheck.run("scaled_tanh", operators="ops.py", impl="kernel.py", cases="width_33")
+    assert result.status == "fail"
+
+
+def test_a_numpy_declaration_does_not_import_torch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("ops.py", SCALED_TANH)
+    write("kernel.py", RIGHT)
+    Path("torch.py").write_text("raise SystemExit('torch was imported')")
+    words = "-m roicheck run --operators ops.py --impl kernel.py --case simple --json out.json"
+    subprocess.run([sys.executable, *words.split()], env=ENVIRONMENT, check=True)
+    assert len(json.loads(Path("out.json").read_text())["results"]) == 2
