@@ -14,7 +14,9 @@ OfPairs = Callable[[Array, Array], Array]
 
 
 def _both(change: Callable[[Array], Array]) -> Callable[[Case], Case]:
-    return lambda case: case.with_inputs(**{k: change(boxes) for k, boxes in case.inputs.items()})
+    return lambda case: case.with_inputs(
+        **{name: change(boxes).astype(boxes.dtype) for name, boxes in case.inputs.items()}
+    )
 
 
 def _angles(change: Callable[[Array], Array]) -> Callable[[Case], Case]:

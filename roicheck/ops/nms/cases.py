@@ -125,7 +125,9 @@ def _close_scores(gap: float) -> PerBox:
 
 # The unions are powers of two, so that even a multiplication by the reciprocal is exact.
 _AT_HALF = (0.5, 0.5625, 0.4375, 0.5)
-_TOUCHING = _listed((0, 0, 4, 4), (4, 0, 8, 4), (4, 4, 8, 8), (3.75, -3, 9, 0.25), (-4, 4.5, 0, 9))
+_TOUCHING = _listed(
+    (0, 0, 4, 4), (4, 0, 8, 4), (4, 4, 8, 8), (3.75, -3, 9, 0.25), (-4, 4.5, 0, 9), (-6, 0, -2, 3)
+)
 _DIAGONAL = _listed((0, 0, 8, 8), (16, 16, 24, 24), (-15, 15, -7, 23), (0, 17, 8, 25), (1, 0, 8, 8))
 _ZERO_AREA = _listed(
     (2, 2, 2, 2), (2, 2, 2, 2), (1, 1, 1, 6), (0, 0, 8, 8), (1, 1, 1, 6), (0, 3, 8, 3), (0, 0, 8, 7)
