@@ -121,6 +121,7 @@ def test_it_passes_once_filled_in(language, file, unwritten, written):
         ("temporal_shift_grad", "frames channels rows columns"),
         ("distribute_fpn_proposals", "levels num_images"),
         ("nms", "num_boxes"),
+        ("ms_deform_attn", "images queries channels"),
     ],
 )
 def test_shapes_are_named(op, shape):

@@ -144,46 +144,55 @@ def grid_sample(style, x, grid, mode, padding_mode, align_corners, grad_out=None
     return _channels_first(taps.scatter(g)), np.stack(taps.slopes(g)[1::-1], -1)
 
 
-def _along_side(style, length, bins, ratio):
-    real, step = type(length), length / bins
-    count = ratio if ratio > 0 else int(np.ceil(step))
+def _along_side(style, length, bins, count):
+    """As (box, bin, sample)."""
+    length, real = length[:, None, None], length.dtype
     p, i = np.arange(bins, dtype=real)[:, None], np.arange(count, dtype=real) + 0.5
     if style.position == Position.SPACING:
-        return -length / 2 + p * step + i * step / count
+        return -length / 2 + p * (length / bins) + i * (length / bins) / count
     return ((p * count + i) / (bins * count) - 0.5) * length
 
 
-def _box_taps(style, x, box, image, bins, spatial_scale, sampling_ratio, aligned, clockwise):
-    *scaled, angle = box.astype(style.geometry_type(box))
-    cx, cy, *sides = (value * type(angle)(spatial_scale) for value in scaled)
-    width, height = (side if aligned else max(side, type(side)(1)) for side in sides)
-    u = _along_side(style, width, bins[1], sampling_ratio)[None, :, None, :]
-    v = _along_side(style, height, bins[0], sampling_ratio)[:, None, :, None]
-    cos, sin = np.cos(angle), np.sin(angle if clockwise else -angle)
-    column = _multiply_add(style, u, cos, cx - 0.5 * aligned - v * sin)
-    row = _multiply_add(style, u, sin, v * cos) + (cy - 0.5 * aligned)
+def _box_taps(style, x, boxes, images, bins, counts):
+    """Of boxes on the map that have the same number of samples."""
+    u = _along_side(style, boxes[:, 2], bins[1], counts[1])[:, None, :, None, :]
+    v = _along_side(style, boxes[:, 3], bins[0], counts[0])[:, :, None, :, None]
+    cx, cy, _, _, angle = boxes.T.reshape(5, -1, 1, 1, 1, 1)
+    cos, sin = np.cos(angle), np.sin(angle)
+    column = _multiply_add(style, u, cos, cx - v * sin)
+    row = _multiply_add(style, u, sin, v * cos) + cy
     axes = []
     for at, size in zip((row, column), x.shape[2:], strict=True):
         at = np.where((at < -1) | (at > size), -5, at.clip(0, size - 1))
-        axes.append(_linear(at.reshape(*bins, -1), size))
-    return Taps(style, _channels_last(x), image, *axes), max(row[0, 0].size, 1)
+        axes.append(_linear(at.reshape(len(boxes), *bins, counts[0] * counts[1]), size))
+    return Taps(style, _channels_last(x), images[:, None, None, None], *axes)
+
+
+def _on_the_map(style, rois, spatial_scale, aligned, clockwise):
+    real = style.geometry_type(rois)
+    boxes = rois.astype(real) * np.array([*[spatial_scale] * 4, 1 if clockwise else -1], real)
+    boxes[:, :2] -= 0.5 * aligned
+    boxes[:, 2:4] = boxes[:, 2:4].clip(0 if aligned else 1)
+    return boxes
 
 
 def roi_align_rotated(
-    style, x, rois, batch_index, pooled_height, pooled_width, grad_out=None, **attrs
+    style, x, rois, batch_index, pooled_height, pooled_width, sampling_ratio, grad_out=None, **attrs
 ):
-    bins, grad_x = (pooled_height, pooled_width), np.zeros_like(x)
-    out = np.zeros((len(rois), x.shape[1], *bins), x.dtype)
-    for k, image in enumerate(batch_index):
-        taps, count = _box_taps(style, x, rois[k], image, bins, **attrs)
+    boxes, bins = _on_the_map(style, rois, **attrs), (pooled_height, pooled_width)
+    counts = np.ceil(boxes[:, [3, 2]] / np.array(bins, boxes.dtype)).astype(int)
+    counts = np.full_like(counts, sampling_ratio) if sampling_ratio > 0 else counts
+    out, grad_x = np.zeros((len(rois), x.shape[1], *bins), x.dtype), np.zeros_like(x)
+    for pair in np.unique(counts, axis=0).tolist():
+        alike, count = (counts == pair).all(1), max(pair[0] * pair[1], 1)
+        taps = _box_taps(style, x, boxes[alike], batch_index[alike], bins, pair)
         if grad_out is not None:
-            grad_x += _channels_first(
-                taps.scatter(np.moveaxis(grad_out[k], 0, -1)[:, :, None] / count)
-            )
+            shares = _channels_last(grad_out[alike])[..., None, :] / count
+            grad_x += _channels_first(taps.scatter(shares))
         elif style.division == Division.PER_TERM:
-            out[k] = np.moveaxis(_sum(style, taps.sample() / count, 2), -1, 0)
+            out[alike] = _channels_first(_sum(style, taps.sample() / count, 3))
         else:
-            out[k] = np.moveaxis(_sum(style, taps.sample(), 2) * (1 / count), -1, 0)
+            out[alike] = _channels_first(_sum(style, taps.sample(), 3) * (1 / count))
     return out if grad_out is None else grad_x
 
 

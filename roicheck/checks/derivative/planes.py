@@ -62,8 +62,8 @@ class Prober:
     @property
     def affords_every_position(self) -> bool:
         work = self.positions * self.op.cost(self.trial.case).work
-        slow = self.trial.impl.profile.device == "cudasim"
-        return self.positions <= _MOST_POSITIONS and work <= _MOST_WORK and not slow
+        is_small = self.positions <= _MOST_POSITIONS and work <= _MOST_WORK
+        return is_small and not self.forward.is_simulated
 
     def unit(self, position: int) -> Array:
         return np.arange(self.positions) == position

@@ -28,7 +28,8 @@ _TINY_STEP = 2.0**-20
 
 def check(forward: Forward) -> Check:
     differences, trial = _Differences(forward), forward.trial
-    count = 1 if forward.op.cost(trial.case).work > _ONE_DIRECTION_WORK else _DIRECTIONS
+    is_dear = forward.is_simulated or forward.op.cost(trial.case).work > _ONE_DIRECTION_WORK
+    count = 1 if is_dear else _DIRECTIONS
     steps = (STEPS / STEPS.max()).astype(np.float32)
     slopes = [
         differences.along(forward.rng.choice(steps, forward.point.shape)) for _ in range(count)
@@ -107,6 +108,9 @@ class _Differences:
 
     def _true_slope(self, move: Array) -> tuple[float, float]:
         """The reference's, and how far a kink lets it be from that."""
+        if not self.forward.op.is_estimated:
+            # Its gradient is known to be right. Differences would let two kinks hide each other.
+            return float((self.comparison.value * move).sum()), 0.0
         case, scale = self._in_float64, _TINY_STEP / self.step
         point = case.inputs[self.forward.input]
         right = self._reference(case, point + scale * move) - self._middle
@@ -133,7 +137,8 @@ class _Differences:
     @property
     def _magnifier(self) -> float:
         """With float64 tensors the reference rounds as the kernel does, over a shorter step."""
-        return 1 + self.step / _TINY_STEP * (self.trial.case.dtype == np.float64)
+        is_float64 = self.trial.case.dtype == np.float64
+        return 1 + (self.step / _TINY_STEP if self.forward.op.is_estimated else 1) * is_float64
 
     @cached_property
     def _rounding(self) -> float:

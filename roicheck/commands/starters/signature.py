@@ -4,6 +4,7 @@ Axes of one name may differ in size where an operator has hooks, so sizes are re
 cases: two that are equal in every case are one size, and share a name.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -99,4 +100,5 @@ def _specs(target: Target, case: Case) -> dict[str, Spec]:
 
 
 def _plural(axis: str) -> str:
-    return axis.replace(" ", "_") + ("es" if axis.endswith("x") else "s")
+    stem = re.sub(r"(?<=[^aeiou])y$", "ie", axis.replace(" ", "_"))
+    return stem + ("es" if axis.endswith("x") else "s")

@@ -71,6 +71,13 @@ class DeformConv2d(shared.Sampling):
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.gradient(case, rules, full)
 
+    def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
+        """The first version of the operator has no mask. A bias is added outside the kernel."""
+        if "mask" not in inputs and np.ndim(inputs.get("offset", 0)) == 4:
+            inputs["mask"] = np.ones_like(inputs["offset"][:, ::2])
+        if np.any(inputs.pop("bias", 0)):
+            raise InputError("deform_conv2d has no bias; leave it out, and take it off the output")
+
     def planes(self, case: Case, input: str, array: Array) -> Array:
         """An image's group of channels, a filter, or the mask of one output pixel."""
         if input == "weight":
@@ -126,7 +133,9 @@ DEFORM_CONV2D = operator(
             meaning="a row and a column for each offset group and tap",
         ),
         "weight": Tensor(("filter", "group channel", "kernel row", "kernel column")),
-        "mask": Tensor(("image", "tap", *_PLANE), meaning="a factor for each offset group and tap"),
+        "mask": Tensor(
+            ("image", "mask channel", *_PLANE), meaning="a factor for each offset group and tap"
+        ),
     },
     outputs={"out": Tensor(("image", "filter", *_PLANE), layout=True)},
     attributes=(

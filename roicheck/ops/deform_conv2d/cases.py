@@ -1,6 +1,7 @@
 """The cases of deform_conv2d, chosen by the kinds of input that a kernel can get wrong."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -23,6 +24,7 @@ class Setup:
     dilations: Shape = (1, 1)
     points: p.Positions | float = 1.0  # where the taps land, or else the σ of their offsets
     mask: tuple[float, ...] = ()  # to choose from, if it is not to be of any sign and size
+    step: float = 0.0  # if offsets and masks are to be multiples of one
     values: str = "signed"  # of x and weight
     grad_values: str | None = "signed"
     dtype: str = "float32"
@@ -37,8 +39,10 @@ class Setup:
             base = place[..., 4:] * self.strides - self.paddings + place[..., 2:4] * self.dilations
             offset = self.points(rng, base.size // 2, np.array(size)).reshape(base.shape) - base
         else:
-            offset = np.round(p.bell(rng, (*points, 2)) * self.points, 3)
+            offset = p.bell(rng, (*points, 2)) * self.points
         mask = rng.choice(self.mask or np.delete(np.arange(-10, 17), 10) / 10, points)
+        if self.step:
+            offset, mask = (np.ceil(array / self.step) * self.step for array in (offset, mask))
         taps = self.offset_groups * self.kernel[0] * self.kernel[1]
         inputs = {
             "offset": np.moveaxis(offset, -1, 4).reshape(images, 2 * taps, *plane),
@@ -49,15 +53,17 @@ class Setup:
 
 
 _SMALL = Setup((1, 2, 4, 5), 2, (2, 2))
-_PADDED = Setup((1, 2, 3, 4), 2, (3, 3), paddings=(1, 1))
+_PADDED = Setup((1, 2, 2, 3), 2, (3, 3), paddings=(1, 1))
 # The same shapes again, with other attributes, for a cache whose key lacks them.
 _TWIN = Setup((1, 2, 4, 4), 2, (2, 2))
+# For a case that must take little room in a file.
+_LARGE: dict[str, Any] = {"points": 0.7, "step": 0.25, "values": "few", "grad_values": None}
 
 # fmt: off
 STANDARD: dict[str, Recipe] = {
     "simple": Setup((1, 1, 3, 4), 1, (2, 2), points=0.4),
-    "awkward": Setup((2, 3, 5, 6), 5, (3, 2), strides=(2, 1), paddings=(1, 0), dilations=(1, 3)),
-    "float64": Setup((2, 4, 3, 4), 2, (2, 3), 2, 2, paddings=(0, 1), dtype="float64"),
+    "awkward": Setup((2, 3, 5, 5), 5, (3, 2), strides=(2, 1), paddings=(1, 0), dilations=(1, 3)),
+    "float64": Setup((2, 4, 3, 2), 2, (2, 3), 2, 2, paddings=(0, 1), dtype="float64"),
     "twin_1": _TWIN,
     "twin_2_geometry": replace(_TWIN, strides=(2, 2), paddings=(1, 1)),
 
@@ -81,11 +87,13 @@ STANDARD: dict[str, Recipe] = {
     "one_row": Setup((2, 2, 1, 7), 2, (1, 3), points=0.5),
     "no_images": Setup((0, 2, 3, 4), 2, (2, 2)),
     "images_33": Setup((33, 1, 2, 2), 2, (1, 2), points=0.4),
-    "images_64": Setup((64, 1, 2, 1), 1, (2, 1), points=0.4),
+    "images_64": Setup((64, 4, 4, 4), 4, (2, 2), 2, 2, **_LARGE),
     "channels_33": Setup((1, 33, 2, 3), 17, (2, 1), points=0.4),
-    "channels_1031": Setup((1, 1031, 1, 2), 1, (1, 1), points=0.25, values="integers"),
-    "filters_1031": Setup((1, 1, 2, 2), 1031, (1, 1), points=0.25, values="few", grad_values=None),
-    "wide_plane": Setup((1, 1, 2, 2100), 1, (1, 2), strides=(1, 1040), points=0.4),
+    "channels_64": Setup((2, 64, 5, 5), 64, (2, 2), **_LARGE),
+    "channels_1031": Setup((1, 1031, 2, 2), 17, (1, 1), **_LARGE),
+    "filters_1031": Setup((1, 17, 2, 2), 1031, (1, 1), **_LARGE),
+    "many_outputs": Setup((2, 2, 24, 47), 3, (2, 1), **_LARGE),
+    "wide_plane": Setup((1, 1, 10, 2100), 1, (1, 2), strides=(9, 1040), points=0.4, values="few"),
 
     # Offsets and masks
     "zero_offsets": replace(_PADDED, points=0.0, mask=(1.0,)),

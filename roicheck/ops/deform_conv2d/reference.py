@@ -46,7 +46,8 @@ class Convolution:
         base = self.rules.base(place[1 + axis], place[3 + axis], stride, pad, gap)
         magnitude, dtype = np.abs(offset) + (np.abs(base) + pad + 1), self.case.working
         shift = max_shift(magnitude, is_short(offset, magnitude, dtype), dtype)
-        return Coordinates.of(self.rules.narrowed(base + offset), shift, self.x.shape[2 + axis], 1)
+        found = Coordinates.of(base + offset, shift, self.x.shape[2 + axis], 1)
+        return found.wrapped(self.rules.index_bits)
 
     def sampler(self, full: bool, masked: bool = True) -> Sampler:
         mask, plane = self._by_point(self.case.inputs["mask"]), self.x.shape[2] * self.x.shape[3]

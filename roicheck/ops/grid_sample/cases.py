@@ -54,7 +54,7 @@ def _every_mode() -> dict[str, Recipe]:
     """The sizes make a whole or half pixel exact in the grid, so that it has one right answer."""
     return {
         f"{mode}_{padding}{'_corners' * corners}": Setup(
-            (1, 2, 4 + corners, 8 + corners), (8, 9), _everywhere, mode, padding, corners
+            (2, 2, 4 + corners, 8 + corners), (4, 9), _everywhere, mode, padding, corners
         )
         for mode, padding, corners in itertools.product(MODES, PADDINGS, (False, True))
     }
@@ -69,6 +69,8 @@ _FAR = p.far_away(2**16, 2**32, 1e30)
 STANDARD: dict[str, Recipe] = {
     "simple": Setup((1, 1, 3, 4), (2, 2), p.scattered(0)),
     "awkward": Setup((3, 5, 5, 7), (3, 2)),
+    "nearest_awkward": Setup((2, 19, 3, 5), (1, 3), p.scattered(0.9), "nearest", "border"),
+    "bicubic_awkward": Setup((2, 19, 3, 5), (1, 3), p.scattered(0.9), "bicubic"),
     "float64": Setup((2, 3, 5, 3), (2, 5), p.scattered(4), "bilinear", "reflection",
                      dtype="float64"),
     "twin_1": _TWIN,
@@ -77,16 +79,20 @@ STANDARD: dict[str, Recipe] = {
     **_every_mode(),
 
     # Sizes
+    "unit_sizes": Setup((1, 1, 1, 1), (1, 3), p.scattered(2), align_corners=True),
     "one_row": Setup((2, 2, 1, 5), (3, 4), p.scattered(5), "bilinear", "reflection", True),
     "one_column": Setup((2, 1, 6, 1), (5, 1), p.scattered(2), "bicubic", "reflection"),
     "no_images": Setup((0, 3, 4, 5), (2, 3)),
     "many_images": Setup((259, 1, 2, 2), (1, 1), p.scattered(0.5), values="integers"),
-    "many_outputs": Setup((1, 17, 3, 4), (16, 17), p.on_steps(0.125, 1), values="few",
+    "no_points": Setup((2, 3, 4, 5), (0, 3)),
+    "many_outputs": Setup((2, 3, 4, 8), (33, 67), p.repeating(p.on_steps(0.125, 1)), values="few",
                           grad_values=None),
     "channels_33": Setup((2, 33, 3, 2), (1, 3), p.scattered(0.5), align_corners=True),
-    "channels_1031": Setup((1, 1031, 2, 2), (1, 2), p.scattered(0), values="integers",
+    "channels_64": Setup((1, 64, 2, 2), (2, 2), p.scattered(0.5), values="integers",
+                         grad_values="integers"),
+    "channels_1031": Setup((1, 1031, 1, 2), (1, 1), p.scattered(0), values="integers",
                            grad_values="integers"),
-    "wide_plane": Setup((1, 1, 2, 2100), (2, 4), p.in_the_far_corner),
+    "wide_plane": Setup((1, 1, 10, 2100), (2, 4), p.in_the_far_corner, values="few"),
 
     # Points. On these sizes a whole or half pixel is only within rounding of one.
     "identity": Setup((1, 2, 6, 7), (6, 7), _identity(), padding_mode="border", align_corners=True),
@@ -94,6 +100,8 @@ STANDARD: dict[str, Recipe] = {
     "piled_up": Setup((1, 2, 4, 5), (9, 15), p.piled_up),
     "far_away": Setup((1, 2, 4, 8), (4, 6), _FAR),
     "far_away_border": Setup((1, 2, 4, 8), (4, 6), _FAR, padding_mode="border"),
+    "far_away_nearest": Setup((1, 1, 4, 8), (4, 6), _FAR, "nearest"),
+    "far_away_bicubic": Setup((1, 1, 4, 8), (4, 6), _FAR, "bicubic", "border"),
     # Rounding may take these points anywhere, so the pixels are nearly alike.
     "far_away_reflection": Setup((1, 2, 4, 8), (4, 6), p.far_away(2**12, 2**36, 1e30),
                                  padding_mode="reflection", values="close"),

@@ -14,6 +14,13 @@ def _mirror_once(v: Array, size: Array, corners: bool) -> tuple[Array, Array]:
     return mirror(np.clip(v, -size + corners, 2 * size - 1 - corners), size, corners)
 
 
+def _mirror_of_distance(v: Array, size: Array, corners: bool) -> tuple[Array, Array]:
+    """As most kernels do it. Only the sign of the slope on a mirror differs."""
+    low = 0.0 if corners else -0.5
+    mirrored, sign = mirror(low + np.abs(v - low), size, corners)
+    return mirrored, np.where(v < low, -sign, sign)
+
+
 def _unsigned_mirror(v: Array, size: Array, corners: bool) -> tuple[Array, Array]:
     return mirror(v, size, corners)[0], np.ones(v.shape)
 
@@ -48,7 +55,8 @@ FAULTS = (
     Fault("mirrorings_in_int32", "narrow index", "the number of mirrorings overflows int32",
           rules={"mirror": _mirror_in_int32}),
     Fault("clamp_slope_at_ends", "kink", "the clamp has slope 1 on the first and the last pixel",
-          "gradient", {"unclamped": lambda v, size: (v >= 0) & (v <= size - 1)}),
+          "gradient", {"unclamped": lambda v, size: (v >= 0) & (v <= size - 1),
+                       "mirror": _mirror_of_distance}),
     Fault("clamp_slope_beyond", "border", "the clamp has slope 1 beyond the map", "gradient",
           {"unclamped": lambda v, size: np.ones(v.shape, bool)}),
     Fault("catmull_rom", "interpolation", "the cubic's coefficient is −0.5, not −0.75",

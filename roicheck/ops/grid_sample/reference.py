@@ -88,8 +88,8 @@ def in_pixels(case: Case, rules: Rules) -> tuple[Coordinates, Coordinates]:
         if case.attrs["padding_mode"] == "reflection":
             magnitude += size
         shift = max_shift(magnitude, is_short(g, magnitude, case.working), case.working)
-        v = rules.narrowed(g * scale + rules.centre(size))
-        return Coordinates.of(v, shift * bool(scale), size, scale)
+        v = g * scale + rules.centre(size)
+        return Coordinates.of(v, shift * bool(scale), size, scale).wrapped(rules.index_bits)
 
     grid, (height, width) = case.inputs["grid"].astype(np.float64), case.inputs["x"].shape[2:]
     return axis(grid[..., 1], height), axis(grid[..., 0], width)

@@ -55,6 +55,13 @@ class MsDeformAttn(shared.Sampling):
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.gradient(case, rules, full)
 
+    def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
+        """mmcv also passes where each level starts, which follows from their shapes."""
+        if "level_start_index" in inputs and np.ndim(inputs.get("spatial_shapes", 0)) == 2:
+            starts = Rules().starts(inputs["spatial_shapes"].prod(1))
+            if not np.array_equal(inputs.pop("level_start_index"), starts):
+                raise InputError(f"level_start_index must be {starts.tolist()}, for these shapes")
+
     def planes(self, case: Case, input: str, array: Array) -> Array:
         """An image's channel, or the weights of one query's head."""
         if input == "value":

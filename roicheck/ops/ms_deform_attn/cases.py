@@ -66,12 +66,14 @@ STANDARD: dict[str, Recipe] = {
     "no_queries": Setup(_TWO, queries=0),
     "no_images": Setup(_TWO, images=0),
     "images_67": Setup([(2, 2)], 67, 1, 1, 1, 1),
-    "many_queries": Setup([(2, 3)], 1, 257, 2, 8, 1, p.on_steps(0.25, 0.5), (1.0, -0.5), "few",
-                          None),
+    "many_queries": Setup([(2, 4)], 1, 1031, 2, 8, 1, p.repeating(p.on_steps(0.25, 0.5)), (1.5,),
+                          "few", None),
     "heads_9": Setup([(2, 3)], queries=2, heads=9, depth=3),
     "points_33": Setup([(3, 4)], queries=1, points=33),
-    "detr_like": Setup([(4, 6), (2, 3), (1, 2), (1, 1)], 1, 2, 8, 32, 4, values="integers"),
+    "detr_like": Setup([(6, 10), (3, 5), (2, 3), (1, 2)], 1, 2, 8, 32, 4, values="integers",
+                       grad_values=None),
     **{f"depth_{depth}": _deep(depth) for depth in (4, 17, 33, 64, 71, 1025)},
+    "depth_2048": replace(_deep(2048), heads=2, values="few", grad_values=None),
 
     # Locations and weights
     "exact": Setup(_POWERS_OF_TWO, queries=9, positions=p.at_the_edges, values="integers"),

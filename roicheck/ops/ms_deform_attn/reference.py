@@ -26,11 +26,11 @@ def coordinates(case: Case, rules: Rules, head: int, axis: int) -> Coordinates:
     """The rows for axis 0 and the columns for 1, by image, query, level and point."""
     location = case.inputs["locations"][:, :, head, :, :, 1 - axis].astype(np.float64)
     size = case.inputs["spatial_shapes"][:, axis, None].astype(np.int64)
-    v = rules.narrowed(rules.in_pixels(location, size))
-    magnitude = (np.abs(location) + 0.5) * size + 1
+    v, magnitude = rules.in_pixels(location, size), (np.abs(location) + 0.5) * size + 1
     # At exactly −1 the kernels of mmcv disagree, so both slopes are legal.
     exact = is_short(location, magnitude, case.working) & (v != -1)
-    return Coordinates.of(v, max_shift(magnitude, exact, case.working), size, rules.scale(size))
+    shift = max_shift(magnitude, exact, case.working)
+    return Coordinates.of(v, shift, size, rules.scale(size)).wrapped(rules.index_bits)
 
 
 def _sampler(case: Case, rules: Rules, head: int, full: bool) -> Sampler:

@@ -22,6 +22,7 @@ from roicheck.ops.roi_align_rotated.reference import Boxes, Rules
 from roicheck.ops.sampling import operator as shared
 
 _BINS = ("pooled_height", "pooled_width")
+_WORDS = dict(zip(_BINS, ("bin row", "bin column"), strict=True))
 
 
 class RoiAlignRotated(shared.Sampling):
@@ -84,10 +85,8 @@ class RoiAlignRotated(shared.Sampling):
             return f"{box(index[0])} is on image {images[index[0]]}"
         boxes, (height, width) = Boxes(case, Rules()), case.inputs["x"].shape[2:]
         points = boxes.points(boxes.counts() * (images == index[0])[:, None])
-        rows, columns = (
-            points.rows.value.clip(0, height - 1),
-            points.columns.value.clip(0, width - 1),
-        )
+        rows = points.rows.value.clip(0, height - 1)
+        columns = points.columns.value.clip(0, width - 1)
         owners = points.owner[shared.readers(rows, columns, index[2:])] // boxes.bins.prod()
         return shared.reached_by(np.unique(owners)[:, None], box)
 
@@ -120,14 +119,11 @@ class RoiAlignRotated(shared.Sampling):
 
     def simplifications(self, case: Case) -> Iterator[Case]:
         rois, scale = case.inputs["rois"], case.attrs["spatial_scale"]
-        yield case.with_inputs(rois=rois * [scale, scale, scale, scale, 1]).with_attrs(
-            spatial_scale=1.0
-        )
+        on_the_map = case.with_inputs(rois=rois * [scale, scale, scale, scale, 1])
+        yield on_the_map.with_attrs(spatial_scale=1.0)
         yield case.with_inputs(rois=rois * [1, 1, 1, 1, 0])
         yield from super().simplifications(case)
 
-
-_WORDS = dict(zip(_BINS, ("bin row", "bin column"), strict=True))
 
 ROI_ALIGN_ROTATED = operator(
     name="roi_align_rotated",

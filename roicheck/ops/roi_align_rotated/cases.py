@@ -30,10 +30,8 @@ class Setup:
     dtype: str = "float32"
 
     def __call__(self, rng: Generator) -> CaseSpec:
-        scale, rois = (
-            float(np.float32(self.spatial_scale)),
-            self.boxes(rng, np.array(self.shape[2:])),
-        )
+        scale = float(np.float32(self.spatial_scale))
+        rois = self.boxes(rng, np.array(self.shape[2:]))
         rois = (rois + np.array([0.5, 0.5, 0, 0, 0]) * self.aligned) / [*[scale or 1] * 4, 1]
         # The last image first, so that the order is never ascending.
         images = np.resize(np.arange(self.shape[0])[::-1], len(rois))
@@ -70,9 +68,8 @@ def _fixed(*rows: tuple[float, ...], times: int = 1) -> Boxes:
 
 def _aerial(rng: Generator, size: Array) -> Array:
     """1,024 boxes with sides of 10 to 200 pixels, at a scale of an eighth."""
-    return scattered(1024, p.scattered(0), rng.uniform(10 / 8, 200 / 8, (1024, 2)).tolist())(
-        rng, size
-    )
+    sides = rng.uniform(10 / 8, 200 / 8, (1024, 2)).tolist()
+    return scattered(len(sides), p.scattered(0), sides)(rng, size)
 
 
 _SMALL, _INSIDE, _AROUND = (1, 2, 5, 6), p.scattered(0), p.scattered(2)
@@ -99,11 +96,13 @@ STANDARD: dict[str, Recipe] = {
     "one_column": Setup((2, 1, 11, 1), (1, 4), scattered(4), 2.0, 1, clockwise=True),
     "no_boxes": Setup((2, 3, 4, 5), (2, 3), _fixed()),
     "many_images": Setup((259, 1, 4, 4), (1, 2), scattered(3, _INSIDE), values="few"),
-    "many_boxes": Setup((2, 1, 3, 4), (1, 1), _fixed((1, 1, 2, 1, 1), (2, 0.5, 1, 2, 2),
+    "many_boxes": Setup((2, 5, 3, 4), (1, 3), _fixed((1, 1, 2, 1, 1), (2, 0.5, 1, 2, 2),
                         (1.5, 1, 1, 1, 3), times=347), sampling_ratio=1, grad_values="integers"),
     "many_outputs": Setup((2, 17, 3, 4), (7, 7), scattered(5, _INSIDE), sampling_ratio=1,
                           values="few", grad_values=None),
     "channels_33": Setup((2, 33, 4, 3), (2, 1), scattered(2, _INSIDE)),
+    "channels_64": Setup((1, 64, 2, 4), (2, 2), scattered(1, _INSIDE), values="integers",
+                         grad_values="integers"),
     "channels_1031": Setup((1, 1031, 2, 2), (1, 1), _fixed((0.5, 0.25, 1, 0.5, 1)),
                            values="integers", grad_values="integers"),
     "many_bins": Setup((1, 1, 5, 4), (3, 67), scattered(1, _INSIDE), 0.25, 1),
@@ -125,7 +124,7 @@ STANDARD: dict[str, Recipe] = {
     "thin_unaligned": Setup(_SMALL, (3, 2), _THIN, 0.0625, 0, False),
     "empty": Setup(_SMALL, (2, 2), _EMPTY, 0.5, 0),
     "empty_sampled": Setup(_SMALL, (1, 2), _EMPTY),
-    "identical": Setup((1, 2, 5, 7), (2, 3), _fixed((3.1, 2.2, 3.3, 2.6, 0.9), times=40)),
+    "identical": Setup((1, 2, 5, 7), (1, 2), _fixed((3.1, 2.2, 3.3, 2.6, 0.9), times=40)),
     "far_away": Setup((1, 2, 4, 5), (2, 1), scattered(16, p.far_away(2**16, 2**32))),
 
     # Values

@@ -1,7 +1,5 @@
 """Known faults of any kernel that interpolates."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from roicheck.core.dtypes import Array
@@ -12,10 +10,6 @@ from roicheck.ops.sampling.taps import OFF_MAP
 
 def _last_of_each(pixels: Array) -> Array:
     return np.sort(len(pixels) - 1 - np.unique(pixels[::-1], return_index=True)[1])
-
-
-def _wrapped(bits: int) -> Callable[[Array], Array]:
-    return lambda v: v - np.round(v / 2**bits) * 2**bits
 
 
 def narrow_coordinates(name: str) -> tuple[Fault, ...]:
@@ -52,9 +46,9 @@ INTERPOLATION = (
 ZERO_PADDED = (
     *INTERPOLATION,
     Fault("pixel_in_16_bits", "narrow index", "a pixel's row and column are cut to 16 bits",
-          rules={"narrowed": _wrapped(16)}),
+          rules={"index_bits": 16}),
     Fault("pixel_in_32_bits", "narrow index", "a huge coordinate wraps around in int32",
-          rules={"narrowed": _wrapped(32)}),
+          rules={"index_bits": 32}),
     Fault("truncated", "rounding", "a negative coordinate is truncated, not floored",
           rules={"floor": np.trunc}),
     Fault("left_hand_slope", "kink", "at a whole coordinate the slope is the left-hand one",

@@ -31,6 +31,13 @@ class Coordinates(NamedTuple):
     def at(self, points: Array) -> "Coordinates":
         return Coordinates(*(part[points] for part in self))
 
+    def wrapped(self, bits: int | None) -> "Coordinates":
+        """As a signed integer of so many bits would hold their pixels."""
+        if bits is None:
+            return self
+        turns = np.round(self.value / 2**bits)
+        return self._replace(value=self.value - turns * 2**bits, shift=self.shift * (turns == 0))
+
 
 def max_shift(magnitude: Array, exact: Array, dtype: np.dtype) -> Array:
     """For a coordinate that takes a few operations on numbers of up to this size."""

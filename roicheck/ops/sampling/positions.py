@@ -27,6 +27,11 @@ def on_steps(step: float, margin: float = 2) -> Positions:
     return lambda rng, count, size: np.round(scattered(margin)(rng, count, size) / step) * step
 
 
+def repeating(positions: Positions, period: int = 61) -> Positions:
+    """The same few points again and again, so that a large case takes little room in a file."""
+    return lambda rng, count, size: np.resize(positions(rng, period, size), (count, 2))
+
+
 def at_the_edges(rng: Generator, count: int, size: Array) -> Array:
     """On each whole and half pixel near an edge, by turns on either axis and then on both."""
     near = np.array([-1, 0, -0.5, 1, 0.5, -1.5])[:, None]

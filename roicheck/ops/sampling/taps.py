@@ -33,7 +33,7 @@ class Interpolation:
 class Rules:
     """The steps that a convention or a known fault may replace."""
 
-    narrowed: Callable[[Array], Array] = lambda v: v
+    index_bits: int | None = None  # where a pixel's row and column wrap around
     floor: Callable[[Array], Array] = np.floor
     fraction: Callable[[Array], Array] = lambda fraction: fraction
     place: Callable[[Array, Array], Array] = lambda pixel, size: np.where(
