@@ -33,6 +33,10 @@ class Skip(Exception):
     """An implementation, a reference or a check does not cover this case."""
 
 
+class FallsBack(Skip):
+    """The back end that was named would leave this case to another, so the run is incomplete."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a mistyped name, with the closest known one."""
     names = list(dict.fromkeys(known))

@@ -16,7 +16,7 @@ from roicheck.core.recipes import drawn_output_gradients
 from roicheck.core.request import Request
 from roicheck.core.results import Check, Result
 from roicheck.core.validation import cast_case
-from roicheck.errors import InputError, Skip
+from roicheck.errors import FallsBack, InputError, Skip
 from roicheck.fixtures.write import write_cases
 from roicheck.host import files
 from roicheck.impls.base import Crash, Implementation, Malformed, Timeout, digest
@@ -84,6 +84,7 @@ def verify(
         _run_checks(request, trial, result)
     except Skip as reason:
         result.notes.append(str(reason))
+        result.fell_back = isinstance(reason, FallsBack)
         return result
     printed = impl.printed()
     if result.failed:

@@ -31,8 +31,9 @@ _OPTIONS = {
     "impl": _shared(
         "--impl",
         metavar="IMPL",
-        help="numba, reference, a framework, a module, a .py, .c, .cpp, .cu or .so file, "
-        "or a folder of dumps.",
+        help="numba, reference, a framework, onnxruntime:PROVIDER, openvino:DEVICE, "
+        "torch.ops.NAMESPACE, a module, a .py, .c, .cpp, .cu or .so file, a folder of dumps, "
+        "or recorded.",
     ),
     "device": _shared(
         "--device",

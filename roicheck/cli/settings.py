@@ -117,10 +117,13 @@ def _listed(value: Any) -> list[Any]:
 def _implementation(context: click.Context, impl: str, folder: Path) -> str:
     """What --impl would be from here, for what it is from the settings' folder."""
     from roicheck.impls.compiling import COMPILERS
-    from roicheck.impls.loading import BUNDLED
+    from roicheck.impls.loading import is_bundled, registrar
 
-    if not impl or impl in BUNDLED or folder == Path():
+    if not impl or is_bundled(impl) or folder == Path():
         return impl
+    if where := registrar(impl):
+        found = _implementation(context, where, folder)
+        return impl if found == where else f"{impl.partition(':')[0]}:{found}"
     is_file = "/" in impl or Path(impl).suffix in (".py", ".so", *COMPILERS)
     if is_file or (folder / impl / "manifest.json").exists():
         return str(folder / impl)

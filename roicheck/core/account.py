@@ -64,7 +64,7 @@ class Account:
     def add(self, result: Result) -> None:
         """Enter a result, with the checks that it skipped. Any waiver must be applied first."""
         if result.status == "skip":
-            self.omit(result.op, "case", "; ".join(result.notes))
+            self.omit(result.op, "case", "; ".join(result.notes), required=result.fell_back)
             return
         ran = {check.name for check in result.checks if check.status != "skip"}
         passed: Verdict = "weak" if result.weak else "pass"

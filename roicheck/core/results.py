@@ -49,6 +49,7 @@ class Result:
     convention: str
     status: Status = "skip"
     waived: bool = False
+    fell_back: bool = False  # whether it was skipped because another back end would have run it
     loosened: str = ""  # how the bounds were, as in "precision=tf32"
     seconds: float | None = None
     diagnosis: list[str] = field(default_factory=list)

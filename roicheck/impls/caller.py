@@ -43,7 +43,7 @@ class Caller:
         """The call to time. This is where `prepare_` runs."""
         return self.kernel.bind(
             call,
-            {buffer.name: buffer.array for buffer in inputs},
+            self.memory.handed({buffer.name: buffer.array for buffer in inputs}),
             into=one_or_all([buffer.array for buffer in outputs]),
             call=call,
             device=self.profile.device,

@@ -11,7 +11,8 @@ from pathlib import Path
 from roicheck.core import layouts
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Arrays
-from roicheck.errors import Skip
+from roicheck.errors import FallsBack, Skip
+from roicheck.impls.autograd import with_derivatives
 from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome, digest
 from roicheck.impls.caller import Caller
 from roicheck.impls.guards import Arena, Guarded, dirty_heap
@@ -32,7 +33,7 @@ class Harness(Implementation):
 
     def __init__(self, plugin: object, name: str, device: str, layout: str | None = None) -> None:
         memory = memory_for(getattr(plugin, "ARRAYS", "numpy"), device)
-        kernels = find_kernels(plugin, name)
+        kernels = with_derivatives(plugin, find_kernels(plugin, name))
         gpu = memory.gpu.name if memory.gpu else ""
         self.memory = memory
         self.profile = replace(describe(plugin, name, device, kernels), gpu=gpu)
@@ -167,7 +168,7 @@ def _is_small(call: Call) -> bool:
 def _as_verdict() -> Iterator[None]:
     try:
         yield
-    except Malformed:
+    except (Malformed, FallsBack):
         raise
     except NotImplementedError as error:
         raise Skip(str(error) or "not implemented") from None

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,20 @@ from roicheck.ops import declared
 
 FRAMEWORKS = ("torchvision", "paddle", "mnn", "onnxruntime", "openvino")
 BUNDLED = ("numba", "numba:deterministic", "reference", *FRAMEWORKS)
+TORCH_OPS = "torch.ops."
+
+
+def is_bundled(impl: object) -> bool:
+    """Whether it is one of ours, or a framework with a back end, as in onnxruntime:CUDA."""
+    return impl in BUNDLED or (isinstance(impl, str) and impl.partition(":")[0] in FRAMEWORKS)
+
+
+def registrar(impl: str) -> str | None:
+    """For torch.ops.NAMESPACE[:WHERE], the module or file that registers those ops."""
+    if not impl.startswith(TORCH_OPS):
+        return None
+    namespace, _, where = impl.removeprefix(TORCH_OPS).partition(":")
+    return os.path.expanduser(where) or namespace
 
 
 @dataclass(frozen=True)
@@ -30,7 +45,7 @@ class Source:
 
 def load(source: Source) -> Harness:
     # What is bundled takes NCHW, so for it the conversion at the boundary has nothing to do.
-    layout = None if source.location in BUNDLED else source.layout
+    layout = None if is_bundled(source.location) else source.layout
     declared.use(source.operators)
     try:
         return Harness(_plugin(source), source.name, source.device, layout)
@@ -50,22 +65,54 @@ def _plugin(source: Source) -> object:
         return bundled.builtin(source.device, deterministic=where != "numba")
     if where == "reference":
         return bundled.reference(source.device)
-    if where in FRAMEWORKS:
+    if is_bundled(where):
         from roicheck.impls.frameworks import adapter
 
         return adapter(where, source.device)
+    if where.startswith(TORCH_OPS):
+        return _torch_ops(where)
     if where.endswith(".so"):
         from roicheck.impls.native import library
 
         return library(Path(where), source.layout)
+    if (module := _imported(where)) is None:
+        raise unknown("implementation", where, BUNDLED)
+    return module
+
+
+def _imported(where: str) -> object | None:
+    """A .py file or a module, or None if there is no module of that name."""
     if where.endswith(".py"):
         return _from_file(Path(where))
     try:
         return importlib.import_module(where)
     except ModuleNotFoundError as error:
         if f"{where}.".startswith(f"{error.name}."):
-            raise unknown("implementation", where, BUNDLED) from None
+            return None
         raise
+
+
+def _torch_ops(impl: str) -> object:
+    import torch
+
+    from roicheck.impls import torch_ops
+
+    name, where = impl.partition(":")[0], str(registrar(impl))
+    namespace = name.removeprefix(TORCH_OPS)
+    if not namespace.isidentifier():
+        raise InputError(
+            f"--impl takes a whole namespace, as in {TORCH_OPS}torchvision, not {name}"
+        )
+    if where.endswith(".so"):
+        torch.ops.load_library(where)
+    elif _imported(where) is None and impl != name:
+        raise InputError(f"there is no module {where}")
+    if not torch_ops.registered(namespace):
+        raise InputError(
+            f"no op is registered in {name}; name the module, .py file or .so file that "
+            f"registers them, as in --impl {name}:my_ops.so"
+        )
+    return torch_ops.plugin(namespace)
 
 
 def _from_file(path: Path) -> object:

@@ -1,5 +1,6 @@
 """Where a kernel's arrays live, and how they get there and back: a class for each array library."""
 
+import ctypes
 import math
 import time
 from collections.abc import Callable
@@ -35,6 +36,10 @@ class Memory:
     def view(self, raw: Any, offset: int, spec: Spec) -> Any:
         """The array that starts at an offset in some uploaded bytes."""
         return np.ndarray(spec.shape, spec.dtype, raw, offset)
+
+    def handed(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """What a kernel gets for the views of its inputs."""
+        return inputs
 
     def evaluated(self, returned: Any) -> Any:
         """What a kernel returned, once any work that a lazy array has put off is done."""
@@ -214,10 +219,55 @@ class CupyMemory(Memory):
         return returned if isinstance(returned, self.array_type) else self.download(returned)
 
 
+class JaxMemory(Memory):
+    """JAX has no views, so the buffers are NumPy's, and each call's inputs are made from them."""
+
+    platform = "cpu"
+
+    def __init__(self) -> None:
+        try:
+            import jax
+        except ImportError:
+            raise missing_extra("jax", "jax") from None
+        try:
+            self._device = jax.devices(self.platform)[0]
+        except RuntimeError as error:
+            raise Unavailable(f"JAX finds no {self.platform} device:", str(error)) from None
+        self.jax: Any = jax
+        self.array_type = jax.Array
+        self._always_wide = self.jax.config.jax_enable_x64
+        jax.config.update("jax_default_device", self._device)
+
+    def handed(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        # JAX has float64 only in a mode that also changes what a float32 kernel computes.
+        is_wide = any(array.dtype == np.float64 for array in inputs.values())
+        self.jax.config.update("jax_enable_x64", is_wide or self._always_wide)
+        return self.evaluated(self.jax.device_put(inputs, self._device))
+
+    def evaluated(self, returned: Any) -> Any:
+        return self.jax.block_until_ready(returned)
+
+    def clear(self, array: Any) -> None:
+        fill = self.gpu.fill if self.gpu else lambda address, size: ctypes.memset(address, 0, size)
+        fill(array.unsafe_buffer_pointer(), array.nbytes)
+
+    def wall_time(self, work: Callable[[], Any]) -> tuple[Any, float]:
+        return super().wall_time(lambda: self.evaluated(work()))
+
+
+class JaxGpuMemory(JaxMemory):
+    platform = "cuda"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.gpu = Gpu(self._device.local_hardware_id)
+
+
 # By the plug-in's ARRAYS, then by device. "host" is for the bundled adapters.
 _MEMORIES: dict[str, dict[str, type[Memory]]] = {
     "numpy": {"cpu": Memory, "cudasim": Memory, "cuda": NumbaMemory},
     "torch": {"cpu": TorchMemory, "cuda": TorchGpuMemory},
+    "jax": {"cpu": JaxMemory, "cuda": JaxGpuMemory},
     "cupy": {"cuda": CupyMemory},
     "host": {"cpu": AdapterMemory, "cuda": AdapterGpuMemory},
 }
@@ -225,7 +275,7 @@ _MEMORIES: dict[str, dict[str, type[Memory]]] = {
 
 def memory_for(arrays: str, device: str) -> Memory:
     if arrays not in _MEMORIES:
-        raise unknown("ARRAYS", str(arrays), ("numpy", "torch", "cupy"))
+        raise unknown("ARRAYS", str(arrays), ("numpy", "torch", "jax", "cupy"))
     if device not in _MEMORIES[arrays]:
         devices = " or ".join(_MEMORIES[arrays])
         raise InputError(f"this implementation needs --device {devices}, not {device}")

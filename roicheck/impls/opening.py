@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import cloudpickle
 
 from roicheck.core.request import Request
 from roicheck.errors import InputError
 from roicheck.impls import compiling, recorded
-from roicheck.impls.loading import BUNDLED, Source
+from roicheck.impls.loading import Source, is_bundled, registrar
 from roicheck.impls.plugin import CONSTANTS
 from roicheck.impls.worker.cleanup import temporary_folder
 from roicheck.impls.worker.client import Worker
@@ -22,7 +23,9 @@ _FILES = (".py", ".so", *compiling.COMPILERS)
 
 def is_folder(request: Request) -> bool:
     """Whether it names a folder of dumped outputs, rather than something that runs here."""
-    if not isinstance(request.impl, str | Path) or request.impl in (*BUNDLED, recorded.NAME):
+    if not isinstance(request.impl, str | Path) or is_bundled(request.impl):
+        return False
+    if request.impl == recorded.NAME:
         return False
     path = Path(request.impl)
     is_module = (path / "__init__.py").exists() or Path(f"{path}.py").exists()
@@ -31,7 +34,7 @@ def is_folder(request: Request) -> bool:
 
 def _is_name(impl: str | Path) -> bool:
     is_module = Path(impl).suffix not in _FILES and all(map(str.isidentifier, str(impl).split(".")))
-    return is_module or impl in BUNDLED
+    return is_module or is_bundled(impl)
 
 
 def require_present(impl: str | Path) -> None:
@@ -48,7 +51,10 @@ def pickled(request: Request) -> bytes:
         for key, value in getattr(function, "__globals__", {}).items()
         if key in CONSTANTS
     }
-    plugin |= {prefix + op: function for op in request.ops or (name.removeprefix(prefix),)}
+    ops = request.ops or (name.removeprefix(prefix),)
+    if plugin.get("AUTOGRAD") and not _takes_gradients(function):
+        ops = tuple(op.removesuffix("_grad") for op in ops)
+    plugin |= {prefix + op: function for op in ops}
     # By value, so that what a test has patched in the module reaches the worker.
     if inspect.isfunction(function) and (module := inspect.getmodule(function)):
         cloudpickle.register_pickle_by_value(module)
@@ -62,6 +68,10 @@ def pickled(request: Request) -> bytes:
         return cloudpickle.dumps(plugin)
     except (pickle.PicklingError, TypeError, ValueError) as error:
         raise InputError(f"{name} cannot be sent to the worker process: {error}") from None
+
+
+def _takes_gradients(function: Any) -> bool:
+    return any(name.startswith("grad_") for name in inspect.signature(function).parameters)
 
 
 def start(
@@ -90,6 +100,9 @@ def _locate(request: Request, resources: ExitStack) -> str | bytes:
         return impl.__name__ if impl.__spec__ and impl.__spec__.parent else str(impl.__file__)
     if callable(impl):
         return pickled(request)
+    if where := registrar(str(impl)):
+        require_present(where)
+        return str(impl)
     if _is_name(impl):
         return str(impl)
     require_present(impl)

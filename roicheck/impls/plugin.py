@@ -22,6 +22,7 @@ CONSTANTS = (
     "CONVENTION",
     "LAYOUT",
     "ARRAYS",
+    "AUTOGRAD",
     "ZEROED_GRAD",
     "NARROW_BOXES",
     "NARROW_SCALE",

@@ -16,7 +16,7 @@ from roicheck.core.validation import require_numbers, whole_numbers
 from roicheck.errors import InputError
 from roicheck.fixtures import naming
 from roicheck.fixtures.limits import Limits
-from roicheck.impls.frameworks.onnxruntime import ort
+from roicheck.impls.frameworks.providers import ort
 
 _STANDARD = ("", "ai.onnx")  # two names of one domain
 

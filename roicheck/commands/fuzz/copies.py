@@ -12,7 +12,7 @@ from typing import NamedTuple
 import roicheck
 from roicheck.errors import Unavailable
 from roicheck.impls.dependencies import C_SUFFIXES
-from roicheck.impls.loading import BUNDLED
+from roicheck.impls.loading import is_bundled, registrar
 from roicheck.impls.opening import require_present
 from roicheck.impls.worker.freshness import INSTALLED, digest_of
 
@@ -76,7 +76,8 @@ def _is_users_code(path: Path, main: Path | None) -> bool:
 
 def unchecked(impl: str) -> tuple[str, ...]:
     """A warning if only the cluster has it. A relative path must lead to a file here."""
-    if impl in BUNDLED or _main_file(impl):
+    impl = registrar(impl) or impl
+    if is_bundled(impl) or _main_file(impl):
         return ()
     if not Path(impl).is_absolute():
         require_present(impl)
@@ -85,8 +86,9 @@ def unchecked(impl: str) -> tuple[str, ...]:
 
 def _main_file(impl: str) -> Path | None:
     """The file itself, or for a module's name the file or folder of its outermost package."""
-    if impl in BUNDLED:
+    if is_bundled(impl):
         return None
+    impl = registrar(impl) or impl
     if Path(impl).suffix and Path(impl).is_file():
         return Path(os.path.abspath(impl))
     name = impl.partition(".")[0]

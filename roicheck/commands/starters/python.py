@@ -6,7 +6,7 @@ from roicheck.core.attributes import Attribute
 _FILE = '''\
 """{name}, as a plug-in for roicheck."""
 
-ARRAYS = "numpy"  # or "torch" or "cupy"; with --device cuda they are on the GPU
+ARRAYS = "numpy"  # or "torch", "jax" or "cupy"; with --device cuda they are on the GPU
 {conventions}
 
 def {name}(

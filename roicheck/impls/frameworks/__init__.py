@@ -3,9 +3,10 @@
 import importlib
 import importlib.util
 import os
+import re
 from types import ModuleType
 
-from roicheck.errors import Unavailable, missing_extra
+from roicheck.errors import InputError, Unavailable, missing_extra
 
 # By adapter, whose name is also its extra's.
 PACKAGES = {
@@ -16,6 +17,7 @@ PACKAGES = {
     "openvino": ("openvino",),
 }
 _WITH_CUDA = ("torchvision", "paddle", "onnxruntime")
+_WITH_BACK_ENDS = {"onnxruntime": "onnxruntime:CUDA", "openvino": "openvino:GPU"}
 
 
 def require_installed(name: str) -> None:
@@ -24,7 +26,12 @@ def require_installed(name: str) -> None:
             raise missing_extra(package, name)
 
 
-def adapter(name: str, device: str) -> ModuleType:
+def adapter(impl: str, device: str) -> ModuleType:
+    """For NAME, or NAME:BACK_END with any number of ,OPTION=VALUE."""
+    name, colon, choice = impl.partition(":")
+    back_end, *options = re.split(r",(?=\w[\w.]*=)", choice)
+    if colon and (name not in _WITH_BACK_ENDS or not back_end):
+        raise InputError(f"a back end is named as in {' or '.join(_WITH_BACK_ENDS.values())}")
     if device != "cpu" and not (device == "cuda" and name in _WITH_CUDA):
         raise Unavailable(f"{name} cannot run with --device {device}")
     require_installed(name)
@@ -33,4 +40,6 @@ def adapter(name: str, device: str) -> ModuleType:
     module = importlib.import_module(f"{__name__}.{name}")
     if device == "cuda":
         module.use_cuda()
+    if back_end:
+        module.use_back_end(back_end, dict(option.split("=", 1) for option in options))
     return module

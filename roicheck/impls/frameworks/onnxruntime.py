@@ -1,18 +1,13 @@
 """ONNX Runtime's operators, each as a model of one node. It has no gradients."""
 
 import math
-import os
-import tempfile
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from roicheck.core.dtypes import Array, Shape
-from roicheck.errors import Unavailable
+from roicheck.errors import FallsBack, Unavailable
 from roicheck.impls.frameworks.common import (
-    THREADS,
     Deferred,
     Run,
     convolution_groups,
@@ -22,10 +17,7 @@ from roicheck.impls.frameworks.common import (
     with_images,
 )
 from roicheck.impls.frameworks.groups import Groups
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
-import onnxruntime as ort
-from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
+from roicheck.impls.frameworks.providers import CPU, Provider, one_node, ort
 
 CONVENTION = "onnxruntime"
 VERSION = ort.__version__
@@ -33,8 +25,7 @@ ARRAYS = "host"
 NARROW_BOXES = True
 NARROW_SCALE = True
 
-_OPSET, _LATER_OPSETS = 16, {"DeformConv": 19, "GridSample": 20}
-_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+_PROVIDERS = {"cpu": CPU, "cuda": Provider("CUDAExecutionProvider")}  # by --device
 
 # The harness waits for the GPU itself. A wait inside the call would put the host into its time.
 _WITHOUT_WAITING = ort.RunOptions()
@@ -42,56 +33,26 @@ _WITHOUT_WAITING.add_run_config_entry("disable_synchronize_execution_providers",
 
 
 def use_cuda() -> None:
-    if _PROVIDERS["cuda"] not in ort.get_available_providers():
+    if _PROVIDERS["cuda"].name not in ort.get_available_providers():
         raise Unavailable("onnxruntime finds no CUDA device; it needs onnxruntime-gpu and a GPU")
-    ort.preload_dlls()  # CUDA and cuDNN, where pip has installed them
-    # What names a missing library is printed, and not part of the error.
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        stderr = os.dup(2)
-        os.dup2(log.fileno(), 2)
-        try:
-            _session(_model("Neg", [np.zeros(1, np.float32)]), "cuda")
-        except Exception as error:  # its errors share no other base
-            log.seek(0)
-            raise Unavailable("onnxruntime cannot use CUDA:", f"{log.read()}{error}") from None
-        finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)
+    _PROVIDERS["cuda"].start()
 
 
-def _model(node: str, inputs: list[Array], **attributes: Any) -> bytes:
-    names = [f"input{i}" for i in range(len(inputs))]
-    types = [helper.np_dtype_to_tensor_dtype(array.dtype) for array in inputs]
-    graph = helper.make_graph(
-        [helper.make_node(node, names, ["out"], **attributes)],
-        node,
-        [helper.make_tensor_value_info(*pair, None) for pair in zip(names, types, strict=True)],
-        [helper.make_empty_tensor_value_info("out")],
-    )
-    opset = helper.make_opsetid("", _LATER_OPSETS.get(node, _OPSET))
-    return helper.make_model_gen_version(graph, opset_imports=[opset]).SerializeToString()
-
-
-# The checks run one model many times in a row.
-@lru_cache(maxsize=1)
-def _session(model: bytes, device: str) -> ort.InferenceSession:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if device != "cpu":
-        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    return ort.InferenceSession(model, options, [_PROVIDERS[device]], enable_fallback=False)
+def use_back_end(name: str, options: dict[str, str]) -> None:
+    provider = Provider.named(name, options)
+    provider.start()
+    _PROVIDERS.update(dict.fromkeys(_PROVIDERS, provider))
 
 
 def _prepare(node: str, inputs: list[Array], device: str, **attributes: Any) -> Run:
     require_type("onnxruntime", inputs[0], "float32", "float64", "float16")
-    try:
-        session = _session(_model(node, inputs, **attributes), device)
-    except (ort_errors.NotImplemented, ort_errors.InvalidGraph, ort_errors.Fail) as error:
-        if isinstance(error, ort_errors.Fail) and "fallback to CPU" not in str(error):
-            raise
-        lacking = f"{inputs[0].dtype} {node} on {device}"
-        raise NotImplementedError(f"onnxruntime has no {lacking}") from None
+    provider, what = _PROVIDERS[device], f"{inputs[0].dtype} {node}"
+    # A provider that compiles may take only fixed shapes. The others keep a session for any.
+    model = one_node(node, inputs, provider.is_named, attributes)
+    if not (session := provider.session(model)):
+        if provider.is_named and CPU.session(model):
+            raise FallsBack(f"{provider.name} would leave {what} to the CPU")
+        raise NotImplementedError(f"onnxruntime has no {what} on {device}")
     values = [ort.OrtValue.ortvalue_from_numpy(array, device) for array in inputs]
     binding = session.io_binding()
     for port, value in zip(session.get_inputs(), values, strict=True):

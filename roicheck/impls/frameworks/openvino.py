@@ -1,4 +1,4 @@
-"""OpenVINO's operators on its CPU plug-in, each as a model of one node. It has no gradients."""
+"""OpenVINO's operators on one of its devices, each as a model of one node. It has no gradients."""
 
 import sys
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from roicheck.core.dtypes import Array, Shape
+from roicheck.errors import FallsBack, InputError, Unavailable, unknown
 from roicheck.impls.frameworks.common import (
     THREADS,
     Run,
@@ -29,11 +30,36 @@ VERSION = ov.get_version().partition("-")[0]
 ARRAYS = "host"
 
 _CORE = ov.Core()
-_SETTINGS = {
+_SETTINGS: dict[str, object] = {
     "INFERENCE_PRECISION_HINT": "f32",  # the default is bfloat16 on a CPU that has it
     "INFERENCE_NUM_THREADS": THREADS,
     "ENABLE_CPU_PINNING": False,
 }
+_PLUMBING = ("Parameter", "Constant", "Result")
+_device = "CPU"
+
+
+def use_back_end(name: str, options: dict[str, str]) -> None:
+    """One real device. AUTO, HETERO and their like are none, and may hand a node to any."""
+    global _device
+    _device, found = name.upper(), _CORE.available_devices
+    if not {_device, f"{_device}.0", _device.removesuffix(".0")} & set(found):
+        raise Unavailable(
+            f"OpenVINO finds no single device {name}, only {', '.join(found)}, "
+            "and must not fall back to another"
+        )
+    properties = _CORE.get_property(_device, "SUPPORTED_PROPERTIES")
+    settable = [key for key, access in properties.items() if access == "RW"]
+    for key in _SETTINGS.keys() - settable:
+        del _SETTINGS[key]
+    for key, value in options.items():
+        if key not in settable:
+            raise unknown(f"property of {_device}", key, settable)
+        try:
+            _CORE.set_property(_device, {key: value})
+        except RuntimeError as error:
+            raise InputError(f"{_device} refuses {key}={value}:", str(error).strip()) from None
+        _SETTINGS[key] = value
 
 
 # The checks and the benchmark run one model many times in a row.
@@ -41,7 +67,12 @@ _SETTINGS = {
 def _request(node: Callable[..., ov.Node], ports: tuple, **attributes: Any) -> ov.InferRequest:
     parameters = [opset9.parameter(shape, dtype) for shape, dtype in ports]
     model = ov.Model(node(*parameters, **attributes), parameters)
-    return _CORE.compile_model(model, "CPU", _SETTINGS).create_infer_request()
+    if _device != "CPU":
+        supported = _CORE.query_model(model, _device, _SETTINGS)
+        for op in model.get_ordered_ops():
+            if op.friendly_name not in supported and op.get_type_name() not in _PLUMBING:
+                raise FallsBack(f"{_device} would leave {op.get_type_name()} to another device")
+    return _CORE.compile_model(model, _device, _SETTINGS).create_infer_request()
 
 
 def _prepare(node: Callable[..., ov.Node], inputs: list[Array], **attributes: Any) -> Run:
