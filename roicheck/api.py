@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from roicheck.checks.verify import verify
+from roicheck.checks.warnings import warnings as input_warnings
 from roicheck.commands.session import open_session, plan, targets
 from roicheck.core.account import ALL_SKIPPED, INCOMPLETE
 from roicheck.core.model import Case
@@ -19,7 +20,7 @@ from roicheck.core.request import Impl, Request
 from roicheck.core.results import Result
 from roicheck.declaration import DECLARED
 from roicheck.errors import InputError, Unavailable, unknown
-from roicheck.impls.worker.shared import worker_for
+from roicheck.impls.worker.shared import watched_worker_for, worker_for
 from roicheck.ops import REGISTRY
 from roicheck.report.text import explanation, visible
 
@@ -132,6 +133,10 @@ def assert_correct(impl: Impl, op: str, case: Case, **options: Any) -> Result:
     if op not in worker.profile.targets:
         raise InputError(f"{request.impl_name} has no {op}")
     result = verify(replayable, worker, target, case)
+    if result.put_off:
+        # In a worker of its own, since later tests have their verdicts to come.
+        apart = watched_worker_for(request, "kinds of input").worker
+        _warn(input_warnings(replayable, apart, [(target, case, result.put_off)]))
     if result.failed:
         raise AssertionError(f"{result.status}: {op} {visible(case.id)}\n{explanation(result)}")
     if result.status == "skip":

@@ -2,15 +2,18 @@
 
 import numpy as np
 
-from roicheck.checks.compare import Comparison, measure
+from roicheck.checks.compare import Comparison, identical, measure
+from roicheck.checks.strays import read_outside
 from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Array, bits
 from roicheck.core.results import Check
 from roicheck.errors import Skip
-from roicheck.impls.base import Outcome, Poison, poison_value
+from roicheck.impls.base import Call, Outcome, Poison, poison_value
 
 # Up to this much work for the reference, `repeat` also tries other values in the same shapes.
 _SMALL_WORK = 1e7
+_OLD_ANSWER = "the next call, with the same shapes and other values, returns the earlier result"
+_RACE_CALLS, _RACE = 3, "a race, or state that it keeps between calls"
 
 
 def memory(trial: Trial) -> list[Check]:
@@ -19,19 +22,44 @@ def memory(trial: Trial) -> list[Check]:
     for name in first.outputs:
         unwritten = _poisoned(first, name, "nan") & _poisoned(dirty, name, "huge")
         if unwritten.any():
-            problems.append(_unwritten(trial, name, unwritten))
+            problems.append(
+                _stray_read(trial, name, unwritten) or _unwritten(trial, name, unwritten)
+            )
             continue
         differs = _disagreement(trial, dirty, name)
         # If a call with the same poison differs too, the poison is not why, and `repeat` says so.
         if differs.failed and not _disagreement(trial, trial.second, name).failed:
-            problems.append(
-                f"{differs.wrong.sum():,} element(s) change with the poison, from "
-                f"{_element(trial, name, differs.wrong)}: it reads outside its inputs, "
-                "or memory that it has not written"
-            )
+            problems.append(_changing(trial, name, differs.wrong, dirty))
     return [
         Check("memory", trial.output, "fail" if problems else "pass", message="; ".join(problems))
     ]
+
+
+def _changing(trial: Trial, name: str, changed: Array, dirty: Outcome) -> str:
+    count, first = f"{changed.sum():,} element(s)", _element(trial, name, changed)
+    # Two calls of a racing kernel can agree by chance.
+    calls: list[tuple[Poison, Outcome]] = [("nan", trial.first), ("huge", dirty)]
+    for poison, earlier in calls * _RACE_CALLS if _is_live(trial) else ():
+        if _disagreement(trial, trial.call(poison), name, earlier).failed:
+            return f"{count} change between identical calls, from {first}: {_RACE}"
+    return _stray_read(trial, name, changed) or (
+        f"{count} change with the poison, from {first}: it reads outside its inputs, "
+        "or memory that it has not written"
+    )
+
+
+def _is_live(trial: Trial) -> bool:
+    return trial.impl.profile.device != "offline"
+
+
+def _stray_read(trial: Trial, name: str, changed: Array) -> str:
+    call = Call(trial.target, trial.case, trial.convention)
+    if not (outside := _is_live(trial) and read_outside(call, trial.impl.call)):
+        return ""
+    return (
+        f"it reads outside {' and '.join(outside)}: {changed.sum():,} element(s) change with the "
+        f"poison there, from {_element(trial, name, changed)}"
+    )
 
 
 def _poisoned(outcome: Outcome, name: str, poison: Poison) -> Array:
@@ -56,12 +84,14 @@ def _unwritten(trial: Trial, name: str, unwritten: Array) -> str:
     return f"{text}. It is right on a zeroed buffer, so the output is not cleared{hint}"
 
 
-def _disagreement(trial: Trial, other: Outcome, name: str) -> Comparison:
-    """How another call differs from the first, apart from elements that are legal in both."""
-    first = trial.first.outputs[name]
-    if trial.repeats(other.outputs):
-        return measure(first, first, None)
-    own, theirs = trial.comparisons[name], trial.judge(other.outputs)[name]
+def _disagreement(
+    trial: Trial, other: Outcome, name: str, earlier: Outcome | None = None
+) -> Comparison:
+    """How a call differs from the first or an `earlier` one, apart from what is legal in both."""
+    before = (earlier or trial.first).outputs
+    if identical(before[name], other.outputs[name]):
+        return measure(before[name], before[name], None)
+    own, theirs = trial.judge(before)[name], trial.judge(other.outputs)[name]
     both_legal = ~own.wrong & ~theirs.wrong
     bound = None if own.bound is None else 2 * own.bound
     return measure(np.where(both_legal, own.got, theirs.got), own.got, bound)
@@ -73,7 +103,7 @@ def repeat(trial: Trial) -> list[Check]:
         if (differs := _disagreement(trial, trial.second, name)).failed:
             problem = problem or (
                 f"a second call changes {differs.wrong.sum():,} element(s) by up to "
-                f"{differs.max_error:.3g}, from {_element(trial, name, differs.wrong)}"
+                f"{differs.max_error:.3g}, from {_element(trial, name, differs.wrong)}: {_RACE}"
             )
     if not problem and not trial.repeats(trial.second.outputs):
         trial.notes.append("a second call is within the bound, but not bit-identical")
@@ -81,17 +111,27 @@ def repeat(trial: Trial) -> list[Check]:
     return [Check("repeat", trial.output, "fail" if problem else "pass", message=problem)]
 
 
+def _should_change(trial: Trial, sibling: Trial) -> bool:
+    """Whether most of what it computed, zeros aside, depends on the values that have changed."""
+    before, after = trial.right_outputs(), sibling.right_outputs()
+    changes = [(before[name] != after[name])[got != 0] for name, got in trial.first.outputs.items()]
+    return any(2 * changed.sum() > changed.size for changed in changes)
+
+
 def _stale_state(trial: Trial) -> str:
     """What a kernel caches by shape or by address shows only when the values change."""
     small = trial.target.op.cost(trial.case).work < _SMALL_WORK
-    if not small or any(found.failed for found in trial.comparisons.values()):
+    is_wrong = trial.follows_reference and any(c.failed for c in trial.comparisons.values())
+    if not small or is_wrong:
         return ""
     sibling = trial.on(trial.impl.varied(trial.case))
+    is_unchanged = trial.repeats(sibling.first.outputs)
+    if not trial.follows_reference:
+        # It may follow a convention that we do not know, so only an old answer is surely wrong.
+        return _OLD_ANSWER if is_unchanged and _should_change(trial, sibling) else ""
     for name, found in sibling.comparisons.items():
         if found.failed:
-            stale = (
-                "; it returns the earlier result" if trial.repeats(sibling.first.outputs) else ""
-            )
+            stale = "; it returns the earlier result" * is_unchanged
             return (
                 f"the next call, with the same shapes and other values, is wrong in "
                 f"{found.wrong.sum():,} element(s), from {_element(trial, name, found.wrong)}"

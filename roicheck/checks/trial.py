@@ -22,6 +22,7 @@ class Trial:
     explicit: bool = False  # whether the convention was chosen, so that its quirks are accepted
     seed: int = 0
     oracle: Oracle = field(default_factory=Oracle)
+    follows_reference: bool = True  # false if it is held to recorded values alone
     notes: list[str] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)  # every call's, without its arrays
     _calls: list[Outcome] = field(default_factory=list, init=False)

@@ -7,10 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from roicheck import checks
+from roicheck.checks import inputs
 from roicheck.checks.diagnosis import causes, patterns
+from roicheck.checks.inputs.schedule import kinds_for
 from roicheck.checks.oracle import Oracle
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
+from roicheck.core.kinds import KINDS
 from roicheck.core.model import Case, Target
 from roicheck.core.recipes import drawn_output_gradients
 from roicheck.core.request import Request
@@ -55,7 +58,9 @@ def prepare(request: Request, impl: Implementation, target: Target, case: Case) 
         case = impl.profile.as_received(cast_case(case, dtype))
     except InputError as error:
         raise Skip(f"not valid in {dtype}: {error}") from None
-    return Trial(impl, target, case, convention, explicit, request.seed, oracle_for(request, impl))
+    oracle = oracle_for(request, impl)
+    follows = "reference" in request.checks or "recorded" not in request.checks
+    return Trial(impl, target, case, convention, explicit, request.seed, oracle, follows)
 
 
 def verify(
@@ -75,13 +80,15 @@ def verify(
         convention=request.reference_name or convention_in_force(request, impl, case)[0],
         loosened=str(request.tolerance(impl.profile.precision)),
         shapes={name: case.inputs[name].shape for name in case.op.inputs},
-        replay=replace(request, ops=(target.name,), cases=(glob.escape(case.id),)).command(),
+        replay=replaying(request, target, case),
         fixture_hash=digest(case.inputs | case.expected, case.attrs, case.convention, case.atol),
     )
     try:
         trial = prepare(request, impl, target, case)
         result.dtype = trial.case.dtype.name
         _run_checks(request, trial, result)
+        if result.status == "pass":
+            _try_kinds(request, trial, result)
     except Skip as reason:
         result.notes.append(str(reason))
         result.fell_back = isinstance(reason, FallsBack)
@@ -97,6 +104,26 @@ def verify(
     return result
 
 
+def replaying(request: Request, target: Target, case: Case) -> str:
+    """The command that runs this case alone."""
+    return replace(request, ops=(target.name,), cases=(glob.escape(case.id),)).command()
+
+
+def _try_kinds(request: Request, trial: Trial, result: Result) -> None:
+    counted, result.put_off = kinds_for(request, trial.impl.profile, trial.case)
+    for kind in counted:
+        if found := inputs.check(kind, trial):
+            result.checks.append(found.check)
+    result.notes += [line for line in result.skipped_checks if line not in result.notes]
+    if failed := [check for check in result.checks if check.status == "fail"]:
+        result.status = "fail"
+        result.diagnosis += [f"{check.name}: {check.message}" for check in failed]
+        named = replace(request, checks=tuple(result.failures))
+        result.replay = replaying(named, trial.target, trial.case)
+    if "invalid" in result.failures:
+        trial.impl.stop()  # a stray write may have gone beyond the guard bands too
+
+
 def _run_checks(request: Request, trial: Trial, result: Result) -> None:
     name = request.checks[0]
     try:
@@ -104,6 +131,9 @@ def _run_checks(request: Request, trial: Trial, result: Result) -> None:
         for name in checks.BY_NAME:
             if name in request.checks:
                 result.checks += _run_check(name, trial)
+        for name in KINDS:
+            if name in request.checks and (found := inputs.check(name, trial)):
+                result.checks.append(found.check)
         if len(trial.outcomes) == 1 and trial.first.seconds is not None:
             _ = trial.second  # the first call may have compiled
     except Malformed as problem:

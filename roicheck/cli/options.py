@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from roicheck.core.kinds import KINDS
 from roicheck.core.request import CHECKS, DEVICES, SUITES, Request
 from roicheck.core.tolerance import PRECISIONS
 
@@ -62,7 +63,10 @@ _OPTIONS = {
         default=",".join(CHECKS),
         show_default=False,
         callback=_names,
-        help=f"Of {', '.join(CHECKS)}.  [default: all]",
+        help=f"Of {', '.join(CHECKS)}, and the kinds of input: {', '.join(KINDS)}.  [default: all]",
+    ),
+    "strict": _shared(
+        "--strict", is_flag=True, help="Fail, not warn, on a kind of input that ACCEPTS leaves out."
     ),
     "convention": _shared("--convention", metavar="NAME", help="The framework to agree with."),
     "seed": _shared("--seed", type=int, help="For the built-in suites, grad_out and probes."),
@@ -123,7 +127,8 @@ SELECTION = ("operators", "fixtures", "suite", "cases", "dtype", "convention", "
 IMPLEMENTATION = ("impl", "device", "layout", "timeout", "compiler", "cflags")
 JUDGING = ("reference", "precision", "atol", "rtol")
 REPORTS = ("json", "junit", "markdown", "html")
-RUN = ("ops", *IMPLEMENTATION, *SELECTION, *JUDGING, "checks", "jobs", *REPORTS, "save", "verbose")
+_CHECKING = ("checks", "strict", "jobs")
+RUN = ("ops", *IMPLEMENTATION, *SELECTION, *JUDGING, *_CHECKING, *REPORTS, "save", "verbose")
 
 
 def is_given(name: str) -> bool:

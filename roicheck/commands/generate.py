@@ -111,7 +111,7 @@ def record(request: Request, impl: Implementation, case: Case) -> Case:
             inputs |= trial.case.inputs
             expected |= trial.first.outputs
         except Skip as skip:
-            reason = skip
+            reason = reason or skip  # the forward's, since a gradient may just be missing
         except (Crash, Malformed) as problem:
             raise RecordingFailed(f"{target.name} {case.id} failed:", str(problem)) from None
     if not expected:

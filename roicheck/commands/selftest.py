@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from roicheck.checks.inputs.faults import InputFault, input_faults
+from roicheck.checks.inputs.schedule import usual_kinds
 from roicheck.checks.verify import verify
 from roicheck.commands.session import plan, targets
 from roicheck.core.expected import Answer
 from roicheck.core.faults import faults_of
 from roicheck.core.model import Case, Fault, Store, Target
-from roicheck.core.request import Request
+from roicheck.core.request import CHECKS, Request
 from roicheck.core.results import Score
 from roicheck.errors import InputError, Skip
 from roicheck.fixtures import suites
@@ -29,7 +31,8 @@ def faulty(target: Target, fault: Fault) -> object:
     """A plug-in that is the reference but for one fault."""
 
     def kernel(state: dict[Any, Any], call: Call, into: Any, **given: Any) -> None:
-        answer = fault.answer(target, call.case, target.rules(call.convention), full=False)
+        case = fault.as_read(call.case, given) if isinstance(fault, InputFault) else call.case
+        answer = fault.answer(target, case, target.rules(call.convention), full=False)
         first, *others = target.rounded(call.case, answer).values()
         first_into, *others_into = into if isinstance(into, tuple) else (into,)
         for buffer, result in zip(others_into, others, strict=True):
@@ -51,7 +54,15 @@ def survey(request: Request) -> list[tuple[Target, Fault, list[Case]]]:
         cases.setdefault(target, []).append(entry.load())
     for found in cases.values():
         found.sort(key=lambda case: case.op.cost(case).work)
-    return [(target, fault, found) for target, found in cases.items() for fault in _harmful(target)]
+    faults = {target: [*_harmful(target), *_of_kinds(request, target)] for target in cases}
+    return [(target, fault, found) for target, found in cases.items() for fault in faults[target]]
+
+
+def _of_kinds(request: Request, target: Target) -> list[InputFault]:
+    """Those that the checks which were asked for could catch."""
+    is_narrowed = request.dtype or request.cases or request.suite != "standard"
+    has_all = set(CHECKS) <= set(request.checks) and not is_narrowed
+    return [fault for fault in input_faults(target) if has_all or fault.kind in request.checks]
 
 
 def _harmful(target: Target) -> Iterator[Fault]:
@@ -78,6 +89,8 @@ def _changes(fault: Fault, target: Target, case: Case, rules: Any, right: Answer
 
 def score(request: Request, target: Target, fault: Fault, cases: list[Case]) -> Score:
     missed = Score(target.name, fault.name, fault.kind, fault.summary)
+    if isinstance(fault, InputFault):
+        return _score_kind(request, target, fault, cases) or missed
     # Finite differences cost the most and are rarely the only check to fail, so they go last.
     cheap = tuple(name for name in request.checks if name != "finite_difference")
     slow = tuple(name for name in request.checks if name not in cheap)
@@ -89,3 +102,15 @@ def score(request: Request, target: Target, fault: Fault, cases: list[Case]) -> 
             if result.failed:
                 return replace(missed, case=case.id, checks=tuple(result.failures))
     return missed
+
+
+def _score_kind(
+    request: Request, target: Target, fault: InputFault, cases: list[Case]
+) -> Score | None:
+    """Only its own check may catch it, and only on a case that a run would try."""
+    impl, named = Harness(faulty(target, fault), fault.name, "cpu"), (fault.kind,)
+    for case in cases:
+        is_tried = fault.kind in (*request.checks, *usual_kinds(case))
+        if is_tried and verify(replace(request, checks=named), impl, target, case, False).failed:
+            return Score(target.name, fault.name, fault.kind, fault.summary, case.id, named)
+    return None

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from roicheck.checks.inputs.schedule import refused
 from roicheck.checks.verify import verify
+from roicheck.checks.warnings import PutOff, warnings
 from roicheck.commands.parallel import Verification
 from roicheck.core import dtypes, layouts
 from roicheck.core.account import BAD_INPUT, Account, Finding
@@ -89,7 +91,23 @@ class Session:
 
     def results(self, save: Path | None = None, processes: int | None = 1) -> Iterator[Result]:
         """In the order of the jobs. With None, as many processes as the machine has room for."""
+        put_off: list[PutOff] = []
+        for result, (target, entry) in zip(self._verdicts(save, processes), self.jobs, strict=True):
+            if result.put_off:
+                put_off.append((target, entry.load(), result.put_off))
+            yield result
+        self._account_for_kinds(put_off)
 
+    def _account_for_kinds(self, put_off: list[PutOff]) -> None:
+        """Enter the kinds of input that count towards no verdict."""
+        if kinds := refused(self.request, self.impl.profile):
+            reason = f"{self.impl.profile.name} does not accept {', '.join(kinds)} input"
+            self.account.omit("", "check", reason, len(kinds))
+        if put_off:
+            self.account.warnings += warnings(self.request, self.impl, put_off)
+            self.impl.stop()
+
+    def _verdicts(self, save: Path | None, processes: int | None) -> Iterator[Result]:
         def here(index: int) -> Result:
             nonlocal save
             try:

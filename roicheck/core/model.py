@@ -55,6 +55,7 @@ class Case:
     atol: float = 0.0
     cast: bool = False  # whether the inputs were rounded anew since `expected` was made
     trusted: bool = True  # whether a kernel is held to `expected`
+    is_first_fixture: bool = False  # of its operator, among a user's fixtures
 
     def __repr__(self) -> str:
         return self.id

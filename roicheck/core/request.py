@@ -8,10 +8,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from roicheck.core.kinds import KINDS
 from roicheck.core.tolerance import Tolerance
 from roicheck.errors import InputError, unknown
 
 CHECKS = ("reference", "recorded", "finite_difference", "memory", "repeat")
+# All of CHECKS bring those of KINDS along, on a few cases. One that is named runs on every case.
+ALL_CHECKS = (*CHECKS, *KINDS)
 DEVICES = ("cpu", "cuda", "cudasim")
 SUITES = ("standard", "large")
 
@@ -43,9 +46,10 @@ class Request:
     precision: str | None = None
     atol: float = 0.0
     rtol: float = 0.0
+    strict: bool = False
 
     def __post_init__(self) -> None:
-        choices = [("check", name, CHECKS) for name in self.checks]
+        choices = [("check", name, ALL_CHECKS) for name in self.checks]
         for what, name, known in (
             ("device", self.device, DEVICES),
             ("suite", self.suite, SUITES),
@@ -96,5 +100,6 @@ class Request:
             if field.name == "checks":
                 value = ",".join(value)
             for item in value if isinstance(value, tuple) else (value,):
-                words += ["--" + _FLAGS.get(field.name, field.name).replace("_", "-"), str(item)]
+                flag = "--" + _FLAGS.get(field.name, field.name).replace("_", "-")
+                words += [flag] if item is True else [flag, str(item)]
         return shlex.join(words)

@@ -58,6 +58,7 @@ class Result:
     shapes: dict[str, Shape] = field(default_factory=dict)
     causes: list[str] = field(default_factory=list)  # the lines of the diagnosis that name one
     waivers: list[str] = field(default_factory=list)  # the reasons, if it is waived
+    put_off: list[str] = field(default_factory=list)  # kinds of input that can only give a warning
     replay: str = ""
     fixture_hash: str = ""
     picture: Picture | None = field(default=None, repr=False, compare=False)

@@ -46,7 +46,11 @@ def cast_case(case: Case, dtype: np.dtype) -> Case:
     if dtype == case.dtype:
         return case
     inputs = case.inputs | {first: dtypes.cast(case.inputs[first], dtype)}
-    return revalidate(replace(case, inputs=inputs, cast=True))
+    rounded = revalidate(replace(case, inputs=inputs, cast=True))
+    if all(np.isfinite(array).all() for array in case.inputs.values()):
+        for name, array in rounded.inputs.items():
+            require_finite(name, array)
+    return rounded
 
 
 def parse_attributes(op: Operator, given: Mapping[str, Any]) -> Attrs:

@@ -1,8 +1,9 @@
 """The interface between the checks and whatever computes."""
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Literal, Self
@@ -10,17 +11,22 @@ from typing import Literal, Self
 import numpy as np
 
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, Shape
 from roicheck.core.layouts import NCHW, Layout
 from roicheck.core.model import Arrays, Case, Target
 from roicheck.core.tensors import Spec
 from roicheck.core.validation import revalidate
+from roicheck.impls.views import View
 
 Poison = Literal["nan", "huge", "zero"]
 
 
 class Crash(Exception):
     """It raised an exception, or its process died."""
+
+
+class Raised(Crash):
+    """It reported an error, by an exception or a status, and did no harm."""
 
 
 class Timeout(Crash):
@@ -43,6 +49,7 @@ class Profile:
     narrow_boxes: bool = False  # whether it takes boxes in the type of a 16-bit tensor
     narrow_scale: bool = False  # whether it keeps spatial_scale as a float32
     precision: str | None = None  # a lower one, in which it computes on purpose
+    accepts: Mapping[str, bool] = field(default_factory=dict)  # by kind of input, where it says
     version: str = ""
     gpu: str = ""
     warnings: tuple[str, ...] = ()  # about the plug-in itself, such as a mistyped kernel's name
@@ -66,13 +73,21 @@ class Call:
     case: Case
     convention: str
     poison: Poison = "nan"  # what fills the output and the guard bands beforehand
+    around: tuple[str, ...] | None = None  # if only these inputs get poison, and the rest zeros
+    # What the kernel gets in place of some of the case's inputs, which stay valid.
+    handed: Arrays = field(default_factory=dict)
+    views: Mapping[str, Callable[[Shape], View]] = field(default_factory=dict)  # by array
+    timeout: float = math.inf  # if shorter than the usual one
 
     def with_inputs(self, changed: Arrays) -> "Call":
         return replace(self, case=self.case.with_inputs(**changed))
 
     @property
     def inputs(self) -> Arrays:
-        return {name: self.case.inputs[name] for name in self.target.inputs}
+        return {name: self.case.inputs[name] for name in self.target.inputs} | self.handed
+
+    def poison_of(self, name: str) -> Poison:
+        return self.poison if self.around is None or name in self.around else "zero"
 
     @cached_property
     def outputs(self) -> dict[str, Spec]:
@@ -129,6 +144,9 @@ class Implementation(ABC):
     def printed(self) -> str:
         """What it has printed since this was last asked."""
         return ""
+
+    def stop(self) -> None:  # noqa: B027
+        """Start afresh at the next call, if it runs in a process of its own."""
 
     def close(self) -> None:  # noqa: B027
         pass

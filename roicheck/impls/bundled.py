@@ -7,6 +7,8 @@ from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from roicheck.core.model import Target
 from roicheck.errors import InputError
 from roicheck.impls.base import Call
@@ -14,6 +16,9 @@ from roicheck.ops import REGISTRY, TARGETS
 
 # Each has a module for each operator, with a launcher for each of its targets.
 _PACKAGES = {"cpu": "roicheck.cpu", "cuda": "roicheck.cuda", "cudasim": "roicheck.cuda"}
+
+_ACCEPTS = {"cpu": "all, no-bfloat16"}
+_ACCEPTED_BY_CUDA = "all, no-bfloat16, no-strided, no-int64"
 
 
 @cache
@@ -37,10 +42,20 @@ def builtin(device: str, deterministic: bool = False) -> object:
         # NumPy does not count bfloat16 as a kind of float.
         if given[target.op.leading_input].dtype.kind != "f":
             raise NotImplementedError("the built-in kernels have no bfloat16")
+        if device == "cpu":
+            given |= {name: _as_launched(target, name, given[name]) for name in target.inputs}
         launcher(target, device, deterministic)(into=into, **launch_arguments(target, given))
 
     targets = (target for op in REGISTRY.builtin for target in op.targets)
-    return SimpleNamespace(**{target.name: partial(kernel, target) for target in targets})
+    kernels = {target.name: partial(kernel, target) for target in targets}
+    return SimpleNamespace(ACCEPTS=_ACCEPTS.get(device, _ACCEPTED_BY_CUDA), **kernels)
+
+
+def _as_launched(target: Target, name: str, array: np.ndarray) -> np.ndarray:
+    """Contiguous, and with int32 indices. One that is out of range stays so."""
+    if array.dtype == np.int64 and target.op.tensors[name].dtype == "int":
+        array = array.clip(-(2**31), 2**31 - 1).astype(np.int32)
+    return np.asarray(array, order="C")
 
 
 def reference(device: str) -> object:
@@ -50,4 +65,5 @@ def reference(device: str) -> object:
     def kernel(call: Call, **_: Any) -> tuple[Any, ...]:
         return tuple(call.target.compute(call.case, call.convention).values())
 
-    return SimpleNamespace(FOLLOWS_CASES=True, **dict.fromkeys(TARGETS, kernel))
+    # It computes from the case, and would not look at what it is handed.
+    return SimpleNamespace(ACCEPTS="no-all", FOLLOWS_CASES=True, **dict.fromkeys(TARGETS, kernel))

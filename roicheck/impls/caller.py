@@ -27,12 +27,14 @@ class Caller:
     def buffers(self, call: Call) -> tuple[list[Guarded], list[Guarded]]:
         """The inputs, and the outputs if the kernel fills them."""
         arrays, specs = call.laid_out(self.layout)
-        inputs = [
-            Guarded(name, Spec(array.shape, array.dtype), call.poison, array)
-            for name, array in arrays.items()
-        ]
+
+        def guarded(name: str, spec: Spec, contents: Array | None, zeroed: bool = False) -> Guarded:
+            view = call.views[name](spec.shape) if name in call.views else None
+            return Guarded(name, spec, call.poison_of(name), contents, zeroed, view)
+
+        inputs = [guarded(name, Spec(a.shape, a.dtype), a) for name, a in arrays.items()]
         return inputs, [
-            Guarded(name, spec, call.poison, zeroed=self.zeroes_outputs)
+            guarded(name, spec, None, self.zeroes_outputs)
             for name, spec in specs.items()
             if self.kernel.fills
         ]

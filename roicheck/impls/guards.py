@@ -12,6 +12,7 @@ from roicheck.core.dtypes import Array, bits
 from roicheck.core.tensors import Spec
 from roicheck.impls.base import Poison, poison_value
 from roicheck.impls.memory import Memory
+from roicheck.impls.views import View
 
 _ALIGNMENT = 256  # bytes, as cudaMalloc gives
 _BYTE = np.dtype(np.uint8)
@@ -21,6 +22,7 @@ _M_PERTURB = -6
 class Guarded:
     """An input, which has `contents`, or an output, which starts as poison unless it is `zeroed`.
 
+    With a `view`, poison also fills the gaps between its elements.
     An arena gives it its place. An `image` is the bytes of that whole arena, on the host.
     """
 
@@ -34,25 +36,32 @@ class Guarded:
         poison: Poison,
         contents: Array | None = None,
         zeroed: bool = False,
+        view: View | None = None,
     ) -> None:
         self.name, self.spec, self.contents, self.zeroed = name, spec, contents, zeroed
-        self.poison = poison_value(poison, spec.dtype)
+        self.view, self.poison = view, poison_value(poison, spec.dtype)
         size = math.prod(spec.shape)
         # As long as the array, within reason: a wrong stride misses by about that much.
         self.band = (min(size, 2**16) // _ALIGNMENT + 1) * _ALIGNMENT
-        self._length = size + 2 * self.band
+        self._length = (max(size, view.span(spec.shape)) if view else size) + 2 * self.band
         self.nbytes = -(-self._length * spec.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
 
     def write(self, image: Array) -> None:
         flat = self._with_bands(image)
-        if self.contents is None and not self.zeroed:
+        is_filled = self.contents is not None or self.zeroed
+        if self.view or not is_filled:
             flat[:] = self.poison
-            return
         flat[: self.band] = flat[-self.band :] = self.poison
-        flat[self.band : -self.band] = 0 if self.contents is None else self.contents.ravel()
+        if is_filled:
+            self.read(image)[...] = 0 if self.contents is None else self.contents
 
     def read(self, image: Array) -> Array:
-        return self._with_bands(image)[self.band : -self.band].reshape(self.spec.shape)
+        return Memory().view(image, self.start, self.spec, self.view)
+
+    @property
+    def start(self) -> int:
+        """Where the first band ends, in bytes."""
+        return self.offset + self.band * self.spec.dtype.itemsize
 
     def damage(self, image: Array) -> Iterator[str]:
         """Every write that should not have happened."""
@@ -63,11 +72,18 @@ class Guarded:
                 hits = np.flatnonzero(bits(band[::outwards]) != bits(self.poison)) + 1
                 reach = f"{hits[0]}" + (f" to {hits[-1]}" if len(hits) > 1 else "")
                 yield f"it wrote {side} of {self.name}, by {reach} element(s)"
+        if self.view and self._gaps_are_written(image):
+            yield f"it wrote beside the elements of {self.name}"
         if self.contents is None:
             return
         if (changed := bits(self.read(image)) != bits(self.contents)).any():
             first = [int(i) for i in np.unravel_index(changed.argmax(), changed.shape)]
             yield f"it changed {changed.sum()} element(s) of its input {self.name}, from {first}"
+
+    def _gaps_are_written(self, image: Array) -> bool:
+        gaps = self._with_bands(image)[self.band : -self.band].copy()
+        Memory().view(gaps, 0, self.spec, self.view)[...] = self.poison
+        return bool((bits(gaps) != bits(self.poison)).any())
 
     def _with_bands(self, image: Array) -> Array:
         return np.ndarray(self._length, self.spec.dtype, image, self.offset)
@@ -86,8 +102,7 @@ class Arena:
             buffer.write(self._image)
         self._raw = memory.upload(self._image)
         for buffer in buffers:
-            start = buffer.offset + buffer.band * buffer.spec.dtype.itemsize
-            buffer.array = memory.view(self._raw, start, buffer.spec)
+            buffer.array = memory.view(self._raw, buffer.start, buffer.spec, buffer.view)
         # An upload may return early, and a kernel on another stream would not wait for it.
         memory.wait()
 

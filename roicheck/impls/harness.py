@@ -13,10 +13,10 @@ from roicheck.core.dtypes import Array
 from roicheck.core.model import Arrays
 from roicheck.errors import FallsBack, Skip
 from roicheck.impls.autograd import with_derivatives
-from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome, digest
+from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome, Raised, digest
 from roicheck.impls.caller import Caller
 from roicheck.impls.guards import Arena, Guarded, dirty_heap
-from roicheck.impls.memory import memory_for
+from roicheck.impls.memory import Memory, memory_for
 from roicheck.impls.plugin import describe, find_kernels
 from roicheck.impls.timing.clocks import Timing
 from roicheck.impls.timing.floor import Floor
@@ -51,7 +51,8 @@ class Harness(Implementation):
         caller = self._caller(call)
         inputs, outputs = caller.buffers(call)
         arena, fills = Arena(self.memory, inputs + outputs), caller.kernel.fills
-        with _as_verdict():
+        is_dirty = not fills and (call.poison == "huge" or call.around is not None)
+        with _as_verdict(self.memory):
             run = caller.bind(call, inputs, outputs)
             # A call that comes again gets a prepared callable's second answer, which `repeat`
             # then compares with the first.
@@ -59,7 +60,7 @@ class Harness(Implementation):
                 if again and caller.zeroes_outputs:
                     arena.rewrite(outputs)
                 self.memory.wait()
-                with dirty_heap() if call.poison == "huge" and not fills else nullcontext():
+                with dirty_heap() if is_dirty else nullcontext():
                     returned, seconds = self.memory.wall_time(run)
                 arrays = {} if fills else caller.fetch(call, caller.named(call, returned))
                 image = arena.download()
@@ -89,7 +90,7 @@ class Harness(Implementation):
         self._staged = StagedKernel(self._caller(call), call, kept)
 
     def time(self, count: int) -> list[Timing]:
-        with _as_verdict():
+        with _as_verdict(self.memory):
             return self._staged.time(count)
 
     def audit(self) -> list[TimedCall]:
@@ -97,12 +98,12 @@ class Harness(Implementation):
         staged = self._staged
         del self._staged
         self._floor = None
-        with _as_verdict():
+        with _as_verdict(self.memory):
             return staged.audit()
 
     def time_floor(self, size: int, threads: int, count: int) -> list[Timing]:
         """Time a plain copy that reads and writes `size` bytes in all."""
-        with _as_verdict():
+        with _as_verdict(self.memory):
             if self._floor is None or self._floor.size != size:
                 self._floor = Floor(self.memory, size, threads)
             return [self._floor.time() for _ in range(count)]
@@ -140,7 +141,7 @@ class Harness(Implementation):
         arena = Arena(self.memory, shared + [buffer for buffers in own for buffer in buffers])
         results: list[Arrays] = []
         deadline = time.monotonic() + _BATCH_SECONDS
-        with _as_verdict():
+        with _as_verdict(self.memory):
             for value, (probed, *into) in zip(values, own, strict=True):
                 returned = caller.bind(call.with_inputs({name: value}), [*shared, probed], into)()
                 self.memory.wait()
@@ -165,7 +166,7 @@ def _is_small(call: Call) -> bool:
 
 
 @contextmanager
-def _as_verdict() -> Iterator[None]:
+def _as_verdict(memory: Memory) -> Iterator[None]:
     try:
         yield
     except (Malformed, FallsBack):
@@ -173,7 +174,17 @@ def _as_verdict() -> Iterator[None]:
     except NotImplementedError as error:
         raise Skip(str(error) or "not implemented") from None
     except (Exception, SystemExit) as error:
-        raise Crash(users_traceback(error)) from None
+        is_harmless = isinstance(error, Exception) and not _has_faulted(memory, error)
+        raise (Raised if is_harmless else Crash)(users_traceback(error)) from None
+
+
+def _has_faulted(memory: Memory, error: Exception) -> bool:
+    """A stray access on a GPU arrives as an exception, and fails every later call too."""
+    try:
+        memory.wait()
+    except Exception:
+        return "assert" not in str(error).lower()  # which is how a GPU's kernel refuses
+    return False
 
 
 def users_traceback(error: BaseException) -> str:

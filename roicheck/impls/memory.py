@@ -1,7 +1,6 @@
 """Where a kernel's arrays live, and how they get there and back: a class for each array library."""
 
 import ctypes
-import math
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -10,10 +9,19 @@ from typing import Any
 import numpy as np
 
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, Shape
 from roicheck.core.tensors import Spec
 from roicheck.errors import InputError, Unavailable, missing_extra, unknown
 from roicheck.impls.cuda_driver import Gpu
+from roicheck.impls.views import View, dense
+
+
+def _in_bytes(offset: int, spec: Spec, view: View | None) -> tuple[int, Shape | None]:
+    """Where an array starts, and its strides unless it is dense."""
+    size = spec.dtype.itemsize
+    if view is None:
+        return offset, None
+    return offset + view.start * size, tuple(stride * size for stride in view.strides)
 
 
 class Memory:
@@ -33,9 +41,9 @@ class Memory:
     def download(self, array: Any) -> Array:
         return np.asarray(array)
 
-    def view(self, raw: Any, offset: int, spec: Spec) -> Any:
-        """The array that starts at an offset in some uploaded bytes."""
-        return np.ndarray(spec.shape, spec.dtype, raw, offset)
+    def view(self, raw: Any, offset: int, spec: Spec, view: View | None = None) -> Any:
+        """The array whose buffer starts at an offset in some uploaded bytes."""
+        return np.ndarray(spec.shape, spec.dtype, raw, *_in_bytes(offset, spec, view))
 
     def handed(self, inputs: dict[str, Any]) -> dict[str, Any]:
         """What a kernel gets for the views of its inputs."""
@@ -107,12 +115,13 @@ class NumbaMemory(Memory):
         array = self.evaluated(array)
         return array if isinstance(array, np.ndarray) else array.copy_to_host()
 
-    def view(self, raw: Any, offset: int, spec: Spec) -> Any:
+    def view(self, raw: Any, offset: int, spec: Spec, view: View | None = None) -> Any:
         # Built directly: slicing, viewing and reshaping would each build one.
         shape, dtype = spec.shape, np.dtype("u2") if spec.dtype.name == "bfloat16" else spec.dtype
-        strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
-        data = raw.gpu_data.view(offset, offset + spec.nbytes)
-        return self.array_type(shape, tuple(strides), dtype, gpu_data=data)
+        view = view or dense(shape)
+        start, strides = _in_bytes(offset, spec, view)
+        data = raw.gpu_data.view(start, offset + view.span(shape) * dtype.itemsize)
+        return self.array_type(shape, strides, dtype, gpu_data=data)
 
     def evaluated(self, returned: Any) -> Any:
         if isinstance(returned, self.array_type):
@@ -155,13 +164,15 @@ class TorchMemory(Memory):
             return tensor.numpy()
         return tensor.view(self.torch.int16).numpy().view(dtypes.named("bfloat16"))
 
-    def view(self, raw: Any, offset: int, spec: Spec) -> Any:
+    def view(self, raw: Any, offset: int, spec: Spec, view: View | None = None) -> Any:
         dtype = getattr(self.torch, spec.dtype.name)
         if not spec.nbytes:
             return self.torch.empty(spec.shape, dtype=dtype, device=self.device)
+        view = view or dense(spec.shape)
+        end = offset + view.span(spec.shape) * spec.dtype.itemsize
         # Through DLPack, or autograd would take a write to one array for a write to them all.
-        part = self.torch.from_dlpack(self.torch.to_dlpack(raw[offset : offset + spec.nbytes]))
-        return part.view(dtype).view(spec.shape)
+        part = self.torch.from_dlpack(self.torch.to_dlpack(raw[offset:end]))
+        return part.view(dtype).as_strided(spec.shape, view.strides, view.start)
 
     def evaluated(self, returned: Any) -> Any:
         return returned if type(returned) is self.array_type else self.download(returned)
@@ -212,8 +223,9 @@ class CupyMemory(Memory):
     def download(self, array: Any) -> Array:
         return self.cupy.asnumpy(array)
 
-    def view(self, raw: Any, offset: int, spec: Spec) -> Any:
-        return self.cupy.ndarray(spec.shape, spec.dtype, raw.data + offset)
+    def view(self, raw: Any, offset: int, spec: Spec, view: View | None = None) -> Any:
+        start, strides = _in_bytes(offset, spec, view)
+        return self.cupy.ndarray(spec.shape, spec.dtype, raw.data + start, strides)
 
     def evaluated(self, returned: Any) -> Any:
         return returned if isinstance(returned, self.array_type) else self.download(returned)

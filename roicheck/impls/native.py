@@ -135,6 +135,8 @@ def library(path: Path, layout_name: str | None) -> object:
         SYMBOLS=[
             name.decode() for name in re.findall(rb"\0roicheck_(\w+)(?=\0)", path.read_bytes())
         ],
+        # A roicheck_tensor has no strides.
+        ACCEPTS=f"{text('roicheck_accepts') or ''} no-strided",
         LAYOUT=layout.name,
         CONVENTION=text("roicheck_convention"),
         PRECISION=text("roicheck_precision"),

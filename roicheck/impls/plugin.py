@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
+from roicheck.core.kinds import parse_accepts
 from roicheck.core.model import Case, Target
 from roicheck.core.tolerance import Tolerance
 from roicheck.errors import InputError, Skip, unknown
@@ -19,6 +20,7 @@ from roicheck.ops import CONVENTIONS, OPERATORS, TARGETS, unknown_convention
 _ON_REQUEST = ("into", "channels", "device", "call")
 
 CONSTANTS = (
+    "ACCEPTS",
     "CONVENTION",
     "LAYOUT",
     "ARRAYS",
@@ -162,6 +164,7 @@ def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kerne
         narrow_boxes=getattr(plugin, "NARROW_BOXES", False),
         narrow_scale=getattr(plugin, "NARROW_SCALE", False),
         precision=Tolerance(getattr(plugin, "PRECISION", None)).precision,
+        accepts=parse_accepts(getattr(plugin, "ACCEPTS", ())),
         version=str(getattr(plugin, "VERSION", "")),
         warnings=tuple(
             f"{own} is not the name of a kernel, so it is not tested; did you mean {right}?"

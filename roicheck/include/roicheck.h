@@ -132,7 +132,8 @@ static inline int roicheck_refuse(const roicheck_attrs *attrs, const char *reaso
  *     roi_align        in: x, rois, batch_index             out: out
  *     roi_align_grad   in: x, rois, batch_index, grad_out   out: grad_x
  *
- * Coordinates are float64 with float64 tensors, else float32. Indices and counts are int32.
+ * Coordinates are float64 with float64 tensors, else float32. Indices and counts are int32,
+ * except that the int64 check hands over int64 inputs.
  * `stream` is the cudaStream_t to launch on; roicheck waits for it afterwards.
  */
 typedef int roicheck_kernel(const roicheck_tensor *in, const roicheck_tensor *out,
@@ -158,5 +159,9 @@ typedef int roicheck_kernel(const roicheck_tensor *in, const roicheck_tensor *ou
 #define ROICHECK_CONVENTION(name) ROICHECK_EXPORT const char *const roicheck_convention = name
 #define ROICHECK_PRECISION(name) ROICHECK_EXPORT const char *const roicheck_precision = name
 #define ROICHECK_ZEROED_GRAD ROICHECK_EXPORT const int64_t roicheck_zeroed_grad = 1
+
+/* The kinds of input that the kernels take, and with "no-" those that they do not:
+ * ROICHECK_ACCEPTS("unaligned, nonfinite, invalid, no-int64, no-float16"); */
+#define ROICHECK_ACCEPTS(kinds) ROICHECK_EXPORT const char *const roicheck_accepts = kinds
 
 #endif

@@ -60,7 +60,9 @@ def show(report: Report, verbose: bool = False) -> None:
         out.print(text.visible(f"note: {note}"), style="dim")
     show_account(out, report.account, results, verbose)
     incomplete = "; incomplete" if report.account.exit_status == INCOMPLETE else ""
-    out.print(text.tally(results) + incomplete, style="bold")
+    count = len(report.account.warnings)
+    warned = f"; {count} warning{'s' * (count > 1)}" if count else ""
+    out.print(text.tally(results) + incomplete + warned, style="bold")
 
 
 def _without_many_skips(results: list[Result]) -> list[Result]:

@@ -31,6 +31,8 @@ def _with_respect_to(trial: Trial, input: str, output: str) -> Check:
     try:
         if not trial.case.inputs[input].size:
             raise Skip(f"{input} is empty")
+        if method is not linear.check and not np.isfinite(trial.case.inputs[input]).all():
+            raise Skip(f"{input} holds inf or NaN")
         with np.errstate(all="ignore"):
             return method(Forward(trial, input, output))
     except Skip as reason:

@@ -8,7 +8,7 @@ from roicheck.checks.verify import prepare, verify
 from roicheck.commands.fuzz.shrinking import shrink
 from roicheck.commands.session import Session
 from roicheck.core.model import Case
-from roicheck.core.request import CHECKS, Request
+from roicheck.core.request import ALL_CHECKS, Request
 from roicheck.core.results import Result
 from roicheck.fixtures.suites import Entry
 from roicheck.fixtures.write import write_cases
@@ -33,7 +33,7 @@ class Failure:
 
     def shrunk(self, request: Request, impl: Implementation) -> "Failure":
         target, (_, check, *cause) = target_named(self.result.op), kind_of(self.result)
-        quick = replace(request, checks=(check,)) if check in CHECKS else request
+        quick = replace(request, checks=(check,)) if check in ALL_CHECKS else request
 
         def still_fails(case: Case) -> bool:
             result = verify(quick, impl, target, case, diagnose=bool(cause))

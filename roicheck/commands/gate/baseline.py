@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from roicheck.core.account import NEW_FAILURE, WRONG, Finding
+from roicheck.core.kinds import KINDS
 from roicheck.core.results import Result
 from roicheck.errors import InputError
 from roicheck.host import files
@@ -146,9 +147,12 @@ class Baseline:
             for key, entry in self.entries.items()
             if key not in now and selected(key) and entry.status != "skip"
         ]
+        tried = {(r.op, c.name) for r in results for c in r.checks if c.status != "skip"}
         for key, result in now.items():
             if key in self.entries:
-                for kind, message, status in _changes(self.entries[key], result):
+                # A kind of input moves to another case when a fixture is put before the first.
+                moved = {kind for kind in KINDS if (result.op, kind) in tried}
+                for kind, message, status in _changes(self.entries[key], result, moved):
                     findings.append(Finding(*key, kind, message, status))
         if new := [" ".join(key) for key in now if key not in self.entries]:
             listed = ", ".join(new[:4]) + (", …" if len(new) > 4 else "")
@@ -158,7 +162,7 @@ class Baseline:
         return findings
 
 
-def _changes(old: Entry, result: Result) -> Iterator[tuple[str, str, int]]:
+def _changes(old: Entry, result: Result, moved: set[str]) -> Iterator[tuple[str, str, int]]:
     new = Entry.of(result)
     if new.fixture != old.fixture:
         yield "fixture changed", "its contents are new, so its errors are not compared", 0
@@ -177,7 +181,7 @@ def _changes(old: Entry, result: Result) -> Iterator[tuple[str, str, int]]:
             )
             yield "bounds changed", change, WRONG * bool(new.loosened)
             return
-        if lost := [name for name in old.checks if name not in new.checks]:
+        if lost := [name for name in old.checks if name not in (*new.checks, *moved)]:
             yield "now skipped", f"these checks no longer run: {', '.join(lost)}", WRONG
         for name, error in new.checks.items():
             before = old.checks.get(name)

@@ -6,13 +6,13 @@ from typing import Any
 
 from roicheck.commands.gate.baseline import Baseline
 from roicheck.core.account import Finding
-from roicheck.core.request import CHECKS
+from roicheck.core.request import ALL_CHECKS
 from roicheck.core.results import Result
 from roicheck.errors import InputError, unknown
 from roicheck.fixtures.suites import matches, names_of
 from roicheck.ops import TARGETS
 
-_FAILURES = (*CHECKS, "crash", "timeout")
+_FAILURES = (*ALL_CHECKS, "crash", "timeout")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Waiver:
 
     def covers(self, result: Result, failure: str, recorded: bool) -> bool:
         """A crash or a time-out must be named, or on record: `*` was written for wrong values."""
-        if failure not in CHECKS and matches(self.check, CHECKS) and not recorded:
+        if failure not in ALL_CHECKS and matches(self.check, ALL_CHECKS) and not recorded:
             return False
         return self.concerns(result) and matches(self.check, [failure])
 

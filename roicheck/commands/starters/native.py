@@ -18,6 +18,8 @@ _HEAD = """\
 #include "roicheck.h"
 
 ROICHECK_PLUGIN;
+// What the kernel must cope with, and after no- the kinds of input that it need not.
+ROICHECK_ACCEPTS("unaligned, nonfinite, invalid, no-int64, no-float64, no-float16, no-bfloat16");
 {conventions}"""
 
 _C_FILE = """\

@@ -22,6 +22,7 @@ from roicheck.impls.frameworks.providers import CPU, Provider, one_node, ort
 CONVENTION = "onnxruntime"
 VERSION = ort.__version__
 ARRAYS = "host"
+ACCEPTS = "strided, unaligned, int64, float64, float16, no-bfloat16, invalid"
 NARROW_BOXES = True
 NARROW_SCALE = True
 

@@ -37,6 +37,8 @@ with (
 CONVENTION = "paddle"
 VERSION = paddle.__version__
 ARRAYS = "host"
+# The adapter converts every array, so the framework would see no view and no other index type.
+ACCEPTS = "float64, no-strided, no-unaligned, no-int64, no-float16, no-bfloat16"
 NARROW_SCALE = True
 
 paddle.base.core.set_num_threads(THREADS)

@@ -44,7 +44,8 @@ class Worker(Implementation):
             raise
 
     def call(self, call: Call) -> Outcome:
-        return self._ask(Harness.call, _lean(call))
+        (outcome,) = self._answers(Harness.call, [(_lean(call),)], min(self.timeout, call.timeout))
+        return outcome
 
     def probes(self, call: Call, name: str, values: Sequence[Array]) -> Iterator[dict[str, Array]]:
         # The same objects in each request, so that they are pickled once.
@@ -124,9 +125,9 @@ class Worker(Implementation):
             yield
             return
         except TimeoutError:
-            crash: Crash = Timeout(
-                f"no answer within {running.socket.gettimeout():g} s (--timeout)"
-            )
+            waited = running.socket.gettimeout() or 0
+            option = " (--timeout)" * (waited >= self.timeout)
+            crash: Crash = Timeout(f"no answer within {waited:.4g} s{option}")
         except (EOFError, ConnectionError):
             crash = Crash(running.ending())
         self.stop()
@@ -134,4 +135,5 @@ class Worker(Implementation):
 
 
 def _lean(call: Call) -> Call:
-    return replace(call, case=replace(call.case, inputs=call.inputs, expected={}))
+    inputs = {name: call.case.inputs[name] for name in call.target.inputs}
+    return replace(call, case=replace(call.case, inputs=inputs, expected={}))

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from roicheck.core import non_finite
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
@@ -54,7 +55,6 @@ class DeformConv2d(shared.Sampling):
             raise InputError(f"the dilated kernel does not fit on the padded {x.shape[2:]} map")
         require_shape("offset", offset, (len(x), 2 * groups * taps, *size))
         require_shape("mask", inputs["mask"], (len(x), groups * taps, *size))
-        shared.require_all_finite(inputs)
         shared.require_in_range("offset", offset, 1)
         return attrs
 
@@ -65,9 +65,11 @@ class DeformConv2d(shared.Sampling):
         # A matrix product is some ten times quicker than other arithmetic.
         return Cost(work + conv.outputs * conv.weight.size / 10, scratch + 32 * points * channels)
 
+    @non_finite.allowed
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.forward(case, rules, full)
 
+    @non_finite.allowed
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.gradient(case, rules, full)
 

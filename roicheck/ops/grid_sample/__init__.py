@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from roicheck.core import non_finite
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
@@ -32,7 +33,6 @@ class GridSample(shared.Sampling):
     def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
         require_tensor(inputs["x"], "NCHW")
         attrs = super().complete(attrs, inputs)
-        shared.require_all_finite(inputs)
         shared.require_in_range("grid", inputs["grid"], max(inputs["x"].shape[2:]))
         return attrs
 
@@ -40,9 +40,11 @@ class GridSample(shared.Sampling):
         taps = 16 if case.attrs["mode"] == "bicubic" else 4
         return self.with_points(case, case.inputs["grid"].size / 2, case.inputs["x"].shape[1], taps)
 
+    @non_finite.allowed
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.forward(case, rules, full)
 
+    @non_finite.allowed
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.gradient(case, rules, full)
 

@@ -40,7 +40,6 @@ class MsDeformAttn(shared.Sampling):
         require_all(shapes >= 1, "spatial_shapes", shapes, "it must be at least 1")
         if (pixels := sum(map(math.prod, shapes.tolist()))) != value.shape[1]:
             raise InputError(f"spatial_shapes counts {pixels} pixels; value has {value.shape[1]}")
-        shared.require_all_finite(inputs)
         shared.require_in_range("locations", inputs["locations"], int(shapes.max()))
         return attrs
 
@@ -49,9 +48,11 @@ class MsDeformAttn(shared.Sampling):
         work, scratch = self.with_points(case, case.inputs["weights"].size, depth)
         return Cost(work, scratch / heads)
 
+    @non_finite.allowed
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.forward(case, rules, full)
 
+    @non_finite.allowed
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.gradient(case, rules, full)
 

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from roicheck.core import non_finite
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Cost, Dependence, Index, Operator
+from roicheck.core.model import Arrays, Attrs, Case, Cost, Dependence, Index, Operator, Target
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Spec, Tensor
-from roicheck.core.validation import require_finite
 from roicheck.declaration import operator
 from roicheck.errors import InputError
 from roicheck.ops.boxes import BOXES, normalise, require_boxes
@@ -43,8 +43,6 @@ class Pooling(Operator):
         x, rois = inputs["x"], inputs["rois"]
         require_tensor(x, "NCHW")
         require_boxes(rois, inputs["batch_index"], len(x))
-        for name in sorted(inputs.keys() & {"x", "grad_out"}):
-            require_finite(name, inputs[name])
         scale, limits = attrs["spatial_scale"], np.finfo(rois.dtype)
         if scale < float(limits.tiny):
             raise InputError(f"spatial_scale must be above 0, not {scale}")
@@ -84,10 +82,14 @@ class Pooling(Operator):
         return Cost(super().cost(case).work + float(work), float(scratch))
 
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
+        if non_finite.places(Target(self), case):
+            return non_finite.answer(Target(self), case, rules, full)
         shape, takes_max = self.outputs(case)["out"].shape, self.takes_max(case)
         return {"out": reference.forward(case, rules, shape, cuts.grid(case), takes_max, full)}
 
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
+        if non_finite.places(target := Target(self, gradient=True), case):
+            return non_finite.answer(target, case, rules, full)
         takes_max = self.takes_max(case)
         return {"grad_x": reference.gradient(case, rules, cuts.grid(case), takes_max, full)}
 

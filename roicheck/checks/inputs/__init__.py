@@ -1,0 +1,55 @@
+"""The checks that hand a kernel what programs do: views, other types, inf, NaN, invalid input."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from roicheck.checks.inputs import forms
+from roicheck.checks.inputs.invalid import invalid
+from roicheck.checks.inputs.non_finite import non_finite
+from roicheck.checks.trial import Trial
+from roicheck.core.kinds import KINDS
+from roicheck.core.results import Check
+from roicheck.errors import Skip
+from roicheck.impls.base import Crash, Malformed, Raised, Timeout
+
+# Each yields, for every way in which it hands the kernel its kind, what went wrong, or "".
+_ATTEMPTS: dict[str, Callable[[Trial], Iterable[str]]] = {
+    "strided": forms.strided,
+    "unaligned": forms.unaligned,
+    "int64": forms.int64,
+    "float64": partial(forms.in_type, "float64"),
+    "float16": partial(forms.in_type, "float16"),
+    "bfloat16": partial(forms.in_type, "bfloat16"),
+    "nonfinite": non_finite,
+    "invalid": invalid,
+}
+
+
+class Finding(NamedTuple):
+    check: Check
+    stopped: bool = False  # whether the kernel crashed or hung
+
+
+def check(kind: str, trial: Trial) -> Finding | None:
+    """None if the operator has no input of this kind."""
+    verdict = partial(Check, kind, trial.output)
+    if trial.impl.profile.device == "offline":
+        return Finding(verdict("skip", message="an export holds only dense, finite, valid input"))
+    if any(found.failed for found in trial.comparisons.values()):
+        return Finding(verdict("skip", message="the values are wrong for ordinary input too"))
+    try:
+        problem = None
+        for problem in _ATTEMPTS[kind](trial):
+            if problem:
+                return Finding(verdict("fail", message=problem))
+        return None if problem is None else Finding(verdict("pass"))
+    except Skip as reason:
+        return Finding(verdict("skip", message=str(reason)))
+    except Malformed as error:
+        return Finding(verdict("fail", message=f"given {KINDS[kind]}, {error}"))
+    except Crash as crash:
+        given = " ".join(getattr(crash, "__notes__", [KINDS[kind]]))
+        how = {Timeout: "hangs", Raised: "raises an error"}.get(type(crash), "crashes")
+        failed = verdict("fail", message=f"it {how} on {given}: {crash}")
+        return Finding(failed, stopped=not isinstance(crash, Raised))

@@ -1,0 +1,47 @@
+"""One call with unusual input, and what is wrong with its outcome."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from roicheck.checks.trial import Trial
+from roicheck.core.model import Arrays
+from roicheck.impls.base import Call, Crash, Outcome
+
+# A call hangs if it takes this many seconds, beyond this many times an ordinary one.
+_PATIENCE, _SLOWDOWN = 5.0, 50
+
+
+def call_of(trial: Trial, **changes: Any) -> Call:
+    return replace(Call(trial.target, trial.case, trial.convention), **changes)
+
+
+def impatient(trial: Trial, ordinary: Call) -> Call:
+    """The call with a short time-out. It is made first, to compile whatever its types need."""
+    trial.impl.call(ordinary)
+    started = time.monotonic()
+    trial.impl.call(ordinary)
+    return replace(ordinary, timeout=_PATIENCE + _SLOWDOWN * (time.monotonic() - started))
+
+
+def run(trial: Trial, given: str, call: Call) -> Outcome:
+    """A crash gets a note of what the kernel was `given`."""
+    try:
+        return trial.impl.call(call)
+    except Crash as crash:
+        crash.add_note(given)
+        raise
+
+
+def problem_with(trial: Trial, outcome: Outcome) -> str:
+    return "; ".join(outcome.damage) or wrong_values(trial, outcome.outputs)
+
+
+def wrong_values(trial: Trial, outputs: Arrays) -> str:
+    for name, found in trial.compare(outputs).items():
+        if found.failed and (at := found.worst) is not None:
+            return (
+                f"{found.wrong.sum():,} of {found.wrong.size:,} wrong; {trial.name_of(name, at)} "
+                f"is {float(found.got[at]):.9g}, not {float(found.value[at]):.9g}"
+            )
+    return ""

@@ -1,0 +1,99 @@
+"""Kernels that are right on ordinary input alone, for `selftest`: at least one for each kind."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Arrays, Case, Fault, Store, Target
+from roicheck.core.tensors import Tensor
+from roicheck.impls import views
+
+
+@dataclass(frozen=True)
+class InputFault(Fault):
+    """Its `kind` is the kind of input that shows it."""
+
+    # From an input as it is handed over, to what the kernel takes it for.
+    misread: Callable[[Array], Array] = lambda array: array
+    inputs: tuple[str, ...] = ()  # those that it misreads
+
+    def as_read(self, case: Case, handed: Arrays) -> Case:
+        return case.with_inputs(**{name: self.misread(handed[name]) for name in self.inputs})
+
+
+def _as_dense(array: Array) -> Array:
+    strides = [stride * array.itemsize for stride in views.dense(array.shape).strides]
+    return np.nan_to_num(as_strided(array, strides=strides))
+
+
+def _from_aligned_address(array: Array) -> Array:
+    return np.roll(array, array.ctypes.data % 16 // array.itemsize)
+
+
+def _as_int32(array: Array) -> Array:
+    return array.ravel().view(np.int32)[: array.size].reshape(array.shape)
+
+
+def _through_float32(array: Array) -> Array:
+    return array.astype(np.float32).astype(array.dtype)
+
+
+def _cut_short(name: str, array: Array) -> Array:
+    return (dtypes.bits(array) & 0xFFE0).view(array.dtype) if array.dtype.name == name else array
+
+
+def _multiplying_by_zero(name: str, store: Store) -> None:
+    with np.errstate(invalid="ignore"):
+        store.into[...] = store.result + (0 * store.inputs[name]).sum()
+
+
+def _unchecked(names: list[str], store: Store) -> None:
+    """Whatever is wild sends it one element past its output."""
+    store.into[...] = store.result
+    if not all((np.abs(store.inputs[name].astype(np.float64)) < 2**24).all() for name in names):
+        as_strided(store.into.reshape(-1), (store.into.size + 1,))[-1] = 1
+
+
+def input_faults(target: Target) -> list[InputFault]:
+    op, first = target.op, target.op.leading_input
+
+    def named(test: Callable[[Tensor], bool]) -> list[str]:
+        return [name for name, tensor in op.inputs.items() if test(tensor)]
+
+    # What it cannot do without: a gradient may never look at the features.
+    read = tuple(op.output_gradients) if target.gradient else (first,)
+    # A little rounding need not show in an output that is only a choice.
+    are_floats = op.has_gradient and all(op.tensors[name].dtype == "float" for name in read)
+    indices = named(lambda tensor: tensor.dtype == "int")
+    wild = named(lambda tensor: tensor.dtype in ("int", "int64", "coordinate"))
+    misreading = partial(InputFault, inputs=read)
+    # fmt: off
+    faults = [
+        (True, misreading("strides_ignored", "strided", f"the strides of {read[0]} are ignored",
+                          misread=_as_dense)),
+        (True, misreading("alignment_assumed", "unaligned", "an address is rounded to 16 bytes",
+                          misread=_from_aligned_address)),
+        (indices, InputFault("int64_as_int32", "int64", "int64 indices are read as int32",
+                             misread=_as_int32, inputs=tuple(indices))),
+        (are_floats, misreading("float64_as_float32", "float64", "float64 goes through float32",
+                                misread=_through_float32)),
+        *(
+            (are_floats, misreading(f"{name}_cut_short", name, f"{name} loses its last five bits",
+                                    misread=partial(_cut_short, name)))
+            for name in ("float16", "bfloat16") if name == "float16" or find_spec("ml_dtypes")
+        ),
+        # A declared operator's outputs may all depend on every feature.
+        (op.inputs[first].has_gradient and not op.is_estimated,
+         InputFault("zero_times_inf", "nonfinite", "features that play no part are multiplied by 0",
+                    store=partial(_multiplying_by_zero, first))),
+        (wild, InputFault("input_unchecked", "invalid", "invalid input leads to a stray write",
+                          store=partial(_unchecked, wild))),
+    ]
+    # fmt: on
+    return [fault for applies, fault in faults if applies]

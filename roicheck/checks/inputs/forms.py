@@ -1,0 +1,96 @@
+"""The same values in another form: as views, with wider indices, in another type."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from roicheck.checks.inputs.attempt import call_of, problem_with, run
+from roicheck.checks.trial import Trial
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Shape
+from roicheck.core.model import Case
+from roicheck.core.validation import cast_case
+from roicheck.errors import InputError, Skip, Unavailable
+from roicheck.impls import views
+from roicheck.impls.base import Call
+
+_STRIDES = "it ignores the strides of {}"
+
+
+def strided(trial: Trial) -> Iterator[str]:
+    for form, view in views.STRIDED.items():
+        yield _attempt(trial, _STRIDES, form, trial.target.inputs, partial(_viewed, trial, view))
+    if not trial.target.gradient:
+        return
+    # As out.sum().backward() gives it.
+    names = list(trial.target.op.output_gradients)
+    ones = trial.on(
+        trial.case.with_inputs(**{n: np.ones_like(trial.case.inputs[n]) for n in names})
+    )
+    if not any(found.failed for found in ones.comparisons.values()):
+        form = "one value broadcast with strides of 0"
+        yield _attempt(ones, _STRIDES, form, names, partial(_viewed, ones, views.broadcast))
+
+
+def unaligned(trial: Trial) -> Iterator[str]:
+    names = (*trial.target.inputs, *trial.target.output_names)
+    fault, form = "it needs {} to be aligned", "an array that is one element off a 16-byte boundary"
+    yield _attempt(trial, fault, form, names, partial(_viewed, trial, views.unaligned))
+
+
+def int64(trial: Trial) -> Iterator[str]:
+    def widened(names: Sequence[str]) -> Call:
+        return call_of(trial, handed={n: trial.case.inputs[n].astype(np.int64) for n in names})
+
+    if names := [name for name, t in trial.target.op.inputs.items() if t.dtype == "int"]:
+        yield _attempt(trial, "it misreads {}", "int64", names, widened)
+
+
+def in_type(name: str, trial: Trial) -> Iterator[str]:
+    try:
+        case = trial.impl.profile.as_received(cast_case(trial.case, dtypes.named(name)))
+    except (InputError, Unavailable):
+        return  # the case does not fit in the type, or nothing here can hold one
+    if case.dtype == trial.case.dtype:
+        return
+    other = trial.on(_with_all_digits(case) if name == "float64" else case)
+    outcome = run(other, f"{name} tensors", call_of(other))
+    try:
+        problem = problem_with(other, outcome)
+    except InputError as error:
+        raise Skip(f"the reference fails in {name}: {error}") from None
+    yield problem and f"it is wrong in {name} (see --dtype {name}): {problem}"
+
+
+def _with_all_digits(case: Case) -> Case:
+    """Values that came from float32 would survive a kernel that rounds them to it."""
+    tensors = case.op.tensors
+    free = [n for n in case.inputs if tensors[n].dtype == "float" and not tensors[n].values]
+    return case.with_inputs(**{name: np.asarray(case.inputs[name] * (1 + 1e-8)) for name in free})
+
+
+def _viewed(trial: Trial, view: Callable[[Shape], views.View], names: Sequence[str]) -> Call:
+    return call_of(trial, views=dict.fromkeys(names, view))
+
+
+def _attempt(
+    trial: Trial,
+    fault: str,
+    form: str,
+    names: Sequence[str],
+    changing: Callable[[Sequence[str]], Call],
+) -> str:
+    """Change each array alone, since a kernel may judge all by one, and then all at once."""
+
+    def problem(chosen: Sequence[str]) -> str:
+        given = f"{', '.join(chosen)}{', each' * (len(chosen) > 1)} as {form}"
+        return problem_with(trial, run(trial, given, changing(chosen)))
+
+    problems = {name: found for name in names if (found := problem([name]))}
+    if not problems and len(names) > 1 and (found := problem(names)):
+        problems = dict.fromkeys(names, found)
+    if not problems:
+        return ""
+    blamed, first = " and ".join(problems), next(iter(problems.values()))
+    return f"{fault.format(blamed)}, given as {form}: {first}"

@@ -1,0 +1,101 @@
+"""Indices out of range and wild coordinates, which may do anything but harm."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from roicheck.checks.inputs.attempt import call_of, impatient, run
+from roicheck.checks.strays import read_outside
+from roicheck.checks.trial import Trial
+from roicheck.core.dtypes import Array, limits
+from roicheck.errors import InputError, Skip
+from roicheck.impls.base import Call, Malformed, Outcome, Raised
+
+_MOST_INDEX = 2**31 - 1
+# A kernel may size a table by its largest index. One for these is small, or is refused at once.
+_FAR, _PAST_32_BITS = 2**24 + 1, 2**48 + 1
+
+
+def invalid(trial: Trial) -> Iterator[str]:
+    """An error or any value passes. A crash, a hang or a stray access does not."""
+    for name, what, array in _invalid_inputs(trial):
+        given, valid = f"{what} in {name}", trial.case.inputs[name].astype(array.dtype)
+        try:
+            call = impatient(trial, call_of(trial, handed={name: valid}))
+            problem = _stray_access(trial, given, replace(call, handed={name: array}))
+        except (Raised, Skip, Malformed):
+            problem = ""
+        yield problem and f"with {given}, {problem}"
+
+
+def _stray_access(trial: Trial, given: str, call: Call) -> str:
+    damage: list[str] = []
+
+    def watched(call: Call) -> Outcome:
+        outcome = run(trial, given, call)
+        damage.extend(outcome.damage)
+        return outcome
+
+    outside = read_outside(call, watched)
+    return next(iter(damage), f"it reads outside {' and '.join(outside)}" if outside else "")
+
+
+def _invalid_inputs(trial: Trial) -> Iterator[tuple[str, str, Array]]:
+    """Those that miss by little come first, since a guard band says more than a crash does."""
+    declared = trial.target.op.inputs
+    arrays = {name: trial.case.inputs[name] for name in declared if trial.case.inputs[name].size}
+    for name, array in arrays.items():
+        if array.dtype.kind != "i":
+            continue
+        indices = [_first_invalid(trial, name), -1, _FAR]
+        if array.itemsize == 8 or trial.impl.profile.accepts.get("int64"):
+            indices.append(_PAST_32_BITS)
+        for index in indices:
+            changed = array.astype(np.int64 if index > _MOST_INDEX else array.dtype)
+            # At both ends, so that one of them leaves the tensor and not just its plane.
+            changed.flat[[0, -1]] = index
+            yield name, f"the index {index}", changed
+    for name, array in arrays.items():
+        if declared[name].dtype == "coordinate" or (
+            declared[name].is_real and not declared[name].grad
+        ):
+            yield from ((name, *pair) for pair in _wild_coordinates(array))
+
+
+def _wild_coordinates(array: Array) -> Iterator[tuple[str, Array]]:
+    huge = min(3e38, float(limits(array.dtype).max))
+    width = array.shape[-1] if array.ndim else 1
+    # A box has its near corner in the first half of its row, and its far one in the second.
+    is_far = np.arange(width) >= width // 2
+    rows = {
+        "NaN": np.full(width, np.nan),
+        "NaN beside finite numbers": np.where(is_far, np.nan, 1),
+        f"{huge:g}": np.full(width, huge),
+        f"{-huge:g} and {huge:g}": np.where(is_far, huge, -huge),
+        "inf": np.where(is_far, np.inf, 1),
+    }
+    for what, row in rows.items():
+        changed = array.copy()
+        changed.reshape(-1, width)[[0, -1]] = row
+        yield what, changed
+
+
+def _first_invalid(trial: Trial, name: str) -> int:
+    """The least index that is too large, as far as the operator tells."""
+    op, case, array = trial.target.op, trial.case, trial.case.inputs[name]
+    if (declared := op.inputs[name].values) and not callable(declared):
+        return int(np.ceil(declared[1]))
+
+    def is_invalid(index: int) -> bool:
+        with suppress(InputError):
+            op.complete(case.attrs, case.inputs | {name: np.full_like(array, index)})
+            return False
+        return True
+
+    if is_invalid(_MOST_INDEX):
+        return bisect_left(range(_MOST_INDEX), True, int(array.max()), key=is_invalid)
+    sizes = op.measure(case.attrs, case.inputs).values()
+    return min((size for size in sizes if size > array.max()), default=int(array.max()) + 1)

@@ -1,0 +1,74 @@
+"""inf and NaN in the features, which may reach only the outputs that depend on them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from roicheck.checks.inputs.attempt import call_of, impatient, run, wrong_values
+from roicheck.checks.trial import Trial
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Arrays
+from roicheck.core.non_finite import reach
+from roicheck.errors import Skip
+
+
+def non_finite(trial: Trial) -> Iterator[str]:
+    op, case = trial.target.op, trial.case
+    features = op.inputs[op.leading_input]
+    if features.dtype != "float" or features.values or not features.grad:
+        return
+    if trial.oracle.other:
+        raise Skip("it is not known what the outputs of --reference depend on")
+    names = [op.leading_input]
+    if trial.target.gradient and op.dependence(case, op.leading_input) == "linear":
+        names += op.output_gradients
+    if not all(case.inputs[name].size for name in names):
+        return
+    call = impatient(trial, call_of(trial))
+    for what, spoil in _SPOILERS.items():
+        handed = {name: case.inputs[name].copy() for name in names}
+        for name, array in handed.items():
+            spoil(array if op.tensors[name].layout else array[None, None])
+        given = f"{what} of {' and '.join(names)}"
+        outcome = run(trial, given, replace(call, case=case.with_inputs(**handed)))
+        problem = "; ".join(outcome.damage) or _spread(trial, handed, outcome.outputs)
+        yield problem and f"with {given}, {problem}"
+
+
+def _first_elements(planes: Array) -> None:
+    """Where a kernel points the reads that it means to multiply by 0."""
+    planes[:, :, *[0] * (planes.ndim - 2)] = np.inf
+
+
+def _last_element(planes: Array) -> None:
+    planes[*[-1] * planes.ndim] = np.nan
+
+
+def _first_channel(planes: Array) -> None:
+    """Of a tensor without channels, the first row."""
+    (planes[0, 0, :1] if planes.shape[:2] == (1, 1) else planes[:, 0])[...] = -np.inf
+
+
+_SPOILERS = {
+    "inf at the start of each plane": _first_elements,
+    "NaN in the last element": _last_element,
+    "-inf all over the first plane": _first_channel,
+}
+
+
+def _spread(trial: Trial, handed: Arrays, outputs: Arrays) -> str:
+    rules, spoiled = trial.target.rules(trial.convention), trial.case.with_inputs(**handed)
+    reaches = reach(trial.target, spoiled, trial.case, trial.answer, rules)
+    usual = trial.first.outputs
+    rest = {name: np.where(reaches[name].may, usual[name], outputs[name]) for name in outputs}
+    if wrong := wrong_values(trial, rest):
+        return f"it spoils outputs that do not depend on that: {wrong}"
+    for name, (_, must, value) in reaches.items():
+        if (lost := must & np.isfinite(outputs[name])).any():
+            at = tuple(map(int, np.unravel_index(lost.argmax(), lost.shape)))
+            return (
+                f"{lost.sum():,} output(s) that depend on it are finite: "
+                f"{trial.name_of(name, at)} is {float(outputs[name][at]):.9g}, not {value[at]:g}"
+            )
+    return ""
