@@ -8,7 +8,8 @@ import numpy as np
 
 from roicheck import checks
 from roicheck.checks import inputs
-from roicheck.checks.diagnosis import causes, patterns
+from roicheck.checks.diagnosis.conclusion import conclude
+from roicheck.checks.diagnosis.observation import observe
 from roicheck.checks.inputs.schedule import kinds_for
 from roicheck.checks.oracle import Oracle
 from roicheck.checks.trial import Trial
@@ -70,7 +71,9 @@ def verify(
     case: Case,
     diagnose: bool = True,
     save: Path | None = None,
+    alone: bool = True,
 ) -> Result:
+    """Unless the case is `alone`, its diagnosis is left for `conclude` to finish."""
     result = Result(
         op=target.name,
         case=case.id,
@@ -94,9 +97,11 @@ def verify(
         result.fell_back = isinstance(reason, FallsBack)
         return result
     printed = impl.printed()
+    if diagnose and (result.failed or not alone):
+        observe(trial, result)
+    if alone:
+        conclude([result], impl)
     if result.failed:
-        if diagnose:
-            _diagnose(trial, result)
         if printed:
             result.diagnosis.append(f"it printed:\n{printed}")
         if save:
@@ -163,27 +168,6 @@ def _run_check(name: str, trial: Trial) -> list[Check]:
         return checks.BY_NAME[name](trial)
     except Skip as reason:
         return [Check(name, trial.output, "skip", message=str(reason))]
-
-
-def _wrong_output(trial: Trial, result: Result) -> str | None:
-    """The first output that is not as the reference has it, if a check has compared them."""
-    if not {"reference", "recorded"} & set(result.failures) or not trial.outcomes:
-        return None
-    return next((name for name, found in trial.comparisons.items() if found.failed), None)
-
-
-def _diagnose(trial: Trial, result: Result) -> None:
-    if not (name := _wrong_output(trial, result)):
-        return
-    op, found = trial.target.op, trial.comparisons[name]
-    assert found.worst is not None
-    axes = op.axes(trial.case, name)
-    with np.errstate(all="ignore"):
-        result.diagnosis += [*patterns.places(found, axes), *patterns.values(found)]
-        result.causes = causes.causes(trial, name)
-    result.diagnosis += result.causes
-    result.diagnosis += causes.precision(trial)
-    result.picture = patterns.picture(found, name, axes, op.outlines(trial.case, name, found.worst))
 
 
 def _save(trial: Trial, result: Result, folder: Path) -> None:

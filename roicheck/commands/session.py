@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from roicheck.checks.diagnosis.conclusion import concluded
 from roicheck.checks.inputs.schedule import refused
 from roicheck.checks.verify import verify
 from roicheck.checks.warnings import PutOff, warnings
@@ -90,9 +91,13 @@ class Session:
         return len(self.jobs)
 
     def results(self, save: Path | None = None, processes: int | None = 1) -> Iterator[Result]:
-        """In the order of the jobs. With None, as many processes as the machine has room for."""
+        """In the order of the jobs. With None, as many processes as the machine has room for.
+
+        Their diagnoses are complete once the last has been taken.
+        """
         put_off: list[PutOff] = []
-        for result, (target, entry) in zip(self._verdicts(save, processes), self.jobs, strict=True):
+        results = concluded(self._verdicts(save, processes), self.impl)
+        for result, (target, entry) in zip(results, self.jobs, strict=True):
             if result.put_off:
                 put_off.append((target, entry.load(), result.put_off))
             yield result
@@ -133,7 +138,7 @@ def _verdict(
     request: Request, impl: Implementation, jobs: list[Job], save: Path | None, index: int
 ) -> Result:
     target, entry = jobs[index]
-    return verify(request, impl, target, entry.load(), save=save)
+    return verify(request, impl, target, entry.load(), save=save, alone=False)
 
 
 @contextmanager

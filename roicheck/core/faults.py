@@ -1,6 +1,8 @@
 """Known faults: small variations on the reference, used by `selftest` and by diagnosis."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -8,6 +10,10 @@ from numpy.lib.stride_tricks import as_strided
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Case, Fault, Store, Target
+
+# From the array of a tensor's own flat offsets to the offsets that are used in their place. One
+# that is outside the tensor stands for a zero.
+Move = Callable[[Array], Array]
 
 
 def faults_of(target: Target) -> list[Fault]:
@@ -30,6 +36,40 @@ def alter_floats(
         return case.with_inputs(**{name: change(case.inputs[name]) for name in floats})
 
     return before
+
+
+def gather(move: Move, array: Array) -> Array:
+    offsets, inside = _offsets(move, array)
+    moved = np.zeros_like(array)
+    moved[inside] = array.ravel()[offsets[inside]]
+    return moved
+
+
+def scatter(move: Move, array: Array) -> Array:
+    """The transpose of `gather`."""
+    offsets, inside = _offsets(move, array)
+    sums = np.bincount(offsets[inside], array[inside].astype(np.float64), array.size)
+    return sums.reshape(array.shape)
+
+
+def _offsets(move: Move, array: Array) -> tuple[Array, Array]:
+    offsets = move(np.arange(array.size).reshape(array.shape))
+    return offsets, (offsets >= 0) & (offsets < array.size)
+
+
+def misindexed(
+    name: str, kind: str, summary: str, move: Callable[[Case, Array], Array]
+) -> tuple[Fault, Fault]:
+    """A forward that reads x at the wrong offsets, and the gradient that goes with it."""
+
+    def read(case: Case) -> Case:
+        return case.with_inputs(x=gather(partial(move, case), case.inputs["x"]))
+
+    def write(case: Case, grad_x: Array) -> Array:
+        return scatter(partial(move, case), grad_x)
+
+    forward = Fault(name, kind, summary, "forward", before=read)
+    return forward, replace(forward, only="gradient", after=write)
 
 
 def through(dtype: type) -> Callable[[Array], Array]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -109,6 +109,7 @@ class Fault:
     output: str | None = None  # the one that `after` alters, if not the first
     store: Callable[[Store], None] | None = None
     spans_planes: bool = False  # whether its rules make one plane depend on another
+    by_freedom: bool = False  # whether its rules allow other values, besides changing some
     may_be_harmless: bool = False  # whether it was written without knowing the operator
     # Whether a careless store goes wrong on this case, given the right first output.
     shows_on: Callable[[Case, Array], bool] = lambda case, right: right.size > 0
@@ -274,6 +275,17 @@ class Operator:
     def explain_error(self, case: Case, output: str, index: Index, got: Array, value: Array) -> str:
         """The same, where more can be said from the kernel's output and the right one."""
         return self.explain(case, output, index)
+
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        """What may set a failing case apart, in words such as "a box is inverted".
+
+        Each holds or not for the whole case, or for each entry along the output's first axis.
+        """
+        return {}
+
+    def variations(self) -> Iterable[Fault]:
+        """More ways to be wrong, which diagnosis tries but `selftest` does not plant."""
+        return ()
 
     def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
         """A cheaper case that computes the same element, and its index there."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from roicheck.core.dtypes import Array, Shape
 
@@ -37,6 +37,15 @@ class Picture:
     boxes: Array  # x1, y1, x2, y2, in the plane's pixels
 
 
+class Weight(NamedTuple):
+    """How much one element of an input adds to a wrong element of the output."""
+
+    input: str
+    at: tuple[int, ...]
+    got: float
+    expected: float
+
+
 @dataclass
 class Result:
     """The verdict on one kernel for one case."""
@@ -62,6 +71,12 @@ class Result:
     replay: str = ""
     fixture_hash: str = ""
     picture: Picture | None = field(default=None, repr=False, compare=False)
+    symptom: str = ""  # the kind of failure, in words that fit every case of that kind
+    conditions: list[str] = field(default_factory=list)  # what all of its kernel's failures share
+    guesses: list[str] = field(default_factory=list)  # what the evidence is too thin to assert
+    weights: list[Weight] = field(default_factory=list)  # behind its worst element
+    # What diagnosis needs of it, until the run is over.
+    evidence: Any = field(default=None, repr=False, compare=False)
 
     @property
     def failed(self) -> bool:
@@ -72,6 +87,15 @@ class Result:
         """The names of the checks that failed, or "crash" or "timeout"."""
         names = list(dict.fromkeys(check.name for check in self.checks if check.status == "fail"))
         return [*names, self.status] if self.status in ("crash", "timeout") else names
+
+    @property
+    def headline(self) -> str:
+        """A failure in one line: its cause, or else its symptom and when that shows."""
+        if self.causes or not self.failed:
+            return next(iter(self.causes), "")
+        stopped = {"crash": "crashes", "timeout": "times out"}.get(self.status)
+        symptom = self.symptom or stopped or f"fails {', '.join(self.failures) or 'a check'}"
+        return "; ".join([symptom, *self.conditions])
 
     @property
     def weak(self) -> bool:

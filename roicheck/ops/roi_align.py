@@ -12,7 +12,7 @@ from roicheck.ops.pooling import boxes, cases, faults
 from roicheck.ops.pooling.axis import AxisSamples
 from roicheck.ops.pooling.cases import Setup
 from roicheck.ops.pooling.operator import BINS_AND_SCALE, SAMPLING_RATIO, Pooling, pooling_operator
-from roicheck.ops.pooling.samples import Sampling
+from roicheck.ops.pooling.samples import ClippedBins, Sampling
 
 
 class RoiAlign(Pooling):
@@ -92,6 +92,7 @@ ROI_ALIGN = pooling_operator(
             Sampling(quirk=(math.nan, 0.0), contenders=AxisSamples.with_zero_sample),
             "a maximum is at least 0",
         ),
+        "ncnn": Convention(ClippedBins(), "each bin is clipped to the map before it is sampled"),
     },
     cases=cases.recipes(_CASES, _NAMES),
     large=cases.recipes(_WORKLOADS, _NAMES),

@@ -12,6 +12,14 @@ from roicheck.ops.roi_align import BOX_HEAD
 
 _NAMES = [attribute.name for attribute in BINS_AND_SCALE]
 _WINDOWS = Windows(scales_first=True, shortest=1)
+_UNROUNDED = Windows(
+    round=float,
+    end_before_rounding=1,
+    end_after_rounding=0,
+    shortest=0,
+    malformed=(0, 0),
+    edge_type=np.float32,
+)
 _CASES = cases.WINDOWS | {
     "ties": replace(cases.WINDOWS["exact"], values="few"),
     "closer_values": replace(cases.WINDOWS["float64"], values="closer"),
@@ -34,6 +42,12 @@ ROI_POOL = pooling_operator(
         "mnn": Convention(
             replace(_WINDOWS, summed=True, edge_type=np.float32),
             "each window edge is the one before plus the bin size",
+        ),
+        "mmcv": Convention(
+            _UNROUNDED,
+            "corners are not rounded, and a box ends at (b + 1)·s",
+            # The forward skips such a box, which leaves the offset of each maximum at 0.
+            gradient_rules=replace(_UNROUNDED, malformed=(0, 1)),
         ),
     },
     cases=cases.recipes(_CASES, _NAMES),

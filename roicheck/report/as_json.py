@@ -14,12 +14,14 @@ VERSION = 1
 _FIELDS = (
     *("op", "case", "dtype", "device", "impl", "convention", "status", "waived", "seconds"),
     *("loosened", "diagnosis", "notes", "shapes", "replay"),
+    *("headline", "causes", "conditions", "guesses"),
 )
 
 
 def render(report: Report) -> str:
     results = [
         {name: getattr(result, name) for name in _FIELDS}
+        | {"weights": [weight._asdict() for weight in result.weights]}
         | {"checks": list(map(asdict, result.checks))}
         for result in report.results
     ]

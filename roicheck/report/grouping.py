@@ -39,18 +39,13 @@ def problems(results: Iterable[Result]) -> list[Problem]:
     failed = [result for result in results if result.failed]
     counts = Counter((result.op, cause) for result in failed for cause in result.causes)
     groups: dict[tuple[str, str, bool], list[Result]] = {}
-    for result in sorted(failed, key=lambda result: (len(result.causes), _size(result))):
+    for result in sorted(failed, key=lambda r: (not r.weights, len(r.causes), _size(r))):
         # Several causes can fit one case; the likeliest is the one that fits most others.
         cause = max(result.causes, key=lambda cause: counts[result.op, cause], default=None)
-        groups.setdefault((result.op, cause or _symptom(result), result.waived), []).append(result)
+        groups.setdefault((result.op, cause or result.headline, result.waived), []).append(result)
     found = [Problem(*key, group) for key, group in groups.items()]
     return sorted(found, key=lambda p: (p.waived, not p.results[0].causes, -len(p.results)))
 
 
 def _size(result: Result) -> int:
     return sum(map(math.prod, result.shapes.values()))
-
-
-def _symptom(result: Result) -> str:
-    stopped = {"crash": "crashes", "timeout": "times out"}
-    return stopped.get(result.status) or f"fails {', '.join(result.failures) or 'a check'}"

@@ -75,8 +75,12 @@ def _add_result(suite: Element, result: Result) -> None:
     name, seconds = text.visible(f"{result.case} [{result.dtype}]"), f"{result.seconds or 0:.3f}"
     test = SubElement(suite, "testcase", classname=f"roicheck.{result.op}", name=name, time=seconds)
     if tag := _TAGS.get(text.verdict(result)):
-        lines = result.notes if tag == "skipped" else result.causes or result.diagnosis
+        lines = result.notes if tag == "skipped" else _summary(result)
         outcome = SubElement(test, tag, message=text.visible("; ".join(lines[:2])))
         outcome.text = text.explanation(result) if result.failed else None
     elif result.notes:
         SubElement(test, "system-out").text = "\n".join(map(text.visible, result.notes))
+
+
+def _summary(result: Result) -> list[str]:
+    return [result.headline, *(() if result.causes else result.diagnosis[:1])]

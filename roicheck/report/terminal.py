@@ -116,12 +116,14 @@ def _failures(out: Console, results: list[Result], verbose: bool) -> None:
     problems = [problem for problem in grouping.problems(results) if not problem.waived]
     for rank, (op, title, _, alike) in enumerate(problems):
         shown = len(alike) if verbose else int(rank < _DETAILS_PER_OPERATOR)
+        cases = f"{len(alike)} case{'s' * (len(alike) > 1)}"
+        out.print(text.visible(f"{op}, {cases}: {title}"), style="bold")
         for result in alike[:shown]:
             show_failure(out, result)
         if rest := [result.case for result in alike[shown:]]:
             listed = ", ".join(rest[:4]) + (", …" if len(rest) > 4 else "")
-            lead = "the same" if shown else f"{op}: {title},"
-            out.print(text.visible(f"{lead} in {len(rest)} more: {listed}") + "\n")
+            lead = f"the same in {len(rest)} more: " if shown else "  "
+            out.print(text.visible(lead + listed) + "\n")
 
 
 def show_failure(out: Console, result: Result, inputs: Sequence[str] = ()) -> None:

@@ -14,6 +14,15 @@ from roicheck.impls.base import poison_value
 # With fewer wrong elements than this, any pattern may be chance.
 _ENOUGH = 3
 _SAMPLE = 100_000
+_SMALL = 0.02  # an error, relative to the largest value
+
+
+def plural(noun: str) -> str:
+    return noun + {"x": "es", "s": ""}.get(noun[-1:], "s")
+
+
+def number(value: float) -> str:
+    return f"{float(value):.7g}".replace("-", "−", int(value < 0))
 
 
 def places(found: Comparison, axes: tuple[str, ...]) -> Iterator[str]:
@@ -33,16 +42,16 @@ def places(found: Comparison, axes: tuple[str, ...]) -> Iterator[str]:
 
 
 def _subset(name: str, hit: Array, seen: Array, size: int) -> str | None:
-    plural = name + {"x": "es", "s": ""}.get(name[-1], "s")
+    several = plural(name)
     first, last = int(hit[0]), int(hit[-1])
     if first == last:
         return f"the last {name} is" if last == size - 1 else f"{name} {first} is"
     if np.array_equal(hit, seen[(seen >= first) & (seen <= last)]):
-        return f"{plural} {first} {'and up' if last == seen[-1] else f'to {last}'} are"
+        return f"{several} {first} {'and up' if last == seen[-1] else f'to {last}'} are"
     stride = int(np.gcd.reduce(np.diff(hit)))
     if stride > 1 and len(hit) >= _ENOUGH:
-        return f"{plural} {first}, {first + stride}, {first + 2 * stride}, … are"
-    return f"{plural} {', '.join(map(str, hit))} are" if len(hit) <= 4 and len(seen) > 8 else None
+        return f"{several} {first}, {first + stride}, {first + 2 * stride}, … are"
+    return f"{several} {', '.join(map(str, hit))} are" if len(hit) <= 4 and len(seen) > 8 else None
 
 
 def values(found: Comparison) -> Iterator[str]:
@@ -53,10 +62,23 @@ def values(found: Comparison) -> Iterator[str]:
         yield "every wrong element is NaN"
     elif not got.any():
         yield "the output is all zero" if not found.got.any() else "every wrong element is zero"
+    elif len(got) > 1 and (got == got[0]).all() and (wanted != wanted[0]).any():
+        yield f"every wrong element is {number(got[0])}"
     elif len(got) >= _ENOUGH and np.isfinite(got).all() and np.isfinite(wanted).all():
         bound = np.zeros(len(got)) if found.bound is None else found.bound[found.wrong]
         if np.ptp(wanted := wanted.astype(np.float64, copy=False)):
             yield from _relation(got, wanted, bound, found.max_error)
+
+
+def kind(found: Comparison) -> str:
+    """The sort of error, by which failures without a cause are grouped."""
+    got, wanted = (array[found.wrong].astype(np.float64) for array in (found.got, found.value))
+    if not np.isfinite(got).all():
+        return "wrong values, with NaN or infinity among them"
+    if not got.any():
+        return "zeros in place of the right values"
+    largest = np.max(np.abs(wanted), where=np.isfinite(wanted), initial=0)
+    return "small errors" if found.max_error <= _SMALL * largest else "wrong values"
 
 
 def _relation(got: Array, wanted: Array, bound: Array, max_error: float) -> Iterator[str]:
@@ -73,11 +95,11 @@ def _relation(got: Array, wanted: Array, bound: Array, max_error: float) -> Iter
         )
 
     relative = max_error / np.abs(wanted).max()
-    if abs(ratio - 1) > 1e-5 and follows(lambda right: right * ratio, max(1, abs(ratio))):
+    if abs(ratio - 1) > 1e-5 and follows(lambda right: right * ratio, abs(ratio)):
         yield f"every wrong element is {ratio:.6g} times the right value"
     elif abs(offset) > 4 * bound.max() and follows(lambda right: right + offset):
         yield f"every wrong element is off by {offset:+.6g}"
-    elif relative <= 0.02:
+    elif relative <= _SMALL:
         narrow = np.dtype(np.float32 if got.itemsize == 8 else np.float16)
         fits = got.itemsize > 2 and (dtypes.cast(got, narrow) == got).all()
         yield f"the errors are small, at most {relative:.1e} of the largest value" + (

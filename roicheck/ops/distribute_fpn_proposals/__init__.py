@@ -1,11 +1,13 @@
 """distribute_fpn_proposals: sort boxes, stably, by the pyramid level that suits their size."""
 
+from collections.abc import Iterable, Mapping
+
 import numpy as np
 
 from roicheck.core.attributes import Attribute
-from roicheck.core.dtypes import Shape
+from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Index, Operator
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Fault, Index, Operator
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Spec, Tensor
 from roicheck.core.validation import require_all
@@ -62,6 +64,24 @@ class DistributeFpnProposals(Operator):
         box = index[0] if output == "restore_index" else rules.order(levels)[index[0]]
         corners = ", ".join(f"{v:g}" for v in case.inputs["rois"][box])
         return f"box {box} ({corners}) belongs to level {case.attrs['min_level'] + levels[box]}"
+
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        rules, owners = reference.Rules(), case.inputs["batch_index"]
+        sides = case.inputs["rois"][:, 2:] - case.inputs["rois"][:, :2]
+        wider = case.with_attrs(min_level=-_MOST_LEVELS, max_level=2 * _MOST_LEVELS)
+        levels = reference.levels_of(wider, rules) - _MOST_LEVELS
+        lowest, highest = case.attrs["min_level"], case.attrs["max_level"]
+        return {
+            "a box is inverted": bool((sides < 0).any()),
+            "a box has a side of 0": bool((sides == 0).any()),
+            "a box is too small for min_level": bool((levels < lowest).any()),
+            "a box is too large for max_level": bool((levels > highest).any()),
+            "a level has no box": len(set(levels.clip(lowest, highest))) <= highest - lowest,
+            "an image has no box": len(set(owners)) < case.attrs["num_images"],
+        }
+
+    def variations(self) -> Iterable[Fault]:
+        return faults.VARIATIONS
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         given = {name: value for name, value in attrs.items() if value is not None}

@@ -5,6 +5,7 @@ import numpy as np
 from roicheck.core.dtypes import Array
 from roicheck.core.faults import ANY_KERNEL, alter, through
 from roicheck.core.model import Case, Fault
+from roicheck.ops.distribute_fpn_proposals.reference import Rules
 
 _COUNTS = "rois_num_per_level"
 
@@ -57,5 +58,22 @@ FAULTS = (
     Fault("counts_in_8_bits", "narrow index", "counts wrap at 256", output=_COUNTS,
           after=lambda case, counts: counts % 256),
     *ANY_KERNEL,
+)
+
+VARIATIONS = (
+    Fault("", "", "the logarithm is the natural one", rules={"log": np.log}),
+    Fault("", "", "the logarithm is truncated towards zero before refer_level is added",
+          rules={"log": lambda ratio: np.trunc(np.log2(ratio))}),
+    Fault("", "", "levels are rounded up", rules={"whole": np.ceil}),
+    Fault("", "", "the area stands in for its root",
+          rules={"side": lambda w, h, d: Rules().side(w, h, d) ** 2}),
+    Fault("", "", "the mean of the sides stands in for the root of the area",
+          rules={"side": lambda w, h, d: np.maximum((w + h) / 2 + d, 0)}),
+    Fault("", "", "the shorter side stands in for the root of the area",
+          rules={"side": lambda w, h, d: np.maximum(np.minimum(w, h) + d, 0)}),
+    Fault("", "", "the area is computed in float16",
+          rules={"side": lambda w, h, d: Rules().side(*np.float16([w, h]), d).astype(w.dtype)}),
+    Fault("", "", "restore_index lists the boxes in their new order",
+          rules={"restore": lambda order: np.arange(len(order))}),
 )
 # fmt: on

@@ -22,6 +22,7 @@ def _side(width: Array, height: Array, offset: int) -> Array:
 class Rules:
     side: Callable[[Array, Array, int], Array] = _side
     epsilon: float = 1e-6
+    log: Callable[[Array], Array] = np.log2
     whole: Callable[[Array], Array] = np.floor
     order: Callable[[Array], Array] = lambda levels: np.argsort(levels, kind="stable")
     restore: Callable[[Array], Array] = np.argsort
@@ -36,7 +37,7 @@ def _levels(case: Case, rules: Rules, ratios: Array) -> Array:
     """Levels counted from min_level."""
     lowest, highest = case.attrs["min_level"], case.attrs["max_level"]
     with np.errstate(divide="ignore"):
-        levels = rules.whole(np.log2(ratios) + case.attrs["refer_level"])
+        levels = rules.whole(rules.log(ratios) + case.attrs["refer_level"])
     return np.fmin(np.fmax(levels, lowest), highest).astype(np.int64) - lowest
 
 

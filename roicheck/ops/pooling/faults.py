@@ -3,15 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import alter, through, zero_from
+from roicheck.core.faults import alter, misindexed, through, zero_from
 from roicheck.core.model import Case, Fault
 from roicheck.ops.feature_maps import NCHW_KERNEL
 from roicheck.ops.pooling.axis import AxisSamples, Weights, hat
 from roicheck.ops.pooling.cuts import bins
+from roicheck.ops.pooling.rules import Changes
 
 
 def _overwrite(gradient: Array, patch: Array, touched: Callable[[], Array]) -> None:
@@ -77,23 +79,28 @@ def _offsets_in_16_bits(x: Array) -> Array:
     return x.ravel()[np.arange(x.size) % 2**16].reshape(x.shape)
 
 
-def _rows_strided_by_height(x: Array) -> Array:
-    height, width = x.shape[2:]
-    offsets = (np.arange(height)[:, None] * height + np.arange(width)) % (height * width)
-    return x.reshape(*x.shape[:2], height * width)[:, :, offsets]
+def _rows_strided_by_height(case: Case, offsets: Array) -> Array:
+    height, width = offsets.shape[2:]
+    return offsets + np.arange(height)[:, None] * (height - width)
 
 
-def _channels_bin_major(case: Case) -> Case:
-    x = case.inputs["x"]
-    by_bin = x.reshape(len(x), math.prod(bins(case)), case.attrs["output_channels"], *x.shape[2:])
-    return case.with_inputs(x=by_bin.swapaxes(1, 2).reshape(x.shape))
+def _channels_bin_major(case: Case, offsets: Array) -> Array:
+    shape = len(offsets), math.prod(bins(case)), case.attrs["output_channels"], *offsets.shape[2:]
+    return offsets.reshape(shape).swapaxes(1, 2).reshape(offsets.shape)
 
 
-def _bins_column_major(case: Case, grad_x: Array) -> Array:
-    by_bin = grad_x.reshape(
-        len(grad_x), case.attrs["output_channels"], *bins(case), *grad_x.shape[2:]
-    )
-    return by_bin.swapaxes(2, 3).reshape(grad_x.shape)
+def _bins_column_major(case: Case, offsets: Array) -> Array:
+    shape = len(offsets), case.attrs["output_channels"], *bins(case)[::-1], *offsets.shape[2:]
+    return offsets.reshape(shape).swapaxes(2, 3).reshape(offsets.shape)
+
+
+def _as_sizes(rois: Array) -> Array:
+    return np.hstack([rois[:, :2], rois[:, :2] + rois[:, 2:]])
+
+
+def along(axis: str, **rules: Any) -> dict[str, Changes]:
+    """Rules that hold for the "rows" or for the "columns" alone."""
+    return {f"for_{axis}": tuple(rules.items())}
 
 
 # fmt: off
@@ -105,8 +112,14 @@ _BOXES = (
     Fault("box_number_as_image", "batch index", "box k reads image k", before=_box_number_as_image),
     Fault("x_and_y_swapped", "height and width", "boxes are read as y1, x1, y2, x2",
           before=alter("rois", lambda rois: rois[:, [1, 0, 3, 2]])),
-    Fault("row_stride_is_height", "height and width", "a pixel's offset is row·H + column",
-          "forward", before=alter("x", _rows_strided_by_height)),
+    *misindexed("row_stride_is_height", "height and width", "a pixel's offset is row·H + column",
+                _rows_strided_by_height),
+    Fault("rows_stepped_by_width", "height and width", "rows are stepped by the bin width",
+          rules=along("rows", borrowed=("step", "sample step"))),
+    Fault("rows_limited_by_width", "height and width", "rows are limited by the map's width",
+          rules=along("rows", borrowed=("size",))),
+    Fault("boxes_as_sizes", "box format", "boxes are read as x, y, width, height",
+          before=alter("rois", _as_sizes)),
     Fault("bins_transposed", "height and width", "bins are written column by column", "forward",
           after=lambda case, out: out.swapaxes(2, 3).reshape(out.shape)),
     Fault("boxes_in_half", "precision", "box coordinates are rounded to float16",
@@ -164,10 +177,10 @@ MAXIMUM = (
 )
 
 POSITION_SENSITIVE = (
-    Fault("channels_bin_major", "channel order", "bin (i, j) reads channel (i·PW + j)·C_out + c",
-          "forward", before=_channels_bin_major),
-    Fault("channels_column_major", "channel order", "bin (i, j) feeds channel (c·PW + j)·PH + i",
-          "gradient", after=_bins_column_major),
+    *misindexed("channels_bin_major", "channel order",
+                "bin (i, j) uses channel (i·PW + j)·C_out + c", _channels_bin_major),
+    *misindexed("channels_column_major", "channel order",
+                "bin (i, j) uses channel (c·PW + j)·PH + i", _bins_column_major),
 )
 
 WINDOWS = (
@@ -176,6 +189,8 @@ WINDOWS = (
           rules={"round": lambda v: np.floor(v + 0.5)}),
     Fault("round_by_truncation", "rounding", "corners are truncated, not rounded",
           rules={"round": np.trunc}),
+    Fault("corners_outwards", "rounding", "the first corner is floored, and the second ceiled",
+          rules={"round": np.floor, "round_end": np.ceil}),
     Fault("end_exclusive", "rounding", "the box's last pixel is left out",
           rules={"end_after_rounding": 0}),
     Fault("integer_bin_size", "rounding", "the bin size comes from an integer division",
@@ -196,6 +211,12 @@ WINDOWS = (
 SAMPLES = (
     Fault("offset_before_scaling", "half-pixel offset", "the half pixel comes off before scaling",
           rules={"ends": lambda a, b, s, aligned: ((a - aligned / 2) * s, (b - aligned / 2) * s)}),
+    Fault("offset_in_image_too", "half-pixel offset", "a corner is at (a + 0.5)·s − 0.5",
+          rules={"ends": lambda a, b, s, aligned: (a * s + aligned * (s - 1) / 2,
+                                                   b * s + aligned * (s - 1) / 2)}),
+    Fault("end_plus_one", "rounding", "a box ends at (b + 1)·s",
+          rules={"ends": lambda a, b, s, aligned: (a * s - aligned / 2,
+                                                   (b + 1) * s - aligned / 2)}),
     Fault("offset_missing", "half-pixel offset", "aligned boxes are not moved by half a pixel",
           rules={"ends": lambda a, b, s, aligned: (a * s, b * s)}),
     Fault("offset_on_start_only", "half-pixel offset", "only the first corner is moved",
@@ -214,6 +235,8 @@ SAMPLES = (
           rules={"count": lambda step, ratio: ratio if ratio > 0 else math.floor(step) + 1}),
     Fault("count_at_least_one", "sample count", "a box of zero length still takes one sample",
           rules={"count": lambda step, ratio: ratio if ratio > 0 else max(math.ceil(step), 1)}),
+    Fault("count_of_x_for_y", "sample count", "the sample count of x is used for y too",
+          rules=along("rows", borrowed=("count",))),
     Fault("count_capped", "capped loop", "the sample count is capped at 8",
           rules={"count": lambda step, ratio: min(ratio if ratio > 0 else math.ceil(step), 8)}),
     Fault("negative_ratio_kept", "sample count", "only a sampling_ratio of 0 is adaptive",

@@ -1,6 +1,6 @@
 """The hooks that psroi_pool, roi_align, roi_pool and ps_roi_align share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -9,14 +9,24 @@ from roicheck.core import non_finite
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Cost, Dependence, Index, Operator, Target
+from roicheck.core.model import (
+    Arrays,
+    Attrs,
+    Case,
+    Cost,
+    Dependence,
+    Fault,
+    Index,
+    Operator,
+    Target,
+)
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Spec, Tensor
 from roicheck.declaration import operator
 from roicheck.errors import InputError
 from roicheck.ops.boxes import BOXES, normalise, require_boxes
 from roicheck.ops.feature_maps import FEATURE_MAP, require_tensor
-from roicheck.ops.pooling import cases, cuts, reference
+from roicheck.ops.pooling import cases, cuts, facts, reference, variations
 from roicheck.ops.pooling.rules import Rules
 
 BINS_AND_SCALE = (
@@ -127,6 +137,12 @@ class Pooling(Operator):
         (k, first), *others = bins.items()
         more = f", and by {len(others)} more box(es)" if others else ""
         return f"reached by {box(k)} in bin {', '.join(first[:3])}{', …' * (len(first) > 3)}{more}"
+
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        return facts.of_boxes(case)
+
+    def variations(self) -> Iterable[Fault]:
+        return variations.of(self)
 
     def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
         return cuts.narrow(case, output, index)

@@ -1,14 +1,18 @@
 """The steps of pooling that a convention or a known fault can change."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Case
 from roicheck.ops.pooling.axis import AxisSamples, BoxSide, Reading, Weights, readings
+from roicheck.ops.pooling.exactness import divides
+
+Changes = tuple[tuple[str, Any], ...]  # to the fields of the rules, along one axis only
 
 
 def _accumulate(gradient: Array, patch: Array, touched: Callable[[], Array]) -> None:
@@ -26,9 +30,16 @@ class Rules:
     winners: Callable[[Array], Array] = lambda tied: tied & (tied.cumsum(-1) == 1)
     deposit: Callable[[Array, Array, Callable[[], Array]], None] = _accumulate
     round_sum: Callable[[Array], Array] = lambda total: total
+    borrowed: tuple[str, ...] = ()  # what a side takes from the box's other side by mistake
+    divides: Callable[[float, int, type], bool] = divides  # whether a division is exact
+    for_rows: Changes = ()
+    for_columns: Changes = ()
 
-    def axes(self, side: BoxSide) -> tuple[AxisSamples, ...]:
-        """Every legal geometry of a side, the definition's own first."""
+    def source(self, quantity: str, side: BoxSide, other: BoxSide) -> BoxSide:
+        return other if quantity in self.borrowed else side
+
+    def axes(self, side: BoxSide, other: BoxSide) -> tuple[AxisSamples, ...]:
+        """Every legal geometry of a side of a box, the definition's own first."""
         raise NotImplementedError
 
     def read(self, case: Case, full: bool) -> list[list[Reading]]:
@@ -54,7 +65,11 @@ class Rules:
 # The checks ask for the same boxes many times, with other values on the map.
 @lru_cache(maxsize=2048)
 def _readings(rules: Rules, rows: BoxSide, columns: BoxSide) -> list[Reading]:
-    return readings(rules.axes(rows), rules.axes(columns))
+    down, across = (
+        replace(rules, **dict(changes)) if changes else rules
+        for changes in (rules.for_rows, rules.for_columns)
+    )
+    return readings(down.axes(rows, columns), across.axes(columns, rows))
 
 
 def round_half_away(value: float) -> float:

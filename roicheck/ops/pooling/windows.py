@@ -8,7 +8,7 @@ import numpy as np
 
 from roicheck.core.dtypes import Array
 from roicheck.ops.pooling.axis import AxisSamples, BoxSide
-from roicheck.ops.pooling.exactness import divides, multiplies, on_grid
+from roicheck.ops.pooling.exactness import multiplies, on_grid
 from roicheck.ops.pooling.rules import Rules, round_half_away
 
 Window = tuple[Array, Array]  # each bin's first pixel, and the pixel after its last
@@ -20,6 +20,7 @@ class Windows(Rules):
     # Otherwise they are rounded in the image and scaled afterwards.
     scales_first: bool = False
     round: Callable[[float], float] = round_half_away
+    round_end: Callable[[float], float] | None = None  # if not in the same way
     end_before_rounding: int = 0
     end_after_rounding: int = 1
     shortest: float = 0.1
@@ -30,16 +31,29 @@ class Windows(Rules):
     stop: Callable[[Array], Array] = np.ceil
     limit: Callable[[int], int] = lambda size: size
     divides_by_clipped: bool = True
+    # The window of every bin of a box that has a side of no length, if that is not stretched.
+    malformed: tuple[int, int] | None = None
 
-    def axes(self, side: BoxSide) -> tuple[AxisSamples, ...]:
+    def axes(self, side: BoxSide, other: BoxSide) -> tuple[AxisSamples, ...]:
+        if self.malformed and any(map(self._has_no_length, (side, other))):
+            first, stop = (np.full(side.bins, edge) for edge in self.malformed)
+            return (self._axis((first, stop), side.size),)
         starts, ends = self._corners(side, side.a, 0), self._corners(side, side.b, 1)
-        side = side._replace(real=self.edge_type or side.real)
+        if "step" in self.borrowed:
+            length = self._corners(other, other.b, 1)[0] - self._corners(other, other.a, 0)[0]
+            length = max(length, self.shortest if self.scales_first else 0)
+            starts, ends = starts[:1], [starts[0] + length * side.bins / other.bins]
+        size = min(side.size, self.source("size", side, other).size)
+        side = side._replace(real=self.edge_type or side.real, size=size)
         origin, edges = self._edges(side, starts[0], ends[0], side.real)
         windows = [self._window(origin, edges, edges)]
         for start, end in itertools.product(starts, ends):
             windows += self._legal_windows(side, start, end)
         distinct = {(first.tobytes(), stop.tobytes()): (first, stop) for first, stop in windows}
         return tuple(self._axis(window, side.size) for window in distinct.values())
+
+    def _has_no_length(self, side: BoxSide) -> bool:
+        return self._corners(side, side.b, 1)[0] <= self._corners(side, side.a, 0)[0]
 
     def _corners(self, side: BoxSide, corner: float, is_end: int) -> list[float]:
         """A corner as a whole number: the definition's, then any that rounding could give."""
@@ -49,7 +63,8 @@ class Windows(Rules):
             eps = float(np.finfo(self.edge_type or real).eps)
             values += [corner * side.scale * (1 + sign * eps) + before for sign in (-1, 1)]
         after = is_end * self.end_after_rounding
-        return list(dict.fromkeys(float(self.round(value)) + after for value in values))
+        rounded = (is_end and self.round_end) or self.round
+        return list(dict.fromkeys(float(rounded(value)) + after for value in values))
 
     def _extent(self, side: BoxSide, start: float, end: float, real: type) -> tuple[float, ...]:
         """The origin that is added after rounding, the start that is not, and the length."""
@@ -80,7 +95,7 @@ class Windows(Rules):
             start_exact
             and end_exact
             and on_grid(begin, begin + length, length / side.bins)
-            and divides(length, side.bins, side.real)
+            and self.divides(length, side.bins, side.real)
         ):
             max_shift[int(start_exact) :] = side.max_shift(begin, length) * (
                 side.bins if self.summed else 1

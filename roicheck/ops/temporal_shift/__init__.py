@@ -1,6 +1,6 @@
 """temporal_shift: move one band of channels a frame later, and the next a frame earlier."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer, Expected
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Dependence, Index, Operator
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Dependence, Fault, Index, Operator
 from roicheck.core.specs import CaseSpec, Chooser, Recipe
 from roicheck.core.tensors import Tensor
 from roicheck.declaration import operator
@@ -56,6 +56,18 @@ class TemporalShift(Operator):
         return (
             f"frame {frame} of clip {clip}; the shifted bands end at channels {first} and {second}"
         )
+
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        channels, ratio = self.sizes(case)["channel"], case.attrs["shift_ratio"]
+        first, second = Rules().bands(channels, ratio)
+        return {
+            "channels · shift_ratio is not a whole number": channels * ratio % 1 != 0,
+            "the two bands differ in width": second != 2 * first,
+            "the first band is empty": first == 0,
+        }
+
+    def variations(self) -> Iterable[Fault]:
+        return faults.VARIATIONS
 
     def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
         row = self.axes(case, output).index("row")

@@ -4,9 +4,21 @@ import math
 
 import numpy as np
 
+from roicheck.core.dtypes import Array
 from roicheck.core.faults import TENSOR_KERNEL
-from roicheck.core.model import Fault
-from roicheck.ops.temporal_shift.reference import doubled_bands
+from roicheck.core.model import Case, Fault
+from roicheck.ops.temporal_shift.reference import Rules, doubled_bands
+
+
+def _regrouped(case: Case, frames: Array, into_clips: bool) -> Array:
+    groups = case.attrs["seg_num"], len(frames) // case.attrs["seg_num"]
+    grouped = frames.reshape(*(groups if into_clips else groups[::-1]), *frames.shape[1:])
+    return grouped.swapaxes(0, 1).reshape(frames.shape)
+
+
+def _by_time_first(case: Case) -> Case:
+    return case.with_inputs(**{n: _regrouped(case, a, True) for n, a in case.inputs.items()})
+
 
 # fmt: off
 FAULTS = (
@@ -32,5 +44,23 @@ FAULTS = (
     Fault("subnormals_flushed", "precision", "subnormal values become zero",
           after=lambda case, value: np.where(np.abs(value) < 1e-38, 0, value)),
     *TENSOR_KERNEL,
+)
+
+VARIATIONS = (
+    Fault("", "", "both bands move a frame earlier", rules={"delays": (-1, -1)}),
+    Fault("", "", "the bands are rounded to the nearest",
+          rules={"bands": lambda c, r: (int(c * r + 0.5), int(2 * c * r + 0.5))}),
+    Fault("", "", "each band is C // int(1/shift_ratio) wide",
+          rules={"bands": lambda c, r: (c // int(1 / r), c // int(1 / r) * 2)}),
+    Fault("", "", "the second band is not moved",
+          rules={"bands": lambda c, r: doubled_bands(c, r)[:1] * 2}),
+    Fault("", "", "the second band takes all the other channels",
+          rules={"bands": lambda c, r: (doubled_bands(c, r)[0], c)}),
+    Fault("", "", "each band has one channel too many",
+          rules={"bands": lambda c, r: tuple(end + 1 for end in Rules().bands(c, r))}),
+    Fault("", "", "seg_num counts the clips, not their frames",
+          before=lambda c: c.with_attrs(seg_num=len(c.inputs["x"]) // c.attrs["seg_num"] or 1)),
+    Fault("", "", "frames are ordered by time first, and then by clip",
+          before=_by_time_first, after=lambda case, value: _regrouped(case, value, False)),
 )
 # fmt: on

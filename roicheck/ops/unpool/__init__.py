@@ -1,13 +1,14 @@
 """unpool and unpool3d: scatter each element of x to the offset that its index gives."""
 
 import math
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Dependence, Index, Operator
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Dependence, Fault, Index, Operator
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Spec, Tensor
 from roicheck.core.validation import require_all, require_shape
@@ -80,6 +81,19 @@ class Unpool(Operator):
         ]
         return f"offset {offset} is the index of {' and '.join(sources[:3]) or 'no element'}"
 
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        indices, size = case.inputs["indices"], case.attrs["output_size"]
+        by_plane = np.sort(indices.reshape(math.prod(indices.shape[:2]), -1 if indices.size else 0))
+        twice = tuple(2 * extent for extent in indices.shape[2:])
+        return {
+            "an index is repeated within a plane": bool((np.diff(by_plane) == 0).any()),
+            "an index is the last of its plane": bool((indices == math.prod(size) - 1).any()),
+            "the output is not twice the size of the input": size != twice,
+        }
+
+    def variations(self) -> Iterable[Fault]:
+        return faults.VARIATIONS
+
     def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
         for dimension, at in zip(("image", "channel"), index, strict=False):
             case = self.keep(case, dimension, range(at, at + 1))
@@ -135,7 +149,13 @@ def _unpool(name: str, data_format: str, space: tuple[str, ...]) -> Operator:
             Attribute("paddings", tuple, derived=True, informative=True, least=0),
             Attribute("data_format", str, data_format, informative=True, choices=(data_format,)),
         ),
-        conventions={"paddle": Convention(reference.Rules())},
+        conventions={
+            "paddle": Convention(reference.Rules()),
+            "jax": Convention(
+                reference.Rules(one_winner=True),
+                "of elements with the same index, only the one that is stored has a gradient",
+            ),
+        },
         cases=cases.standard(len(space)),
         large=cases.large(len(space)),
         faults=faults.FAULTS,

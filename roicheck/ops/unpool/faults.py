@@ -35,9 +35,21 @@ def _strided_by_input(indices: Array, size: int) -> Array:
     return np.arange(len(indices))[:, None] * min(indices.shape[1], size) + indices
 
 
-def _winners_only(grad_out: Array, offsets: Array) -> Array:
-    _, last = np.unique(offsets[::-1], return_index=True)
-    return np.where(np.isin(np.arange(len(offsets))[::-1], last), grad_out[offsets], 0)
+def _shared_by_duplicates(grad_out: Array, offsets: Array) -> Array:
+    return grad_out[offsets] / np.bincount(offsets)[offsets]
+
+
+def _mean_of_duplicates(out: Array, offsets: Array, x: Array) -> None:
+    out[offsets] = (
+        np.bincount(offsets, x.astype(np.float64))[offsets] / np.bincount(offsets)[offsets]
+    )
+
+
+def _decoded_for_double_size(case: Case) -> Case:
+    indices, size = case.inputs["indices"], case.attrs["output_size"]
+    assumed = (2**31, *(2 * extent for extent in indices.shape[3:]))
+    places = np.unravel_index(indices, assumed)
+    return case.with_inputs(indices=np.ravel_multi_index(places, size, mode="clip"))
 
 
 def _skip_index_zero(out: Array, offsets: Array, x: Array) -> None:
@@ -68,8 +80,20 @@ FAULTS = (
           {"scatter": np.add.at}),
     Fault("maximum_with_zero", "maximum", "an element is stored only if it is above zero",
           "forward", {"scatter": np.maximum.at}),
-    Fault("duplicates_starved", "overwrite", "only the last duplicate receives a gradient",
-          "gradient", {"gather": _winners_only}),
+    Fault("duplicates_share", "overwrite", "elements with the same index share one gradient",
+          "gradient", {"gather": _shared_by_duplicates}),
     *NCHW_KERNEL,
+)
+
+VARIATIONS = (
+    Fault("", "", "indices are decoded for an output of twice the input's size",
+          before=_decoded_for_double_size),
+    Fault("", "", "indices are counted from 1", before=_indices(lambda indices, size: indices - 1)),
+    Fault("", "", "1 is added to each index", before=_indices(lambda indices, size: indices + 1)),
+    Fault("", "", "indices are cut to 8 bits", before=_indices(lambda i, size: i & 0xFF)),
+    Fault("", "", "each element goes to the first place in its window",
+          before=_indices(lambda indices, size: _within_own_window(0 * indices, size))),
+    Fault("", "", "elements with the same index are averaged", "forward",
+          {"scatter": _mean_of_duplicates}),
 )
 # fmt: on

@@ -1,13 +1,13 @@
 """The reference of unpool: a scatter and a gather on flat offsets."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.expected import Expected, Options
+from roicheck.core.expected import Expected, Freedom, Options
 from roicheck.core.model import Case
 
 
@@ -19,6 +19,7 @@ class Rules:
     )
     scatter: Callable[[Array, Array, Array], None] = np.put  # the last write wins
     gather: Callable[[Array, Array], Array] = np.take
+    one_winner: bool = False  # whether only the duplicate that was stored receives a gradient
 
 
 def _offsets(case: Case, rules: Rules) -> Array:
@@ -41,5 +42,38 @@ def forward(case: Case, rules: Rules, full: bool) -> Expected:
 
 
 def gradient(case: Case, rules: Rules) -> Expected:
-    gathered = rules.gather(case.inputs["grad_out"].ravel(), _offsets(case, rules))
-    return Expected(gathered.reshape(case.inputs["x"].shape))
+    shape, offsets = case.inputs["x"].shape, _offsets(case, rules)
+    gathered = rules.gather(case.inputs["grad_out"].ravel(), offsets)
+    if not rules.one_winner:
+        return Expected(gathered.reshape(shape))
+    _, group, sizes = np.unique(offsets, return_inverse=True, return_counts=True)
+    shared = np.flatnonzero(sizes[group] > 1)
+    winners = _OneWinner(shared, group[shared], gathered[shared])
+    gathered[shared] = winners.given_to(np.zeros(len(shared), bool))
+    return Expected(gathered.reshape(shape), freedom=winners if shared.size else None)
+
+
+@dataclass(frozen=True)
+class _OneWinner(Freedom):
+    """Of each group of duplicates, any one takes the gradient and the others get zero."""
+
+    duplicates: Array
+    group: Array
+    gradient: Array
+
+    @property
+    def elements(self) -> Array:
+        return self.duplicates
+
+    def nearest(
+        self, got: Array, value: Array, bound: Array, outputs: Mapping[str, Array]
+    ) -> Array:
+        return self.given_to(got != 0)
+
+    def given_to(self, claims: Array) -> Array:
+        """The last of a group that claims it wins, or else the last of all."""
+        order = np.lexsort((claims, self.group))
+        last = order[np.diff(self.group[order], append=-1) != 0]
+        value = np.zeros_like(self.gradient)
+        value[last] = self.gradient[last]
+        return value

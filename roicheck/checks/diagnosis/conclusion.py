@@ -1,0 +1,206 @@
+"""From the evidence of a whole run to each failure's cause, guess or condition."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from roicheck.checks.diagnosis import places, weights
+from roicheck.checks.diagnosis.conditions import condition
+from roicheck.checks.diagnosis.evidence import Evidence, Suspect
+from roicheck.checks.diagnosis.search import Search, Support, witnesses
+from roicheck.core.results import Result
+from roicheck.impls.base import Implementation
+
+_MOST_BYTES = 2**29  # of evidence that waits for the end of a run
+_MOST_CAUSES, _PROBED = 3, 3
+_SLOW_CALL = 0.02  # seconds, beyond which a hundred probes would be felt
+
+
+def concluded(results: Iterable[Result], impl: Implementation | None = None) -> Iterator[Result]:
+    """Pass results on as they come, and complete their diagnoses when the last has gone by.
+
+    An operator's passes are kept only until the next operator begins, unless it has failed.
+    """
+    waiting: list[Result] = []
+    failed, held = set(), 0
+    try:
+        for result in results:
+            if waiting and _operator(last := waiting[-1]) not in (_operator(result), *failed):
+                held -= sum(map(_release, _of(waiting, _operator(last))))
+            if result.failed:
+                failed.add(_operator(result))
+            if result.evidence and held + result.evidence.nbytes > _MOST_BYTES:
+                conclude([result])
+            held += result.evidence.nbytes if result.evidence else 0
+            waiting.append(result)
+            yield result
+    except BaseException:
+        impl = None  # it may be why the run stopped
+        raise
+    finally:
+        conclude(waiting, impl)
+
+
+def conclude(results: Sequence[Result], impl: Implementation | None = None) -> None:
+    """Fill in the causes, guesses and conditions of the failures, and let go of the evidence.
+
+    With an implementation, one failure of each kernel that has no cause also gets its weights.
+    """
+    for name in dict.fromkeys(_operator(result) for result in results if result.failed):
+        own = _of(results, name)
+        # A waived defect is not the one that a new failure has.
+        for waived in {result.waived for result in own if result.failed}:
+            with np.errstate(all="ignore"):
+                _conclude([r for r in own if not r.failed or r.waived == waived], impl)
+    for result in results:
+        _release(result)
+
+
+def _operator(result: Result) -> str:
+    return result.op.removesuffix("_grad")
+
+
+def _of(results: Iterable[Result], operator: str) -> list[Result]:
+    return [result for result in results if _operator(result) == operator]
+
+
+def _release(result: Result) -> int:
+    evidence, result.evidence = result.evidence, None
+    return evidence.nbytes if evidence else 0
+
+
+@dataclass
+class _Kernel:
+    """The results of a forward or of a gradient."""
+
+    failures: list[Result]
+    passes: list[Evidence]
+    supports: list[Support] = field(default_factory=list)
+
+    @property
+    def wrong(self) -> list[Evidence]:
+        """Of the failures in which values are wrong."""
+        return [r.evidence for r in self.failures if r.evidence and r.evidence.output]
+
+    @property
+    def best(self) -> list[Support]:
+        """The convincing suspects that the cases cannot tell apart."""
+        found = [support for support in self.supports if support.is_convincing]
+        ties = (s for s in found if s.explained == found[0].explained)
+        return [s for s in ties if s.contradicted == found[0].contradicted][:_MOST_CAUSES]
+
+    def fits(self, result: Result) -> list[str]:
+        """A case that was too large to keep has been concluded alone."""
+        if not result.evidence:
+            return result.causes
+        return [s.suspect.verdict for s in self.best if result.evidence in s.explained]
+
+
+def _conclude(results: list[Result], impl: Implementation | None) -> None:
+    kernels = [_kernel(results, op) for op in sorted({r.op for r in results if r.failed})]
+    suspects: list[Suspect] = []
+    for kernel in kernels:
+        if kernel.wrong:
+            kernel.supports = Search(kernel.wrong, kernel.passes).run(suspects)
+            suspects = [support.suspect for support in kernel.best]
+    # A right gradient is not the derivative of a wrong forward, and that is no second failure.
+    forward_fails = any(r.op == _operator(r) for r in results if r.failed)
+    for kernel in kernels:
+        for result in filter(_only_slopes, kernel.failures if forward_fails else ()):
+            result.symptom = _FOLLOWS
+            result.diagnosis.append(_FOLLOWS)
+        kernel.failures = [result for result in kernel.failures if result.symptom != _FOLLOWS]
+    total = sum(len(kernel.failures) for kernel in kernels)
+    common = [_common_causes(kernel) for kernel in kernels]
+    leads = sum(max(counts.values(), default=0) for counts in common) > total / 2
+    for kernel, counts in zip(kernels, common, strict=True):
+        _state(kernel, counts, leads, total)
+        if impl and not (leads and counts):
+            _probe(kernel, impl)
+
+
+_FOLLOWS = "the gradient is right, but it is not the derivative of the forward, which is wrong"
+
+
+def _only_slopes(result: Result) -> bool:
+    compared = any(check.name == "reference" and check.status == "pass" for check in result.checks)
+    return compared and result.failures == ["finite_difference"]
+
+
+def _kernel(results: Sequence[Result], op: str) -> _Kernel:
+    own = [result for result in results if result.op == op]
+    passed = (r for r in own if r.status == "pass" or _only_slopes(r))
+    telling = [r.evidence for r in passed if r.evidence and r.evidence.comparisons and not r.weak]
+    return _Kernel([result for result in own if result.failed], telling)
+
+
+def _common_causes(kernel: _Kernel) -> Counter[str]:
+    """Those that fit most of this kernel's failures, with how many."""
+    counts = Counter(cause for result in kernel.failures for cause in kernel.fits(result))
+    return Counter({cause: n for cause, n in counts.items() if n > len(kernel.failures) / 2})
+
+
+def _state(kernel: _Kernel, common: Counter[str], leads: bool, total: int) -> None:
+    conditions, doubtful = _conditions(kernel)
+    hints = Counter(evidence.hint for evidence in kernel.wrong if evidence.hint)
+    hints = Counter({h: n for h, n in hints.items() if hints.total() > len(kernel.failures) / 2})
+    for result in kernel.failures:
+        fits = kernel.fits(result)
+        old = {*result.causes, *map(_GUESS.format, result.guesses)}
+        result.causes = [cause for cause in fits if leads and cause in common]
+        if not result.causes:
+            result.guesses = (result.guesses + _guesses(kernel, result, fits, total))[:2] + doubtful
+        if result.evidence and result.evidence.hint in hints:
+            result.guesses.append(result.evidence.hint)
+        result.conditions = conditions
+        kept = (line for line in result.diagnosis if line not in old)
+        guesses = map(_GUESS.format, result.guesses)
+        result.diagnosis = [*kept, *result.causes, *conditions, *guesses]
+
+
+_GUESS = "a guess: {}"
+
+
+def _guesses(kernel: _Kernel, result: Result, fits: list[str], total: int) -> list[str]:
+    """Suspects that fit this failure and a good part of the others, with what is against them."""
+    if not result.evidence:
+        return fits
+    found = []
+    for support in kernel.supports:
+        explained = len(support.explained)
+        is_void = support.is_slight and not any(e.weight for e in support.explained)
+        if (
+            result.evidence in support.explained
+            and explained > len(kernel.wrong) / 3
+            and not is_void
+        ):
+            doubt = f"it fits {explained} of {total} failures"
+            if support.is_refuted:
+                doubt += ", but would also fail cases that pass"
+            elif support.is_slight:
+                doubt = "too few values are wrong to be sure"
+            found.append(f"{support.suspect.verdict} ({doubt})")
+    return found
+
+
+def _conditions(kernel: _Kernel) -> tuple[list[str], list[str]]:
+    """Those that are well founded, and any that is only a guess."""
+    failures = [result.evidence for result in kernel.failures if result.evidence]
+    if not failures or len(failures) < len(kernel.failures):
+        return [], []
+    regions = places.shared(kernel.wrong) if len(kernel.wrong) == len(failures) else []
+    if not (found := condition(failures, kernel.passes)):
+        return regions, []
+    return ([found.words, *regions], []) if found.is_strong else (regions, [found.words])
+
+
+def _probe(kernel: _Kernel, impl: Implementation) -> None:
+    quick = {r.evidence: r for r in kernel.failures if (r.seconds or 0) < _SLOW_CALL}
+    for evidence in witnesses([e for e in kernel.wrong if e in quick])[:_PROBED]:
+        if found := weights.probe(evidence, impl):
+            quick[evidence].weights = found
+            quick[evidence].diagnosis.append(weights.table(found))
+            break
+    impl.printed()

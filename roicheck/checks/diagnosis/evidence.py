@@ -1,0 +1,213 @@
+"""What one case showed of a kernel, and whether a suspect would have shown the same."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from roicheck.checks.compare import Comparison, compare, errors, measure
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Arrays, Case, Fault, Index, Target
+from roicheck.errors import InputError, Skip
+
+NO_FAULT = Fault("", "", "")
+
+# A reference may refuse, or be unable to compute, what a suspect makes of its inputs.
+_REFUSALS = (InputError, Skip, ArithmeticError, LookupError, ValueError)
+# Another scale or sampling ratio can make a case take many times as long.
+_ALWAYS_AFFORDABLE, _MOST_GROWTH = 2e7, 8
+_OWN_ROUNDINGS = 8
+
+
+class Suspect(NamedTuple):
+    """A possible cause. It has a fault for each form that it takes, as in forward and gradient."""
+
+    verdict: str
+    faults: tuple[Fault, ...] = (NO_FAULT,)
+    conventions: tuple[str, ...] = ()  # in place of the one in force
+    by_freedom: bool = False  # whether it may allow values that are not its first choice
+
+
+class Fit(NamedTuple):
+    """How well a suspect accounts for a case."""
+
+    exact: bool
+    closeness: float = 0.0  # the share of the error that it removes
+
+
+@dataclass(eq=False)
+class Evidence:
+    """A kernel's outputs on a case beside the right ones. It can be pickled."""
+
+    target: Target
+    case: Case
+    convention: str
+    comparisons: dict[str, Comparison]  # none after a crash, or if no check compared values
+    ambiguous: int = 0  # elements with more than one right value
+    unwritten: bool = False  # whether the memory check found elements that were never written
+    hint: str = ""  # a lower precision under which it would pass
+    _fits: dict[str, Fit | None] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def output(self) -> str | None:
+        """The first that is wrong."""
+        return next((name for name, found in self.comparisons.items() if found.failed), None)
+
+    @property
+    def found(self) -> Comparison:
+        assert self.output
+        return self.comparisons[self.output]
+
+    @property
+    def worst(self) -> Index:
+        assert self.found.worst is not None
+        return self.found.worst
+
+    @cached_property
+    def work(self) -> float:
+        return self.target.op.cost(self.case).work
+
+    @property
+    def nbytes(self) -> int:
+        compared = (a for c in self.comparisons.values() for a in (c.got, c.value, c.value))
+        return sum(array.nbytes for array in (*self.case.inputs.values(), *compared))
+
+    @cached_property
+    def weight(self) -> int:
+        """How many different mistakes a suspect has to reproduce.
+
+        Almost anything can make an output constant, and errors that are barely past their bound
+        are matched by any change of about that size.
+        """
+        found = self.found
+        if found.got.size > 1 and (dtypes.bits(found.got) == dtypes.bits(found.got).flat[0]).all():
+            return 0
+        at = np.flatnonzero(found.wrong)[:1000]
+        bound = None if found.bound is None else found.bound.flat[at]
+        error, ratio = errors(found.got.flat[at], found.value.flat[at], bound)
+        return len(set(zip(error[ratio > 4], found.value.flat[at][ratio > 4], strict=True)))
+
+    @cached_property
+    def has_strays(self) -> bool:
+        """Whether it holds NaN out of place, as from memory that no suspect can know."""
+        found = self.found
+        return dtypes.is_real(found.got.dtype) and bool(np.isnan(found.got[found.wrong]).any())
+
+    def fit(self, suspect: Suspect) -> Fit | None:
+        """None if the suspect cannot be run on this case."""
+        if suspect.verdict not in self._fits:
+            fits = []
+            for fault, convention in self.forms(suspect):
+                fits.append(fit := self._fit(fault, convention, suspect.by_freedom))
+                if fit and fit.exact:
+                    break
+            untouched = None if fits else Fit(not self.output)
+            self._fits[suspect.verdict] = max(filter(None, fits), default=untouched)
+        return self._fits[suspect.verdict]
+
+    def forms(self, suspect: Suspect) -> Iterator[tuple[Fault, str]]:
+        direction = "gradient" if self.target.gradient else "forward"
+        faults = [fault for fault in suspect.faults if fault.only in (None, direction)]
+        return product(faults, suspect.conventions or [self.convention])
+
+    def needs_reference(self, fault: Fault, convention: str) -> bool:
+        return bool(fault.before or fault.rules or convention != self.convention)
+
+    def predict(self, fault: Fault, convention: str, case: Case | None = None) -> Arrays | None:
+        """What a kernel with this fault would return, on this case or on a part of it."""
+        target = self.target
+        try:
+            if case is None and not self.needs_reference(fault, convention):
+                values = {name: found.value for name, found in self.comparisons.items()}
+                name = fault.output or target.output_names[0]
+                values |= {name: fault.after(self.case, values[name])} if fault.after else {}
+            else:
+                if fault.before and not _is_affordable(fault.before(case or self.case), self.case):
+                    return None
+                answer = fault.answer(target, case or self.case, target.rules(convention), False)
+                values = {name: expected.value for name, expected in answer.items()}
+            specs = target.outputs(case or self.case)
+        except _REFUSALS:
+            return None
+        return values if all(np.shape(values[n]) == specs[n].shape for n in specs) else None
+
+    def given(self, suspect: Suspect) -> "Evidence | None":
+        """With the suspect's outputs in place of the right ones, to see what it leaves."""
+        values = next((self.predict(*form) for form in self.forms(suspect)), None)
+        if not values:
+            return None
+        left = {n: measure(c.got, values[n], c.bound) for n, c in self.comparisons.items()}
+        rest = replace(self, comparisons=left)
+        return rest if rest.output else None
+
+    def _fit(self, fault: Fault, convention: str, by_freedom: bool) -> Fit | None:
+        if (values := self.predict(fault, convention)) is None:
+            return None
+        gaps = [self._gap(name, values[name], fault) for name in self.comparisons]
+        missed, mended, before, after = map(sum, zip(*gaps, strict=True))
+        closeness = 1 - after / before if before else 0.0
+        wrong = sum(int(found.wrong.sum()) for found in self.comparisons.values())
+        if not missed or (not by_freedom and mended < wrong / 2):
+            return Fit(not missed, closeness)
+        has_own_bounds = by_freedom or self.needs_reference(fault, convention)
+        if has_own_bounds and self._allows(fault, convention):
+            return Fit(True, 1.0)
+        # An altered output has lost its freedom.
+        return Fit(bool(fault.after) and missed <= min(self.ambiguous, mended / 4), closeness)
+
+    def _gap(self, name: str, value: Array, fault: Fault) -> tuple[int, int, float, float]:
+        """The elements that a prediction misses, those that it mends, and the error without and
+        with it."""
+        found = self.comparisons[name]
+        before = errors(found.got, found.value, None)[0]
+        after = errors(found.got, value, None)[0]
+        room = np.zeros(()) if found.bound is None else found.bound
+        if dtypes.is_real(found.got.dtype):
+            size = np.nan_to_num(np.abs(value.astype(np.float64)), posinf=0)
+            exact = found.bound is None and not fault.after
+            room = room + (0 if exact else _OWN_ROUNDINGS * _eps(found.got.dtype)) * size
+            room = room + dtypes.final_rounding(size, found.got.dtype)
+        if found.bound is not None and fault.after and name == (fault.output or name):
+            room = np.fmax(room, self._moved(found.bound, fault, name))
+        halved = np.isfinite(after) & (after <= before / 2) & (before > 0)
+        missed = (after > room) | (found.wrong & ~halved)
+        # Infinite errors count as the largest finite one.
+        cap = max(np.max(before, where=np.isfinite(before), initial=0), 1e-300)
+        sums = (float(np.fmin(error, cap).sum()) for error in (before, after))
+        mended = found.wrong & halved & (after <= np.fmax(room, before / 100))
+        return int(missed.sum()), int(mended.sum()), *sums  # type: ignore[return-value]
+
+    def _moved(self, bound: Array, fault: Fault, name: str) -> Array | float:
+        """The bound, wherever the fault moves or scales its element."""
+        if not fault.after or name != (fault.output or self.target.output_names[0]):
+            return 0.0
+        return np.abs(fault.after(self.case, bound) - fault.after(self.case, 0 * bound))
+
+    def _allows(self, fault: Fault, convention: str) -> bool:
+        """By the suspect's own bounds, and all its legal values."""
+        outputs = {name: found.got for name, found in self.comparisons.items()}
+        try:
+            answer = fault.answer(self.target, self.case, self.target.rules(convention))
+        except _REFUSALS:
+            return False
+        return not any(compare(outputs, n, answer[n], tolerant=True).failed for n in outputs)
+
+
+def _eps(dtype: np.dtype) -> float:
+    return float(np.finfo(dtypes.working(dtype)).eps)
+
+
+def _is_affordable(changed: Case, case: Case) -> bool:
+    if changed.attrs == case.attrs and not _moves_geometry(changed, case):
+        return True
+    most = max(_ALWAYS_AFFORDABLE, _MOST_GROWTH * sum(case.op.cost(case)))
+    return sum(changed.op.cost(changed)) <= most
+
+
+def _moves_geometry(changed: Case, case: Case) -> bool:
+    geometry = (name for name, tensor in case.op.inputs.items() if tensor.dtype != "float")
+    return any(changed.inputs[name] is not case.inputs[name] for name in geometry)

@@ -1,0 +1,87 @@
+"""What is true of a case: its sizes, its attributes, and the kinds of value in its inputs."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from roicheck.checks.diagnosis.patterns import plural
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Case, Target
+
+_EXTENTS = {"row": "height", "column": "width", "slice": "depth"}
+_SAMPLE = 2**16
+
+
+def sizes(case: Case) -> dict[str, int]:
+    """The whole-number attributes, and the size of each named axis."""
+    found = {}
+    for attribute in case.op.attributes:
+        name, value = attribute.name, case.attrs.get(attribute.name)
+        if type(value) is int:
+            found[name] = value
+        elif type(value) is tuple and not attribute.informative:
+            found |= {f"{name}[{at}]": each for at, each in enumerate(value)}
+    for axis, size in case.op.sizes(case).items():
+        found[axis if case.op.file else _size_of(axis)] = size
+    return found
+
+
+def _size_of(axis: str) -> str:
+    *kind, last = axis.replace("_", " ").split()
+    if last in _EXTENTS and kind != ["bin"]:
+        return " ".join([*kind, _EXTENTS[last]])
+    return f"the number of {plural(' '.join([*kind, last]))}"
+
+
+def counts(target: Target, case: Case) -> dict[str, int]:
+    """The elements of each tensor, and of each of its planes."""
+    shapes = {name: case.inputs[name].shape for name in target.op.inputs}
+    shapes |= {name: spec.shape for name, spec in target.op.outputs(case).items()}
+    found = {f"the size of {name}": math.prod(s) for name, s in shapes.items() if len(s) > 1}
+    planes = {name: shape[2:] for name, shape in shapes.items() if len(shape) > 3}
+    return found | {f"the size of a plane of {name}": math.prod(s) for name, s in planes.items()}
+
+
+def settings(case: Case) -> dict[str, object]:
+    """The type, and the attributes that are not sizes."""
+    named = (a.name for a in case.op.attributes if a.kind not in (int, tuple))
+    return {name: case.attrs.get(name) for name in named} | {"the type": case.dtype.name}
+
+
+def magnitudes(target: Target, case: Case) -> dict[str, float]:
+    found = {}
+    for name in target.inputs:
+        values = _sample(case.inputs[name])
+        largest = np.max(np.abs(values), where=np.isfinite(values), initial=0)
+        found[f"the largest magnitude in {name}"] = float(largest)
+    return found
+
+
+def flags(target: Target, case: Case) -> dict[str, bool]:
+    """The operator's own facts, and then those of any tensor."""
+    found = {words: bool(np.any(holds)) for words, holds in case.op.facts(case).items()}
+    for name in target.inputs:
+        is_real = dtypes.is_real(case.inputs[name].dtype)
+        kinds = _kinds(_sample(case.inputs[name]), is_real, case.inputs[name].ndim)
+        found |= {f"{name} {words}": bool(holds) for words, holds in kinds}
+    return found
+
+
+def _sample(array: Array) -> Array:
+    return array.ravel()[:: 1 + array.size // _SAMPLE].astype(np.float64)
+
+
+def _kinds(values: Array, is_real: bool, rank: int) -> Iterator[tuple[str, object]]:
+    yield "has a negative value", (values < 0).any()
+    yield "has no positive value", values.size and not (values > 0).any()
+    yield "has a zero", (values == 0).any()
+    yield "has equal values", len(np.unique(values)) < 0.99 * values.size
+    if is_real:
+        yield "has an infinity", np.isinf(values).any()
+        yield "has a NaN", np.isnan(values).any()
+        yield "has a value that is not a whole number", (values % 1 > 0).any()
+    elif rank == 1:
+        yield "is not sorted", (np.diff(values) < 0).any()
+        yield "is not all zero", values.any()

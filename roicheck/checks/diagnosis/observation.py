@@ -1,0 +1,92 @@
+"""What is noted of a case as soon as its checks have run."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from roicheck.checks.diagnosis import patterns
+from roicheck.checks.diagnosis.conclusion import conclude
+from roicheck.checks.diagnosis.evidence import Evidence
+from roicheck.checks.trial import Trial
+from roicheck.core.results import Result
+
+# Larger evidence is not kept: a pass is then forgotten, and a failure is concluded alone.
+_KEPT_OF_A_PASS, _KEPT_OF_A_FAILURE = 2**22, 2**25
+_HEAVY_WORK = 2e8
+_SMALL = 0.05
+_OF_VALUES = ("reference", "recorded")
+
+
+def observe(trial: Trial, result: Result) -> None:
+    """Describe a failure, and leave the evidence for `conclude`."""
+    compared = [c for c in result.checks if c.name in _OF_VALUES and c.max_error is not None]
+    evidence = Evidence(
+        trial.target,
+        replace(trial.case, expected={}),
+        trial.convention,
+        trial.comparisons if compared else {},
+        ambiguous=sum({check.output: check.ambiguous for check in compared}.values()),
+        unwritten=any("never written" in check.message for check in result.checks),
+    )
+    if not result.failed:
+        result.evidence = evidence if evidence.nbytes <= _KEPT_OF_A_PASS else None
+        return
+    result.evidence, result.symptom = evidence, _symptom(result)
+    if name := evidence.output:
+        op, found = trial.target.op, evidence.found
+        axes = op.axes(trial.case, name)
+        with np.errstate(all="ignore"):
+            result.diagnosis += [*patterns.places(found, axes), *patterns.values(found)]
+            result.symptom = result.symptom or patterns.kind(found)
+            evidence.hint = _precision(trial, evidence)
+        outlines = op.outlines(trial.case, name, evidence.worst)
+        result.picture = patterns.picture(found, name, axes, outlines)
+    if evidence.nbytes > _KEPT_OF_A_FAILURE:
+        conclude([result])
+
+
+def _symptom(result: Result) -> str:
+    """What is plainly amiss, without the numbers of this case. Wrong values are not plain."""
+    if result.status == "timeout":
+        return "times out"
+    if result.status == "crash":
+        return f"crashes: {_general(result.diagnosis[0].strip().splitlines()[-1])}"
+    failed = {check.name: check for check in reversed(result.checks) if check.status == "fail"}
+    first = failed[result.failures[0]]
+    if first.name in _OF_VALUES and first.max_error is None:
+        return _general(first.message)
+    plain = [c for c in failed.values() if c.name not in (*_OF_VALUES, "finite_difference")]
+    if plain:
+        return _general(plain[-1].message)
+    if first.name == "finite_difference":
+        return "the gradient is not the derivative of the forward"
+    return "differs from the recorded values" if first.name == "recorded" else ""
+
+
+def _general(message: str) -> str:
+    """Its first statement, with N for each number."""
+    first = re.sub(r", from \w+( at [^:;.]*)?", "", message).split("; ")[0]
+    return re.sub(r"(?<![\w.])\d[\d,]*(\.\d+)?(e[-+]?\d+)?(?<!,)", "N", first)[:200]
+
+
+def _precision(trial: Trial, evidence: Evidence) -> str:
+    """The finest lower precision under which the kernel would pass."""
+
+    def are_small(comparisons: dict) -> bool:
+        """A bound that is as large as the values would explain anything."""
+        sizes = ((c.max_error, np.abs(c.value).max(initial=0)) for c in comparisons.values())
+        return all(error <= _SMALL * size for error, size in sizes)
+
+    tolerance = trial.oracle.tolerance
+    if evidence.work > _HEAVY_WORK or tolerance.precision or not are_small(evidence.comparisons):
+        return ""
+    for name, types in (("tf32", "TF32 or float16"), ("bfloat16", "bfloat16")):
+        oracle = replace(trial.oracle, tolerance=replace(tolerance, precision=name))
+        found = replace(trial, oracle=oracle).compare(trial.first.outputs)
+        if not any(each.failed for each in found.values()):
+            return (
+                f"{types} arithmetic would explain errors of this size; "
+                f"if the kernel uses it on purpose, pass --precision {name}"
+            )
+    return ""

@@ -1,0 +1,81 @@
+"""Where the wrong elements lie, over all of a kernel's failing cases."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from roicheck.checks.diagnosis.evidence import Evidence
+from roicheck.checks.diagnosis.patterns import plural
+from roicheck.core.dtypes import Array
+
+_STRONG = 4.0  # a chance of one in 10,000
+_INDEPENDENT = 4  # the wrong elements of a case go together, so only a few count
+_MOST = 2
+
+Region = tuple[str, str]  # what it is a part of, and the words for it
+
+
+def shared(failures: Sequence[Evidence]) -> list[str]:
+    """The regions that hold every wrong element, if that is unlikely to be chance."""
+    if len(failures) < 2:
+        return []
+    first, *others = (dict(_regions(evidence)) for evidence in failures)
+    scores = Counter({r: s + sum(o.get(r, -math.inf) for o in others) for r, s in first.items()})
+    best: dict[str, str] = {}
+    for (subject, words), score in scores.most_common():
+        if score >= _STRONG:
+            best.setdefault(subject, f"wrong only {words}")
+    wrong = {evidence.output for evidence in failures}
+    names = failures[0].target.output_names
+    if len(failures) >= _INDEPENDENT and len(names) > 1:
+        right = [n for n in names if not any(e.comparisons[n].failed for e in failures)]
+        if right:
+            spoilt = [name for name in names if name not in right]
+            best = {"": f"wrong only in {' and '.join(spoilt)}"} | best
+    return list(best.values())[: _MOST if len(wrong) == 1 else int("" in best)]
+
+
+def _regions(evidence: Evidence) -> Iterator[tuple[Region, float]]:
+    """Those that hold this case's wrong elements, with how unlikely that is by chance."""
+    found, op = evidence.found, evidence.target.op
+    assert evidence.output
+    # An element that should be zero and is zero is no evidence that its region works.
+    telling = found.wrong | (found.value != 0)
+
+    def scored(subject: str, regions: dict[str, Array], hit: Array, seen: Array) -> Iterator:
+        for words, inside in regions.items():
+            if not (hit & ~inside).any():
+                share = (seen & inside).sum() / seen.sum()
+                yield (subject, words), -math.log10(share) * min(hit.sum(), _INDEPENDENT)
+
+    for axis, name in enumerate(op.axes(evidence.case, evidence.output)):
+        others = tuple(other for other in range(found.wrong.ndim) if other != axis)
+        hit, seen = found.wrong.any(others), telling.any(others)
+        own = op.facts(evidence.case) if axis == 0 and not evidence.target.gradient else {}
+        regions = {f"where {w}": np.asarray(v) for w, v in own.items() if np.shape(v) == hit.shape}
+        yield from scored(name, regions | _along(name, len(hit)), hit, seen)
+    signs = {"negative": found.value < 0, "positive": found.value > 0, "zero": found.value == 0}
+    regions = {f"where the right value is {words}": inside for words, inside in signs.items()}
+    yield from scored("value", regions, found.wrong, telling | (found.got != 0))
+
+
+def _along(name: str, size: int) -> dict[str, Array]:
+    at, several = np.arange(size), plural(name)
+    regions = {
+        f"in the first {name}": at == 0,
+        f"in the last {name}": at == size - 1,
+        f"in the first and the last {name}": (at == 0) | (at == size - 1),
+        f"after the first {name}": at > 0,
+        f"before the last {name}": at < size - 1,
+        f"in odd {several}": at % 2 == 1,
+        f"in even {several}": at % 2 == 0,
+    }
+    for block in (2**power for power in range(16, 0, -1)):
+        regions[f"from {name} {block:,} on"] = at >= block
+    for block in (2**power for power in range(1, 9)):
+        tail = at >= size // block * block
+        regions[f"in the {several} after the last full group of {block}"] = tail
+        regions[f"in full groups of {block} {several}"] = ~tail
+    return regions

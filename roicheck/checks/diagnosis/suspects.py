@@ -1,0 +1,103 @@
+"""The suspects that an operator lists: conventions, attribute values and known faults."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import product
+from typing import Any
+
+from roicheck.checks.compare import compare
+from roicheck.checks.diagnosis.evidence import Evidence, Suspect
+from roicheck.core.model import Case, Fault, Operator
+
+
+def listed(evidence: Evidence) -> Iterator[Suspect]:
+    """The likeliest first."""
+    yield from _quirks(evidence)
+    yield from _conventions(evidence)
+    yield from _attribute_values(evidence)
+    op = evidence.target.op
+    summaries = {fault.summary for fault in op.faults}
+    other_forms = (fault for fault in op.variations() if fault.summary in summaries)
+    yield from by_summary("known fault: ", [*op.faults, *other_forms])
+
+
+def unlisted(op: Operator) -> list[Fault]:
+    """Its variations, apart from those that are other forms of a known fault."""
+    summaries = {fault.summary for fault in op.faults}
+    return [fault for fault in op.variations() if fault.summary not in summaries]
+
+
+def by_summary(prefix: str, faults: Iterable[Fault]) -> Iterator[Suspect]:
+    """Faults that read alike are forms of one cause. A careless store has no values to match."""
+    forms: dict[str, list[Fault]] = {}
+    for fault in faults:
+        if not fault.store:
+            forms.setdefault(fault.summary, []).append(fault)
+    for summary, alike in forms.items():
+        yield Suspect(prefix + summary, tuple(alike), by_freedom=alike[0].by_freedom)
+
+
+def both(first: Suspect, second: Suspect) -> Suspect | None:
+    """Two causes at once, unless they change the same thing."""
+    pairs = (_combined(a, b) for a, b in product(first.faults, second.faults))
+    faults = tuple(filter(None, pairs))
+    if not faults or first.verdict == second.verdict or (first.conventions and second.conventions):
+        return None
+    verdict = f"two causes together: {first.verdict}; and {second.verdict}"
+    return Suspect(verdict, faults, first.conventions or second.conventions)
+
+
+def _combined(a: Fault, b: Fault) -> Fault | None:
+    if a.rules.keys() & b.rules.keys() or (a.only and b.only and a.only != b.only):
+        return None
+    if a.after and b.after and a.output != b.output:
+        return None
+    before, after = a.before or b.before, a.after or b.after
+    if (prepare := a.before) and (then_prepare := b.before):
+        before = lambda case: then_prepare(prepare(case))  # noqa: E731
+    if (finish := a.after) and (then_finish := b.after):
+        after = lambda case, value: then_finish(case, finish(case, value))  # noqa: E731
+    output, spans = a.output or b.output, a.spans_planes or b.spans_planes
+    rules = {**a.rules, **b.rules}
+    return Fault("", "", "", a.only or b.only, rules, before, after, output, spans_planes=spans)
+
+
+def _quirks(evidence: Evidence) -> Iterator[Suspect]:
+    """The conventions whose odd value accounts for every wrong element."""
+    target, name, found = evidence.target, evidence.output, evidence.found
+    if not name or found.value[found.wrong].any():
+        return
+    quirk = target.answer(evidence.case, target.rules(evidence.convention))[name].quirk
+    if not quirk or (found.wrong & ~quirk.where).any():
+        return
+    outputs = {output: each.got for output, each in evidence.comparisons.items()}
+    answers = {c: target.answer(evidence.case, target.rules(c)) for c in target.op.conventions}
+    theirs = [c for c, a in answers.items() if not compare(outputs, name, a[name], True).failed]
+    if theirs:
+        verdict = (
+            f"matches the {' or '.join(theirs)} convention: {quirk.description} hold "
+            f"{float(found.got[found.wrong][0]):g}, where the right value is 0"
+        )
+        yield Suspect(verdict, conventions=tuple(theirs), by_freedom=True)
+
+
+def _conventions(evidence: Evidence) -> Iterator[Suspect]:
+    op = evidence.target.op
+    for name, convention in op.conventions.items():
+        if convention.summary or name == op.default_convention:
+            verdict = f"matches the {name} convention: {convention.summary or 'the default'}"
+            # Under --reference, even the convention in force may differ from what is expected.
+            same = Fault("", "", "", before=lambda case: case)
+            yield Suspect(verdict, (same,), (name,), by_freedom=True)
+
+
+def _attribute_values(evidence: Evidence) -> Iterator[Suspect]:
+    op = evidence.target.op
+    for attribute in op.attributes:
+        name = attribute.name
+        for value in () if name in op.axis_names else attribute.suspects or attribute.tried:
+            fault = Fault("", "", "", before=setting(name, value))
+            yield Suspect(f"matches {name}={value}", (fault,))
+
+
+def setting(name: str, value: Any) -> Callable[[Case], Case]:
+    return lambda case: case.with_attrs(**{name: value})
