@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from roicheck.core import non_finite
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
 from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index
