@@ -4,8 +4,9 @@ A reference multiplies by zero where a kernel need not, and the reverse, so its 
 nothing. It is given huge finite numbers in their place, and the outputs that move depend on them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import wraps
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Answer, Freedom
-from roicheck.core.model import Arrays, Case, Target
+from roicheck.core.model import Arrays, Case, Operator, Target
 
 _HUGE = 1e36
 # An output this large has a weight on a huge number that no rounding of coordinates takes away.
@@ -52,8 +53,20 @@ def places(target: Target, case: Case) -> Arrays:
     return {name: ~mask for name, mask in finite.items() if not mask.all()}
 
 
-def answer(target: Target, case: Case, rules: Any, full: bool) -> Answer:
-    """For an operator whose own reference takes only finite numbers."""
+def allowed(reference: Callable[..., Answer]) -> Callable[..., Answer]:
+    """Decorates an operator's `forward` or `gradient` that takes only finite numbers."""
+
+    @wraps(reference)
+    def extended(op: Operator, case: Case, rules: Any, full: bool) -> Answer:
+        target = Target(op, gradient=reference.__name__ == "gradient")
+        if places(target, case):
+            return _answer(target, case, rules, full)
+        return reference(op, case, rules, full)
+
+    return extended
+
+
+def _answer(target: Target, case: Case, rules: Any, full: bool) -> Answer:
     zeroed = {name: case.inputs[name].copy() for name in places(target, case)}
     for array in zeroed.values():
         array[~np.isfinite(array)] = 0

@@ -9,17 +9,7 @@ from roicheck.core import non_finite
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import (
-    Arrays,
-    Attrs,
-    Case,
-    Cost,
-    Dependence,
-    Fault,
-    Index,
-    Operator,
-    Target,
-)
+from roicheck.core.model import Arrays, Attrs, Case, Cost, Dependence, Fault, Index, Operator
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Spec, Tensor
 from roicheck.declaration import operator
@@ -91,15 +81,13 @@ class Pooling(Operator):
             scratch = 32 * weights + (32 * reads.max(initial=0) if self.takes_max(case) else 0)
         return Cost(super().cost(case).work + float(work), float(scratch))
 
+    @non_finite.allowed
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
-        if non_finite.places(Target(self), case):
-            return non_finite.answer(Target(self), case, rules, full)
         shape, takes_max = self.outputs(case)["out"].shape, self.takes_max(case)
         return {"out": reference.forward(case, rules, shape, cuts.grid(case), takes_max, full)}
 
+    @non_finite.allowed
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
-        if non_finite.places(target := Target(self, gradient=True), case):
-            return non_finite.answer(target, case, rules, full)
         takes_max = self.takes_max(case)
         return {"grad_x": reference.gradient(case, rules, cuts.grid(case), takes_max, full)}
 

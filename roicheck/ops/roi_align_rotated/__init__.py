@@ -5,13 +5,14 @@ from typing import ClassVar
 
 import numpy as np
 
+from roicheck.core import non_finite
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
 from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Tensor
-from roicheck.core.validation import require_all
+from roicheck.core.validation import require_all, require_finite
 from roicheck.declaration import operator
 from roicheck.errors import InputError
 from roicheck.ops.boxes import BOXES, normalise, require_boxes
@@ -35,7 +36,7 @@ class RoiAlignRotated(shared.Sampling):
         x, rois, scale = inputs["x"], inputs["rois"], attrs["spatial_scale"]
         require_tensor(x, "NCHW")
         attrs = super().complete(attrs, inputs)
-        shared.require_all_finite(inputs)
+        require_finite("rois", rois)
         require_boxes(rois[:, :4], inputs["batch_index"], len(x))
         is_side = np.isin(np.arange(5), (2, 3))
         require_all((rois >= 0) | ~is_side, "rois", rois, "a width or height must not be negative")
@@ -50,9 +51,11 @@ class RoiAlignRotated(shared.Sampling):
             points = float((boxes.counts() * boxes.bins).prod(1).sum())
         return self.with_points(case, points, case.inputs["x"].shape[1])
 
+    @non_finite.allowed
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.forward(case, rules, full)
 
+    @non_finite.allowed
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.gradient(case, rules, full)
 

@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.model import Arrays, Case, Cost, Dependence, Index, Operator
-from roicheck.core.validation import require_all, require_finite
+from roicheck.core.model import Case, Cost, Dependence, Index, Operator
+from roicheck.core.validation import require_all
 from roicheck.errors import InputError
 
 
@@ -35,11 +35,6 @@ class Sampling(Operator):
     def with_points(self, case: Case, points: float, channels: int, taps: int = 4) -> Cost:
         """The cost of a case that samples so many channels at so many points."""
         return Cost(super().cost(case).work + points * taps * (channels + 50), points * taps * 128)
-
-
-def require_all_finite(inputs: Arrays) -> None:
-    for name, array in inputs.items():
-        require_finite(name, array)
 
 
 def require_filled(name: str, array: Array, *may_be_empty: int) -> None:
