@@ -6,7 +6,7 @@ from roicheck.checks.compare import Comparison, compare, measure, stored_bound
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
-from roicheck.core.expected import Answer, Expected
+from roicheck.core.expected import Answer, Expected, Options
 from roicheck.core.results import Check
 
 _NEARLY_ALL = 0.9
@@ -18,6 +18,7 @@ _RECORD_AT_FAULT = (
 def reference(trial: Trial) -> list[Check]:
     if not trial.oracle.other:
         _note_convention(trial)
+        _note_departures(trial)
     return [_record("reference", trial, name, found) for name, found in trial.comparisons.items()]
 
 
@@ -96,6 +97,19 @@ def _note_convention(trial: Trial) -> None:
             trial.notes.append(
                 f"{quirk.description} hold {quirk.value:g}, as the {trial.convention} convention "
                 "has it; the right value is 0"
+            )
+
+
+def _note_departures(trial: Trial) -> None:
+    """Either side of a threshold passes, but a port may have to match its framework exactly."""
+    for name, found in trial.comparisons.items():
+        own = trial.answer[name]
+        if found.failed or not (isinstance(own.freedom, Options) and own.freedom.by_rounding):
+            continue
+        if count := measure(found.got, own.value, found.bound).wrong.sum():
+            trial.notes.append(
+                f"{count} element(s) are legal, but depart from the {trial.convention} convention: "
+                "a value within rounding of a threshold falls on its other side"
             )
 
 

@@ -14,7 +14,7 @@ from roicheck.errors import InputError
 @click.command()
 @options("ops")
 @click.option("--against", metavar="IMPL", multiple=True, help="Time this one too. Repeatable.")
-@click.option("--suite", type=click.Choice(SUITES), default="large", show_default=True)
+@click.option("--suite", type=click.Choice(SUITES[:2]), default="large", show_default=True)
 @options("threads", "budget", *IMPLEMENTATION, *(name for name in SELECTION if name != "suite"))
 @options(*JUDGING, "json", "html")
 def bench(against: tuple[str, ...], threads: int | None, budget: float, **given: Any) -> None:

@@ -83,7 +83,7 @@ def generate(
         entries = [_invented(request, name, shape, 8 if boxes is None else boxes, attrs)]
     else:
         entries = list({entry.id: entry for _, entry in plan(request, fresh=True)}.values())
-    suffix = ".large.h5" if request.suite == "large" else ".h5"
+    suffix = ".h5" if request.suite == "standard" else f".{request.suite}.h5"
     written = 0
     with start(request) as impl:
         by_file: dict[Path, list[Entry]] = {}

@@ -47,7 +47,11 @@ _OPTIONS = {
         multiple=True,
         help="An HDF5 file or a folder of them, in place of the built-in suite. Repeatable.",
     ),
-    "suite": _shared("--suite", type=click.Choice(SUITES), help="large has production sizes."),
+    "suite": _shared(
+        "--suite",
+        type=click.Choice(SUITES),
+        help="large has production sizes, and huge has offsets past 2^24 and 2^31.",
+    ),
     "cases": _shared(
         "--case", "cases", metavar="GLOB", multiple=True, help="A case's id or name. Repeatable."
     ),

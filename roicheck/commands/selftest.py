@@ -15,6 +15,7 @@ from roicheck.checks.verify import verify
 from roicheck.commands.session import plan, targets
 from roicheck.core.expected import Answer
 from roicheck.core.faults import faults_of
+from roicheck.core.kinds import KINDS, ORDINARY
 from roicheck.core.model import Case, Fault, Store, Target
 from roicheck.core.request import CHECKS, Request
 from roicheck.core.results import Score
@@ -33,7 +34,7 @@ def faulty(target: Target, fault: Fault) -> object:
     def kernel(state: dict[Any, Any], call: Call, into: Any, **given: Any) -> None:
         case = fault.as_read(call.case, given) if isinstance(fault, InputFault) else call.case
         answer = fault.answer(target, case, target.rules(call.convention), full=False)
-        first, *others = target.rounded(call.case, answer).values()
+        first, *others = target.rounded(case if call.padding else call.case, answer).values()
         first_into, *others_into = into if isinstance(into, tuple) else (into,)
         for buffer, result in zip(others_into, others, strict=True):
             buffer[...] = result
@@ -54,15 +55,29 @@ def survey(request: Request) -> list[tuple[Target, Fault, list[Case]]]:
         cases.setdefault(target, []).append(entry.load())
     for found in cases.values():
         found.sort(key=lambda case: case.op.cost(case).work)
-    faults = {target: [*_harmful(target), *_of_kinds(request, target)] for target in cases}
+    faults = {target: _planted(request, target, found) for target, found in cases.items()}
     return [(target, fault, found) for target, found in cases.items() for fault in faults[target]]
 
 
-def _of_kinds(request: Request, target: Target) -> list[InputFault]:
-    """Those that the checks which were asked for could catch."""
+def _planted(request: Request, target: Target, cases: list[Case]) -> list[Fault]:
+    """The known faults, and those of the kinds of input that the request's checks could catch."""
     is_narrowed = request.dtype or request.cases or request.suite != "standard"
     has_all = set(CHECKS) <= set(request.checks) and not is_narrowed
-    return [fault for fault in input_faults(target) if has_all or fault.kind in request.checks]
+    kinds = {*request.checks, *(KINDS.keys() - {*ORDINARY} if has_all else ())}
+    if has_all and not request.fixtures:
+        kinds.add("many")
+    if request.suite == "huge":
+        kinds.add("huge")
+    # Not every operator can be padded.
+    padded = [
+        p for case in cases if {*usual_kinds(case)} & {*ORDINARY} for p in target.op.paddings(case)
+    ]
+    if not any(padding.is_often_long for padding in padded):
+        kinds.discard("many")
+    if not padded:
+        kinds.discard("huge")
+    known = () if request.suite == "huge" else _harmful(target)
+    return [*known, *(fault for fault in input_faults(target) if fault.kind in kinds)]
 
 
 def _harmful(target: Target) -> Iterator[Fault]:

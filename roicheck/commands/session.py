@@ -107,7 +107,7 @@ class Session:
         """Enter the kinds of input that count towards no verdict."""
         if kinds := refused(self.request, self.impl.profile):
             reason = f"{self.impl.profile.name} does not accept {', '.join(kinds)} input"
-            self.account.omit("", "check", reason, len(kinds))
+            self.account.omit("", "check", reason, len(kinds), required="huge" in kinds)
         if put_off:
             self.account.warnings += warnings(self.request, self.impl, put_off)
             self.impl.stop()

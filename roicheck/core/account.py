@@ -72,7 +72,8 @@ class Account:
             result.op, "waived" if result.waived else "fail" if result.failed else passed, ran
         )
         for reason in result.skipped_checks:
-            self.omit(result.op, "check", reason)
+            # The huge suite is there for its one check.
+            self.omit(result.op, "check", reason, required=reason.startswith("huge "))
 
     def count(
         self, op: str, verdict: Verdict, checks: Iterable[str] = CHECKS, number: int = 1

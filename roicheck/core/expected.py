@@ -69,6 +69,7 @@ class Options(Freedom):
 
     element: Array
     value: Array
+    by_rounding: bool = False  # whether the first value is the convention's own
 
     @cached_property
     def elements(self) -> Array:

@@ -13,9 +13,13 @@ KINDS = {
     "float64": "float64 tensors",
     "float16": "float16 tensors",
     "bfloat16": "bfloat16 tensors",
+    "many": "more than 4,096 boxes or rows",
+    "huge": "offsets past 2^24 and 2^31",
     "nonfinite": "inf and NaN in the features",
     "invalid": "invalid coordinates and indices",
 }
+# Dense, finite and valid, so a kernel accepts them unless it says that it does not.
+ORDINARY = ("many", "huge")
 _ALL, _NOT = "all", "no-"
 
 

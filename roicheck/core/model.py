@@ -15,6 +15,7 @@ from roicheck.core import dtypes
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer, Expected
+from roicheck.core.padding import Padding, after_zeros
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Size, Sizes, Spec, Tensor, axes_of, measure_sizes
 from roicheck.errors import InputError
@@ -77,6 +78,13 @@ class Case:
 
     def with_attrs(self, /, **attrs: Any) -> Case:
         return replace(self, attrs=self.attrs | attrs, expected={})
+
+    def padded(self, padding: Padding) -> Case:
+        def pad(name: str, array: Array) -> Array:
+            shape = padding.shape(self.op.axes(self, name), array.shape)
+            return after_zeros(padding.renumbered(name, array), shape)
+
+        return self.with_inputs(**{name: pad(name, a) for name, a in self.inputs.items()})
 
     def as_fixture(self) -> Case:
         """Without the recorded values that its inputs no longer account for."""
@@ -145,6 +153,7 @@ class Operator:
     cases: Mapping[str, Recipe]  # the standard suite
     workloads: Mapping[str, Recipe]  # the large suite
     faults: Sequence[Fault]
+    huge: Mapping[str, Recipe] = field(default_factory=dict)  # the huge suite
     file: Path | None = None  # where a user declared it
 
     # Whether its bounds come from noise. Its rules then have `precision` and `thorough`.
@@ -189,6 +198,10 @@ class Operator:
     @property
     def targets(self) -> tuple[Target, ...]:
         return (Target(self), Target(self, gradient=True))[: 1 + self.has_gradient]
+
+    @property
+    def suites(self) -> dict[str, Mapping[str, Recipe]]:
+        return {"standard": self.cases, "large": self.workloads, "huge": self.huge}
 
     @property
     def default_convention(self) -> str:
@@ -240,6 +253,10 @@ class Operator:
 
     def takes_layout(self, array: str) -> bool:
         return self.tensors[array].layout
+
+    def paddings(self, case: Case) -> Iterable[Padding]:
+        """The ways to make a case longer that leave the answer for its own entries as it is."""
+        return ()
 
     # For finite differences. A plane is a part of an input that no output shares with another.
 

@@ -16,7 +16,7 @@ CHECKS = ("reference", "recorded", "finite_difference", "memory", "repeat")
 # All of CHECKS bring those of KINDS along, on a few cases. One that is named runs on every case.
 ALL_CHECKS = (*CHECKS, *KINDS)
 DEVICES = ("cpu", "cuda", "cudasim")
-SUITES = ("standard", "large")
+SUITES = ("standard", "large", "huge")
 
 Impl = str | Path | ModuleType | Callable[..., Any]
 

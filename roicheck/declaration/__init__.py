@@ -29,6 +29,7 @@ def operator(
     name: str | None = None,
     conventions: Mapping[str, Convention] | None = None,
     faults: Sequence[Fault] = (),
+    huge: Mapping[str, Any] | None = None,
 ) -> Callable[[Any], Any]:
     """Declare the function below as an operator's reference. It stays an ordinary function.
 
@@ -54,6 +55,7 @@ def operator(
         name: The operator's, if not the function's.
         conventions: Not public.
         faults: Not public.
+        huge: Not public.
 
     Raises:
         InputError: If the declaration is mistaken.
@@ -67,8 +69,13 @@ def operator(
             raise InputError(f"an operator needs a name of letters, digits and _, not {own_name!r}")
         if inspect.isclass(reference) and issubclass(reference, Operator):
             assert conventions and cases and large
-            own = {"conventions": conventions, "cases": cases, "workloads": large, "faults": faults}
-            return reference(name=own_name, **fields, **own)  # type: ignore[arg-type]
+            own = {
+                "conventions": conventions,
+                "cases": cases,
+                "workloads": large,
+                "huge": huge or {},
+            }
+            return reference(name=own_name, faults=faults, **fields, **own)  # type: ignore[arg-type]
         file = Path(inspect.stack(0)[1].filename).resolve()
         DECLARED.setdefault(file, {})[own_name] = Declaration(
             own_name, fields, reference, arrays, gradient, cases or {}, large or {}

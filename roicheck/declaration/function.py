@@ -70,6 +70,7 @@ class Declaration:
             cases={},
             workloads=self._workloads or {"large": self._suite.large()},
             faults=(),
+            huge={"sparse": self._suite.sparse()},
             file=file,
             reference=self._reference,
             suite=self._suite,

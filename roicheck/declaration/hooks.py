@@ -10,9 +10,11 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer, Expected
 from roicheck.core.model import Arrays, Attrs, Case, Cost, Operator
+from roicheck.core.padding import Padding, tail
 from roicheck.core.recipes import drawn_output_gradients, generator
 from roicheck.core.specs import Chooser, Recipe
-from roicheck.core.tensors import Sizes, Spec
+from roicheck.core.tensors import Size, Sizes, Spec
+from roicheck.core.validation import revalidate
 from roicheck.declaration import values
 from roicheck.declaration.suite import Suite
 from roicheck.errors import InputError, Skip
@@ -102,6 +104,35 @@ class Declared(Operator):
         wanted = self.tensors[output].type_in(case.dtype)
         is_other = array.dtype != wanted and array.dtype.kind in "iu" and wanted.kind == "i"
         return array.astype(wanted) if is_other and (array.astype(wanted) == array).all() else array
+
+    def paddings(self, case: Case) -> Iterator[Padding]:
+        """Along the first output's first axis, if the reference shows its entries to be apart."""
+        for axis in self.axes(case, next(iter(self.returns)))[:1]:
+            size = self.constraints.get(axis, Size())
+            if axis in self.suite.axes and not (size.most or size.one_of or size.is_derived):
+                padding = Padding(axis, step=int(size.multiple))
+                tried = (replace(padding, count=count * padding.step) for count in (1, 258))
+                if all(self._is_idle(case, each) for each in tried):
+                    yield padding
+
+    def _is_idle(self, case: Case, padding: Padding) -> bool:
+        for name, tensor in self.inputs.items():
+            low, high = (1, 1) if callable(tensor.values) else tensor.values or (0, 1)
+            if padding.axis in self.axes(case, name) and not low <= 0 < high:
+                return False
+        try:
+            longer = revalidate(case.padded(padding))
+            for target in self.targets[: 1 + case.has_output_gradients]:
+                own, padded = (target.answer(c, Rules(), full=False) for c in (case, longer))
+                for name, expected in own.items():
+                    value, shape = padded[name].value, expected.value.shape
+                    if value.shape != padding.shape(self.axes(case, name), shape):
+                        return False
+                    if not np.allclose(tail(value, shape), expected.value, 1e-9, 1e-12):
+                        return False
+        except (InputError, Skip):
+            return False
+        return True
 
     @property
     def allows_surrogate_gradient(self) -> bool:

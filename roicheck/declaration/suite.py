@@ -22,8 +22,8 @@ from roicheck.estimation.calling import blaming
 _SMALL, _PRIMES = (2, 3, 4), (3, 5, 7, 2, 11)
 _BLOCKS = (32, 64, 128, 1024)
 _EDGES = (*(block + step for block in (4, 8, 16, *_BLOCKS[:3]) for step in (-1, 0, 1)), 257)
-# Of the largest input: where every axis is long, where one is, and in the default large case.
-_ALL_LONG, _ONE_LONG, _LARGE = 2**12, 2**21, 2**20
+# Of the largest input: where every axis is long, where one is, and in the other suites' cases.
+_ALL_LONG, _ONE_LONG, _LARGE, _SPARSE = 2**12, 2**21, 2**20, 2**16
 
 
 @dataclass(frozen=True)
@@ -142,6 +142,11 @@ class Suite:
 
     def large(self) -> Drawing:
         return self.drawing(self._longest(_LARGE, *(2**power for power in range(20, 0, -1))))
+
+    def sparse(self) -> Drawing:
+        """Few entries on the first axis, and each so large that 2^31 elements are not too many."""
+        sizes = self._longest(_SPARSE, *(2**power for power in range(13, 0, -1)))
+        return self.drawing(sizes | dict.fromkeys(self.axes[:1], 2))
 
     def by_hand(self, name: str, given: Any) -> Drawing:
         """From a mapping of axes to sizes, attributes to values and inputs to arrays."""

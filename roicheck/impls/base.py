@@ -14,6 +14,7 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.layouts import NCHW, Layout
 from roicheck.core.model import Arrays, Case, Target
+from roicheck.core.padding import Padding
 from roicheck.core.tensors import Spec
 from roicheck.core.validation import revalidate
 from roicheck.impls.views import View
@@ -77,6 +78,7 @@ class Call:
     # What the kernel gets in place of some of the case's inputs, which stay valid.
     handed: Arrays = field(default_factory=dict)
     views: Mapping[str, Callable[[Shape], View]] = field(default_factory=dict)  # by array
+    padding: Padding | None = None  # the outcome is of the case's own entries alone
     timeout: float = math.inf  # if shorter than the usual one
 
     def with_inputs(self, changed: Arrays) -> "Call":
@@ -84,7 +86,10 @@ class Call:
 
     @property
     def inputs(self) -> Arrays:
-        return {name: self.case.inputs[name] for name in self.target.inputs} | self.handed
+        arrays = {name: self.case.inputs[name] for name in self.target.inputs} | self.handed
+        if self.padding:
+            return {name: self.padding.renumbered(name, array) for name, array in arrays.items()}
+        return arrays
 
     def poison_of(self, name: str) -> Poison:
         return self.poison if self.around is None or name in self.around else "zero"
@@ -94,8 +99,12 @@ class Call:
         return self.target.outputs(self.case)
 
     def spec_of(self, name: str) -> Spec:
+        """Of an array as the kernel gets it, with any padding, but as NCHW."""
         array = self.inputs.get(name)
-        return self.outputs[name] if array is None else Spec(array.shape, array.dtype)
+        shape, dtype = self.outputs[name] if array is None else (array.shape, array.dtype)
+        if self.padding:
+            shape = self.padding.shape(self.target.op.axes(self.case, name), shape)
+        return Spec(shape, dtype)
 
     def layout_of(self, name: str, layout: Layout) -> Layout:
         return layout if self.target.op.takes_layout(name) else NCHW

@@ -17,8 +17,11 @@ from roicheck.ops import REGISTRY, TARGETS
 # Each has a module for each operator, with a launcher for each of its targets.
 _PACKAGES = {"cpu": "roicheck.cpu", "cuda": "roicheck.cuda", "cudasim": "roicheck.cuda"}
 
-_ACCEPTS = {"cpu": "all, no-bfloat16"}
-_ACCEPTED_BY_CUDA = "all, no-bfloat16, no-strided, no-int64"
+_ACCEPTS = {
+    "cpu": "all, no-bfloat16",
+    "cuda": "all, no-bfloat16, no-strided, no-int64",
+    "cudasim": "all, no-bfloat16, no-strided, no-int64, no-many, no-huge",
+}
 
 
 @cache
@@ -48,7 +51,7 @@ def builtin(device: str, deterministic: bool = False) -> object:
 
     targets = (target for op in REGISTRY.builtin for target in op.targets)
     kernels = {target.name: partial(kernel, target) for target in targets}
-    return SimpleNamespace(ACCEPTS=_ACCEPTS.get(device, _ACCEPTED_BY_CUDA), **kernels)
+    return SimpleNamespace(ACCEPTS=_ACCEPTS[device], **kernels)
 
 
 def _as_launched(target: Target, name: str, array: np.ndarray) -> np.ndarray:

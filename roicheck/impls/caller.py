@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, Shape
 from roicheck.core.layouts import Layout
 from roicheck.core.model import Arrays
+from roicheck.core.padding import tail
 from roicheck.core.tensors import Spec
 from roicheck.impls.base import Call, Malformed, Profile
-from roicheck.impls.guards import Guarded
+from roicheck.impls.guards import Guarded, Padded
 from roicheck.impls.memory import Memory
 from roicheck.impls.plugin import Kernel
 
@@ -30,7 +31,8 @@ class Caller:
 
         def guarded(name: str, spec: Spec, contents: Array | None, zeroed: bool = False) -> Guarded:
             view = call.views[name](spec.shape) if name in call.views else None
-            return Guarded(name, spec, call.poison_of(name), contents, zeroed, view)
+            own = Guarded(name, spec, call.poison_of(name), contents, zeroed, view)
+            return Padded(own, self._shape(call, name), call.poison) if call.padding else own
 
         inputs = [guarded(name, Spec(a.shape, a.dtype), a) for name, a in arrays.items()]
         return inputs, [
@@ -67,10 +69,21 @@ class Caller:
 
     def fetch(self, call: Call, arrays: dict[str, Any]) -> Arrays:
         """Outputs on the host. They are copies, in case the kernel reuses its buffers."""
-        return {name: self._downloaded(call.outputs[name], a).copy() for name, a in arrays.items()}
+        found = {name: self._downloaded(call.outputs[name], a) for name, a in arrays.items()}
+        if call.padding:
+            found = {name: self._own_part(call, name, array) for name, array in found.items()}
+        return {name: array.copy() for name, array in found.items()}
 
     def received(self, call: Call, arrays: Arrays) -> Arrays:
         return {name: call.received(name, array, self.layout) for name, array in arrays.items()}
+
+    def _shape(self, call: Call, name: str) -> Shape:
+        return call.layout_of(name, self.layout).shape(call.spec_of(name).shape)
+
+    def _own_part(self, call: Call, name: str, array: Array) -> Array:
+        if array.shape != (shape := self._shape(call, name)):
+            raise Malformed(f"{name} has shape {array.shape}; it must be {shape}")
+        return tail(array, call.layout_of(name, self.layout).shape(call.outputs[name].shape))
 
     def _downloaded(self, spec: Spec, array: Any) -> Array:
         host = self.memory.download(array)

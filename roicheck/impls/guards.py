@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from roicheck.core.dtypes import Array, bits
+from roicheck.core.dtypes import Array, Shape, bits
+from roicheck.core.padding import tail
 from roicheck.core.tensors import Spec
 from roicheck.impls.base import Poison, poison_value
 from roicheck.impls.memory import Memory
@@ -89,6 +90,23 @@ class Guarded:
         return np.ndarray(self._length, self.spec.dtype, image, self.offset)
 
 
+class Padded(Guarded):
+    """Only its tail is written and read, so the zeros before that take no memory until used."""
+
+    def __init__(self, own: Guarded, shape: Shape, poison: Poison) -> None:
+        super().__init__(own.name, own.spec._replace(shape=shape), poison, own.contents, own.zeroed)
+        self._own = own.spec.shape
+
+    def write(self, image: Array) -> None:
+        flat = self._with_bands(image)
+        flat[: self.band] = flat[-self.band :] = self.poison
+        if not self.zeroed:
+            self.read(image)[...] = self.poison if self.contents is None else self.contents
+
+    def read(self, image: Array) -> Array:
+        return tail(super().read(image), self._own)
+
+
 class Arena:
     """Guarded buffers in one allocation, so that a GPU needs one upload and one download."""
 
@@ -96,7 +114,8 @@ class Arena:
         self._memory, size = memory, 0
         for buffer in buffers:
             buffer.offset, size = size, size + buffer.nbytes
-        unaligned = np.empty(size + _ALIGNMENT, _BYTE)
+        allocate = np.zeros if any(isinstance(b, Padded) for b in buffers) else np.empty
+        unaligned = allocate(size + _ALIGNMENT, _BYTE)
         self._image = unaligned[-unaligned.ctypes.data % _ALIGNMENT :][:size]
         for buffer in buffers:
             buffer.write(self._image)

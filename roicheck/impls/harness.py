@@ -1,6 +1,7 @@
 """Runs a plug-in's kernels in this process, on guarded buffers."""
 
 import math
+import re
 import time
 import traceback
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from roicheck.core import layouts
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Arrays
 from roicheck.errors import FallsBack, Skip
+from roicheck.host import environment
 from roicheck.impls.autograd import with_derivatives
 from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome, Raised, digest
 from roicheck.impls.caller import Caller
@@ -26,6 +28,7 @@ from roicheck.impls.timing.staging import StagedKernel, TimedCall
 _SIMULATOR_ELEMENTS, _SIMULATOR_WORK = 20_000, 2e7
 # A batch of probes stays in the cache, and ends early rather than count against --timeout.
 _BATCH_BYTES, _BATCH_SECONDS = 2**20, 0.1
+_HEADROOM = 1.2  # for what a kernel allocates beside its output
 
 
 class Harness(Implementation):
@@ -49,10 +52,12 @@ class Harness(Implementation):
 
     def call(self, call: Call) -> Outcome:
         caller = self._caller(call)
+        if call.padding:
+            _require_room(call, self.memory)
         inputs, outputs = caller.buffers(call)
         arena, fills = Arena(self.memory, inputs + outputs), caller.kernel.fills
         is_dirty = not fills and (call.poison == "huge" or call.around is not None)
-        with _as_verdict(self.memory):
+        with _as_verdict(self.memory, may_run_out=bool(call.padding)):
             run = caller.bind(call, inputs, outputs)
             # A call that comes again gets a prepared callable's second answer, which `repeat`
             # then compares with the first.
@@ -119,6 +124,8 @@ class Harness(Implementation):
 
     def _comes_again(self, call: Call) -> bool:
         """Whether it repeats an earlier call. To mistake one only costs a run, so a glance does."""
+        if call.padding:
+            return False
         glance = {name: array.flat[:1024] for name, array in call.inputs.items()}
         key = digest(glance, call.target.name, call.case.id, call.poison)
         self._made_once ^= {key}
@@ -162,11 +169,19 @@ def _is_small(call: Call) -> bool:
     arrays = [case.inputs[name].shape for name in case.op.inputs]
     arrays += [spec.shape for spec in case.op.outputs(case).values()]
     few = sum(map(math.prod, arrays)) <= _SIMULATOR_ELEMENTS
-    return few and case.op.cost(case).work <= _SIMULATOR_WORK
+    return few and not call.padding and case.op.cost(case).work <= _SIMULATOR_WORK
+
+
+def _require_room(call: Call, memory: Memory) -> None:
+    """Zeros that are only read take no memory on the host, but a GPU's are copied back."""
+    names = call.outputs if memory.on_host else (*call.inputs, *call.outputs)
+    needed = _HEADROOM * sum(call.spec_of(name).nbytes for name in names)
+    if needed > (free := environment.free_memory()):
+        raise Skip(f"it needs {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is free")
 
 
 @contextmanager
-def _as_verdict(memory: Memory) -> Iterator[None]:
+def _as_verdict(memory: Memory, may_run_out: bool = False) -> Iterator[None]:
     try:
         yield
     except (Malformed, FallsBack):
@@ -174,8 +189,16 @@ def _as_verdict(memory: Memory) -> Iterator[None]:
     except NotImplementedError as error:
         raise Skip(str(error) or "not implemented") from None
     except (Exception, SystemExit) as error:
+        if may_run_out and _is_out_of_memory(error):
+            raise Skip(f"it ran out of memory: {error}") from None
         is_harmless = isinstance(error, Exception) and not _has_faulted(memory, error)
         raise (Raised if is_harmless else Crash)(users_traceback(error)) from None
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    """Each array library has an exception of its own for it."""
+    words = "out.?of.?memory|MemoryError|allocate memory|RESOURCE_EXHAUSTED|bad_alloc"
+    return bool(re.search(words, repr(error), re.IGNORECASE))
 
 
 def _has_faulted(memory: Memory, error: Exception) -> bool:

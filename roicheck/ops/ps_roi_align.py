@@ -23,5 +23,6 @@ PS_ROI_ALIGN = pooling_operator(
     conventions={"torchvision": Convention(Sampling(quirk=(math.nan, math.nan)))},
     cases=cases.recipes(cases.SAMPLES, _NAMES),
     large=cases.recipes({"rfcn_aligned": RFCN_COCO}, _NAMES),
+    huge=cases.recipes(cases.HUGE, _NAMES),
     faults=(*faults.SAMPLES, *faults.AVERAGE, *faults.POSITION_SENSITIVE),
 )(Pooling)

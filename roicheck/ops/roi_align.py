@@ -67,6 +67,7 @@ _WORKLOADS = {
         grad_values="large_integers",
     ),
 }
+_HUGE = cases.HUGE | {"max_sparse": replace(cases.HUGE["sparse"], mode="max")}
 
 
 def _on_grid(rois: np.ndarray) -> np.ndarray:
@@ -96,6 +97,7 @@ ROI_ALIGN = pooling_operator(
     },
     cases=cases.recipes(_CASES, _NAMES),
     large=cases.recipes(_WORKLOADS, _NAMES),
+    huge=cases.recipes(_HUGE, _NAMES),
     faults=(
         Fault(
             "no_minimum_size",

@@ -52,5 +52,6 @@ ROI_POOL = pooling_operator(
     },
     cases=cases.recipes(_CASES, _NAMES),
     large=cases.recipes({"fast_rcnn": BOX_HEAD}, _NAMES),
+    huge=cases.recipes(cases.HUGE, _NAMES),
     faults=(*faults.WINDOWS, *faults.MAXIMUM),
 )(RoiPool)

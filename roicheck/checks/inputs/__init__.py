@@ -1,10 +1,10 @@
-"""The checks that hand a kernel what programs do: views, other types, inf, NaN, invalid input."""
+"""The checks that hand a kernel what programs do: views, types, sizes, NaN, invalid input."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from roicheck.checks.inputs import forms
+from roicheck.checks.inputs import forms, sizes
 from roicheck.checks.inputs.invalid import invalid
 from roicheck.checks.inputs.non_finite import non_finite
 from roicheck.checks.trial import Trial
@@ -21,6 +21,8 @@ _ATTEMPTS: dict[str, Callable[[Trial], Iterable[str]]] = {
     "float64": partial(forms.in_type, "float64"),
     "float16": partial(forms.in_type, "float16"),
     "bfloat16": partial(forms.in_type, "bfloat16"),
+    "many": sizes.many,
+    "huge": sizes.huge,
     "nonfinite": non_finite,
     "invalid": invalid,
 }
@@ -35,7 +37,7 @@ def check(kind: str, trial: Trial) -> Finding | None:
     """None if the operator has no input of this kind."""
     verdict = partial(Check, kind, trial.output)
     if trial.impl.profile.device == "offline":
-        return Finding(verdict("skip", message="an export holds only dense, finite, valid input"))
+        return Finding(verdict("skip", message="an export holds only the cases as they are"))
     if any(found.failed for found in trial.comparisons.values()):
         return Finding(verdict("skip", message="the values are wrong for ordinary input too"))
     try:

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
+from roicheck.core.kinds import ORDINARY
 from roicheck.core.model import Arrays, Case, Fault, Store, Target
 from roicheck.core.tensors import Tensor
 from roicheck.impls import views
@@ -24,7 +25,8 @@ class InputFault(Fault):
     inputs: tuple[str, ...] = ()  # those that it misreads
 
     def as_read(self, case: Case, handed: Arrays) -> Case:
-        return case.with_inputs(**{name: self.misread(handed[name]) for name in self.inputs})
+        arrays = {name: handed[name] for name in case.inputs if self.kind in ORDINARY}
+        return case.with_inputs(**arrays | {n: self.misread(handed[n]) for n in self.inputs})
 
 
 def _as_dense(array: Array) -> Array:
@@ -46,6 +48,20 @@ def _through_float32(array: Array) -> Array:
 
 def _cut_short(name: str, array: Array) -> Array:
     return (dtypes.bits(array) & 0xFFE0).view(array.dtype) if array.dtype.name == name else array
+
+
+def _capped(array: Array) -> Array:
+    read = np.zeros_like(array)
+    first = (..., *[slice(4096)] * array.ndim)
+    read[first] = array[first]
+    return read
+
+
+def _by_float_offsets(array: Array) -> Array:
+    if array.size > 2**26:
+        raise NotImplementedError("too large for the reference")
+    offsets = np.arange(array.size, dtype=np.uint32).astype(np.float32).astype(np.intp)
+    return array.take(offsets, mode="clip").reshape(array.shape)
 
 
 def _multiplying_by_zero(name: str, store: Store) -> None:
@@ -88,6 +104,10 @@ def input_faults(target: Target) -> list[InputFault]:
                                     misread=partial(_cut_short, name)))
             for name in ("float16", "bfloat16") if name == "float16" or find_spec("ml_dtypes")
         ),
+        (True, InputFault("capped_at_4096", "many", "entries after the first 4,096 are not read",
+                          misread=_capped, inputs=target.inputs)),
+        (True, InputFault("offset_in_a_float", "huge", "an offset is kept in a float32",
+                          misread=_by_float_offsets, inputs=target.inputs)),
         # A declared operator's outputs may all depend on every feature.
         (op.inputs[first].has_gradient and not op.is_estimated,
          InputFault("zero_times_inf", "nonfinite", "features that play no part are multiplied by 0",

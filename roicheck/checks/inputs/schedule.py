@@ -6,7 +6,7 @@ verified in any order.
 
 from fnmatch import fnmatchcase
 
-from roicheck.core.kinds import KINDS
+from roicheck.core.kinds import KINDS, ORDINARY
 from roicheck.core.model import Case
 from roicheck.core.request import CHECKS, Request
 from roicheck.impls.base import Profile
@@ -25,6 +25,8 @@ _CASES = {
     "float64": _AWKWARD,
     "float16": (*_AWKWARD, *_LONG),
     "bfloat16": (*_AWKWARD, *_LONG),
+    "many": ("simple", "*_simple"),
+    "huge": ("sparse", "*_sparse"),
     "nonfinite": (*_AWKWARD, "far_away"),
     "invalid": ("awkward", "max_awkward", "twin_1"),
 }
@@ -34,7 +36,9 @@ _MOST_WORK = 1e8
 def usual_kinds(case: Case) -> list[str]:
     """Those that a case is tried with, unless it is known that they are not accepted."""
     if case.is_first_fixture:
-        return list(KINDS) if case.op.cost(case).work <= _MOST_WORK else []
+        # A fixture shows the sizes that its owner needs.
+        is_small = case.op.cost(case).work <= _MOST_WORK
+        return [kind for kind in KINDS if is_small and kind not in ORDINARY]
     name = case.id.rpartition("/")[2]
     return [kind for kind in KINDS if any(fnmatchcase(name, glob) for glob in _CASES[kind])]
 
@@ -43,7 +47,9 @@ def kinds_for(request: Request, profile: Profile, case: Case) -> tuple[list[str]
     """Those that count towards the verdict, and those that can only give a warning."""
     unasked = _unasked(request, profile)
     kinds = [kind for kind in usual_kinds(case) if kind in unasked] if unasked else []
-    counted = [kind for kind in kinds if profile.accepts.get(kind, request.strict)]
+    counted = [
+        kind for kind in kinds if profile.accepts.get(kind, request.strict or kind in ORDINARY)
+    ]
     return counted, [kind for kind in kinds if kind not in (*counted, *profile.accepts)]
 
 
@@ -54,7 +60,9 @@ def refused(request: Request, profile: Profile) -> list[str]:
 
 def _unasked(request: Request, profile: Profile) -> list[str]:
     """Those that come along with a run of all the other checks."""
+    if request.suite == "huge":
+        return [] if "huge" in request.checks else ["huge"]
     is_whole = set(CHECKS) <= set(request.checks) and request.suite == "standard"
     if not is_whole or profile.device == "offline":
         return []
-    return [kind for kind in KINDS if kind not in (request.dtype, *request.checks)]
+    return [kind for kind in KINDS if kind not in ("huge", request.dtype, *request.checks)]

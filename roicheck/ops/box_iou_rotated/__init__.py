@@ -9,6 +9,7 @@ from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Shape
 from roicheck.core.expected import Answer
 from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index, Operator
+from roicheck.core.padding import Padding
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Tensor
 from roicheck.core.validation import require_all
@@ -35,6 +36,9 @@ class BoxIouRotated(Operator):
 
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
         return {"out": pairwise_iou(case, rules, full)}
+
+    def paddings(self, case: Case) -> tuple[Padding, ...]:
+        return Padding("first box"), Padding("second box")
 
     def explain(self, case: Case, output: str, index: Index) -> str:
         a, b = clockwise_boxes(self.narrow(case, output, index)[0])
@@ -85,5 +89,6 @@ BOX_IOU_ROTATED = operator(
     conventions={"mmcv": Convention(Rules())},
     cases=cases.STANDARD,
     large=cases.LARGE,
+    huge=cases.HUGE,
     faults=faults.FAULTS,
 )(BoxIouRotated)

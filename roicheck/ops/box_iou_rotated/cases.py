@@ -165,6 +165,7 @@ STANDARD = {
     "float64_nearly_identical": pairs(_related(_nudged(1e-15)), dtype="float64"),
 }
 LARGE = {"dota_iou": pairs(scattered(500, 2000, (10, 200), 1024))}
+HUGE = {"sparse": pairs(scattered(251, 257, field=600))}
 
 
 def drawn(choose: Chooser) -> Recipe:

@@ -10,6 +10,7 @@ from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
 from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index
+from roicheck.core.padding import Padding
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Sizes, Tensor
 from roicheck.core.validation import require_shape
@@ -79,6 +80,9 @@ class DeformConv2d(shared.Sampling):
             inputs["mask"] = np.ones_like(inputs["offset"][:, ::2])
         if np.any(inputs.pop("bias", 0)):
             raise InputError("deform_conv2d has no bias; leave it out, and take it off the output")
+
+    def paddings(self, case: Case) -> tuple[Padding, ...]:
+        return (Padding("image", is_often_long=False),)
 
     def planes(self, case: Case, input: str, array: Array) -> Array:
         """An image's group of channels, a filter, or the mask of one output pixel."""
@@ -153,5 +157,6 @@ DEFORM_CONV2D = operator(
     },
     cases=cases.STANDARD,
     large=cases.LARGE,
+    huge=cases.HUGE,
     faults=faults.FAULTS,
 )(DeformConv2d)

@@ -114,6 +114,7 @@ STANDARD: dict[str, Recipe] = {
 LARGE: dict[str, Recipe] = {
     "dcn_c4": Setup((2, 256, 50, 84), 256, (3, 3), paddings=(1, 1), points=2.0)
 }
+HUGE: dict[str, Recipe] = {"sparse": Setup((2, 15, 63, 65), 2, (2, 2), strides=(15, 15))}
 
 
 def drawn(choose: Chooser) -> Recipe:

@@ -121,5 +121,6 @@ DISTRIBUTE_FPN_PROPOSALS = operator(
     conventions={"paddle": Convention(reference.Rules())},
     cases=cases.STANDARD,
     large=cases.LARGE,
+    huge=cases.HUGE,
     faults=faults.FAULTS,
 )(DistributeFpnProposals)

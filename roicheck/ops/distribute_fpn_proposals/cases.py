@@ -91,6 +91,8 @@ STANDARD = {
     "many_images": proposals(_whole(realistic(90)), num_images=263),
     "many_boxes": proposals(_whole(realistic(1031)), num_images=3),
     "very_many_boxes": proposals(_tiled(realistic(43, (40, 250)), 768), images=(1,)),
+    "boxes_past_16_bits": proposals(_tiled(realistic(7), 9363), images=(0,)),
+    "fewer_boxes_than_images": proposals(realistic(2), num_images=5),
     "fractions": proposals(_fractions, pixel_offset=False),
     "fractional_scale": proposals(
         _sized([(s, s) for s in (28, 56.25, 57, 112.5)]), refer_scale=56.5, pixel_offset=False
@@ -98,6 +100,7 @@ STANDARD = {
     "float64": proposals(lambda rng: realistic(29)(rng) + rng.random((29, 4)), dtype="float64"),
 }
 LARGE = {"proposals": proposals(realistic(2000)), "proposals_1m": proposals(realistic(1_000_000))}
+HUGE = {"boxes_past_24_bits": proposals(_tiled(realistic(4099), 4094))}
 
 
 def drawn(choose: Chooser) -> Recipe:

@@ -10,6 +10,7 @@ from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
 from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index
+from roicheck.core.padding import Padding
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Tensor
 from roicheck.declaration import operator
@@ -47,6 +48,9 @@ class GridSample(shared.Sampling):
     @non_finite.allowed
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.gradient(case, rules, full)
+
+    def paddings(self, case: Case) -> tuple[Padding, ...]:
+        return (Padding("image"),)
 
     def planes(self, case: Case, input: str, array: Array) -> Array:
         return array
@@ -101,5 +105,6 @@ GRID_SAMPLE = operator(
     },
     cases=cases.STANDARD,
     large=cases.LARGE,
+    huge=cases.HUGE,
     faults=faults.FAULTS,
 )(GridSample)

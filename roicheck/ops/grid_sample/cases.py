@@ -50,6 +50,11 @@ def _identity(noise: float = 0) -> p.Positions:
     return positions
 
 
+def _near_halves(rng: Generator, count: int, size: Array) -> Array:
+    """A float32 would round each onto the half."""
+    return rng.integers(0, size - 1, (count, 2)) + 0.5 + rng.choice([-1e-9, 1e-9], (count, 2))
+
+
 def _every_mode() -> dict[str, Recipe]:
     """The sizes make a whole or half pixel exact in the grid, so that it has one right answer."""
     return {
@@ -97,6 +102,7 @@ STANDARD: dict[str, Recipe] = {
     # Points. On these sizes a whole or half pixel is only within rounding of one.
     "identity": Setup((1, 2, 6, 7), (6, 7), _identity(), padding_mode="border", align_corners=True),
     "near_halves": Setup((1, 2, 6, 7), (5, 8), p.on_steps(0.5), "nearest"),
+    "float64_near_halves": Setup((1, 1, 4, 8), (2, 4), _near_halves, "nearest", dtype="float64"),
     "piled_up": Setup((1, 2, 4, 5), (9, 15), p.piled_up),
     "far_away": Setup((1, 2, 4, 8), (4, 6), _FAR),
     "far_away_border": Setup((1, 2, 4, 8), (4, 6), _FAR, padding_mode="border"),
@@ -113,6 +119,10 @@ STANDARD: dict[str, Recipe] = {
 # fmt: on
 
 LARGE: dict[str, Recipe] = {"warp": Setup((4, 64, 256, 256), (256, 256), _identity(noise=4))}
+HUGE: dict[str, Recipe] = {
+    "input_sparse": Setup((2, 63, 17, 19), (2, 3)),
+    "output_sparse": Setup((2, 255, 2, 3), (9, 11)),
+}
 
 
 def drawn(choose: Chooser) -> Recipe:

@@ -10,6 +10,7 @@ from roicheck.core import non_finite
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
 from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index
+from roicheck.core.padding import Padding
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Sizes, Tensor
 from roicheck.core.validation import require_all
@@ -63,6 +64,9 @@ class MsDeformAttn(shared.Sampling):
             starts = Rules().starts(inputs["spatial_shapes"].prod(1))
             if not np.array_equal(inputs.pop("level_start_index"), starts):
                 raise InputError(f"level_start_index must be {starts.tolist()}, for these shapes")
+
+    def paddings(self, case: Case) -> tuple[Padding, ...]:
+        return Padding("query"), Padding("image", is_often_long=False)
 
     def planes(self, case: Case, input: str, array: Array) -> Array:
         """An image's channel, or the weights of one query's head."""
@@ -138,5 +142,6 @@ MS_DEFORM_ATTN = operator(
     conventions={"mmcv": Convention(Rules())},
     cases=cases.STANDARD,
     large=cases.LARGE,
+    huge=cases.HUGE,
     faults=faults.FAULTS,
 )(MsDeformAttn)

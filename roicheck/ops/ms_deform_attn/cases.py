@@ -114,6 +114,9 @@ def invented(shape: Shape, queries: int) -> Recipe:
     return Setup(levels, images, queries, heads, depth, points=4)
 
 
+HUGE: dict[str, Recipe] = {"sparse": Setup([(3, 4), (2, 1)], depth=1023, points=1)}
+
+
 def drawn(choose: Chooser) -> Recipe:
     levels = [(choose.integer(1, 8), choose.integer(1, 8)) for _ in range(choose.integer(1, 4))]
     setup = Setup(

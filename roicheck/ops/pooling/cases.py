@@ -85,6 +85,10 @@ _FAR_CORNERS = b.fixed((-39999, 0, 120001, 4), (0, -119997, 4, 40003), (1, 1, 3,
 _PLANE_ENDS = b.fixed(
     (2088.3, 28.4, 2098.6, 32.2), (2070.2, 30.1, 2081.9, 32.9), (1.2, 0.7, 7.9, 4.4)
 )
+# A float32 would round each onto a half, or its one sample onto the edge of the map.
+_NEAR_THRESHOLDS = b.fixed(
+    (0.5 - 1e-9, 1.5 - 1e-9, 3.5 - 1e-9, 4.5 - 1e-9), (-2 - 1e-9, 1, 1, 3), (6, 1, 9 + 1e-8, 3)
+)
 _SMALL = (1, 2, 5, 6)
 
 # The same small input again and again, with one change each time, for a cache whose key lacks it.
@@ -97,6 +101,8 @@ COMMON = {
     "simple": Setup((1, 1, 4, 5), (2, 2), b.fixed((0.75, 0.25, 3.5, 2.75)), ratio=2),
     "awkward": Setup((3, 2, 7, 9), (2, 3), b.scattered(5), 0.5, aligned=True, images=(0, 2)),
     "float64": Setup((2, 3, 5, 7), (3, 2), b.scattered(4), 0.3, aligned=True, dtype="float64"),
+    "float64_near_thresholds": Setup((1, 1, 6, 7), (1, 1), _NEAR_THRESHOLDS, ratio=1,
+                                     aligned=True, dtype="float64"),
     "twin_1": _TWIN,
     "twin_2_images": _TWIN_IMAGES,
     "twin_3_scale": _TWIN_SCALE,
@@ -176,6 +182,12 @@ SAMPLES = COMMON | {
     "bins_7x7_adaptive": Setup((2, 1, 5, 17), (7, 7), b.sized(2, [(15.2, 3.3), (5.1, 2.4)]), 0.25),
     "twin_4_ratio": _TWIN_RATIO,
     "twin_5_aligned": replace(_TWIN_RATIO, aligned=True),
+}
+
+HUGE = {
+    "sparse": Setup((2, 2047, 3, 5), (2, 2), b.scattered(3, 0), ratio=1),
+    "plane_past_24_bits": Setup((1, 1, 4099, 4096), (1, 1), b.fixed((1, 4096, 2.75, 4097.25)),
+                                ratio=2, values="rising"),
 }
 # fmt: on
 

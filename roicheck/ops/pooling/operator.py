@@ -10,11 +10,12 @@ from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
 from roicheck.core.model import Arrays, Attrs, Case, Cost, Dependence, Fault, Index, Operator
+from roicheck.core.padding import Padding
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Spec, Tensor
 from roicheck.declaration import operator
 from roicheck.errors import InputError
-from roicheck.ops.boxes import BOXES, normalise, require_boxes
+from roicheck.ops.boxes import BOXES, PADDINGS, normalise, require_boxes
 from roicheck.ops.feature_maps import FEATURE_MAP, require_tensor
 from roicheck.ops.pooling import cases, cuts, facts, reference, variations
 from roicheck.ops.pooling.rules import Rules
@@ -96,6 +97,9 @@ class Pooling(Operator):
 
     def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
         normalise(inputs, len(inputs["x"]) if np.ndim(inputs.get("x", 0)) else None)
+
+    def paddings(self, case: Case) -> tuple[Padding, ...]:
+        return PADDINGS
 
     def dependence(self, case: Case, input: str) -> Dependence:
         return "maximum" if self.takes_max(case) else "linear"

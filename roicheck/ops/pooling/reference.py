@@ -50,7 +50,9 @@ def forward(
             options.append(value[differs])
     if not full:
         return Expected(out)
-    freedom = Options(np.concatenate(elements), np.concatenate(options)) if elements else None
+    freedom = None
+    if elements:
+        freedom = Options(np.concatenate(elements), np.concatenate(options), by_rounding=True)
     quirk = Quirk(void, rules.quirk[takes_max], "bins without samples") if void.any() else None
     return Expected(out, bound, freedom, quirk)
 

@@ -10,12 +10,13 @@ from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
 from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index
+from roicheck.core.padding import Padding
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Tensor
 from roicheck.core.validation import require_all, require_finite
 from roicheck.declaration import operator
 from roicheck.errors import InputError
-from roicheck.ops.boxes import BOXES, normalise, require_boxes
+from roicheck.ops.boxes import BOXES, PADDINGS, normalise, require_boxes
 from roicheck.ops.feature_maps import FEATURE_MAP, require_tensor
 from roicheck.ops.pooling.operator import BINS_AND_SCALE, SAMPLING_RATIO
 from roicheck.ops.roi_align_rotated import cases, faults, reference
@@ -66,6 +67,9 @@ class RoiAlignRotated(shared.Sampling):
             inputs["rois"] = rois[:, :-1]
             normalise(inputs, len(inputs["x"]) if np.ndim(inputs.get("x", 0)) else None)
             inputs["rois"] = rois[:, -5:]
+
+    def paddings(self, case: Case) -> tuple[Padding, ...]:
+        return PADDINGS
 
     def planes(self, case: Case, input: str, array: Array) -> Array:
         return array
@@ -145,5 +149,6 @@ ROI_ALIGN_ROTATED = operator(
     conventions={"mmcv": Convention(Rules())},
     cases=cases.STANDARD,
     large=cases.LARGE,
+    huge=cases.HUGE,
     faults=faults.FAULTS,
 )(RoiAlignRotated)

@@ -136,6 +136,7 @@ STANDARD: dict[str, Recipe] = {
 LARGE: dict[str, Recipe] = {
     "dota_head": Setup((2, 256, 128, 128), (7, 7), _aerial, 1 / 8, clockwise=True)
 }
+HUGE: dict[str, Recipe] = {"sparse": Setup((2, 2047, 3, 5), (2, 2), scattered(3), sampling_ratio=1)}
 
 
 def drawn(choose: Chooser) -> Recipe:

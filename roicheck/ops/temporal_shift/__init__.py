@@ -9,6 +9,7 @@ from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer, Expected
 from roicheck.core.model import Arrays, Attrs, Case, Convention, Dependence, Fault, Index, Operator
+from roicheck.core.padding import Padding
 from roicheck.core.specs import CaseSpec, Chooser, Recipe
 from roicheck.core.tensors import Tensor
 from roicheck.declaration import operator
@@ -40,6 +41,9 @@ class TemporalShift(Operator):
 
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return {"grad_x": Expected(shift(case, case.inputs["grad_out"], rules, -1))}
+
+    def paddings(self, case: Case) -> tuple[Padding, ...]:
+        return (Padding("frame", step=case.attrs["seg_num"]),)
 
     def dependence(self, case: Case, input: str) -> Dependence:
         return "linear"
@@ -119,5 +123,6 @@ TEMPORAL_SHIFT = operator(
     },
     cases=cases.STANDARD,
     large=cases.LARGE,
+    huge=cases.HUGE,
     faults=faults.FAULTS,
 )(TemporalShift)

@@ -49,6 +49,7 @@ STANDARD = {
     for name, recipe in _standard(data_format).items()
 }
 LARGE = {f"tsm_{name.lower()}": _clips(name, (8, 8, 256, 56, 56), 0.125) for name in _FORMATS}
+HUGE = {f"{name.lower()}_sparse": _clips(name, (2, 3, 31, 15, 17), 0.25) for name in _FORMATS}
 
 
 def drawn(choose: Chooser) -> Recipe:

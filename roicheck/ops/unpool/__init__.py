@@ -9,6 +9,7 @@ from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
 from roicheck.core.model import Arrays, Attrs, Case, Convention, Dependence, Fault, Index, Operator
+from roicheck.core.padding import Padding
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Spec, Tensor
 from roicheck.core.validation import require_all, require_shape
@@ -64,6 +65,9 @@ class Unpool(Operator):
 
     def gradient(self, case: Case, rules: reference.Rules, full: bool) -> Answer:
         return {"grad_x": reference.gradient(case, rules)}
+
+    def paddings(self, case: Case) -> tuple[Padding, ...]:
+        return (Padding("image"),)
 
     def dependence(self, case: Case, input: str) -> Dependence:
         return "linear"
@@ -158,6 +162,7 @@ def _unpool(name: str, data_format: str, space: tuple[str, ...]) -> Operator:
         },
         cases=cases.standard(len(space)),
         large=cases.large(len(space)),
+        huge=cases.huge(len(space)),
         faults=faults.FAULTS,
     )(Unpool)
 

@@ -64,6 +64,26 @@ def _repeated(recipe: Recipe, images: int) -> Recipe:
     return spec
 
 
+def _with_larger_output(recipe: Recipe) -> Recipe:
+    """Pooling has dropped the last row and column, so the window does not give the size."""
+
+    def spec(rng: Generator) -> CaseSpec:
+        one = recipe(rng)
+        size = tuple(2 * extent for extent in one.shapes["x"][2:])
+        larger = tuple(extent + 1 for extent in size)
+        indices = np.ravel_multi_index(np.unravel_index(one.inputs["indices"], size), larger)
+        return replace(one, attrs=one.attrs | {"output_size": larger}, inputs={"indices": indices})
+
+    return spec
+
+
+def _reversed(shape: Shape) -> Recipe:
+    """Indices in a regular order, which keeps the file small."""
+    indices = np.arange(math.prod(shape))[::-1].reshape(shape)
+    attrs = {"output_size": shape[2:]}
+    return lambda rng: CaseSpec(attrs, {"indices": indices}, {"x": shape}, "few", None)
+
+
 def _beyond_float32(size: Shape) -> Recipe:
     indices = np.reshape([2**24 + 1, 5, 2**24 + 3], (1,) * (len(size) + 1) + (3,))
     attrs = {"output_size": size}
@@ -87,6 +107,7 @@ def standard(rank: int) -> dict[str, Recipe]:
         "scattered": scattered(small, larger),
         "odd_output": scattered(small, space(5, 7, 9)),
         "twice_the_size": scattered((1, 2, *space(2, 3, 4)), space(4, 6, 8)),
+        "window_and_larger_output": _with_larger_output(pooled(small)),
         "permutation": scattered(small, small[2:]),
         "duplicates": scattered(small, space(2, 4, 5), duplicates=True),
         "unit_sizes": scattered((1, 1, *space(1, 1, 1)), space(1, 1, 1)),
@@ -100,6 +121,7 @@ def standard(rank: int) -> dict[str, Recipe]:
         "index_past_16_bits": scattered(
             (1, 2, *space(2, 3, 4)), space(2, 257, 263), grad_values=None
         ),
+        "inputs_past_16_bits": _reversed((1, 1, *space(1, 257, 257))),
         "index_past_24_bits": _beyond_float32(space(1, 4097, 4096)),
         "negative": scattered(small, larger, values="negative", grad_values="negative"),
         "relu": scattered(small, larger, duplicates=True, values="relu", grad_values="relu"),
@@ -112,6 +134,10 @@ def large(rank: int) -> dict[str, Recipe]:
     if rank == 2:
         return {"segnet": pooled((8, 64, 180, 240))}
     return {"volume": pooled((2, 32, 16, 56, 56))}
+
+
+def huge(rank: int) -> dict[str, Recipe]:
+    return {"sparse": pooled((2, 31, *(2, 9, 11)[-rank:]))}
 
 
 def drawn(choose: Chooser, rank: int) -> Recipe:
