@@ -26,7 +26,8 @@ class Padding:
 
 def tail(array: Array, shape: Shape) -> Array:
     """A view of the case's own part of a padded array."""
-    return array[..., *(slice(n - own, n) for n, own in zip(array.shape, shape, strict=True))]
+    ends = tuple(slice(n - own, n) for n, own in zip(array.shape, shape, strict=True))
+    return array[ends] if ends else array
 
 
 def after_zeros(array: Array, shape: Shape) -> Array:

@@ -29,7 +29,8 @@ def registered(namespace: str) -> dict[str, Any]:
 
 def plugin(namespace: str) -> object:
     """A kernel for each op that has torchvision's signature, or else our names throughout."""
-    ops, kernels = registered(namespace), {}
+    ops = registered(namespace)
+    kernels: dict[str, Callable[..., Any]] = {}
     for operator in OPERATORS.values():
         kernels |= _kernels(operator, ops)
     if not kernels:
@@ -55,6 +56,7 @@ def _kernels(operator: Operator, ops: dict[str, Any]) -> dict[str, Callable[...,
     if op is None:
         return {}
     is_ours = op is ops.get(operator.name) and _has_our_names(op, operator.name)
+    kernels: dict[str, Callable[..., Any]]
     if signature and not is_ours:
         forward = _Fitted.of(op, signature.forms)
         kernels = {f"prepare_{operator.name}": partial(_forward, signature, forward)}

@@ -24,7 +24,8 @@ def concluded(results: Iterable[Result], impl: Implementation | None = None) -> 
     An operator's passes are kept only until the next operator begins, unless it has failed.
     """
     waiting: list[Result] = []
-    failed, held = set(), 0
+    failed: set[str] = set()
+    held = 0
     try:
         for result in results:
             if waiting and _operator(last := waiting[-1]) not in (_operator(result), *failed):

@@ -77,6 +77,7 @@ def _strided(axis: int, other: int | None, offsets: Array) -> Array:
     sizes = list(offsets.shape)
     sizes[axis] = 1 if other is None else sizes[other]
     moved = np.zeros((), int)
-    for size, index in zip(sizes, np.indices(offsets.shape, sparse=True), strict=True):
+    indices: tuple[Array, ...] = np.indices(offsets.shape, sparse=True)
+    for size, index in zip(sizes, indices, strict=True):
         moved = moved * size + index
     return moved

@@ -52,7 +52,7 @@ def _regions(evidence: Evidence) -> Iterator[tuple[Region, float]]:
 
     for axis, name in enumerate(op.axes(evidence.case, evidence.output)):
         others = tuple(other for other in range(found.wrong.ndim) if other != axis)
-        hit, seen = found.wrong.any(others), telling.any(others)
+        hit, seen = (np.asarray(mask.any(others)) for mask in (found.wrong, telling))
         own = op.facts(evidence.case) if axis == 0 and not evidence.target.gradient else {}
         regions = {f"where {w}": np.asarray(v) for w, v in own.items() if np.shape(v) == hit.shape}
         yield from scored(name, regions | _along(name, len(hit)), hit, seen)

@@ -77,7 +77,8 @@ def _weights(element: Element, array: Array, value: float) -> dict[int, float] |
     slack = 1e-2 if array.itemsize == 2 else 1e-4
     if not np.isclose(element(-2 * array), -2 * value, rtol=slack, atol=0):
         return None
-    weights, pending = {}, [range(array.size)]
+    weights: dict[int, float] = {}
+    pending = [range(array.size)]
     for _ in range(_MOST_CALLS):
         if not pending or len(weights) > _MOST_TERMS:
             break

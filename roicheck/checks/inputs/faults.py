@@ -51,8 +51,7 @@ def _cut_short(name: str, array: Array) -> Array:
 
 
 def _capped(array: Array) -> Array:
-    read = np.zeros_like(array)
-    first = (..., *[slice(4096)] * array.ndim)
+    read, first = np.zeros_like(array), (slice(4096),) * array.ndim
     read[first] = array[first]
     return read
 

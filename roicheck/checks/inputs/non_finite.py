@@ -38,7 +38,7 @@ def non_finite(trial: Trial) -> Iterator[str]:
 
 def _first_elements(planes: Array) -> None:
     """Where a kernel points the reads that it means to multiply by 0."""
-    planes[:, :, *[0] * (planes.ndim - 2)] = np.inf
+    planes[(slice(None),) * 2 + (0,) * (planes.ndim - 2)] = np.inf
 
 
 def _last_element(planes: Array) -> None:

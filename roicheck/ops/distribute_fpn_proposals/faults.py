@@ -72,7 +72,8 @@ VARIATIONS = (
     Fault("", "", "the shorter side stands in for the root of the area",
           rules={"side": lambda w, h, d: np.maximum(np.minimum(w, h) + d, 0)}),
     Fault("", "", "the area is computed in float16",
-          rules={"side": lambda w, h, d: Rules().side(*np.float16([w, h]), d).astype(w.dtype)}),
+          rules={"side": lambda w, h, d: Rules().side(w.astype("f2"), h.astype("f2"), d)
+                 .astype(w.dtype)}),
     Fault("", "", "restore_index lists the boxes in their new order",
           rules={"restore": lambda order: np.arange(len(order))}),
 )

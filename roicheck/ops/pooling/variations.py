@@ -143,18 +143,20 @@ _BOXES = (
     _rules("a box is divided into one bin fewer", step=lambda length, n: length / max(n - 1, 1)),
 )
 
+_CHANNELS: dict[str, Callable[..., Array]] = {
+    "c": lambda c, **_: c,
+    "c·PH·PW": lambda c, ph, pw, **_: c * ph * pw,
+    "i·PW + j": lambda i, j, pw, **_: i * pw + j,
+    "(c·PH + i)·PH + j": lambda c, i, j, ph, **_: (c * ph + i) * ph + j,
+    "(c·PW + i)·PW + j": lambda c, i, j, pw, **_: (c * pw + i) * pw + j,
+    "(c·PW + i)·PH + j": lambda c, i, j, ph, pw: (c * pw + i) * ph + j,
+    "(c·PH + j)·PW + i": lambda c, i, j, ph, pw: (c * ph + j) * pw + i,
+    "c·PH·PW + i·PH + j": lambda c, i, j, ph, pw: c * ph * pw + i * ph + j,
+}
 _POSITION_SENSITIVE = (
-    *(fault for words, formula in {
-        "c": lambda c, **_: c,
-        "c·PH·PW": lambda c, ph, pw, **_: c * ph * pw,
-        "i·PW + j": lambda i, j, pw, **_: i * pw + j,
-        "(c·PH + i)·PH + j": lambda c, i, j, ph, **_: (c * ph + i) * ph + j,
-        "(c·PW + i)·PW + j": lambda c, i, j, pw, **_: (c * pw + i) * pw + j,
-        "(c·PW + i)·PH + j": lambda c, i, j, ph, pw: (c * pw + i) * ph + j,
-        "(c·PH + j)·PW + i": lambda c, i, j, ph, pw: (c * ph + j) * pw + i,
-        "c·PH·PW + i·PH + j": lambda c, i, j, ph, pw: c * ph * pw + i * ph + j,
-    }.items() for fault in misindexed("", "", f"bin (i, j) uses channel {words}",
-                                      partial(_channel, formula))),
+    *(fault for words, formula in _CHANNELS.items()
+      for fault in misindexed("", "", f"bin (i, j) uses channel {words}",
+                              partial(_channel, formula))),
     *misindexed("", "", "images are spaced by the output's channels, not the input's",
                 _image_stride_of_output),
 )

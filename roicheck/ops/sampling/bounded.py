@@ -44,7 +44,8 @@ class Bounded:
     def _freedom(self, plane_size: int) -> Freedom | None:
         if self.options:
             parts = ((part.element, part.value) for part in self.options)
-            return Options(*map(np.concatenate, zip(*parts, strict=True)))
+            elements, values = map(np.concatenate, zip(*parts, strict=True))
+            return Options(elements, values)
         if plane_size or not self.moves:
             return Shifts.of(self.moves, plane_size, divisible=False)
         # Moves of zero are kept: finite differences ask which outputs are in doubt on a flat map.
