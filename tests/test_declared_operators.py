@@ -92,7 +92,7 @@ def test_the_second_gradient_is_checked(declared):
 
 
 def test_a_fault_is_named_replayed_and_shrunk(declared, cli):
-    ran = declared("run --case width_63 --case width_129 --shrink small --html report.html", TAIL)
+    ran = declared("run --case width_63* --case width_129 --shrink small --html report.html", TAIL)
     assert ran.status == 1
     assert "follows the last full block of 32 along width" in ran.text
     assert "scaled_tanh" in Path("report.html").read_text()

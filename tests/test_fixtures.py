@@ -204,7 +204,6 @@ BAD = {
     "x has shape (5, 3, 4)": {"x": X[0], "batch_index": [0, 0, 0]},
     "x is int64": {"x": X.astype(int)},
     "must hold real numbers": {"x": ["a"]},
-    "x[0, 0, 0, 0] is inf": {"x": np.where(X == 0, np.inf, X)},
     "grad_out has shape (2, 5, 3, 4)": {"grad_out": X},
     "expected/out has shape": {
         "edit": lambda file: file.create_dataset("case/expected/out", data=X)

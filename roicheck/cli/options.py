@@ -50,7 +50,7 @@ _OPTIONS = {
     "suite": _shared(
         "--suite",
         type=click.Choice(SUITES),
-        help="large has production sizes, and huge has offsets past 2^24 and 2^31.",
+        help="large has production sizes; huge, offsets past 2^31.",
     ),
     "cases": _shared(
         "--case", "cases", metavar="GLOB", multiple=True, help="A case's id or name. Repeatable."

@@ -69,9 +69,8 @@ def _planted(request: Request, target: Target, cases: list[Case]) -> list[Fault]
     if request.suite == "huge":
         kinds.add("huge")
     # Not every operator can be padded.
-    padded = [
-        p for case in cases if {*usual_kinds(case)} & {*ORDINARY} for p in target.op.paddings(case)
-    ]
+    tried = [case for case in cases if {*usual_kinds(case)} & {*ORDINARY}]
+    padded = [padding for case in tried for padding in target.op.paddings(case)]
     if not any(padding.is_often_long for padding in padded):
         kinds.discard("many")
     if not padded:

@@ -69,13 +69,9 @@ def operator(
             raise InputError(f"an operator needs a name of letters, digits and _, not {own_name!r}")
         if inspect.isclass(reference) and issubclass(reference, Operator):
             assert conventions and cases and large
-            own = {
-                "conventions": conventions,
-                "cases": cases,
-                "workloads": large,
-                "huge": huge or {},
-            }
-            return reference(name=own_name, faults=faults, **fields, **own)  # type: ignore[arg-type]
+            suites = {"cases": cases, "workloads": large, "huge": huge or {}}
+            own: dict[str, Any] = {"conventions": conventions, "faults": faults, **suites}
+            return reference(name=own_name, **fields, **own)
         file = Path(inspect.stack(0)[1].filename).resolve()
         DECLARED.setdefault(file, {})[own_name] = Declaration(
             own_name, fields, reference, arrays, gradient, cases or {}, large or {}

@@ -38,12 +38,14 @@ def problems(results: Iterable[Result]) -> list[Problem]:
     """Those with a cause come first, and then the commonest."""
     failed = [result for result in results if result.failed]
     counts = Counter((result.op, cause) for result in failed for cause in result.causes)
-    groups: dict[tuple[str, str, bool], list[Result]] = {}
+    groups: dict[tuple[str, str, bool, str], list[Result]] = {}
     for result in sorted(failed, key=lambda r: (not r.weights, len(r.causes), _size(r))):
         # Several causes can fit one case; the likeliest is the one that fits most others.
         cause = max(result.causes, key=lambda cause: counts[result.op, cause], default=None)
-        groups.setdefault((result.op, cause or result.headline, result.waived), []).append(result)
-    found = [Problem(*key, group) for key, group in groups.items()]
+        guess = "" if cause else next(iter(result.guesses), "").partition(" (it fits")[0]
+        key = result.op, cause or result.headline, result.waived, guess
+        groups.setdefault(key, []).append(result)
+    found = [Problem(op, title, waived, group) for (op, title, waived, _), group in groups.items()]
     return sorted(found, key=lambda p: (p.waived, not p.results[0].causes, -len(p.results)))
 
 

@@ -43,7 +43,7 @@ def show(report: Report, verbose: bool = False) -> None:
     out, results = console(), report.results
     groups, subject = text.by_operator(results), text.subject(report.environment)
     rows = groups if verbose else {op: _without_many_skips(group) for op, group in groups.items()}
-    out.print(subject, style="bold")
+    out.print(subject, style="bold", soft_wrap=True)
     if verbose or sum(map(len, rows.values())) <= _MOST_ROWS:
         for op, group in groups.items():
             conventions = ", ".join(sorted({result.convention for result in group}))
@@ -57,7 +57,7 @@ def show(report: Report, verbose: bool = False) -> None:
     for group in groups.values():
         _failures(out, group, verbose)
     for note in remarks.notes(results, verbose):
-        out.print(text.visible(f"note: {note}"), style="dim")
+        out.print(text.visible(f"note: {note}"), style="dim", soft_wrap=True)
     show_account(out, report.account, results, verbose)
     incomplete = "; incomplete" if report.account.exit_status == INCOMPLETE else ""
     count = len(report.account.warnings)
@@ -143,6 +143,7 @@ def show_account(
     """What was waived, found, left out or warned of. The gravest come last, where the eye is."""
     found = sorted(remarks.of(account, results, verbose), key=lambda remark: remark.blocks)
     for label, message, blocks in found:
-        out.print(Text(f"{label}:", "bold red" if blocks else "yellow"), text.visible(message))
+        heading = Text(f"{label}:", "bold red" if blocks else "yellow")
+        out.print(heading, text.visible(message), soft_wrap=True)
     for warning in account.warnings:
-        out.print(text.visible(f"warning: {warning}"), style="bold yellow")
+        out.print(text.visible(f"warning: {warning}"), style="bold yellow", soft_wrap=True)

@@ -172,11 +172,10 @@ def _guesses(kernel: _Kernel, result: Result, fits: list[str], total: int) -> li
     for support in kernel.supports:
         explained = len(support.explained)
         is_void = support.is_slight and not any(e.weight for e in support.explained)
-        if (
-            result.evidence in support.explained
-            and explained > len(kernel.wrong) / 3
-            and not is_void
-        ):
+        # A framework may well have several defects, each in a few cases.
+        is_sound = not (support.is_refuted or support.is_slight)
+        is_common = explained > len(kernel.wrong) / (6 if is_sound else 3)
+        if result.evidence in support.explained and is_common and not is_void:
             doubt = f"it fits {explained} of {total} failures"
             if support.is_refuted:
                 doubt += ", but would also fail cases that pass"

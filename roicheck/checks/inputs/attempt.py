@@ -16,11 +16,11 @@ def call_of(trial: Trial, **changes: Any) -> Call:
     return replace(Call(trial.target, trial.case, trial.convention), **changes)
 
 
-def impatient(trial: Trial, ordinary: Call) -> Call:
+def impatient(trial: Trial, ordinary: Call, given: str = "valid input") -> Call:
     """The call with a short time-out. It is made first, to compile whatever its types need."""
-    trial.impl.call(ordinary)
+    run(trial, given, ordinary)
     started = time.monotonic()
-    trial.impl.call(ordinary)
+    run(trial, given, ordinary)
     return replace(ordinary, timeout=_PATIENCE + _SLOWDOWN * (time.monotonic() - started))
 
 

@@ -21,10 +21,12 @@ _FAR, _PAST_32_BITS = 2**24 + 1, 2**48 + 1
 
 def invalid(trial: Trial) -> Iterator[str]:
     """An error or any value passes. A crash, a hang or a stray access does not."""
+    given = ""
     for name, what, array in _invalid_inputs(trial):
+        ordinary = f"valid input, after {given}" if given else "valid input"
         given, valid = f"{what} in {name}", trial.case.inputs[name].astype(array.dtype)
         try:
-            call = impatient(trial, call_of(trial, handed={name: valid}))
+            call = impatient(trial, call_of(trial, handed={name: valid}), ordinary)
             problem = _stray_access(trial, given, replace(call, handed={name: array}))
         except (Raised, Skip, Malformed):
             problem = ""

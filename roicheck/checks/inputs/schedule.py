@@ -47,9 +47,8 @@ def kinds_for(request: Request, profile: Profile, case: Case) -> tuple[list[str]
     """Those that count towards the verdict, and those that can only give a warning."""
     unasked = _unasked(request, profile)
     kinds = [kind for kind in usual_kinds(case) if kind in unasked] if unasked else []
-    counted = [
-        kind for kind in kinds if profile.accepts.get(kind, request.strict or kind in ORDINARY)
-    ]
+    presumed = KINDS if request.strict else ORDINARY
+    counted = [kind for kind in kinds if profile.accepts.get(kind, kind in presumed)]
     return counted, [kind for kind in kinds if kind not in (*counted, *profile.accepts)]
 
 

@@ -37,7 +37,9 @@ class Failure:
 
         def still_fails(case: Case) -> bool:
             result = verify(quick, impl, target, case, diagnose=bool(cause))
-            return check in result.failures and set(cause) <= set(result.causes)
+            # On a tiny case, the cause is only a guess.
+            said = " ".join(result.causes + result.guesses)
+            return check in result.failures and all(line in said for line in cause)
 
         case = prepare(request, impl, target, self.case).case.as_fixture()
         worst = next((c for c in self.result.checks if c.status == "fail" and c.worst_index), None)
