@@ -28,8 +28,9 @@ gate-%: $(VENV)/development
 gpu-check:
 	$(PYTHON) -m tools.gpu_check $(if $(GPU),--gpu $(GPU)) $(ARGS)
 
+# `make fixtures OPS=nms`. A case that changes by one bit is a new one to users' baselines.
 fixtures: $(VENV)/core
-	$(BIN)/roicheck generate --out fixtures --force
+	$(BIN)/roicheck generate $(OPS) --out fixtures --force
 
 $(VENV)/core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

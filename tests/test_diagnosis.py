@@ -48,7 +48,7 @@ def planted(name, fault_name, case_name):
         ("roi_align", "channels_capped", "channels_1031", "only channels 1024 and up are wrong"),
         ("roi_align", "slightly_off", "awkward", "is 1.001 times the right value"),
         ("roi_align", "sum_in_half", "awkward", "every wrong value fits in float16"),
-        ("roi_align", "read_past_end", "simple", "it reads outside its inputs"),
+        ("roi_align", "read_past_end", "simple", "it reads outside x"),
         ("roi_align", "vector_overrun", "unit_sizes", "it wrote past the end of out, by 1 element"),
         ("roi_align", "input_overwritten", "simple", "changed 1 element(s) of its input x"),
         ("roi_align", "cached_by_shape", "simple", "it returns the earlier result"),

@@ -1,6 +1,7 @@
 """roicheck init, and the files that it writes."""
 
 import functools
+import re
 import shlex
 import shutil
 import subprocess
@@ -45,7 +46,7 @@ def every_starter(language):
         starter(target, language).replace("Problem", f"{name}_problem")
         for name, target in TARGETS.items()
     ]
-    return sources[0] + "".join(source.replace("ROICHECK_PLUGIN;", "") for source in sources[1:])
+    return sources[0] + re.sub(r"ROICHECK_(PLUGIN|ACCEPTS).*", "", "".join(sources[1:]))
 
 
 @pytest.mark.parametrize(

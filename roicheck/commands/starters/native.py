@@ -19,7 +19,7 @@ _HEAD = """\
 
 ROICHECK_PLUGIN;
 // What the kernel must cope with, and after no- the kinds of input that it need not.
-ROICHECK_ACCEPTS("unaligned, nonfinite, invalid, no-int64, no-float64, no-float16, no-bfloat16");
+ROICHECK_ACCEPTS("unaligned, nonfinite, no-invalid, no-int64, no-float64, no-float16, no-bfloat16");
 {conventions}"""
 
 _C_FILE = """\

@@ -8,7 +8,7 @@ _FILE = '''\
 
 ARRAYS = "numpy"  # or "torch", "jax" or "cupy"; with --device cuda they are on the GPU
 # What the kernel must cope with. Put no- before a kind of input that it need not.
-ACCEPTS = "strided, unaligned, int64, float64, float16, no-bfloat16, nonfinite, invalid"
+ACCEPTS = "strided, unaligned, int64, float64, float16, no-bfloat16, nonfinite, no-invalid"
 {conventions}
 
 def {name}(
