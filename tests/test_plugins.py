@@ -106,7 +106,7 @@ def test_an_uninitialised_output_of_the_kernels_own_is_poisoned(cli, plugin):
         ("from textwrap import dedent as roi_align", 2, "import it under another name"),
         ("roi_align = dict", 2, "has no signature"),
         ("def roi_align(x, roi): ...", 2, "did you mean 'rois'"),
-        ("def roi_align(x): ...\nCONVENTION = 'torch'", 2, "unknown convention"),
+        ("def roi_align(x): ...\nCONVENTION = 'pytorch'", 2, "unknown convention"),
         ("def roi_align(x) ...", 2, "SyntaxError"),
         ("import no_such_package", 3, "no_such_package"),
         ("os.abort()", 1, "SIGABRT"),

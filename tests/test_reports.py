@@ -53,8 +53,9 @@ def test_list_shows_operators_and_devices(cli):
 
 def test_a_row_for_each_case_fits_80_columns_and_many_cases_are_summarised(cli):
     rows = cli("run psroi_pool_grad --impl reference --checks reference").out.splitlines()
-    assert max(map(len, rows)) <= 80
-    assert any(row.split()[:4] == ["awkward", "3×12×7×9", "K=5", "f32"] for row in rows)
+    # Remarks are not wrapped, since they may hold a command to paste.
+    assert max(len(row) for row in rows if not row.startswith(("note:", "left out:"))) <= 80
+    assert any(row.split()[:4] == ["awkward", "3×12×7×9", "5×4", "f32"] for row in rows)
     summary = cli("run psroi_pool psroi_pool_grad --impl reference --checks reference").out
     assert "awkward" not in summary
     assert f"{2 * len(roicheck.cases('psroi_pool'))} passed, 0 failed" in summary

@@ -1,5 +1,6 @@
 """The sampling operators through diagnosis, shrinking, a starter in C and an export."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -142,7 +143,8 @@ def attention_in_c(cli):
         for name, (before, at_each_tap) in BEFORE_AND_AT_EACH_TAP.items()
     )
     includes = "#include <math.h>\n#include <string.h>\n"
-    Path("attention.c").write_text(includes + forward + gradient.replace("ROICHECK_PLUGIN;", ""))
+    gradient = re.sub(r"ROICHECK_(PLUGIN|ACCEPTS).*", "", gradient)
+    Path("attention.c").write_text(includes + forward + gradient)
     return "attention.c"
 
 

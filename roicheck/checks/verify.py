@@ -35,6 +35,8 @@ def convention_in_force(request: Request, impl: Implementation, case: Case) -> t
         else impl.profile.conventions.get(case.op.name)
     )
     chosen = request.convention or own
+    if chosen == "torch" and chosen not in case.op.conventions:
+        chosen = "torchvision"
     return case.op.convention_or_default(chosen), chosen in case.op.conventions
 
 
@@ -149,6 +151,9 @@ def _run_checks(request: Request, trial: Trial, result: Result) -> None:
             f"during the {name} check: {crash}" if trial.outcomes else str(crash)
         )
     statuses = {check.status for check in result.checks}
+    passed = {check.name for check in result.checks if check.status == "pass"}
+    if "reference" in request.checks and not passed & {"reference", "recorded"}:
+        statuses.discard("pass")  # intact guard bands alone are no verdict
     if not result.failed:
         result.status = "fail" if "fail" in statuses else "pass" if "pass" in statuses else "skip"
     result.seconds = min((o.seconds for o in trial.outcomes if o.seconds is not None), default=None)

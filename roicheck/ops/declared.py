@@ -11,6 +11,7 @@ from roicheck.core.model import Operator
 from roicheck.declaration import DECLARED
 from roicheck.declaration.hooks import Declared
 from roicheck.errors import InputError, RoicheckError, Unavailable
+from roicheck.host import search_path
 from roicheck.ops import OPERATORS, REGISTRY
 
 # By file: the source as it was last loaded, and its operators.
@@ -45,8 +46,7 @@ def _declared_by(file: Path, source: bytes) -> list[Operator]:
     DECLARED.pop(file, None)
     module = sys.modules[f"operators_{file.stem}"] = ModuleType(f"operators_{file.stem}")
     module.__file__ = str(file)
-    # As for a script, so that it can import its neighbours.
-    sys.path += [folder for folder in [str(file.parent)] if folder not in sys.path]
+    search_path.borrow(file.parent)
     try:
         exec(compile(source, file, "exec"), vars(module))
     except ModuleNotFoundError as error:

@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from roicheck.errors import Unavailable
+from roicheck.host import search_path
 from roicheck.impls.worker.cleanup import afterwards
 
 _SERVE = "roicheck.impls.worker.serve"
@@ -26,7 +27,7 @@ class Process:
         self, device: str, environment: Mapping[str, str], *preload: str, main: str = _SERVE
     ) -> None:
         ours = {
-            "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in [*sys.path, ""]),
+            "PYTHONPATH": search_path.for_worker(),
             "PYTHONUNBUFFERED": "1",
             "NUMBA_ENABLE_CUDASIM": str(int(device == "cudasim")),
         }
