@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from helpers import DATA
+from helpers import DATA, ROOT
 
 import roicheck
 
@@ -124,3 +124,19 @@ def test_status_0_needs_a_pass_for_each_named_operator_and_no_failure(seed):
         )
         complete = passed and passed >= {*named, *weak}
         assert account.exit_status == (1 if failed else 0 if complete else 3), (named, events)
+
+
+def test_a_kernel_under_another_name_gets_a_warning(cli, plugin):
+    kernels = plugin(f"{RIGHT}\ndef unpool_backward(**given): ...")
+    assert "did you mean unpool_grad?" in cli("run --case simple --impl", kernels).text
+
+
+def test_a_mistyped_c_kernel_gets_a_warning(cli):
+    source = (ROOT / "examples/roi_align.c").read_text()
+    Path("typo.c").write_text(source.replace("KERNEL(roi_align_grad)", "KERNEL(roi_align_gard)"))
+    assert "did you mean roi_align_grad?" in cli("run --case simple --impl typo.c").text
+
+
+def test_intact_guard_bands_alone_are_no_pass(cli, plugin):
+    kernels = plugin("PRECISION = 'float16'\ndef roi_align(into, **given): into[...] = 1")
+    assert cli("run roi_align --case huge_values --impl", kernels).status == 3

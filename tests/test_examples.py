@@ -10,11 +10,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from helpers import DATA
 
 from roicheck.commands.session import open_session
 from roicheck.core.request import Request
 from roicheck.impls import native
 from roicheck.impls.compiling import INCLUDE
+from roicheck.report import grouping
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 C_EXAMPLE, CUDA_EXAMPLE = EXAMPLES / "roi_align.c", EXAMPLES / "psroi_pool.cu"
@@ -210,3 +212,49 @@ def test_cuda_on_the_host(tmp_path):
 @pytest.mark.gpu
 def test_cuda():
     assert_passes(CUDA_EXAMPLE, "psroi_pool psroi_pool_grad", device="cuda")
+
+
+def test_a_library_of_abi_version_1(tmp_path):
+    (tmp_path / "old.c").write_text("""
+        #include "roicheck.h"
+        ROICHECK_PLUGIN;
+        ROICHECK_KERNEL(temporal_shift) {
+            const int64_t *size = in[0].shape, plane = size[2] * size[3], frame = size[1] * plane;
+            const int64_t band = size[1] * attrs->shift_ratio, frames = attrs->seg_num;
+            if (in[0].dtype != ROICHECK_FLOAT32) return ROICHECK_UNSUPPORTED;
+            for (int64_t i = 0; i < size[0] * frame; i++) {
+                int64_t c = i % frame / plane, by = c < band ? -1 : c < 2 * band;
+                int64_t t = i / frame % frames + by;
+                const float *x = in[0].data;
+                ((float *)out[0].data)[i] = t < 0 || t >= frames ? 0 : x[i + by * frame];
+            }
+            return ROICHECK_OK;
+        }
+    """)
+    flags = ["-shared", "-fPIC", f"-I{DATA / 'abi-v1'}"]
+    subprocess.run(["cc", *flags, "old.c", "-o", "old.so"], check=True, cwd=tmp_path)
+    assert_passes(tmp_path / "old.so", "temporal_shift", cases=("nchw_simple", "nchw_twin*"))
+
+
+DECLARED = EXAMPLES / "declared"
+
+
+def declared(impl, *ops, **request):
+    return results_of(DECLARED / impl, ops=ops, operators=(DECLARED / "operators.py",), **request)
+
+
+@needs_torch
+def test_the_declared_operators_kernels_pass():
+    results = declared("kernels.py") + declared("rms_norm.c", cflags=WARNINGS)
+    assert {result.status for result in results} == {"pass"}
+    assert {"rms_norm", "rms_norm_grad", "softmax", "matmul", "attention"} <= {
+        r.op for r in results
+    }
+
+
+@needs_torch
+def test_the_declared_operators_faults_are_caught_and_located():
+    results = declared("faulty_kernels.py") + declared("rms_norm.c", cflags="-DFAULT")
+    said = {problem.op: problem.title for problem in reversed(grouping.problems(results))}
+    print(said)
+    assert said.keys() == {"softmax", "matmul", "attention", "rms_norm_grad"}

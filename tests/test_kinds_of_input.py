@@ -10,7 +10,7 @@ import roicheck
 from roicheck.checks.inputs.faults import input_faults
 from roicheck.checks.verify import verify
 from roicheck.commands.selftest import score
-from roicheck.core.kinds import KINDS, parse_accepts
+from roicheck.core.kinds import KINDS, ORDINARY, parse_accepts
 from roicheck.core.request import Request
 from roicheck.core.tensors import Spec
 from roicheck.errors import InputError
@@ -151,9 +151,14 @@ def test_invalid_input_may_raise_or_give_any_value_but_not_stray():
 def test_selftest_catches_a_fault_of_each_kind(op):
     cases = roicheck.cases(op.name, cases="*awkward")
     for target in op.targets:
-        for fault in input_faults(target):
+        for fault in (fault for fault in input_faults(target) if fault.kind not in ORDINARY):
             assert score(Request(), target, fault, cases).checks == (fault.kind,), fault.name
     assert {fault.kind for fault in input_faults(TARGETS["roi_align"])} == set(KINDS)
+
+
+def test_selftest_plants_a_narrow_offset_in_the_huge_suite(cli):
+    ran = cli("selftest unpool_grad --suite huge")
+    assert (ran.status, [score["fault"] for score in ran.results]) == (0, ["offset_in_a_float"])
 
 
 def test_accepts_is_words_or_a_mapping():
