@@ -100,7 +100,7 @@ def test_two_faults_at_once():
 def test_a_maximum_that_starts_at_minus_10000():
     case = standard("roi_pool/huge_negative")
     result = judge("roi_pool", case, np.maximum(answer("roi_pool", case), -10000))
-    assert "every wrong element is -10000" in result.diagnosis
+    assert "every wrong element is −10000" in result.diagnosis
 
 
 def unheard_of(case):

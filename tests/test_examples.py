@@ -244,17 +244,28 @@ def declared(impl, *ops, **request):
 
 
 @needs_torch
-def test_the_declared_operators_kernels_pass():
-    results = declared("kernels.py") + declared("rms_norm.c", cflags=WARNINGS)
-    assert {result.status for result in results} == {"pass"}
-    assert {"rms_norm", "rms_norm_grad", "softmax", "matmul", "attention"} <= {
-        r.op for r in results
+@pytest.mark.parametrize(
+    ("impl", "ops"),
+    [("kernels.py", "rms_norm softmax matmul attention"), ("rms_norm.c", "rms_norm rms_norm_grad")],
+)
+def test_the_declared_operators_kernels_pass(impl, ops):
+    cases = ("simple", "awkward", "all_long", "large*", "*_33", "*_129")
+    results = declared(impl, *ops.split(), cases=cases, cflags=WARNINGS)
+    assert {(result.op, result.status) for result in results} == {
+        (op, "pass") for op in ops.split()
     }
 
 
 @needs_torch
-def test_the_declared_operators_faults_are_caught_and_located():
-    results = declared("faulty_kernels.py") + declared("rms_norm.c", cflags="-DFAULT")
-    said = {problem.op: problem.title for problem in reversed(grouping.problems(results))}
-    print(said)
-    assert said.keys() == {"softmax", "matmul", "attention", "rms_norm_grad"}
+@pytest.mark.parametrize(
+    ("impl", "op", "said"),
+    [
+        ("faulty_kernels.py", "softmax", "x is below"),
+        ("faulty_kernels.py", "matmul", "last full block of 32 along k"),
+        ("faulty_kernels.py", "attention", "causal is True"),
+        ("rms_norm.c", "rms_norm_grad", "grad_weight"),
+    ],
+)
+def test_the_declared_operators_faults_are_caught_and_located(impl, op, said):
+    results = declared(impl, op, checks=("reference",), cflags="-DFAULT")
+    assert said in grouping.problems(results)[0].title

@@ -10,6 +10,7 @@ from roicheck.core.expected import Answer, Expected, Options
 from roicheck.core.results import Check
 
 _NEARLY_ALL = 0.9
+_UNKNOWN_ROUNDINGS, _FAR = 32, 100
 _RECORD_AT_FAULT = (
     ". The kernel agrees with the reference, so suspect the record, which --impl recorded diagnoses"
 )
@@ -51,6 +52,8 @@ def _against_record(trial: Trial, name: str, theirs: Expected) -> Comparison:
         record = np.where(theirs.quirk.shown_by(record), np.zeros((), record.dtype), record)
     # Both sides have rounded, so the bound counts twice.
     bound = None if own.bound is None else own.bound + stored_bound(theirs, own.got.dtype)
+    if bound is not None:
+        bound = _where_unlisted(record, theirs.value, bound, trial.case.working)
     slack: Array | float = trial.case.atol
     if record.itemsize < own.got.itemsize:
         slack = slack + float(dtypes.limits(record.dtype).eps) * np.abs(record.astype(np.float64))
@@ -64,6 +67,15 @@ def _against_record(trial: Trial, name: str, theirs: Expected) -> Comparison:
         excused = at[record_is_legal.flat[at] & ~own.wrong.flat[at]]
         record.flat[excused] = own.got.flat[excused]
     return measure(own.got, record, bound)
+
+
+def _where_unlisted(record: Array, value: Array, bound: Array, working: np.dtype) -> Array:
+    """Where a record follows no convention of ours, the terms behind our bound are not its own."""
+    wide = np.nan_to_num(record.astype(np.float64), posinf=0, neginf=0)
+    largest = _UNKNOWN_ROUNDINGS * float(np.finfo(working).eps) * np.abs(wide).max(initial=0)
+    usual = max(np.max(bound, where=np.isfinite(bound), initial=0), largest)
+    with np.errstate(invalid="ignore"):
+        return np.where(np.abs(wide - value) > _FAR * usual, usual, bound)
 
 
 def _answer_under(trial: Trial, convention: str) -> Answer:

@@ -21,6 +21,7 @@ _REFUSALS = (InputError, Skip, ArithmeticError, LookupError, ValueError)
 # Another scale or sampling ratio can make a case take many times as long.
 _ALWAYS_AFFORDABLE, _MOST_GROWTH = 2e7, 8
 _OWN_ROUNDINGS = 8
+_LARGE = 2**19  # elements, beyond which a suspect must explain the worst before all are compared
 
 
 class Suspect(NamedTuple):
@@ -70,6 +71,10 @@ class Evidence:
     @cached_property
     def work(self) -> float:
         return self.target.op.cost(self.case).work
+
+    @property
+    def size(self) -> int:
+        return sum(found.got.size for found in self.comparisons.values())
 
     @property
     def nbytes(self) -> int:
@@ -144,9 +149,20 @@ class Evidence:
         rest = replace(self, comparisons=left)
         return rest if rest.output else None
 
+    def mends_worst(self, values: Arrays, index: Index) -> bool:
+        """Whether a prediction has the kernel's worst element at this index."""
+        assert self.output
+        got, right = (float(array[self.worst]) for array in (self.found.got, self.found.value))
+        value = float(values[self.output][index])
+        if not np.isfinite(got - right):
+            return got == value or bool(np.isnan(got) and np.isnan(value))
+        return abs(got - value) <= min(abs(got - right) / 2, max(abs(got), abs(right)) / 100)
+
     def _fit(self, fault: Fault, convention: str, by_freedom: bool) -> Fit | None:
         if (values := self.predict(fault, convention)) is None:
             return None
+        if self.size > _LARGE and self.output and not self.mends_worst(values, self.worst):
+            return Fit(False)
         gaps = [self._gap(name, values[name], fault) for name in self.comparisons]
         missed, mended, before, after = map(sum, zip(*gaps, strict=True))
         closeness = 1 - after / before if before else 0.0

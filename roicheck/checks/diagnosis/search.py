@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
-import numpy as np
-
 from roicheck.checks.diagnosis import fitting
 from roicheck.checks.diagnosis.evidence import Evidence, Suspect
 from roicheck.checks.diagnosis.suspects import both, by_summary, listed, unlisted
@@ -21,6 +19,7 @@ _ENOUGH_MISTAKES, _ENOUGH_PASSES = 4, 10
 # In units of the reference's work, of which 1e9 take about a second. Counting that rather than
 # time gives the same diagnosis on every machine.
 _BUDGET, _CALL, _LIGHT, _HEAVY = 4e9, 1e6, 1e7, 2e8
+_PER_ELEMENT = 10  # to alter an output and compare it
 _WITNESSES, _FIRST_OF_PAIRS, _MOST_RIVALS = 3, 4, 3
 
 Source = Callable[[Evidence], Iterable[Suspect]]
@@ -122,23 +121,18 @@ class Search:
             return False
         if self._budget <= 0 or not forms:
             return False
-        self._budget -= runs * (witness.work + _CALL)
+        self._budget -= runs * (witness.work + _CALL) + len(forms) * _PER_ELEMENT * witness.size
         return True
 
     def _mends_worst(self, witness: Evidence, fault: Fault, convention: str) -> bool:
         assert witness.output
-        op, found, at = witness.target.op, witness.found, witness.worst
-        part, index = op.narrow(witness.case, witness.output, at)
+        op = witness.target.op
+        part, index = op.narrow(witness.case, witness.output, witness.worst)
         if self._budget <= 0:
             return False
         self._budget -= op.cost(part).work + _CALL
-        if not (values := witness.predict(fault, convention, part)):
-            return False
-        got, right = float(found.got[at]), float(found.value[at])
-        value = float(values[witness.output][index])
-        if not np.isfinite(got - right):
-            return got == value or bool(np.isnan(got) and np.isnan(value))
-        return abs(got - value) <= min(abs(got - right) / 2, max(abs(got), abs(right)) / 100)
+        values = witness.predict(fault, convention, part)
+        return values is not None and witness.mends_worst(values, index)
 
     def _examined(self, suspect: Suspect) -> Support:
         support = Support(suspect)

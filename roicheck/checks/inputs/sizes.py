@@ -14,6 +14,7 @@ from roicheck.impls.base import Call
 _CAPS = (4096, 65536)
 # The offsets that a float32 and an int32 cannot hold.
 _OFFSET_BITS = (24, 31)
+_MANY = 2**30  # entries, beside which a case's own do not count
 # So that `many` adds little to a run.
 _MOST_ELEMENTS, _MOST_SECONDS = 2**22, 5.0
 
@@ -39,8 +40,8 @@ def huge(trial: Trial) -> Iterator[str]:
     paddings = _paddings(trial)
     for bits in _OFFSET_BITS:
         for padding in paddings:
-            size, name = _largest(call_of(trial, padding=replace(padding, count=2**40)))
-            count = math.ceil(2**bits / (size >> 40))
+            size, name = _largest(_padded(trial, replace(padding, step=1), _MANY))
+            count = math.ceil(2**bits / (size // _MANY))
             given = f"offsets past 2^{bits} in {name}, along its {padding.axis} axis"
             yield _attempt(trial, _padded(trial, padding, count), given)[0]
 
