@@ -251,21 +251,21 @@ def declared(impl, *ops, **request):
 def test_the_declared_operators_kernels_pass(impl, ops):
     cases = ("simple", "awkward", "all_long", "large*", "*_33", "*_129")
     results = declared(impl, *ops.split(), cases=cases, cflags=WARNINGS)
-    assert {(result.op, result.status) for result in results} == {
-        (op, "pass") for op in ops.split()
-    }
+    assert {result.status for result in results} == {"pass"}
+    assert {result.op for result in results} == set(ops.split())
 
 
 @needs_torch
 @pytest.mark.parametrize(
     ("impl", "op", "said"),
     [
-        ("faulty_kernels.py", "softmax", "x is below"),
+        ("faulty_kernels.py", "softmax", "NaN"),
         ("faulty_kernels.py", "matmul", "last full block of 32 along k"),
-        ("faulty_kernels.py", "attention", "causal is True"),
+        ("faulty_kernels.py", "attention", "only tokens 32 to"),
         ("rms_norm.c", "rms_norm_grad", "grad_weight"),
     ],
 )
 def test_the_declared_operators_faults_are_caught_and_located(impl, op, said):
-    results = declared(impl, op, checks=("reference",), cflags="-DFAULT")
-    assert said in grouping.problems(results)[0].title
+    cases = ("simple", "awkward", "large_negative_values", "*_33", "*_63*", "*_65")
+    results = declared(impl, op, cases=cases, checks=("reference",), cflags="-DFAULT")
+    assert said in " ".join(grouping.problems(results)[0].results[0].diagnosis)

@@ -132,7 +132,8 @@ class Fault:
             bound = answer[name].bound
             if bound is not None:
                 # The bound has to follow its element wherever the fault moves or scales it.
-                bound = np.fmax(bound, np.abs(self.after(case, bound)))
+                moved = self.after(case, bound) - self.after(case, np.zeros_like(bound))
+                bound = np.fmax(bound, np.abs(moved))
             return answer | {name: Expected(self.after(case, answer[name].value), bound)}
 
 

@@ -10,6 +10,7 @@ from roicheck.checks.diagnosis import places, weights
 from roicheck.checks.diagnosis.conditions import condition
 from roicheck.checks.diagnosis.evidence import Evidence, Suspect
 from roicheck.checks.diagnosis.search import Search, Support, witnesses
+from roicheck.core.kinds import KINDS
 from roicheck.core.results import Result
 from roicheck.impls.base import Implementation
 
@@ -100,14 +101,15 @@ class _Kernel:
 
 
 def _conclude(results: list[Result], impl: Implementation | None) -> None:
-    kernels = [_kernel(results, op) for op in sorted({r.op for r in results if r.failed})]
+    failing = {r.op for r in results if r.failed and not _only_kinds(r)}
+    kernels = [_kernel(results, op) for op in sorted(failing)]
     suspects: list[Suspect] = []
     for kernel in kernels:
         if kernel.wrong:
             kernel.supports = Search(kernel.wrong, kernel.passes).run(suspects)
             suspects = [support.suspect for support in kernel.best]
     # A right gradient is not the derivative of a wrong forward, and that is no second failure.
-    forward_fails = any(r.op == _operator(r) for r in results if r.failed)
+    forward_fails = any(not op.endswith("_grad") for op in failing)
     for kernel in kernels:
         for result in filter(_only_slopes, kernel.failures if forward_fails else ()):
             result.symptom = _FOLLOWS
@@ -130,11 +132,16 @@ def _only_slopes(result: Result) -> bool:
     return compared and result.failures == ["finite_difference"]
 
 
+def _only_kinds(result: Result) -> bool:
+    """Such a failure states its own condition, and the case as it is has passed."""
+    return result.failed and set(result.failures) <= set(KINDS)
+
+
 def _kernel(results: Sequence[Result], op: str) -> _Kernel:
     own = [result for result in results if result.op == op]
-    passed = (r for r in own if r.status == "pass" or _only_slopes(r))
+    passed = (r for r in own if r.status == "pass" or _only_slopes(r) or _only_kinds(r))
     telling = [r.evidence for r in passed if r.evidence and r.evidence.comparisons and not r.weak]
-    return _Kernel([result for result in own if result.failed], telling)
+    return _Kernel([r for r in own if r.failed and not _only_kinds(r)], telling)
 
 
 def _common_causes(kernel: _Kernel) -> Counter[str]:
@@ -171,7 +178,7 @@ def _guesses(kernel: _Kernel, result: Result, fits: list[str], total: int) -> li
     found = []
     for support in kernel.supports:
         explained = len(support.explained)
-        is_void = support.is_slight and not any(e.weight for e in support.explained)
+        is_void = support.is_slight and all(e.unwritten or not e.weight for e in support.explained)
         # A framework may well have several defects, each in a few cases.
         is_sound = not (support.is_refuted or support.is_slight)
         is_common = explained > len(kernel.wrong) / (6 if is_sound else 3)

@@ -187,6 +187,7 @@ class Evidence:
             exact = found.bound is None and not fault.after
             room = room + (0 if exact else _OWN_ROUNDINGS * _eps(found.got.dtype)) * size
             room = room + dtypes.final_rounding(size, found.got.dtype)
+            room = room + (0 if exact else float(np.finfo(dtypes.working(found.got.dtype)).tiny))
         if found.bound is not None and fault.after and name == (fault.output or name):
             room = np.fmax(room, self._moved(found.bound, fault, name))
         halved = np.isfinite(after) & (after <= before / 2) & (before > 0)

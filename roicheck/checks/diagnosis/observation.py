@@ -9,6 +9,7 @@ from roicheck.checks.diagnosis import patterns
 from roicheck.checks.diagnosis.conclusion import conclude
 from roicheck.checks.diagnosis.evidence import Evidence
 from roicheck.checks.trial import Trial
+from roicheck.core.kinds import KINDS
 from roicheck.core.results import Result
 
 # Larger evidence is not kept: a pass is then forgotten, and a failure is concluded alone.
@@ -54,8 +55,10 @@ def _symptom(result: Result) -> str:
         return f"crashes: {_general(result.diagnosis[0].strip().splitlines()[-1])}"
     failed = {check.name: check for check in reversed(result.checks) if check.status == "fail"}
     first = failed[result.failures[0]]
+    if first.name in KINDS:
+        return re.sub(r": [\d,]+ of [\d,]+ wrong.*|: \w+ at .*", "", first.message.split("; ")[0])
     if first.name in _OF_VALUES and first.max_error is None:
-        return _general(first.message)
+        return re.sub(r"has shape .*", "has the wrong shape", _general(first.message))
     plain = [c for c in failed.values() if c.name not in (*_OF_VALUES, "finite_difference")]
     if plain:
         return _general(plain[-1].message)

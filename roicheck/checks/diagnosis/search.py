@@ -165,7 +165,8 @@ class Search:
                 continue
             own = by_summary(AS_IF, unlisted(witness.target.op))
             for second in chain(listed(witness), fitting.of_outputs(rest), own):
-                if not self._flawless and (pair := both(first, second)):
+                is_idle = (witness.convention,) in (first.conventions, second.conventions)
+                if not (self._flawless or is_idle) and (pair := both(first, second)):
                     self._try(pair, witness)
 
 

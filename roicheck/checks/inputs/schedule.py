@@ -27,7 +27,7 @@ _CASES = {
     "bfloat16": (*_AWKWARD, *_LONG),
     "many": ("simple", "*_simple"),
     "huge": ("sparse", "*_sparse"),
-    "nonfinite": (*_AWKWARD, "far_away"),
+    "nonfinite": (*_AWKWARD, "far_away", "*_zeros"),
     "invalid": ("awkward", "max_awkward", "twin_1"),
 }
 _MOST_WORK = 1e8

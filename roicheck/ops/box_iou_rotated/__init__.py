@@ -1,12 +1,12 @@
 """box_iou_rotated: the IoU of each rotated box of one set with each of another."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from roicheck.core.attributes import Attribute
-from roicheck.core.dtypes import Shape
+from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
 from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index, Operator
 from roicheck.core.padding import Padding
@@ -14,7 +14,7 @@ from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Tensor
 from roicheck.core.validation import require_all
 from roicheck.declaration import operator
-from roicheck.ops.box_iou_rotated import cases, faults
+from roicheck.ops.box_iou_rotated import cases, facts, faults
 from roicheck.ops.box_iou_rotated.reference import Rules, clockwise_boxes, pairwise_iou, shared_area
 from roicheck.ops.boxes import require_finite_areas
 
@@ -48,6 +48,9 @@ class BoxIouRotated(Operator):
         )
         areas = f"areas of {a[2, 0] * a[3, 0]:.6g} and {b[2, 0] * b[3, 0]:.6g}"
         return f"{first} and {second} have {areas}, and share {shared_area(a, b)[0]:.6g}"
+
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        return facts.of_pairs(*(case.inputs[name] for name in self.inputs))
 
     def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
         pair = {name: case.inputs[name][[at]] for name, at in zip(self.inputs, index, strict=True)}

@@ -20,6 +20,7 @@ from roicheck.ops.deform_conv2d import cases, faults, reference, shapes
 from roicheck.ops.deform_conv2d.reference import Convolution, Rules
 from roicheck.ops.feature_maps import FEATURE_MAP, require_tensor
 from roicheck.ops.sampling import operator as shared
+from roicheck.ops.sampling.facts import of_points
 
 _PLANE = ("output row", "output column")
 
@@ -112,6 +113,20 @@ class DeformConv2d(shared.Sampling):
         at = (*index[2:], *divmod(tap, conv.kernel[1]), group)
         place = shared.where(rows[at], columns[at], *conv.x.shape[2:])
         return f"tap {at[2:4]} of offset group {group} samples {place}"
+
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        conv, kernel = Convolution(case, Rules()), case.inputs["weight"].shape[2:]
+        points = np.stack([conv.coordinates(axis).value for axis in (0, 1)], -1)
+        return of_points(points, conv.x.shape[2:]) | {
+            "there are several groups and several offset groups": min(
+                conv.groups, conv.offset_groups
+            )
+            > 1,
+            "the groups and the offset groups differ in number": conv.groups != conv.offset_groups,
+            "there are more filters than channels": len(conv.weight) > conv.x.shape[1],
+            "the kernel is not square": kernel[0] != kernel[1],
+            "the mask is not all ones": bool((case.inputs["mask"] != 1).any()),
+        }
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         attrs = shapes.per_axis(attrs)

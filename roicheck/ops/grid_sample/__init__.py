@@ -19,6 +19,7 @@ from roicheck.ops.feature_maps import FEATURE_MAP, require_tensor
 from roicheck.ops.grid_sample import cases, faults, reference
 from roicheck.ops.grid_sample.reference import Rules
 from roicheck.ops.sampling import operator as shared
+from roicheck.ops.sampling.facts import of_points
 
 _POINT = ("image", "output row", "output column")
 _ROUNDS_FIRST = Convention(Rules(rounds_first=True), "nearest rounds before it reflects")
@@ -76,6 +77,10 @@ class GridSample(shared.Sampling):
         reach = 2 if case.attrs["mode"] == "bicubic" else 1
         found = shared.readers(padded[0], padded[1], index[2:], reach)
         return shared.reached_by(found, point)
+
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        points = np.stack([axis.value for axis in reference.in_pixels(case, Rules())], -1)
+        return of_points(points, case.inputs["x"].shape[2:])
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         if len(shape) != 4:

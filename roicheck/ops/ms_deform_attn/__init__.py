@@ -19,6 +19,7 @@ from roicheck.errors import InputError
 from roicheck.ops.ms_deform_attn import cases, faults, reference
 from roicheck.ops.ms_deform_attn.reference import Rules
 from roicheck.ops.sampling import operator as shared
+from roicheck.ops.sampling.facts import of_points
 
 _POINT = ("image", "query", "head", "level", "point")
 
@@ -98,6 +99,14 @@ class MsDeformAttn(shared.Sampling):
         found = shared.readers(rows[:, level], columns[:, level], pixel)
         source = shared.reached_by(found, "point {1} of query {0}".format)
         return f"that is pixel {pixel} of level {level}, and {source}"
+
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        shapes = case.inputs["spatial_shapes"]
+        points = case.inputs["locations"][..., ::-1] * shapes[:, None] - 0.5
+        return of_points(points, shapes[:, None]) | {
+            "a level is not square": bool((shapes[:, 0] != shapes[:, 1]).any()),
+            "the levels differ in size": len(np.unique(shapes, axis=0)) > 1,
+        }
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         if len(shape) != 4:

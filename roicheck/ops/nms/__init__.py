@@ -1,13 +1,13 @@
 """nms: keep each box unless a kept box of its group, with a higher score, overlaps it too much."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index, Operator
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Fault, Index, Operator
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Tensor
 from roicheck.core.validation import require_all, require_finite, whole_numbers
@@ -60,6 +60,19 @@ class Nms(Operator):
         earlier = value[: index[0]]
         rivals = (int(box) for box in (got[index], value[index]) if box != -1)
         return "; ".join(_standing(case, box, earlier[earlier >= 0]) for box in rivals)
+
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        boxes, scores, groups = (case.inputs[name] for name in self.inputs)
+        return {
+            "there are several groups": len(np.unique(groups)) > 1,
+            "two scores are equal": len(np.unique(scores.astype(np.float64))) < len(scores),
+            "the scores are not sorted": bool((scores[1:] > scores[:-1]).any()),
+            "a box has no area": bool((boxes[:, 2:] == boxes[:, :2]).any()),
+            "two boxes are identical": len(np.unique(boxes, axis=0)) < len(boxes),
+        }
+
+    def variations(self) -> Iterable[Fault]:
+        return faults.VARIATIONS
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         return cases.detections(cases.crowd(boxes), **attrs)

@@ -136,4 +136,12 @@ FAULTS = (
     # A stray read with weight 0 leaves no trace in an index.
     *(fault for fault in ANY_KERNEL if fault.name != "read_past_end"),
 )
+
+VARIATIONS = (
+    Fault("", "", "boxes with a negative score are dropped",
+          after=_listing(lambda kept, scores, groups: kept[scores[kept] >= 0])),
+    Fault("", "", "the last kept box is left out", after=_listing(lambda kept, *_: kept[:-1])),
+    Fault("", "", "the list is in reverse", after=_listing(lambda kept, *_: kept[::-1])),
+    Fault("", "", "indices count from 1", after=_listing(lambda kept, *_: kept + 1)),
+)
 # fmt: on

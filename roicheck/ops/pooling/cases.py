@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.dtypes import Shape
 from roicheck.core.model import Attrs
 from roicheck.core.specs import CaseSpec, Chooser, Recipe
 from roicheck.errors import InputError
+from roicheck.ops.boxes import shuffled_images
 from roicheck.ops.pooling import boxes as b
 
 
@@ -46,17 +47,11 @@ class Setup:
 
         def spec(rng: Generator) -> CaseSpec:
             rois = self.boxes(rng, height, width) / self.scale
-            owners = _shuffled(rng, self.images or range(images), len(rois))
+            owners = shuffled_images(rng, self.images or range(images), len(rois))
             inputs, shape = {"rois": rois, "batch_index": owners}, (images, channels, height, width)
             return CaseSpec(attrs, inputs, {"x": shape}, self.values, self.grad_values, self.dtype)
 
         return spec
-
-
-def _shuffled(rng: Generator, images: Collection[int], count: int) -> Array:
-    """An image for each box: every one is used, the last first, and the order is not ascending."""
-    owners = rng.permutation(np.resize(list(images)[::-1], count))
-    return owners[::-1].copy() if (np.diff(owners) >= 0).all() else owners
 
 
 def recipes(setups: dict[str, Setup], attributes: Collection[str]) -> dict[str, Recipe]:
@@ -198,7 +193,7 @@ def invented(shape: Shape, count: int, attrs: Attrs) -> Recipe:
 
     def spec(rng: Generator) -> CaseSpec:
         rois = b.scattered(count, margin=1)(rng, *shape[2:]) / (attrs["spatial_scale"] or 1)
-        owners = _shuffled(rng, range(shape[0]), count)
+        owners = shuffled_images(rng, range(shape[0]), count)
         return CaseSpec(attrs, {"rois": rois, "batch_index": owners}, {"x": shape})
 
     return spec

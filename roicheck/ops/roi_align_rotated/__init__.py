@@ -97,6 +97,23 @@ class RoiAlignRotated(shared.Sampling):
         owners = points.owner[shared.readers(rows, columns, index[2:])] // boxes.bins.prod()
         return shared.reached_by(np.unique(owners)[:, None], box)
 
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        rois, scale = case.inputs["rois"].astype(np.float64), case.attrs["spatial_scale"]
+        centres, sides, angles = rois[:, :2] * scale, rois[:, 2:4] * scale, rois[:, 4]
+        reach, size = np.hypot(*sides.T)[:, None] / 2, np.array(case.inputs["x"].shape[:1:-1])
+        return {
+            "a box is turned": angles != 0,
+            "a box is turned by more than a right angle": np.abs(angles) > np.pi / 2,
+            "a box has a negative angle": angles < 0,
+            "a box is not square": sides[:, 0] != sides[:, 1],
+            "a box has a side shorter than a pixel": (sides < 1).any(1),
+            "a box has a side of 0": (sides == 0).any(1),
+            "a box is near the map's border": (
+                (centres < reach) | (centres > size - 1 - reach)
+            ).any(1),
+            "a box is on an image other than the first": case.inputs["batch_index"] > 0,
+        }
+
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         if len(shape) != 4:
             raise InputError(f"--shape must be N,C,H,W, not {shape}")

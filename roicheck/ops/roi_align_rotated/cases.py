@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.specs import CaseSpec, Chooser, Recipe
+from roicheck.ops.boxes import shuffled_images
 from roicheck.ops.sampling import positions as p
 
 ATTRIBUTES = ("spatial_scale", "sampling_ratio", "aligned", "clockwise")
@@ -33,8 +34,7 @@ class Setup:
         scale = float(np.float32(self.spatial_scale))
         rois = self.boxes(rng, np.array(self.shape[2:]))
         rois = (rois + np.array([0.5, 0.5, 0, 0, 0]) * self.aligned) / [*[scale or 1] * 4, 1]
-        # The last image first, so that the order is never ascending.
-        images = np.resize(np.arange(self.shape[0])[::-1], len(rois))
+        images = shuffled_images(rng, range(self.shape[0]), len(rois))
         attrs = {name: getattr(self, name) for name in ATTRIBUTES}
         attrs |= {
             "pooled_height": self.bins[0],

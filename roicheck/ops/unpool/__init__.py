@@ -89,11 +89,23 @@ class Unpool(Operator):
         indices, size = case.inputs["indices"], case.attrs["output_size"]
         by_plane = np.sort(indices.reshape(math.prod(indices.shape[:2]), -1 if indices.size else 0))
         twice = tuple(2 * extent for extent in indices.shape[2:])
+        strides = (case.attrs["strides"] or case.attrs["ksize"] or (2,)) * len(size)
+        places = zip(
+            np.unravel_index(indices, size), np.indices(indices.shape[2:]), strides, strict=False
+        )
         return {
+            "an index lies outside its element's own stride": any(
+                bool((place // stride != own).any()) for place, own, stride in places
+            ),
+            "output_size is not the size that the window gives": size != self._by_window(case),
             "an index is repeated within a plane": bool((np.diff(by_plane) == 0).any()),
             "an index is the last of its plane": bool((indices == math.prod(size) - 1).any()),
             "the output is not twice the size of the input": size != twice,
         }
+
+    def _by_window(self, case: Case) -> Shape:
+        attrs = case.attrs | {"output_size": None, "ksize": case.attrs["ksize"] or (2,)}
+        return self._output_size(attrs, case.inputs["x"].shape[2:])
 
     def variations(self) -> Iterable[Fault]:
         return faults.VARIATIONS

@@ -1,0 +1,22 @@
+"""What may be special about the points that a case samples, for a diagnosis without a cause."""
+
+import numpy as np
+
+from roicheck.core.dtypes import Array, Shape
+
+
+def of_points(points: Array, size: Array | Shape) -> dict[str, bool]:
+    """`points` has a row and a column along its last axis, in pixels of a map of this size."""
+    last = np.asarray(size) - 1
+    is_near = ((points > -1) & (points < last + 1)).all(-1, keepdims=True)
+    holds = {
+        "a point is off the map": (points < 0) | (points > last),
+        "a point is above or left of the map": points < 0,
+        "a point is below or right of the map": points > last,
+        "a point is less than a pixel off the map": is_near & ((points < 0) | (points > last)),
+        "a point is more than the map's size away": (points < -last - 1) | (points > 2 * last + 1),
+        "a point is exactly on the map's edge": (points == 0) | (points == last),
+        "a point is exactly on a pixel": is_near & (points % 1 == 0),
+        "a point is exactly between two pixels": is_near & (points % 1 == 0.5),
+    }
+    return {words: bool(where.any()) for words, where in holds.items()}
