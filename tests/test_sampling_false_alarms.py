@@ -59,3 +59,10 @@ def test_in_other_types(op, dtype):
         pytest.importorskip("ml_dtypes")
     found = alarms(op, suite(op, 0), 0, dtype=dtype, checks=("reference",))
     assert not found, "\n".join(found)
+
+
+@each_operator
+def test_a_factor_of_zero_may_pass_a_nan_on(op):
+    """Only a few cases get the check in a run, but a user's fixture can be like any."""
+    found = alarms(op, suite(op, 0), 0, checks=("nonfinite",))
+    assert not found, "\n".join(found)

@@ -19,6 +19,8 @@ from roicheck.core.model import Arrays, Case, Operator, Target
 _HUGE = 1e36
 # An output this large has a weight on a huge number that no rounding of coordinates takes away.
 _SURELY = 1e-2 * _HUGE
+# It moves a sampling point off a pixel, whether that is counted in pixels or in maps.
+_NUDGE = 1e-4
 
 
 class Reach(NamedTuple):
@@ -81,54 +83,105 @@ def _answer(target: Target, case: Case, rules: Any, full: bool) -> Answer:
 def reach(target: Target, case: Case, finite: Case, usual: Answer, rules: Any) -> dict[str, Reach]:
     """`finite` is the case with ordinary values in their places, and `usual` is its answer."""
     where = places(target, case)
-    # An interpolating kernel reads a neighbour even where its weight is 0, and 0 × inf is NaN.
-    interpolates = any(tensor.dtype == "coordinate" for tensor in target.op.inputs.values())
 
-    def widened(name: str, mask: Array) -> Array:
-        is_map = interpolates and name.removeprefix("grad_") == target.op.leading_input
-        return _with_neighbours(mask) if is_map else mask
+    def with_huge(nan: int) -> dict[str, _Found]:
+        signs = {n: np.nan_to_num(np.sign(case.inputs[n].astype(float)), nan=nan) for n in where}
+        spoiled = {name: _huge(finite.inputs[name], where[name], signs[name]) for name in where}
+        return _evaluate(target, finite, rules, spoiled)
 
-    def values(stand_ins: Arrays) -> Arrays:
-        wide = {
-            name: dtypes.cast(array, case.working) if dtypes.is_real(array.dtype) else array
-            for name, array in (finite.inputs | stand_ins).items()
-        }
-        found = target.answer(finite.with_inputs(**wide), rules, full=False)
-        return {name: np.asarray(found[name].value, np.float64) for name in found}
-
-    def huge(name: str, mask: Array, sign: Array | int) -> Array:
-        # Unequal, so that none cancels another.
-        sizes = _HUGE * np.random.default_rng(0).uniform(1, 2, mask.shape)
-        return np.where(mask, sign * sizes, finite.inputs[name].astype(np.float64))
-
-    def signs(name: str, of_nan: int) -> Array:
-        return np.nan_to_num(np.sign(case.inputs[name].astype(np.float64)), nan=of_nan)
-
-    plain = values({})
-    shaken = [values({n: huge(n, widened(n, where[n]), s) for n in where}) for s in (1, -1)]
-    high, low = (values({n: huge(n, where[n], signs(n, s)) for n in where}) for s in (1, -1))
-    found = {}
+    runs = _evaluate(target, finite, rules, {}), with_huge(1), with_huge(-1)
+    touched, found = _touched(target, finite, where, rules), {}
     for name, expected in usual.items():
+        (plain, _), (high, leeway), (low, _) = (run[name] for run in runs)
         doubtful = np.zeros(expected.value.shape, bool)
         if expected.freedom:
             doubtful.flat[expected.freedom.elements] = True
-        moved = np.logical_or.reduce([other[name] != plain[name] for other in (*shaken, high, low)])
-        may = widened(name, moved) | doubtful | _contested(target, case, name, where)
-        must = np.minimum(np.abs(high[name]), np.abs(low[name])) > _SURELY
+        moved = touched[name] | (high != plain) | (low != plain)
+        may = _widened(target, name, moved) | doubtful | _contested(target, case, name, where)
+        if _is_slope(target, name):
+            # A point that is clamped or off the map has a slope of 0, which a kernel may multiply.
+            may |= (plain == 0) | _beside_grad_out(target, case, name, where)
+        must = np.minimum(np.abs(high), np.abs(low)) - leeway > _SURELY
         if _takes_maximum(target, case):
             # An interpolated inf may come out as NaN, which a maximum is free to pass over.
             is_picked = expected.bound is None or not expected.bound.any()
-            must &= (not target.gradient) & ((high[name] < 0) | is_picked)
-        odd = np.where(high[name] == low[name], np.copysign(np.inf, high[name]), np.nan)
-        value = np.where(
-            np.abs(high[name]) > _SURELY, odd, np.where(moved, high[name], plain[name])
-        )
+            must &= (not target.gradient) & ((high < 0) | is_picked)
+        odd = np.where(high == low, np.copysign(np.inf, high), np.nan)
+        value = np.where(np.abs(high) > _SURELY, odd, np.where(moved, high, plain))
         found[name] = Reach(np.asarray(may), np.asarray(must & ~doubtful), value)
     return found
 
 
+class _Found(NamedTuple):
+    value: Array
+    leeway: Array | float  # a far point may round to any pixel, which only its bound knows
+
+
+def _evaluate(target: Target, case: Case, rules: Any, changed: Arrays) -> dict[str, _Found]:
+    """With some inputs changed, in a type that can hold the huge numbers."""
+    wide = {
+        name: dtypes.cast(array, case.working) if dtypes.is_real(array.dtype) else array
+        for name, array in (case.inputs | changed).items()
+    }
+    answer = target.answer(case.with_inputs(**wide), rules, full=_takes_points(target))
+    return {
+        name: _Found(np.asarray(each.value, np.float64), 0.0 if each.bound is None else each.bound)
+        for name, each in answer.items()
+    }
+
+
+def _huge(ordinary: Array, mask: Array, sign: Array | int) -> Array:
+    # Unequal, so that none cancels another.
+    sizes = _HUGE * np.random.default_rng(0).uniform(1, 2, mask.shape)
+    return np.where(mask, sign * sizes, ordinary.astype(np.float64))
+
+
+def _touched(target: Target, finite: Case, where: Arrays, rules: Any) -> Arrays:
+    """The outputs for which a kernel may read one of these places, if only to multiply it by 0."""
+    touched: dict[str, Any] = dict.fromkeys(target.output_names, False)
+    for sign in (1, -1):
+        calm = _without_zero_factors(target, finite, sign)
+        spoiled = {n: _huge(calm[n], _widened(target, n, where[n]), sign) for n in where}
+        before, after = (_evaluate(target, finite, rules, each) for each in (calm, calm | spoiled))
+        for name in touched:
+            touched[name] |= np.add(*after[name]) != np.add(*before[name])
+    return touched
+
+
+def _without_zero_factors(target: Target, case: Case, side: int) -> Arrays:
+    """A factor of 0 hides a huge number, but not an inf: 0 × inf is NaN.
+
+    A mask can be one, and so can the weight of a tap beside a point that lies on a pixel.
+    """
+    changed = {}
+    for name in target.inputs:
+        tensor, array = target.op.tensors[name], case.inputs[name]
+        if tensor.dtype == "float":
+            changed[name] = np.where(array == 0, 1, array)
+        elif tensor.has_gradient:
+            changed[name] = array + side * _NUDGE
+    return changed
+
+
 def _takes_maximum(target: Target, case: Case) -> bool:
     return target.op.dependence(case, target.op.leading_input) == "maximum"
+
+
+def _takes_points(target: Target) -> bool:
+    return any(t.dtype == "coordinate" and t.has_gradient for t in target.op.inputs.values())
+
+
+def _is_slope(target: Target, output: str) -> bool:
+    """Whether it is a gradient of what places or weighs the points, and not of the features."""
+    return target.gradient and _takes_points(target) and output != f"grad_{target.op.leading_input}"
+
+
+def _beside_grad_out(target: Target, case: Case, output: str, where: Arrays) -> Array:
+    """The elements that share every common axis with a spoiled element of grad_out."""
+    own, theirs = (target.op.axes(case, name) for name in (output, "grad_out"))
+    spoiled = where.get("grad_out", np.zeros(case.inputs["grad_out"].shape, bool))
+    common = spoiled.any(tuple(at for at, axis in enumerate(theirs) if axis not in own))
+    return np.expand_dims(common, [at for at, axis in enumerate(own) if axis not in theirs])
 
 
 def _contested(target: Target, case: Case, output: str, where: Arrays) -> Array | bool:
@@ -136,18 +189,21 @@ def _contested(target: Target, case: Case, output: str, where: Arrays) -> Array 
     if not (target.gradient and _takes_maximum(target, case)):
         return False
     op, input = target.op, target.op.input_gradients[output]
-    contested = np.zeros(case.inputs[input].shape, bool)
-    planes = op.planes(case, input, contested)
+    spoiled = np.zeros(case.inputs[input].shape, bool)
+    planes = op.planes(case, input, spoiled)
     if input in where:
         planes[op.planes(case, input, where[input]).any(tuple(range(2, planes.ndim)))] = True
     for name in where.keys() & op.output_gradients.keys():
         planes[op.plane_sums(case, input, where[name]) > 0] = True
-    return contested
+    return spoiled
 
 
-def _with_neighbours(mask: Array) -> Array:
-    """In every axis after those of the image and the channel."""
-    for axis in range(2, mask.ndim):
+def _widened(target: Target, name: str, mask: Array) -> Array:
+    """With their neighbours, in a map: interpolation reads those even where their weight is 0."""
+    op = target.op
+    interpolates = any(tensor.dtype == "coordinate" for tensor in op.inputs.values())
+    is_map = name.removeprefix("grad_") == op.leading_input and op.tensors[name].layout
+    for axis in range(2, mask.ndim) if interpolates and is_map else ():
         before, mask = np.moveaxis(mask, axis, 0), mask.copy()
         after = np.moveaxis(mask, axis, 0)
         after[1:] |= before[:-1]

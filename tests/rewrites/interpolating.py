@@ -73,7 +73,7 @@ class Taps:
             for column, column_weight, _ in self.columns:
                 at, on_map = self._at(row, column)
                 at = tuple(index[order] for index in np.broadcast_arrays(*at))
-                np.add.at(total, at, (row_weight * column_weight * g * on_map)[order])
+                np.add.at(total, at, np.where(on_map, row_weight * column_weight * g, 0)[order])
         return total
 
 
@@ -265,6 +265,7 @@ KERNELS = (grid_sample, roi_align_rotated, deform_conv2d, ms_deform_attn)
 def plugin(forward, gradient):
     """With one style for the forward kernels and one for the gradients."""
     return SimpleNamespace(
+        ACCEPTS="nonfinite",
         **{kernel.__name__: partial(_run, kernel, forward) for kernel in KERNELS},
         **{f"{kernel.__name__}_grad": partial(_run, kernel, gradient) for kernel in KERNELS},
     )

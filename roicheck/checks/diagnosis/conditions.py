@@ -149,9 +149,8 @@ def _of_two_sizes(a: str, first: Array, b: str, second: Array) -> Iterator[Claus
     yield Clause(f"{a} ≠ {b}", first != second, oddity, subject)
     yield Clause(f"{a} > {b}", first > second, oddity + 0.2, subject)
     yield Clause(f"{a} < {b}", first < second, oddity + 0.2, subject)
-    for (a, first), (b, second) in (((a, first), (b, second)), ((b, second), (a, first))):  # noqa: B020
-        rest = first % np.maximum(second, 1) > 0
-        yield Clause(f"{a} is not a multiple of {b}", rest, 1.3, subject)
+    yield Clause(f"{a} is not a multiple of {b}", first % np.maximum(second, 1) > 0, 1.3, subject)
+    yield Clause(f"{b} is not a multiple of {a}", second % np.maximum(first, 1) > 0, 1.3, subject)
 
 
 def _of_magnitude(name: str, values: Array) -> Iterator[Clause]:
