@@ -61,6 +61,21 @@ def test_a_kernel_is_compiled_again_only_when_a_module_that_it_imports_changes(p
     assert probe(package) == (2, False)
 
 
+def test_a_cuda_kernel_has_a_new_cache_file_when_a_module_that_it_imports_changes(package):
+    pytest.importorskip("numba_cuda")
+    script = """
+from numba.cuda.dispatcher import CUDADispatcher
+from roicheck.cuda import psroi_pool
+kernels = [each for each in vars(psroi_pool).values() if isinstance(each, CUDADispatcher)]
+print(*(each._cache._impl.filename_base for each in kernels if hasattr(each._cache, "_impl")))
+"""
+    command = [sys.executable, "-c", script]
+    before = subprocess.check_output(command, cwd=package.parent).split()
+    append(package / "geometry.py", "\nEDITED = 1\n")
+    after = subprocess.check_output(command, cwd=package.parent).split()
+    assert before and len(after) == len(before) and not {*before} & {*after}
+
+
 def test_kernels_run_with_nowhere_to_cache_them(package):
     # Not even root can make a folder below a file.
     blocked = package / "cpu" / "__pycache__"

@@ -1,9 +1,6 @@
 """The one import of `numba.cuda`, and the options that every kernel is compiled with.
 
 To use Numba's simulator, set NUMBA_ENABLE_CUDASIM=1 before Numba is first imported.
-
-Numba checks a cached kernel against its own file only: after editing a module that kernels call
-into, delete this folder's `__pycache__`.
 """
 
 import warnings
@@ -16,6 +13,7 @@ import numba.cuda
 import numpy as np
 
 from roicheck.errors import install_command
+from roicheck.kernel_cache import cached
 
 # numba-cuda 0.30 reads this alias when it first compiles, and NumPy 2.5 removed it.
 vars(np).setdefault("row_stack", np.vstack)
@@ -74,10 +72,7 @@ def _explain_driver_error(error: str) -> str:
 
 def kernel(function: Callable[..., None]) -> Kernel:
     """Compile `function` as a kernel when it is first launched, and keep the result on disk."""
-    try:
-        return cuda.jit(cache=True)(function)
-    except RuntimeError:  # no writable folder for the cache
-        return cuda.jit(function)
+    return cached(cuda.jit, function)
 
 
 def device_function(function: Function) -> Function:
