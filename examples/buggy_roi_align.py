@@ -10,6 +10,9 @@ from itertools import product
 
 import numpy as np
 
+# Loops in Python would take too long on 65,536 boxes, or on one of 3e38 pixels.
+ACCEPTS = "no-many, no-invalid"
+
 
 def roi_align(x, rois, batch_index, *, pooled_height, pooled_width, **sampling):
     x, dtype = x.astype(np.float64), x.dtype
