@@ -84,7 +84,9 @@ def test_torchvision(tmp_path):
         )
         # test_box_operators.py has the defects of those two.
         others = [result for result in results if result.op not in OVERLAPS]
-        assert failures(others) == {("psroi_pool_grad", "finite_difference")}
+        assert {op for op, _ in failures(others)} == {"psroi_pool_grad"}
+        (wrong,) = (result for result in others if "reference" in result.failures)
+        assert wrong.case == "psroi_pool/float64_near_thresholds"
         assert noted(results, "ps_roi_align", NAN)
         assert all_blame(run("psroi_pool", convention="paddle", cases=("border",)), "torchvision")
 

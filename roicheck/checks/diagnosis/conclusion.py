@@ -90,7 +90,7 @@ class _Kernel:
     def best(self) -> list[Support]:
         """The convincing suspects that the cases cannot tell apart."""
         found = [support for support in self.supports if support.is_convincing]
-        ties = (s for s in found if s.explained == found[0].explained)
+        ties = (s for s in found if {*s.explained} == {*found[0].explained})
         return [s for s in ties if s.contradicted == found[0].contradicted][:_MOST_CAUSES]
 
     def fits(self, result: Result) -> list[str]:

@@ -104,7 +104,7 @@ class Search:
         if not self._is_promising(suspect, witness) or not (fit := witness.fit(suspect)):
             return
         if fit.exact:
-            self._supports[suspect.verdict] = self._examined(suspect)
+            self._supports[suspect.verdict] = self._examined(suspect, witness)
         elif fit.closeness > self._near.get(suspect.verdict, (0.05,))[0]:
             self._near[suspect.verdict] = fit.closeness, suspect
 
@@ -134,9 +134,9 @@ class Search:
         values = witness.predict(fault, convention, part)
         return values is not None and witness.mends_worst(values, index)
 
-    def _examined(self, suspect: Suspect) -> Support:
+    def _examined(self, suspect: Suspect, witness: Evidence) -> Support:
         support = Support(suspect)
-        for rank, failure in enumerate(self._failures):
+        for rank, failure in enumerate(sorted(self._failures, key=lambda e: e is not witness)):
             if support.missed > 5 + 2 * len(support.explained) or (
                 failure.work > _LIGHT and support.missed > len(support.explained)
             ):
