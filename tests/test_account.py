@@ -140,3 +140,20 @@ def test_a_mistyped_c_kernel_gets_a_warning(cli):
 def test_intact_guard_bands_alone_are_no_pass(cli, plugin):
     kernels = plugin("PRECISION = 'float16'\ndef roi_align(into, **given): into[...] = 1")
     assert cli("run roi_align --case huge_values --impl", kernels).status == 3
+
+
+def test_generate_names_an_operator_of_which_it_recorded_nothing(cli, plugin):
+    ran = cli("generate unpool roi_pool --case simple --out golden --from", plugin(RIGHT))
+    assert (ran.status, "not written: roi_pool" in ran.text) == (3, True)
+    assert [path.name for path in Path("golden").iterdir()] == ["unpool.h5"]
+
+
+def test_an_empty_impl_is_refused(cli):
+    ran = cli("run unpool --impl", "")
+    assert (ran.status, "--impl is empty" in ran.text) == (2, True)
+
+
+def test_the_replay_of_a_forward_names_only_checks_that_it_has(cli):
+    forward, gradient = cli(f"run {BOTH} --checks reference,finite_difference").results
+    assert forward["replay"].endswith("--checks reference")
+    assert gradient["replay"].endswith("--checks reference,finite_difference")

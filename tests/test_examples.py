@@ -49,11 +49,13 @@ def results_of(impl, **request):
         return list(session.results())
 
 
-def assert_passes(impl, ops, may_skip=False, **request):
+def assert_passes(impl, ops, may_skip=(), **request):
     results = results_of(impl, **request)
     assert [(result.op, result.case, result.diagnosis) for result in results if result.failed] == []
     assert {result.op for result in results if result.status == "pass"} == set(ops.split())
-    assert may_skip or all(result.status == "pass" for result in results)
+    skipped = [result for result in results if result.status == "skip"]
+    assert all(any(reason in " ".join(r.notes) for reason in may_skip) for r in skipped), skipped
+    assert len(skipped) < len(results) / 2
 
 
 def command(*words):
@@ -98,13 +100,21 @@ def test_triton(monkeypatch, device):
     monkeypatch.setenv("TRITON_INTERPRET", str(int(device == "cpu")))
     # The interpreter is slow.
     cases = ("awkward", "no_boxes", "empty", "inverted") if device == "cpu" else ()
-    assert_passes(EXAMPLES / "triton_kernel.py", "roi_align", True, device=device, cases=cases)
+    assert_passes(
+        EXAMPLES / "triton_kernel.py",
+        "roi_align",
+        ["average pooling only"],
+        device=device,
+        cases=cases,
+    )
 
 
 @needs_cupy
 @pytest.mark.gpu
 def test_cupy():
-    assert_passes(EXAMPLES / "cupy_kernel.py", "unpool_grad", may_skip=True, device="cuda")
+    assert_passes(
+        EXAMPLES / "cupy_kernel.py", "unpool_grad", may_skip=["float32 only"], device="cuda"
+    )
 
 
 def test_the_slip_is_named():
@@ -119,7 +129,9 @@ def test_the_slip_is_named():
 
 def test_one_character_mends_the_slip(edited):
     mended = edited(EXAMPLES / "buggy_roi_align.py", "] = weight", "] += weight")
-    assert_passes(mended, "roi_align roi_align_grad", may_skip=True, cases=(*A_FEW, "border*"))
+    assert_passes(
+        mended, "roi_align roi_align_grad", may_skip=["only mode avg"], cases=(*A_FEW, "border*")
+    )
 
 
 def test_c():

@@ -16,7 +16,7 @@ from matplotlib.image import imread
 from roicheck.checks.compare import errors
 from roicheck.core.account import Account, Finding
 from roicheck.core.results import Check, Picture, Result
-from roicheck.core.timings import Race, Side
+from roicheck.core.timings import Benchmark, Measurement
 from roicheck.errors import Unavailable
 from roicheck.report import BenchReport, Report, html
 from roicheck.report.html import bars, heatmaps, outline
@@ -75,8 +75,10 @@ def render(*results, findings=()):
     return html.render(Report(results, {"python": "3.11"}, account(results, findings)))
 
 
-def race(ours, *against, floor=0.001):
-    return Race("roi_align", "roi_align/box_head", "float32", "cpu", 10**6, floor, ours, [*against])
+def benchmark(ours, *against, floor=0.001):
+    return Benchmark(
+        "roi_align", "roi_align/box_head", "float32", "cpu", 10**6, floor, ours, [*against]
+    )
 
 
 @pytest.mark.parametrize(
@@ -137,10 +139,10 @@ def test_names_and_messages_stay_text():
     plane = replace(picture([1, 0], [1, 2]), title=HOSTILE, axes=("$\\frac{$", "$\\frac{$\x00"))
     failed = failure(HOSTILE, case=HOSTILE, notes=[HOSTILE], replay=HOSTILE, picture=plane)
     findings = [Finding(HOSTILE, HOSTILE, HOSTILE, HOSTILE, 1)]
-    side = Side(HOSTILE, "pass", 1.0, notes=[HOSTILE])
+    measured = Measurement(HOSTILE, "pass", 1.0, notes=[HOSTILE])
     for source in (
         html.render(Report([failed], {HOSTILE: HOSTILE, "impl": HOSTILE}, account([], findings))),
-        html.render_bench(BenchReport([replace(race(side, side), case=HOSTILE)], {})),
+        html.render_bench(BenchReport([replace(benchmark(measured, measured), case=HOSTILE)], {})),
     ):
         assert source.replace("\n", "").isprintable()
         assert "<script" not in source
@@ -168,12 +170,12 @@ def test_awkward_planes(plane, said):
 
 def test_bars_share_a_scale_that_void_times_do_not_set():
     chart = bars.chart(
-        race(
-            Side("ours", "pass", 0.002, (0.0019, 0.0021)),
-            Side("slow", "pass", 0.008, (0.007, 0.010)),
-            Side("fast", "pass", 0.001, (0.001, 0.001)),
-            Side("close", "pass", 0.0022, (0.002, 0.003)),
-            Side("wrong", "fail", 5.0),
+        benchmark(
+            Measurement("ours", "pass", 0.002, (0.0019, 0.0021)),
+            Measurement("slow", "pass", 0.008, (0.007, 0.010)),
+            Measurement("fast", "pass", 0.001, (0.001, 0.001)),
+            Measurement("close", "pass", 0.0022, (0.002, 0.003)),
+            Measurement("wrong", "fail", 5.0),
         )
     )
     assert chart.floor == 10
@@ -188,11 +190,15 @@ def test_bars_share_a_scale_that_void_times_do_not_set():
 
 
 def test_bench_marks_what_was_not_timed_fairly():
-    races = [
-        race(Side("ours", "fail", 0.1), Side("peer", "pass", 0.2), Side("absent", "skip")),
-        race(Side("ours", "crash"), floor=None),
+    benchmarks = [
+        benchmark(
+            Measurement("ours", "fail", 0.1),
+            Measurement("peer", "pass", 0.2),
+            Measurement("absent", "skip"),
+        ),
+        benchmark(Measurement("ours", "crash"), floor=None),
     ]
-    text = Page(html.render_bench(BenchReport(races, {}))).text
+    text = Page(html.render_bench(BenchReport(benchmarks, {}))).text
     assert all(mark in text for mark in ["void: wrong output", "void: crash", "skipped"])
     assert "slower" not in text
 

@@ -59,7 +59,9 @@ def alarms(pair, seed, dtype=None, targets=tuple(k.__name__ for k in FORWARDS + 
             for entry in generated("standard", [target.op], seed)
             if entry.id != FIRST_SEED_ONLY or (seed == 0 and dtype is None)
         ]
-        assert any(result.status != "skip" for result in results), f"{target.name} never ran"
+        skipped = [result.case for result in results if result.status == "skip"]
+        # Only a case that overflows a 16-bit type is left out.
+        assert len(skipped) <= (len(results) / 10 if dtype else 0), f"{target.name}: {skipped}"
         found += [f"{r.op} on {r.case}: {'; '.join(r.diagnosis)}" for r in results if r.failed]
     return found
 

@@ -31,7 +31,9 @@ def alarms(op, cases, seed, **options):
     forward, gradient = (STYLES[(2 * seed + turn) % len(STYLES)] for turn in (0, 1))
     impl, request = Harness(plugin(forward, gradient), "test", "cpu"), Request(seed=seed, **options)
     results = [verify(request, impl, target, case) for case in cases for target in op.targets]
-    assert sum(result.status != "skip" for result in results) > len(results) / 2
+    skipped = [result.case for result in results if result.status == "skip"]
+    # A case may overflow a 16-bit type, or have no element to put a NaN in.
+    assert len(skipped) <= (len(results) / 10 if options else 0), skipped
     return [f"{r.op} on {r.case}: {'; '.join(r.diagnosis)}" for r in results if r.failed]
 
 

@@ -17,7 +17,7 @@ from roicheck.core import dtypes
 from roicheck.core.kinds import KINDS
 from roicheck.core.model import Case, Target
 from roicheck.core.recipes import drawn_output_gradients
-from roicheck.core.request import Request
+from roicheck.core.request import CHECKS, Request
 from roicheck.core.results import Check, Result
 from roicheck.core.validation import cast_case
 from roicheck.errors import FallsBack, InputError, Skip
@@ -113,6 +113,10 @@ def verify(
 
 def replaying(request: Request, target: Target, case: Case) -> str:
     """The command that runs this case alone."""
+    if request.checks != CHECKS and not target.gradient:
+        # To name a check that cannot run would make the replay incomplete.
+        others = tuple(name for name in request.checks if name != "finite_difference")
+        request = replace(request, checks=others or request.checks)
     return replace(request, ops=(target.name,), cases=(glob.escape(case.id),)).command()
 
 

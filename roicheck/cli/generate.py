@@ -63,6 +63,7 @@ def generate(
     from roicheck.commands.generate import recordings
     from roicheck.commands.session import plan
     from roicheck.core import layouts
+    from roicheck.core.account import Account
     from roicheck.fixtures.write import write_cases
     from roicheck.host import files
     from roicheck.impls.opening import start
@@ -84,7 +85,7 @@ def generate(
     else:
         entries = list({entry.id: entry for _, entry in plan(request, fresh=True)}.values())
     suffix = ".h5" if request.suite == "standard" else f".{request.suite}.h5"
-    written = 0
+    account = Account(request)
     with start(request) as impl:
         by_file: dict[Path, list[Entry]] = {}
         for entry in entries:
@@ -100,8 +101,13 @@ def generate(
             if cases:
                 write_cases(path, cases, layouts.named(request.layout or "NCHW"))
                 click.echo(visible(f"wrote {len(cases)} case(s) to {path}"))
-            written += len(cases)
-    sys.exit(0 if written else 3)
+            for case in cases:
+                for target in case.op.targets:
+                    if case.expected.keys() & target.output_names:
+                        account.count(target.name, "pass")
+    for omission in account.omissions:
+        click.echo(visible(f"not written: {omission}"))
+    sys.exit(account.exit_status)
 
 
 def _one_case(

@@ -40,8 +40,3 @@ class Benchmark:
         if self.ours.void or other.void or not (self.ours.seconds and other.seconds):
             return None
         return other.seconds / self.ours.seconds
-
-
-# The reports still use these names.
-Race = Benchmark
-Side = Measurement

@@ -6,7 +6,7 @@ from typing import Any
 
 from roicheck.core.account import Account
 from roicheck.core.results import Result, Score
-from roicheck.core.timings import Race
+from roicheck.core.timings import Benchmark
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Report:
 
 @dataclass(frozen=True)
 class BenchReport:
-    races: Sequence[Race]
+    benchmarks: Sequence[Benchmark]
     environment: Mapping[str, Any]
     account: Account = field(default_factory=Account)
 

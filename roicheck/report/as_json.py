@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from roicheck.core.account import Account
-from roicheck.core.timings import Side
+from roicheck.core.timings import Measurement
 from roicheck.report import BenchReport, Report, ScoreReport
 
 VERSION = 1
@@ -34,20 +34,31 @@ def render_scores(report: ScoreReport) -> str:
 
 
 def render_bench(report: BenchReport) -> str:
-    def times(side: Side) -> dict[str, Any]:
-        shown = {name: getattr(side, name) for name in ("seconds", "interval", "launch_seconds")}
-        timed = dict.fromkeys(shown) if side.void else shown
-        about = {"impl": side.impl, "status": side.status, "void": side.void, "notes": side.notes}
-        return about | timed | {"samples": len(side.samples)}
+    def times(measured: Measurement) -> dict[str, Any]:
+        shown = {
+            name: getattr(measured, name) for name in ("seconds", "interval", "launch_seconds")
+        }
+        timed = dict.fromkeys(shown) if measured.void else shown
+        about = {
+            "impl": measured.impl,
+            "status": measured.status,
+            "void": measured.void,
+            "notes": measured.notes,
+        }
+        return about | timed | {"samples": len(measured.samples)}
 
     results = [
         {
-            name: getattr(race, name)
+            name: getattr(benchmark, name)
             for name in ("op", "case", "dtype", "device", "bytes", "floor_seconds")
         }
-        | times(race.ours)
-        | {"against": {s.impl: times(s) | {"speedup": race.speedup(s)} for s in race.against}}
-        for race in report.races
+        | times(benchmark.ours)
+        | {
+            "against": {
+                s.impl: times(s) | {"speedup": benchmark.speedup(s)} for s in benchmark.against
+            }
+        }
+        for benchmark in report.benchmarks
     ]
     return document(report.environment, results=results, **_account(report.account))
 

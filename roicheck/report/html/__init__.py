@@ -22,7 +22,10 @@ def render(report: Report) -> str:
 
 def render_bench(report: BenchReport) -> str:
     return _TEMPLATES.get_template("bench.html").render(
-        report=report, races=report.races, chart=bars.chart, environment=report.environment
+        report=report,
+        benchmarks=report.benchmarks,
+        chart=bars.chart,
+        environment=report.environment,
     )
 
 
