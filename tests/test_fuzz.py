@@ -76,9 +76,11 @@ def test_run_shrinks_a_case_from_a_fixture(cli, plugin):
             return out
     """)
     cli("generate roi_align --case channels_33 --out mine")
-    assert cli("run --fixtures mine --shrink small --impl", kernels).status == 1
+    ran = cli("run --fixtures mine --shrink small --impl", kernels)
+    assert (ran.status, ran.text.count("for any channel but the first 16")) == (1, 3)
     (case,) = roicheck.cases(fixtures="small")
-    assert (case.inputs["x"].shape, len(case.inputs["rois"])) == ((1, 17, 1, 1), 1)
+    # With fewer channels, it would look like another fault: a last partial block that is dropped.
+    assert (case.inputs["x"].shape, len(case.inputs["rois"])) == ((1, 32, 1, 1), 1)
 
 
 def test_the_cases_of_a_seed_depend_on_no_other_package_and_on_no_batch(cli, plugin, tmp_path):
