@@ -1,5 +1,7 @@
 """What a whole run says of a fault: its cause, or else what the failing cases share."""
 
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
@@ -9,13 +11,18 @@ import pytest
 from helpers import answer, box_case, judge, standard
 
 import roicheck
+from roicheck.checks.compare import identical
 from roicheck.checks.diagnosis.conclusion import conclude
 from roicheck.checks.verify import verify
+from roicheck.core.model import Target
 from roicheck.core.request import Request
 from roicheck.core.results import Result
+from roicheck.errors import InputError, Skip
 from roicheck.impls import bundled
 from roicheck.impls.harness import Harness
-from roicheck.ops import TARGETS
+from roicheck.ops import REGISTRY, TARGETS
+from roicheck.ops.grid_sample.reference import Rules, in_pixels
+from roicheck.ops.temporal_shift.reference import by_clip
 from roicheck.report import grouping
 
 F32 = np.float32
@@ -203,3 +210,56 @@ def test_many_skips_are_summarised(cli, plugin):
     ran = cli("run --checks reference --impl", kernels)
     assert sum(result["status"] == "skip" for result in ran.results) > 30
     assert (ran.text.count("one channel only"), ran.out.count(" skip\n")) == (1, 0)
+
+
+def changes_a_case(op, fault):
+    target = Target(op, gradient=fault.only == "gradient")
+    rules = target.rules(op.default_convention)
+    for case in small_cases(op.name):
+        with suppress(InputError, Skip, LookupError, ValueError):
+            right, wrong = (
+                target.answer(case, rules, False),
+                fault.answer(target, case, rules, False),
+            )
+            if not all(identical(right[name].value, wrong[name].value) for name in right):
+                return True
+    return False
+
+
+def test_every_variation_changes_a_case_of_some_operator():
+    """One that raises would silently never be a cause."""
+    forms = defaultdict(list)
+    for op in REGISTRY.builtin:
+        for fault in op.variations():
+            forms[fault.summary].append((op, fault))
+    assert not [words for words in forms if not any(changes_a_case(*form) for form in forms[words])]
+
+
+def test_a_shift_in_place_is_one_cause_even_beside_negative_zeros():
+    def kernel(case):
+        out = answer("temporal_shift", case)
+        clips = by_clip(case, out)
+        clips[:, : int(F32(case.attrs["shift_ratio"]) * clips.shape[1])] = 0
+        return out
+
+    (headline,) = {result.headline for result in failures("temporal_shift", kernel)}
+    assert headline.startswith("behaves as if a band is all zero")
+
+
+def test_without_a_cause_it_says_which_points_go_wrong():
+    def kernel(case):
+        out, width = answer("grid_sample", case), case.inputs["x"].shape[3]
+        column = in_pixels(case, Rules())[1].value.reshape(len(out), 1, *out.shape[2:])
+        return np.where((column > width - 1) & (column < width), out + np.sin(out), out)
+
+    assert "wrong only where a point is less than a pixel below or right" in lead(
+        "grid_sample", kernel
+    )
+
+
+def test_of_a_lone_failure_it_says_what_is_unusual():
+    def kernel(case):
+        return answer("grid_sample", case) * (case.id != "grid_sample/one_row")
+
+    unusual = "padding_mode is reflection, align_corners is True, height is 1"
+    assert f"in the failing case, {unusual}" in lead("grid_sample", kernel)

@@ -99,7 +99,8 @@ def test_a_fault_is_named_replayed_and_shrunk(declared, cli):
     failure = next(result for result in ran.results if result["status"] == "fail")
     assert cli(failure["replay"].removeprefix("roicheck ")).status == 1
     shrunk = declared("run --fixtures small", TAIL)
-    assert (shrunk.status, shrunk.results[0]["shapes"]["x"]) == (1, [1, 33])
+    # A shorter tail would look like that of a smaller block.
+    assert (shrunk.status, shrunk.results[0]["shapes"]["x"]) == (1, [1, 36])
 
 
 def test_fuzz_finds_the_fault_and_no_other(declared):

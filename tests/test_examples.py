@@ -258,7 +258,10 @@ def declared(impl, *ops, **request):
 @needs_torch
 @pytest.mark.parametrize(
     ("impl", "ops"),
-    [("kernels.py", "rms_norm softmax matmul attention"), ("rms_norm.c", "rms_norm rms_norm_grad")],
+    [
+        ("kernels.py", "softmax softmax_grad matmul matmul_grad attention attention_grad"),
+        ("rms_norm.c", "rms_norm rms_norm_grad"),
+    ],
 )
 def test_the_declared_operators_kernels_pass(impl, ops):
     cases = ("simple", "awkward", "all_long", "large*", "*_33", "*_129")
@@ -272,7 +275,7 @@ def test_the_declared_operators_kernels_pass(impl, ops):
     ("impl", "op", "said"),
     [
         ("faulty_kernels.py", "softmax", "NaN"),
-        ("faulty_kernels.py", "matmul", "last full block of 32 along k"),
+        ("faulty_kernels.py", "matmul", "the sum over k leaves out what follows the last full"),
         ("faulty_kernels.py", "attention", "only tokens 32 to"),
         ("rms_norm.c", "rms_norm_grad", "grad_weight"),
     ],

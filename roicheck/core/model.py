@@ -297,7 +297,7 @@ class Operator:
     def facts(self, case: Case) -> Mapping[str, Array | bool]:
         """What may set a failing case apart, in words such as "a box is inverted".
 
-        Each holds or not for the whole case, or for each entry along the output's first axis.
+        Each holds or not for the whole case, or is an array over the output's leading axes.
         """
         return {}
 

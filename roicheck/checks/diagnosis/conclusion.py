@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from roicheck.checks.diagnosis import places, weights
-from roicheck.checks.diagnosis.conditions import condition
+from roicheck.checks.diagnosis.conditions import condition, in_common
 from roicheck.checks.diagnosis.evidence import Evidence, Suspect
 from roicheck.checks.diagnosis.search import Search, Support, witnesses
 from roicheck.core.kinds import KINDS
@@ -198,9 +198,11 @@ def _conditions(kernel: _Kernel) -> tuple[list[str], list[str]]:
     if not failures or len(failures) < len(kernel.failures):
         return [], []
     regions = places.shared(kernel.wrong) if len(kernel.wrong) == len(failures) else []
-    if not (found := condition(failures, kernel.passes)):
-        return regions, []
-    return ([found.words, *regions], []) if found.is_strong else (regions, [found.words])
+    found = condition(failures, kernel.passes)
+    if found and found.is_strong:
+        return [found.words, *regions], []
+    shared = in_common(failures) if len(kernel.passes) > len(failures) else ""
+    return [*regions, *filter(None, [shared])], [found.words] if found else []
 
 
 def _probe(kernel: _Kernel, impl: Implementation) -> None:

@@ -15,13 +15,14 @@ from roicheck.checks.diagnosis import facts
 from roicheck.checks.diagnosis.evidence import Evidence
 from roicheck.checks.diagnosis.patterns import number
 from roicheck.core.dtypes import Array
+from roicheck.core.model import Case
 
 # Chances are given as powers of ten: 4 is one in 10,000.
 _STRONG, _WORTH_A_GUESS = 3.5, 1.0
 _SECOND_CLAUSE = 2.5  # what "and" or "or" must gain
 _PLAIN = 0.5
 _MOSTLY = 0.6  # the share of the cases that meet a condition which must fail
-_FEW_PASSES = 4
+_FEW = 4
 _BLOCKS = (2, 4, 8, 16, 32, 64, 128, 256)
 
 
@@ -38,7 +39,7 @@ class Condition(NamedTuple):
 
 
 def condition(failures: Sequence[Evidence], passes: Sequence[Evidence]) -> Condition | None:
-    if len(passes) < _FEW_PASSES:
+    if len(passes) < _FEW:
         return None
     failed = np.arange(len(failures) + len(passes)) < len(failures)
 
@@ -66,6 +67,22 @@ def condition(failures: Sequence[Evidence], passes: Sequence[Evidence]) -> Condi
     words += f" (or, in these cases equally, when {' or when '.join(others)})" if others else ""
     words += f": {len(failures)} of the {met} such cases fail" if met > 1 else ": one such case"
     return Condition(f"{words}, and the other {len(failed) - met} pass", score(best) >= _STRONG)
+
+
+def in_common(failures: Sequence[Evidence]) -> str:
+    """What is not ordinary about a few failing cases, which are too few to show a condition."""
+    first, *others = (list(_unusual(evidence.case)) for evidence in failures)
+    shared = [words for words in first if all(words in other for other in others)]
+    subject = "every failing case" if others else "the failing case"
+    return f"in {subject}, {', '.join(shared)}" if shared and len(failures) <= _FEW else ""
+
+
+def _unusual(case: Case) -> Iterator[str]:
+    for attribute in case.op.attributes:
+        if attribute.default not in (None, value := case.attrs.get(attribute.name)):
+            yield f"{attribute.name} is {value}"
+    sizes = facts.sizes(case)
+    yield from (f"{name} is 1" for name in ("height", "width") if sizes.get(name) == 1)
 
 
 def _joined(

@@ -190,7 +190,9 @@ class Evidence:
             room = room + (0 if exact else float(np.finfo(dtypes.working(found.got.dtype)).tiny))
         if found.bound is not None and fault.after and name == (fault.output or name):
             room = np.fmax(room, self._moved(found.bound, fault, name))
-        halved = np.isfinite(after) & (after <= before / 2) & (before > 0)
+        # A zero of the wrong sign has an error of 0.
+        is_closer = (before > 0) | (np.signbit(found.got) == np.signbit(value))
+        halved = np.isfinite(after) & (after <= before / 2) & is_closer
         missed = (after > room) | (found.wrong & ~halved)
         # Infinite errors count as the largest finite one.
         cap = max(np.max(before, where=np.isfinite(before), initial=0), 1e-300)

@@ -8,7 +8,7 @@ import numpy as np
 
 from roicheck.checks.diagnosis.evidence import Evidence
 from roicheck.checks.diagnosis.patterns import plural
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, Shape
 
 _STRONG = 4.0  # a chance of one in 10,000
 _INDEPENDENT = 4  # the wrong elements of a case go together, so only a few count
@@ -53,12 +53,24 @@ def _regions(evidence: Evidence) -> Iterator[tuple[Region, float]]:
     for axis, name in enumerate(op.axes(evidence.case, evidence.output)):
         others = tuple(other for other in range(found.wrong.ndim) if other != axis)
         hit, seen = (np.asarray(mask.any(others)) for mask in (found.wrong, telling))
-        own = op.facts(evidence.case) if axis == 0 and not evidence.target.gradient else {}
-        regions = {f"where {w}": np.asarray(v) for w, v in own.items() if np.shape(v) == hit.shape}
-        yield from scored(name, regions | _along(name, len(hit)), hit, seen)
+        yield from scored(name, _along(name, len(hit)), hit, seen)
+    for words, holds in () if evidence.target.gradient else op.facts(evidence.case).items():
+        if (inside := np.asarray(holds)).ndim and _spans(inside.shape, found.wrong.shape):
+            # Elements that share an entry of the fact go together.
+            along = [axis for axis, size in enumerate(inside.shape) if size != 1]
+            others = tuple(axis for axis in range(found.wrong.ndim) if axis not in along)
+            hit, seen = (np.asarray(mask.any(others)) for mask in (found.wrong, telling))
+            yield from scored("fact", {f"where {words}": inside.reshape(hit.shape)}, hit, seen)
     signs = {"negative": found.value < 0, "positive": found.value > 0, "zero": found.value == 0}
     regions = {f"where the right value is {words}": inside for words, inside in signs.items()}
     yield from scored("value", regions, found.wrong, telling | (found.got != 0))
+
+
+def _spans(fact: Shape, output: Shape) -> bool:
+    leading = output[: len(fact)]
+    return len(fact) == len(leading) and all(
+        a in (1, b) for a, b in zip(fact, leading, strict=True)
+    )
 
 
 def _along(name: str, size: int) -> dict[str, Array]:

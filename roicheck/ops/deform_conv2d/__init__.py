@@ -1,6 +1,6 @@
 """deform_conv2d: a convolution whose taps are moved by offsets and scaled by a mask."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -9,7 +9,7 @@ from roicheck.core import non_finite
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Fault, Index
 from roicheck.core.padding import Padding
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Sizes, Tensor
@@ -117,16 +117,21 @@ class DeformConv2d(shared.Sampling):
     def facts(self, case: Case) -> Mapping[str, Array | bool]:
         conv, kernel = Convolution(case, Rules()), case.inputs["weight"].shape[2:]
         points = np.stack([conv.coordinates(axis).value for axis in (0, 1)], -1)
-        return of_points(points, conv.x.shape[2:]) | {
-            "there are several groups and several offset groups": min(
-                conv.groups, conv.offset_groups
-            )
-            > 1,
+        split = (conv.images, 1, *conv.size, conv.taps * conv.offset_groups)
+        fewer = min(conv.groups, conv.offset_groups)
+        return of_points(points, conv.x.shape[2:], lambda at: at.reshape(split).any(-1)) | {
+            "there are several groups and several offset groups": fewer > 1,
+            "the offset groups do not divide evenly among the groups": (
+                fewer > 1 and conv.offset_groups % conv.groups > 0
+            ),
             "the groups and the offset groups differ in number": conv.groups != conv.offset_groups,
             "there are more filters than channels": len(conv.weight) > conv.x.shape[1],
             "the kernel is not square": kernel[0] != kernel[1],
             "the mask is not all ones": bool((case.inputs["mask"] != 1).any()),
         }
+
+    def variations(self) -> Iterable[Fault]:
+        return faults.VARIATIONS
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         attrs = shapes.per_axis(attrs)

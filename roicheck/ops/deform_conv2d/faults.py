@@ -9,7 +9,13 @@ from roicheck.core.faults import alter, zero_from
 from roicheck.core.model import Case, Fault
 from roicheck.ops.deform_conv2d.reference import Convolution, Rules
 from roicheck.ops.feature_maps import NCHW_KERNEL
-from roicheck.ops.sampling.faults import ZERO_PADDED, narrow_coordinates
+from roicheck.ops.sampling.faults import (
+    OF_BORDERS,
+    OF_WEIGHTS,
+    ZERO_PADDED,
+    narrow_coordinates,
+    variation,
+)
 
 
 def _swap_pairs(offset: Array) -> Array:
@@ -35,6 +41,11 @@ def _offset_group(choose: Callable[[Array, Convolution], Array]) -> Callable[[Ca
         return case.with_inputs(offset=copied("offset"), mask=copied("mask")) if several else case
 
     return before
+
+
+def _within_weight_group(channel: Array, conv: Convolution) -> Array:
+    each, (group, place) = max(conv.offset_groups // conv.groups, 1), np.divmod(channel, conv.depth)
+    return group * each + place * each // conv.depth
 
 
 def _first_chunk(grad_out: Array) -> Array:
@@ -78,5 +89,21 @@ FAULTS = (
     *narrow_coordinates("offset"),
     *ZERO_PADDED,
     *NCHW_KERNEL,
+)
+
+VARIATIONS = (
+    Fault("", "", "the offset groups are shared out among the weight groups", "forward",
+          before=_offset_group(_within_weight_group)),
+    Fault("", "", "the offsets are subtracted", before=alter("offset", np.negative)),
+    Fault("", "", "the offsets are ignored", before=alter("offset", np.zeros_like)),
+    Fault("", "", "the mask goes through a sigmoid", "forward",
+          before=alter("mask", lambda mask: 1 / (1 + np.exp(-mask)))),
+    variation("the stride is ignored", base=lambda at, tap, stride, pad, gap: at - pad + tap * gap),
+    variation("the stride and the dilation are swapped",
+              base=lambda at, tap, stride, pad, gap: at * gap - pad + tap * stride),
+    variation("the padding is added",
+              base=lambda at, tap, stride, pad, gap: at * stride + pad + tap * gap),
+    *OF_WEIGHTS,
+    *OF_BORDERS,
 )
 # fmt: on

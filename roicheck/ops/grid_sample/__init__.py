@@ -1,6 +1,6 @@
 """grid_sample: interpolate each image at the points of its grid."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -9,7 +9,7 @@ from roicheck.core import non_finite
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Fault, Index
 from roicheck.core.padding import Padding
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Tensor
@@ -80,7 +80,13 @@ class GridSample(shared.Sampling):
 
     def facts(self, case: Case) -> Mapping[str, Array | bool]:
         points = np.stack([axis.value for axis in reference.in_pixels(case, Rules())], -1)
-        return of_points(points, case.inputs["x"].shape[2:])
+        images, *plane, _ = case.inputs["grid"].shape
+        return of_points(
+            points, case.inputs["x"].shape[2:], lambda at: at.reshape(images, 1, *plane)
+        )
+
+    def variations(self) -> Iterable[Fault]:
+        return faults.VARIATIONS
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         if len(shape) != 4:

@@ -7,7 +7,13 @@ from roicheck.core.faults import alter
 from roicheck.core.model import Case, Fault
 from roicheck.ops.feature_maps import NCHW_KERNEL
 from roicheck.ops.grid_sample.reference import mirror
-from roicheck.ops.sampling.faults import ZERO_PADDED, narrow_coordinates
+from roicheck.ops.sampling.faults import (
+    OF_BORDERS,
+    OF_WEIGHTS,
+    ZERO_PADDED,
+    narrow_coordinates,
+    variation,
+)
 
 
 def _mirror_once(v: Array, size: Array, corners: bool) -> tuple[Array, Array]:
@@ -70,5 +76,25 @@ FAULTS = (
     *narrow_coordinates("grid"),
     *ZERO_PADDED,
     *NCHW_KERNEL,
+)
+
+VARIATIONS = (
+    Fault("", "", "the grid is clamped to between −1 and 1",
+          before=alter("grid", lambda grid: grid.clip(-1, 1))),
+    Fault("", "", "the grid is taken to span the map from 0 to 1",
+          before=alter("grid", lambda grid: 2 * grid - 1)),
+    variation("the grid is scaled by S − 1 in every mode", extent=lambda size, corners: size - 1),
+    variation("nearest rounds down", round=np.floor),
+    variation("nearest truncates", round=np.trunc),
+    variation("nearest rounds halves down", round=lambda v: np.ceil(v - 0.5)),
+    variation("nearest adds a half and truncates", round=lambda v: np.trunc(v + 0.5)),
+    variation("reflection clamps, as border does", mirror=lambda v, size, corners: (v, 1 + 0 * v)),
+    variation("the mirrors are on the outer pixels in every mode",
+              mirror=lambda v, size, corners: mirror(v, size, True)),
+    variation("the mirrors are on the map's edges in every mode",
+              mirror=lambda v, size, corners: mirror(v, size, False)),
+    variation("the cubic's coefficient is −1, not −0.75", sharpness=-1.0),
+    *OF_WEIGHTS,
+    *OF_BORDERS,
 )
 # fmt: on

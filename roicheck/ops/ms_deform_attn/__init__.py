@@ -1,7 +1,7 @@
 """ms_deform_attn: each query's head is a weighted sum of samples from several maps."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from roicheck.core import non_finite
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Fault, Index
 from roicheck.core.padding import Padding
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Sizes, Tensor
@@ -103,10 +103,14 @@ class MsDeformAttn(shared.Sampling):
     def facts(self, case: Case) -> Mapping[str, Array | bool]:
         shapes = case.inputs["spatial_shapes"]
         points = case.inputs["locations"][..., ::-1] * shapes[:, None] - 0.5
-        return of_points(points, shapes[:, None]) | {
+        depth = case.inputs["value"].shape[3]
+        return of_points(points, shapes[:, None], lambda at: at.any((3, 4)).repeat(depth, 2)) | {
             "a level is not square": bool((shapes[:, 0] != shapes[:, 1]).any()),
             "the levels differ in size": len(np.unique(shapes, axis=0)) > 1,
         }
+
+    def variations(self) -> Iterable[Fault]:
+        return faults.VARIATIONS
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         if len(shape) != 4:

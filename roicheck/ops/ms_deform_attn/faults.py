@@ -7,7 +7,13 @@ import numpy as np
 from roicheck.core.dtypes import Array
 from roicheck.core.faults import TENSOR_KERNEL, alter
 from roicheck.core.model import Case, Fault
-from roicheck.ops.sampling.faults import ZERO_PADDED, narrow_coordinates
+from roicheck.ops.sampling.faults import (
+    OF_BORDERS,
+    OF_WEIGHTS,
+    ZERO_PADDED,
+    narrow_coordinates,
+    variation,
+)
 
 
 def _depth_cut(name: str, first: Callable[[int], int]) -> Callable[[Case], Case]:
@@ -33,6 +39,28 @@ def _points_outermost(weights: Array) -> Array:
 def _normalised(weights: Array) -> Array:
     return weights / weights.sum((3, 4), keepdims=True)
 
+
+def _aspect(case: Case) -> Array:
+    shapes = case.inputs["spatial_shapes"][:, None]
+    return shapes / shapes[..., ::-1]
+
+
+def _scaled_crosswise(case: Case) -> Case:
+    locations = case.inputs["locations"]
+    return case.with_inputs(locations=(locations * _aspect(case)).astype(locations.dtype))
+
+
+def _written_as(*order: int) -> Callable[[Case, Array], Array]:
+    """With the axes of query, head and depth in another order."""
+
+    def after(case: Case, out: Array) -> Array:
+        split = out.reshape(*out.shape[:2], *case.inputs["value"].shape[2:])
+        return split.transpose(0, *order).reshape(out.shape)
+
+    return after
+
+
+_CROSSWISE = "x is scaled by a level's height, and y by its width"
 
 # fmt: off
 FAULTS = (
@@ -73,5 +101,19 @@ FAULTS = (
     *narrow_coordinates("locations"),
     *ZERO_PADDED,
     *TENSOR_KERNEL,
+)
+
+VARIATIONS = (
+    Fault("", "", _CROSSWISE, "forward", before=_scaled_crosswise),
+    Fault("", "", _CROSSWISE, "gradient", before=_scaled_crosswise, output="grad_locations",
+          after=lambda case, value: value * _aspect(case)),
+    Fault("", "", "out is written as (N, heads, Q, D)", "forward", after=_written_as(2, 1, 3)),
+    Fault("", "", "out is written as (N, Q, D, heads)", "forward", after=_written_as(1, 3, 2)),
+    Fault("", "", "out is written as (N, heads, D, Q)", "forward", after=_written_as(2, 3, 1)),
+    variation("the half pixel is added", in_pixels=lambda location, size: location * size + 0.5),
+    variation("locations are taken to run from −1 to 1",
+              in_pixels=lambda at, size: (at + 1) * size / 2 - 0.5, scale=lambda size: size / 2),
+    *OF_WEIGHTS,
+    *OF_BORDERS,
 )
 # fmt: on

@@ -1,6 +1,6 @@
 """roi_align_rotated: each bin of a rotated box is the mean of bilinear samples."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -9,7 +9,7 @@ from roicheck.core import non_finite
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index
+from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Fault, Index
 from roicheck.core.padding import Padding
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Tensor
@@ -22,6 +22,7 @@ from roicheck.ops.pooling.operator import BINS_AND_SCALE, SAMPLING_RATIO
 from roicheck.ops.roi_align_rotated import cases, faults, reference
 from roicheck.ops.roi_align_rotated.reference import Boxes, Rules
 from roicheck.ops.sampling import operator as shared
+from roicheck.ops.sampling.facts import of_points
 
 _BINS = ("pooled_height", "pooled_width")
 _WORDS = dict(zip(_BINS, ("bin row", "bin column"), strict=True))
@@ -99,20 +100,27 @@ class RoiAlignRotated(shared.Sampling):
 
     def facts(self, case: Case) -> Mapping[str, Array | bool]:
         rois, scale = case.inputs["rois"].astype(np.float64), case.attrs["spatial_scale"]
-        centres, sides, angles = rois[:, :2] * scale, rois[:, 2:4] * scale, rois[:, 4]
-        reach, size = np.hypot(*sides.T)[:, None] / 2, np.array(case.inputs["x"].shape[:1:-1])
-        return {
+        sides, angles = rois[:, 2:4] * scale, rois[:, 4]
+        boxes = reference.Boxes(case, Rules())
+        samples, bins = boxes.points(boxes.counts()), boxes.bins[::-1]
+        points = np.column_stack([samples.rows.value, samples.columns.value])
+
+        def by_bin(at: Array) -> Array:
+            counts = np.bincount(samples.owner, at, minlength=len(rois) * bins.prod())
+            return counts.reshape(len(rois), 1, *bins) > 0
+
+        return of_points(points, case.inputs["x"].shape[2:], by_bin) | {
             "a box is turned": angles != 0,
             "a box is turned by more than a right angle": np.abs(angles) > np.pi / 2,
             "a box has a negative angle": angles < 0,
             "a box is not square": sides[:, 0] != sides[:, 1],
             "a box has a side shorter than a pixel": (sides < 1).any(1),
             "a box has a side of 0": (sides == 0).any(1),
-            "a box is near the map's border": (
-                (centres < reach) | (centres > size - 1 - reach)
-            ).any(1),
             "a box is on an image other than the first": case.inputs["batch_index"] > 0,
         }
+
+    def variations(self) -> Iterable[Fault]:
+        return faults.VARIATIONS
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         if len(shape) != 4:

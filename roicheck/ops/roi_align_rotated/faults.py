@@ -6,7 +6,7 @@ from roicheck.core.faults import alter, zero_from
 from roicheck.core.model import Fault
 from roicheck.ops.feature_maps import NCHW_KERNEL
 from roicheck.ops.roi_align_rotated.reference import rotate
-from roicheck.ops.sampling.faults import INTERPOLATION, narrow_coordinates
+from roicheck.ops.sampling.faults import INTERPOLATION, OF_WEIGHTS, narrow_coordinates, variation
 
 # fmt: off
 FAULTS = (
@@ -47,5 +47,21 @@ FAULTS = (
     *narrow_coordinates("rois"),
     *INTERPOLATION,
     *NCHW_KERNEL,
+)
+
+VARIATIONS = (
+    variation("boxes are not turned", rotate=lambda u, v, angle: (u, v)),
+    variation("the sine and the cosine are swapped",
+              rotate=lambda u, v, angle: rotate(u, v, np.pi / 2 - angle)),
+    variation("radians are converted to degrees",
+              rotate=lambda u, v, angle: rotate(u, v, np.degrees(angle))),
+    variation("the half pixel is added", centre=lambda c, scale, aligned: c * scale + aligned / 2),
+    variation("the sample count is rounded down", count=lambda step: np.floor(step).clip(1)),
+    variation("the sample count is rounded", count=lambda step: np.round(step).clip(1)),
+    variation("a sample below 0 is outside", outside=lambda v, size: (v < 0) | (v > size)),
+    variation("a sample past the last pixel is outside",
+              outside=lambda v, size: (v < -1) | (v > size - 1)),
+    variation("a sample off the map is outside", outside=lambda v, size: (v < 0) | (v > size - 1)),
+    *OF_WEIGHTS,
 )
 # fmt: on

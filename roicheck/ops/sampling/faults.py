@@ -1,5 +1,7 @@
 """Known faults of any kernel that interpolates."""
 
+from typing import Any
+
 import numpy as np
 
 from roicheck.core.dtypes import Array
@@ -10,6 +12,19 @@ from roicheck.ops.sampling.taps import OFF_MAP
 
 def _last_of_each(pixels: Array) -> Array:
     return np.sort(len(pixels) - 1 - np.unique(pixels[::-1], return_index=True)[1])
+
+
+def variation(summary: str, **rules: Any) -> Fault:
+    """A slip that diagnosis tries, but `selftest` does not plant."""
+    return Fault("", "", summary, rules=rules)
+
+
+def _within(pixel: Array, size: Array) -> Array:
+    return np.where((pixel >= 0) & (pixel < size), pixel, OFF_MAP)
+
+
+def _near(v: Array, size: Array) -> Array:
+    return (v > -1) & (v < size)
 
 
 def narrow_coordinates(name: str) -> tuple[Fault, ...]:
@@ -59,5 +74,31 @@ ZERO_PADDED = (
           rules={"place": lambda p, size: np.where((p >= 0) & (p < size - 1), p, OFF_MAP)}),
     Fault("rim_dropped", "border", "a point with any tap off the map gives 0",
           rules={"reaches": lambda v, size: (v >= 0) & (v <= size - 1)}),
+)
+
+OF_WEIGHTS = (
+    variation("it takes the nearest pixel, without interpolating", fraction=np.round),
+    variation("it takes the pixel before a point, without interpolating", fraction=np.zeros_like),
+    variation("it takes the plain mean of the four pixels", fraction=lambda f: 0 * f + 0.5),
+)
+
+_PLACES = {
+    "a tap past the last pixel reads that pixel": lambda p, s: _within(np.minimum(p, s - 1), s),
+    "a tap before the first pixel reads that pixel": lambda p, s: _within(np.maximum(p, 0), s),
+    "a tap off the map reads the nearest pixel": lambda p, s: np.clip(p, 0, s - 1),
+    "a tap off the map wraps round": np.mod,
+    "a tap at −1 reads the last pixel": lambda p, s: _within(np.where(p == -1, s - 1, p), s),
+}
+OF_BORDERS = (
+    *(variation(words, place=place) for words, place in _PLACES.items()),
+    *(variation(f"{words}, if its point is less than a pixel off", place=place, reaches=_near)
+      for words, place in _PLACES.items()),
+    variation("a point between −1 and 0 gives 0", reaches=lambda v, size: v >= 0),
+    variation("a point past the last pixel gives 0", reaches=lambda v, size: v <= size - 1),
+    variation("a point below 0 gives 0, and one past the last pixel reads that pixel",
+              place=lambda pixel, size: _within(np.minimum(pixel, size - 1), size),
+              reaches=lambda v, size: (v >= 0) & (v < size)),
+    variation("the first row and column are taken to be off the map",
+              place=lambda pixel, size: np.where(pixel > 0, _within(pixel, size), OFF_MAP)),
 )
 # fmt: on

@@ -68,6 +68,8 @@ class TemporalShift(Operator):
             "channels · shift_ratio is not a whole number": channels * ratio % 1 != 0,
             "the two bands differ in width": second != 2 * first,
             "the first band is empty": first == 0,
+            "the first band moves to another frame": first > 0 and case.attrs["seg_num"] > 1,
+            "the second band moves to another frame": second > first and case.attrs["seg_num"] > 1,
         }
 
     def variations(self) -> Iterable[Fault]:

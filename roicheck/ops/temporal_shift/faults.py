@@ -1,13 +1,14 @@
 """Known faults of temporal_shift."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from roicheck.core.dtypes import Array
 from roicheck.core.faults import TENSOR_KERNEL
 from roicheck.core.model import Case, Fault
-from roicheck.ops.temporal_shift.reference import Rules, doubled_bands
+from roicheck.ops.temporal_shift.reference import Rules, by_clip, doubled_bands
 
 
 def _regrouped(case: Case, frames: Array, into_clips: bool) -> Array:
@@ -19,6 +20,18 @@ def _regrouped(case: Case, frames: Array, into_clips: bool) -> Array:
 def _by_time_first(case: Case) -> Case:
     return case.with_inputs(**{n: _regrouped(case, a, True) for n, a in case.inputs.items()})
 
+
+def _band_zeroed(band: int) -> Callable[[Case, Array], Array]:
+    def after(case: Case, value: Array) -> Array:
+        clips = by_clip(case, value := value.copy())
+        ends = (0, *Rules().bands(clips.shape[1], case.attrs["shift_ratio"]))
+        clips[:, ends[band] : ends[band + 1]] = 0
+        return value
+
+    return after
+
+
+_IN_PLACE = "a band is all zero, as when frames are shifted in place and overwrite each other"
 
 # fmt: off
 FAULTS = (
@@ -47,6 +60,7 @@ FAULTS = (
 )
 
 VARIATIONS = (
+    *(Fault("", "", _IN_PLACE, after=_band_zeroed(band)) for band in (0, 1)),
     Fault("", "", "both bands move a frame earlier", rules={"delays": (-1, -1)}),
     Fault("", "", "the bands are rounded to the nearest",
           rules={"bands": lambda c, r: (int(c * r + 0.5), int(2 * c * r + 0.5))}),

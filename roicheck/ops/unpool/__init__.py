@@ -104,11 +104,14 @@ class Unpool(Operator):
         }
 
     def _by_window(self, case: Case) -> Shape:
-        attrs = case.attrs | {"output_size": None, "ksize": case.attrs["ksize"] or (2,)}
+        attrs = case.attrs | {"output_size": None} if case.attrs["ksize"] else case.attrs
         return self._output_size(attrs, case.inputs["x"].shape[2:])
 
     def variations(self) -> Iterable[Fault]:
-        return faults.VARIATIONS
+        summary = "indices are decoded for the size that the window gives, not for output_size"
+        return Fault(
+            "", "", summary, before=faults.decoded_for(self._by_window)
+        ), *faults.VARIATIONS
 
     def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
         for dimension, at in zip(("image", "channel"), index, strict=False):

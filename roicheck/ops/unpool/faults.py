@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, Shape
 from roicheck.core.faults import alter
 from roicheck.core.model import Case, Fault
 from roicheck.ops.feature_maps import NCHW_KERNEL
@@ -45,11 +45,16 @@ def _mean_of_duplicates(out: Array, offsets: Array, x: Array) -> None:
     )
 
 
-def _decoded_for_double_size(case: Case) -> Case:
-    indices, size = case.inputs["indices"], case.attrs["output_size"]
-    assumed = (2**31, *(2 * extent for extent in indices.shape[3:]))
-    places = np.unravel_index(indices, assumed)
-    return case.with_inputs(indices=np.ravel_multi_index(places, size, mode="clip"))
+def decoded_for(assumed: Callable[[Case], Shape]) -> Callable[[Case], Case]:
+    """Indices are turned into places in an output of another size."""
+
+    def before(case: Case) -> Case:
+        places = np.unravel_index(case.inputs["indices"], (2**31, *assumed(case)[1:]))
+        return case.with_inputs(
+            indices=np.ravel_multi_index(places, case.attrs["output_size"], "clip")
+        )
+
+    return before
 
 
 def _skip_index_zero(out: Array, offsets: Array, x: Array) -> None:
@@ -87,7 +92,7 @@ FAULTS = (
 
 VARIATIONS = (
     Fault("", "", "indices are decoded for an output of twice the input's size",
-          before=_decoded_for_double_size),
+          before=decoded_for(lambda case: tuple(2 * n for n in case.inputs["x"].shape[2:]))),
     Fault("", "", "indices are counted from 1", before=_indices(lambda indices, size: indices - 1)),
     Fault("", "", "1 is added to each index", before=_indices(lambda indices, size: indices + 1)),
     Fault("", "", "indices are cut to 8 bits", before=_indices(lambda i, size: i & 0xFF)),
