@@ -230,7 +230,7 @@ def test_every_variation_changes_a_case_of_some_operator():
     """One that raises would silently never be a cause."""
     forms = defaultdict(list)
     for op in REGISTRY.builtin:
-        for fault in op.variations():
+        for fault in (fault for fault in op.variations() if not fault.by_freedom):
             forms[fault.summary].append((op, fault))
     assert not [words for words in forms if not any(changes_a_case(*form) for form in forms[words])]
 

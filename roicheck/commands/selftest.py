@@ -105,16 +105,20 @@ def score(request: Request, target: Target, fault: Fault, cases: list[Case]) -> 
     missed = Score(target.name, fault.name, fault.kind, fault.summary)
     if isinstance(fault, InputFault):
         return _score_kind(request, target, fault, cases) or missed
-    # Finite differences cost the most and are rarely the only check to fail, so they go last.
+
+    def failures(checks: tuple[str, ...], case: Case) -> tuple[str, ...]:
+        # A new plug-in each time, so that the case catches the fault when run alone.
+        impl = Harness(faulty(target, fault), fault.name, "cpu")
+        result = verify(replace(request, checks=checks), impl, target, case, diagnose=False)
+        return tuple(result.failures)
+
+    # Most faults show in the values. Finite differences cost the most, and are rarely needed.
     cheap = tuple(name for name in request.checks if name != "finite_difference")
     slow = tuple(name for name in request.checks if name not in cheap)
-    for checks in filter(None, (cheap, slow)):
-        for case in cases:
-            # A new plug-in for each case, so that the case catches the fault when run alone.
-            impl = Harness(faulty(target, fault), fault.name, "cpu")
-            result = verify(replace(request, checks=checks), impl, target, case, diagnose=False)
-            if result.failed:
-                return replace(missed, case=case.id, checks=tuple(result.failures))
+    of_values = ("reference",) if "reference" in cheap and not fault.store else ()
+    for tried, reported in ((of_values, cheap), (cheap, cheap), (slow, slow)):
+        if tried and (case := next((case for case in cases if failures(tried, case)), None)):
+            return replace(missed, case=case.id, checks=failures(reported, case))
     return missed
 
 

@@ -98,7 +98,7 @@ def to_shares(terms, g, maximum, style):
         terms[:] = divide(g, len(terms), style)
         return
     best = largest(terms)
-    tied = [t for t in range(len(terms)) if terms[t] == best]
+    tied = [t for t in range(len(terms)) if terms[t] == best] or [0]  # none, beside a NaN
     terms[:] = 0
     if style.ties == Ties.SHARED:
         for t in tied:
