@@ -219,3 +219,12 @@ def test_a_reference_that_fails_its_own_bound_is_pointed_out():
 def test_a_mistake_in_the_call_is_explained(arguments, options, complaint):
     with pytest.raises(InputError, match=complaint):
         assert_matches(*arguments, **options)
+
+
+def test_a_gradient_whose_terms_cancel_exactly_may_keep_their_rounding():
+    """Off the map, every bicubic tap reads the border's pixel, and their slopes sum to 0."""
+    sample = partial(
+        torch.nn.functional.grid_sample, mode="bicubic", padding_mode="border", align_corners=False
+    )
+    x, grid = normal(2, 3, 4, 5, grad=True), (2 * normal(2, 5, 5, 2)).requires_grad_()
+    assert assert_matches(sample, sample, x, grid).status == "pass"

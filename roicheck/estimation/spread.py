@@ -101,8 +101,11 @@ class Spread:
         median, few = typical(bound), _sample(bound.size)
         gap, lower = _lower_group(bound[few] + self.unit * np.abs(self.value[few]))
         for part in _parts(bound.size):
-            own = bound[part] + self.unit * np.nan_to_num(np.abs(self.value[part]), posinf=0)
-            floor = np.where((own > 0) & (own < gap), min(lower, median), median)
+            size = np.nan_to_num(np.abs(self.value[part]), posinf=0)
+            own = bound[part] + self.unit * size
+            # A value without one sure digit is what float64 left of terms that cancel.
+            is_lower = (own < gap) & (size > self.factor * own)
+            floor = np.where(is_lower, min(lower, median), median)
             bound[part] = self.factor * (own + floor + underflow)
 
         jumps = []

@@ -57,6 +57,7 @@ def _real(array: Array, needs_gradient: bool = False) -> Tensor:
 
 
 def _boxes_per_image(batch_index: Array, images: int) -> Tensor:
+    require(bool((batch_index < images).all()), "Paddle takes a count of boxes for each image")
     return paddle.to_tensor(np.bincount(batch_index, minlength=images), "int32")
 
 
