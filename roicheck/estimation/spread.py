@@ -99,13 +99,15 @@ class Spread:
         bound /= REACH * max(self.pairs, 1) ** 0.5
         # Without the median, a kernel would fail wherever the reference happens not to round.
         median, few = typical(bound), _sample(bound.size)
-        gap, lower = _lower_group(bound[few] + self.unit * np.abs(self.value[few]))
+        errors, sizes = bound[few], np.abs(self.value[few])
+        gap, lower = _lower_group(errors + self.unit * sizes)
+        # A value without one sure digit is what float64 left of terms that cancel.
+        of_residues = max(median, typical(errors[sizes > self.factor * errors]))
         for part in _parts(bound.size):
             size = np.nan_to_num(np.abs(self.value[part]), posinf=0)
             own = bound[part] + self.unit * size
-            # A value without one sure digit is what float64 left of terms that cancel.
-            is_lower = (own < gap) & (size > self.factor * own)
-            floor = np.where(is_lower, min(lower, median), median)
+            floor = np.where((own > 0) & (own < gap), min(lower, median), median)
+            floor[size < self.factor * own] = of_residues
             bound[part] = self.factor * (own + floor + underflow)
 
         jumps = []
