@@ -2,10 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-frameworks lint gate gpu-check fixtures
+.PHONY: demo quick test test-frameworks lint gate gpu-check fixtures
 
 demo: $(VENV)/core
 	$(BIN)/roicheck run psroi_pool_grad
+
+# The checks, the formats and the reports, without the compiled kernels or whole suites.
+QUICK := account bench checks device_clock estimation fixtures harness html matching offline \
+	reference reports settings state_checks statistics trouble workers
+
+quick: $(VENV)/development
+	$(BIN)/pytest -n 2 --dist worksteal $(QUICK:%=tests/test_%.py)
 
 test: $(VENV)/development
 	$(BIN)/pytest -n 2 --dist worksteal
@@ -42,5 +49,5 @@ $(VENV)/development: $(VENV)/core
 	touch $@
 
 $(VENV)/frameworks: $(VENV)/development
-	$(BIN)/pip install --quiet --editable '.[torchvision,paddle,mnn,onnxruntime,openvino]'
+	$(BIN)/pip install --quiet --editable '.[torchvision,paddle,mnn,onnxruntime,openvino,jax]'
 	touch $@
