@@ -95,11 +95,11 @@ def interpolate(tile: np.ndarray, table: Table, first: int, stop: int) -> Vector
 
 @inline
 def spread(grad_tile: np.ndarray, table: Table, first: int, stop: int, grad: Vector) -> None:
-    """The transpose of `interpolate`."""
+    """The transpose of `interpolate`. A tap of no weight passes on no inf or NaN."""
     for sample in range(first, stop):
         for corner in range(CORNERS):
             pixel, weight = _tap(table, sample, corner)
-            accumulate(grad_tile, pixel, weight * grad)
+            accumulate(grad_tile, pixel if weight != 0 else OFF_MAP, weight * grad)
 
 
 @intrinsic

@@ -6,8 +6,9 @@ from roicheck import geometry
 from roicheck.cuda.runtime import device_function, int32
 
 # A sample gives weight only to pixels within 1 of it. The rest is room for rounding, which grows
-# with the coordinates.
-REACH, RELATIVE_REACH = 1 + 2.0**-10, 2.0**-20
+# with the coordinates. It stops growing where a float32 no longer tells pixels apart, or the
+# largest boxes would have millions of samples within reach.
+REACH, RELATIVE_REACH, MOST_REACH = 1 + 2.0**-10, 2.0**-20, 17.0
 
 bilinear_tap = device_function(geometry.bilinear_tap)
 fpn_level = device_function(geometry.fpn_level)
@@ -40,6 +41,7 @@ def cells_near(
     """
     real = type(start)
     reach = real(REACH) + real(RELATIVE_REACH) * (abs(start) + real(last_pixel))
+    reach = min(reach, real(MOST_REACH))
     one_end = (real(first_pixel) - start - reach) * cells_per_pixel
     other_end = (real(last_pixel) - start + reach) * cells_per_pixel
     low = min(max(real(0), min(one_end, other_end)), real(count))
