@@ -110,6 +110,13 @@ def test_a_maximum_that_starts_at_minus_10000():
     assert "every wrong element is −10000" in result.diagnosis
 
 
+def test_zeros_of_both_signs_are_no_sign_of_any_cause():
+    x, grad_out = np.ones((1, 1, 1, 5), F32), [-1.0, -2]
+    case = box_case("roi_align", x, [[1.0, 0, 4, 0]], (1, 2), grad_out)
+    result = judge("roi_align_grad", case, F32([[[[0, -0.0, -0.0, -0.0, -0.0]]]]))
+    assert (result.failed, result.causes, result.guesses) == (True, [], [])
+
+
 def unheard_of(case):
     out = answer("roi_align", case)
     height, width = case.inputs["x"].shape[2:]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tap_problems as problems
 
+from roicheck import kernels
 from roicheck.cpu import deform_conv2d, launch, roi_align_rotated
 
 each_operator = pytest.mark.parametrize("build", problems.BUILDERS)
@@ -60,6 +61,12 @@ def test_invalid_input_leaves_the_next_call_right(problem):
     for invalid in problems.with_invalid_values(problem):
         invalid.run()
     assert bits(problem.run()) == before
+
+
+def test_an_infinite_grad_out_reaches_only_the_nearest_pixel():
+    x, grid = np.zeros((1, 1, 2, 2), np.float32), np.full((1, 1, 1, 2), -0.5, np.float32)
+    grad_x, _ = kernels.grid_sample_grad(x, grid, np.float32([[[[np.inf]]]]), mode="nearest")
+    assert grad_x.ravel().tolist() == [np.inf, 0, 0, 0]
 
 
 @each_operator

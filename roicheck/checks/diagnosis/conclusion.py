@@ -15,7 +15,7 @@ from roicheck.core.results import Result
 from roicheck.impls.base import Implementation
 
 _MOST_BYTES = 2**29  # of evidence that waits for the end of a run
-_MOST_CAUSES, _PROBED = 3, 3
+_MOST_CAUSES, _MOST_GUESSES, _PROBED = 3, 2, 3
 _SLOW_CALL = 0.02  # seconds, beyond which a hundred probes would be felt
 
 
@@ -58,6 +58,15 @@ def conclude(results: Sequence[Result], impl: Implementation | None = None) -> N
                 _conclude([r for r in own if not r.failed or r.waived == waived], impl)
     for result in results:
         _release(result)
+
+
+def points_to(result: Result, cause: str) -> bool:
+    """Whether a failure that is not yet concluded would name this cause, if only as a guess."""
+    if not ((evidence := result.evidence) and evidence.output):
+        return False
+    with np.errstate(all="ignore"):
+        supports = Search([evidence], []).run(until=cause)
+    return any(s.suspect.verdict == cause and not s.is_void for s in supports[:_MOST_GUESSES])
 
 
 def _operator(result: Result) -> str:
@@ -159,7 +168,8 @@ def _state(kernel: _Kernel, common: Counter[str], leads: bool, total: int) -> No
         old = {*result.causes, *map(_GUESS.format, result.guesses)}
         result.causes = [cause for cause in fits if leads and cause in common]
         if not result.causes:
-            result.guesses = (result.guesses + _guesses(kernel, result, fits, total))[:2] + doubtful
+            found = result.guesses + _guesses(kernel, result, fits, total)
+            result.guesses = found[:_MOST_GUESSES] + doubtful
         if result.evidence and result.evidence.hint in hints:
             result.guesses.append(result.evidence.hint)
         result.conditions = conditions
@@ -178,11 +188,10 @@ def _guesses(kernel: _Kernel, result: Result, fits: list[str], total: int) -> li
     found = []
     for support in kernel.supports:
         explained = len(support.explained)
-        is_void = support.is_slight and all(e.unwritten or not e.weight for e in support.explained)
         # A framework may well have several defects, each in a few cases.
         is_sound = not (support.is_refuted or support.is_slight)
         is_common = explained > len(kernel.wrong) / (6 if is_sound else 3)
-        if result.evidence in support.explained and is_common and not is_void:
+        if result.evidence in support.explained and is_common and not support.is_void:
             doubt = f"it fits {explained} of {total} failures"
             if support.is_refuted:
                 doubt += ", but would also fail cases that pass"

@@ -89,7 +89,8 @@ class Evidence:
         are matched by any change of about that size.
         """
         found = self.found
-        if found.got.size > 1 and (dtypes.bits(found.got) == dtypes.bits(found.got).flat[0]).all():
+        bits = dtypes.bits(found.got)
+        if bits.size > 1 and ((bits == bits.flat[0]).all() or not found.got.any()):  # or 0 and −0
             return 0
         at = np.flatnonzero(found.wrong)[:1000]
         bound = None if found.bound is None else found.bound.flat[at]

@@ -51,6 +51,11 @@ class Support:
         return not mistakes or self.agreed < _ENOUGH_PASSES
 
     @property
+    def is_void(self) -> bool:
+        """Whether it reproduces only what almost any fault could: a constant, or nothing."""
+        return self.is_slight and all(e.unwritten or not e.weight for e in self.explained)
+
+    @property
     def is_convincing(self) -> bool:
         return self.covers and not self.is_refuted and not self.is_slight
 
@@ -70,8 +75,11 @@ class Search:
         self._near: dict[str, tuple[float, Suspect]] = {}
         self._budget = _BUDGET
 
-    def run(self, first: Iterable[Suspect] = ()) -> list[Support]:
-        """The best first. `first` are suspects of the operator's other kernel."""
+    def run(self, first: Iterable[Suspect] = (), until: str = "") -> list[Support]:
+        """The best first. `first` are suspects of the operator's other kernel.
+
+        Once the verdict `until` fits, the less likely stages are left out.
+        """
         known = list(first)
         stages: tuple[Source, ...] = (
             lambda witness: chain(known, listed(witness)),
@@ -82,7 +90,7 @@ class Search:
             for witness in witnesses(self._failures)[:_WITNESSES]:
                 for suspect in stage(witness):
                     self._try(suspect, witness)
-                if self._flawless:
+                if self._flawless or until in self._supports:
                     return self._ranked()
         if len(self._failures) >= _WITNESSES:
             self._try_pairs()

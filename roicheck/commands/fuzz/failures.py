@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from roicheck.checks.diagnosis.conclusion import points_to
 from roicheck.checks.verify import prepare, verify
 from roicheck.commands.fuzz.shrinking import shrink
 from roicheck.commands.session import Session
@@ -36,10 +37,8 @@ class Failure:
         quick = replace(request, checks=(check,)) if check in ALL_CHECKS else request
 
         def still_fails(case: Case) -> bool:
-            result = verify(quick, impl, target, case, diagnose=bool(cause))
-            # On a tiny case, the cause is only a guess.
-            said = " ".join(result.causes + result.guesses)
-            return check in result.failures and all(line in said for line in cause)
+            result = verify(quick, impl, target, case, diagnose=bool(cause), alone=False)
+            return check in result.failures and all(points_to(result, line) for line in cause)
 
         case = prepare(request, impl, target, self.case).case.as_fixture()
         worst = next((c for c in self.result.checks if c.status == "fail" and c.worst_index), None)
