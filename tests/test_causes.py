@@ -117,6 +117,14 @@ def test_zeros_of_both_signs_are_no_sign_of_any_cause():
     assert (result.failed, result.causes, result.guesses) == (True, [], [])
 
 
+def test_small_uneven_errors_are_not_called_a_constant_offset():
+    case = standard("box_iou_rotated/float64")
+    rounded = answer("box_iou_rotated", case).astype(F32)
+    result = judge("box_iou_rotated", case, rounded.astype(float))
+    assert result.failed
+    assert not any("off by" in line for line in result.diagnosis)
+
+
 def unheard_of(case):
     out = answer("roi_align", case)
     height, width = case.inputs["x"].shape[2:]
@@ -268,5 +276,5 @@ def test_of_a_lone_failure_it_says_what_is_unusual():
     def kernel(case):
         return answer("grid_sample", case) * (case.id != "grid_sample/one_row")
 
-    unusual = "padding_mode is reflection, align_corners is True, height is 1"
+    unusual = "height is 1, padding_mode is reflection, align_corners is True"
     assert f"in the failing case, {unusual}" in lead("grid_sample", kernel)

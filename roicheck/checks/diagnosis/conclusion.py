@@ -210,7 +210,7 @@ def _conditions(kernel: _Kernel) -> tuple[list[str], list[str]]:
     found = condition(failures, kernel.passes)
     if found and found.is_strong:
         return [found.words, *regions], []
-    shared = in_common(failures) if len(kernel.passes) > len(failures) else ""
+    shared = in_common(failures, kernel.passes) if len(kernel.passes) > len(failures) else ""
     return [*regions, *filter(None, [shared])], [found.words] if found else []
 
 

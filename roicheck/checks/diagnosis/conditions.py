@@ -5,6 +5,7 @@ be chance, given how many conditions are tried.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -22,7 +23,8 @@ _STRONG, _WORTH_A_GUESS = 3.5, 1.0
 _SECOND_CLAUSE = 2.5  # what "and" or "or" must gain
 _PLAIN = 0.5
 _MOSTLY = 0.6  # the share of the cases that meet a condition which must fail
-_FEW = 4
+_FEW, _MOST_UNUSUAL = 4, 3
+_RARE = 1 / 3  # the share of the passing cases that may have what is called unusual
 _BLOCKS = (2, 4, 8, 16, 32, 64, 128, 256)
 
 
@@ -69,12 +71,18 @@ def condition(failures: Sequence[Evidence], passes: Sequence[Evidence]) -> Condi
     return Condition(f"{words}, and the other {len(failed) - met} pass", score(best) >= _STRONG)
 
 
-def in_common(failures: Sequence[Evidence]) -> str:
+def in_common(failures: Sequence[Evidence], passes: Sequence[Evidence]) -> str:
     """What is not ordinary about a few failing cases, which are too few to show a condition."""
+    if len(failures) > _FEW:
+        return ""
     first, *others = (list(_unusual(evidence.case)) for evidence in failures)
     shared = [words for words in first if all(words in other for other in others)]
+    seen = Counter(words for evidence in passes for words in _unusual(evidence.case))
+    rare = sorted(
+        (words for words in shared if seen[words] <= _RARE * len(passes)), key=lambda w: seen[w]
+    )
     subject = "every failing case" if others else "the failing case"
-    return f"in {subject}, {', '.join(shared)}" if shared and len(failures) <= _FEW else ""
+    return f"in {subject}, {', '.join(rare[:_MOST_UNUSUAL])}" if rare else ""
 
 
 def _unusual(case: Case) -> Iterator[str]:
@@ -83,6 +91,7 @@ def _unusual(case: Case) -> Iterator[str]:
             yield f"{attribute.name} is {value}"
     sizes = facts.sizes(case)
     yield from (f"{name} is 1" for name in ("height", "width") if sizes.get(name) == 1)
+    yield from (words for words, holds in case.op.facts(case).items() if np.any(holds))
 
 
 def _joined(

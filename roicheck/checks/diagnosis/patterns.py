@@ -89,10 +89,12 @@ def _relation(got: Array, wanted: Array, bound: Array, max_error: float) -> Iter
     offset = np.median(got[few] - wanted[few])
 
     def follows(rule: Callable[[Array], Array], scale: float = 1) -> bool:
-        return all(
-            (np.abs(got[at] - rule(wanted[at])) <= scale * bound[at] + 1e-6 * np.abs(got[at])).all()
-            for at in (few, every)
-        )
+        def holds(at: slice) -> bool:
+            # Rounding may blur the rule, but never by much of the error that it is to explain.
+            blur = np.minimum(1e-6 * np.abs(got[at]), np.abs(got[at] - wanted[at]) / 10)
+            return bool((np.abs(got[at] - rule(wanted[at])) <= scale * bound[at] + blur).all())
+
+        return holds(few) and holds(every)
 
     relative = max_error / np.abs(wanted).max()
     if abs(ratio - 1) > 1e-5 and follows(lambda right: right * ratio, abs(ratio)):

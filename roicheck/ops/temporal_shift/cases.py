@@ -38,6 +38,8 @@ def _standard(data_format: str) -> dict[str, Recipe]:
         "many_frames": _clips(data_format, (2, 67, 4, 1, 1), 0.25),
         "channels_1031": _clips(data_format, (1, 3, 1031, 1, 1), 0.25),
         "large_frames": _clips(data_format, (1, 2, 4, 127, 131), 0.25),
+        # A shift in place goes wrong only if a frame is both written and read, in separate blocks.
+        "large_clip": _clips(data_format, (1, 5, 4, 129, 130), 0.25, values="few"),
         "special_values": _clips(data_format, (2, 3, 8, 2, 3), 0.25, values="special"),
         "float64": _clips(data_format, (2, 3, 100, 1, 1), 0.29, dtype="float64"),
     }
