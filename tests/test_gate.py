@@ -66,9 +66,9 @@ def test_the_gate_notices_that_it_tests_something_else(cli, recorded):
 
 def test_an_error_that_grew_inside_its_bound_fails(cli, plugin, recorded):
     plugin("""
-        ACCEPTS = "no-many"
-
         def roi_align(call, **given):
+            if call.padding:
+                return right("roi_align", **given)
             expected = call.target.answer(call.case, call.target.rules("mnn"))["out"]
             return (expected.value + 0.6 * expected.bound).astype(np.float32)
     """)

@@ -66,7 +66,8 @@ def points_to(result: Result, cause: str) -> bool:
         return False
     with np.errstate(all="ignore"):
         supports = Search([evidence], []).run(until=cause)
-    return any(s.suspect.verdict == cause and not s.is_void for s in supports[:_MOST_GUESSES])
+    named = _Kernel([], [], supports).best or supports[:_MOST_GUESSES]
+    return any(support.suspect.verdict == cause and not support.is_void for support in named)
 
 
 def _operator(result: Result) -> str:

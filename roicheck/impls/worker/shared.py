@@ -80,7 +80,7 @@ def watched_worker_for(request: Request, campaign: str = "") -> WatchedWorker:
 
 def _identity(request: Request) -> Hashable:
     if callable(request.impl):
-        return replace(request, impl="", cases=(), seed=0), pickled(request)
+        return replace(request, impl="a function", cases=(), seed=0), pickled(request)
     return replace(request, ops=(), cases=(), seed=0)
 
 
