@@ -46,7 +46,8 @@ def _at_positions(prober: Prober, positions: Sequence[int]) -> Iterator[Slopes]:
     outputs = prober.outputs(map(prober.tensor, signs, map(prober.unit, positions)))
     for position, sign, out in zip(positions, signs, outputs, strict=True):
         terms = prober.g * out
-        measured, size = sign * prober.sums(terms), prober.sums(np.abs(terms))
+        measured = sign * prober.sums(terms)
+        size = prober.sums(np.abs(terms, out=terms))
         bound = 2 * prober.gradient_bound[:, position] + OUR_ROUNDING * size
         if prober.dtype.itemsize == 2:
             rounding = dtypes.final_rounding(np.abs(out.astype(np.float64)), prober.dtype)
