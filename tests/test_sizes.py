@@ -14,10 +14,13 @@ from roicheck.core.account import Account
 from roicheck.core.padding import tail
 from roicheck.core.recipes import build_case
 from roicheck.core.request import Request
+from roicheck.core.tensors import Spec
 from roicheck.core.validation import revalidate
 from roicheck.host import environment
 from roicheck.impls import bundled
+from roicheck.impls.guards import Arena, Guarded, Padded
 from roicheck.impls.harness import Harness
+from roicheck.impls.memory import Memory
 from roicheck.ops import OPERATORS, REGISTRY, TARGETS
 
 SIMPLE = standard("roi_align/simple")
@@ -108,6 +111,15 @@ def test_the_huge_suite_says_what_it_needs_and_is_then_incomplete(little_memory)
     account.add(verify(request, impl, TARGETS["unpool"], huge("unpool")))
     assert account.exit_status == 3
     assert "it needs 10.3 GB of memory, and 1.0 GB is free" in str(account.omissions[0])
+
+
+def test_arrays_that_are_only_read_may_be_larger_than_the_memory():
+    own = Guarded("x", Spec((2, 8), np.dtype(np.float32)), "nan", np.ones((2, 8), np.float32))
+    padded = Padded(own, (2**35, 8), "nan")
+    arena = Arena(Memory(), [padded])
+    assert padded.array.nbytes == 2**40
+    assert padded.array[[0, -3, -2, -1], 0].tolist() == [0, 0, 1, 1]
+    assert not list(padded.damage(arena.download()))
 
 
 @pytest.mark.parametrize(("narrowed", "bits"), [(np.float32, 24), (np.int32, 31), (np.int64, None)])

@@ -2,8 +2,9 @@
 
 import ctypes
 import math
+import mmap
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from roicheck.core.dtypes import Array, Shape, bits
 from roicheck.core.padding import tail
 from roicheck.core.tensors import Spec
+from roicheck.errors import Skip
 from roicheck.impls.base import Poison, poison_value
 from roicheck.impls.memory import Memory
 from roicheck.impls.views import View
@@ -18,6 +20,7 @@ from roicheck.impls.views import View
 _ALIGNMENT = 256  # bytes, as cudaMalloc gives
 _BYTE = np.dtype(np.uint8)
 _M_PERTURB = -6
+_MAP_NORESERVE = 0x4000  # Python names it only from 3.13
 
 
 class Guarded:
@@ -114,8 +117,8 @@ class Arena:
         self._memory, size = memory, 0
         for buffer in buffers:
             buffer.offset, size = size, size + buffer.nbytes
-        allocate = np.zeros if any(isinstance(b, Padded) for b in buffers) else np.empty
-        unaligned = allocate(size + _ALIGNMENT, _BYTE)
+        is_padded, room = any(isinstance(b, Padded) for b in buffers), size + _ALIGNMENT
+        unaligned = _lazy_zeros(room) if is_padded else np.empty(room, _BYTE)
         self._image = unaligned[-unaligned.ctypes.data % _ALIGNMENT :][:size]
         for buffer in buffers:
             buffer.write(self._image)
@@ -137,6 +140,19 @@ class Arena:
     def download(self) -> Array:
         """Its image as it is now. On the host that is no copy."""
         return self._memory.download(self._raw)
+
+
+def _lazy_zeros(size: int) -> Array:
+    with suppress(MemoryError):
+        return np.zeros(size, _BYTE)
+    # Linux refuses more than all of its memory unless told that little of it will be written.
+    try:
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+    except OSError:
+        raise Skip(f"it needs {size / 1e9:.1f} GB of virtual memory") from None
+    with suppress(OSError):  # only for speed
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, _BYTE)
 
 
 @contextmanager
