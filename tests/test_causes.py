@@ -278,3 +278,19 @@ def test_of_a_lone_failure_it_says_what_is_unusual():
 
     unusual = "height is 1, padding_mode is reflection, align_corners is True"
     assert f"in the failing case, {unusual}" in lead("grid_sample", kernel)
+
+
+def test_a_longer_input_is_no_second_cause_beside_one_that_most_cases_have():
+    def unpool(x, indices, *, output_size):
+        out = np.zeros((*x.shape[:2], *output_size), x.dtype)
+        out.flat[indices] = x
+        return out
+
+    impl = Harness(SimpleNamespace(unpool=unpool), "test", "cpu")
+    cases = small_cases("unpool")
+    results = [verify(Request(), impl, TARGETS["unpool"], case, alone=False) for case in cases]
+    conclude(results, impl)
+    cause, longer = grouping.problems(results)
+    assert "address the whole tensor" in cause.title
+    assert longer.results[0].failures == ["many"]
+    assert "perhaps from the same fault" in longer.title

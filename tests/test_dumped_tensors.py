@@ -10,6 +10,7 @@ from helpers import ROOT, answer, standard
 from safetensors.numpy import save_file
 
 import roicheck
+from roicheck import kernels
 from roicheck.core.layouts import LAYOUTS
 
 CASE = standard("roi_align/awkward").with_attrs(aligned=False)
@@ -185,3 +186,20 @@ def test_a_dump_given_as_fixtures_prints_the_command(cli):
     command = "generate roi_align --inputs dump.npz --attr pooled_height=... --attr pooled_width="
     assert (ran.status, command in ran.text) == (2, True)
     assert "roicheck generate OP --inputs ." in cli("list --fixtures .").text
+
+
+def test_an_output_of_another_name_does_not_pass_as_the_references(cli):
+    np.savez("dump.npz", x=X, rois=WITH_IMAGES, pooled=OUT + 1)
+    ran = cli(f"generate roi_align --inputs dump.npz {ATTRS} --out case.h5")
+    assert "--inputs out=dump.npz:pooled" in ran.text
+    ran = cli("run --fixtures case.h5 --impl recorded")
+    assert (ran.status, "the reference's own output" in ran.text) == (3, True)
+
+
+def test_a_forgotten_spatial_scale_is_named(cli):
+    attrs = "--attr pooled_height=2 --attr pooled_width=3"
+    out = kernels.roi_align(X, ROIS, OWNERS, pooled_height=2, pooled_width=3, spatial_scale=1 / 16)
+    np.savez("dump.npz", x=X, rois=WITH_IMAGES, out=out)
+    cli(f"generate roi_align --inputs dump.npz {attrs} --out case.h5")
+    (result,) = cli("run --fixtures case.h5 --impl recorded").results
+    assert "matches spatial_scale=0.0625" in result["diagnosis"]

@@ -142,6 +142,11 @@ def test_a_lower_precision_is_named_and_can_be_accepted(dtype, name):
     assert result.notes == [f"the bound is loosened by precision={name!r}"]
 
 
+def test_a_small_constant_factor_is_not_put_down_to_precision():
+    said = failure(lambda x: x.exp() * 0.998, torch.exp, normal(8, 30))
+    assert "0.998 times the right value" in said and "precision" not in said
+
+
 def test_a_16_bit_gradient_may_start_from_the_stored_output():
     x = normal(4, 30).half().requires_grad_()
     assert_matches(torch.sigmoid, torch.sigmoid, x, precision="float16")

@@ -193,3 +193,11 @@ def test_a_mishap_amid_the_probes_leaves_no_reply_for_the_next_case(cli, plugin,
     assert [result["status"] for result in ran.results] == ["crash", "pass"]
     assert said in ran.results[0]["diagnosis"][0]
     assert "during the finite_difference check" in ran.results[0]["diagnosis"][0]
+
+
+def test_a_forward_without_one_of_its_inputs_is_told_so(cli, plugin):
+    kernels = plugin("""
+        def nms(boxes, scores, *, iou_threshold):
+            return np.arange(len(boxes))
+    """)
+    assert "nms has no parameter groups" in cli("run nms --case simple --impl", kernels).text

@@ -81,6 +81,9 @@ def from_tensors(
         for name, value in case.attrs.items()
         if value is not None
     ]
+    if matches.unused and not case.expected:
+        example = f"--inputs {next(iter(op.returns))}={matches.unused[-1]}"
+        lines.append(f"no output was found, so none can be judged. If there is one: {example}")
     sources = dict.fromkeys(matches.found[name].path.name for name in case.expected)
     case = replace(case, source=", ".join(sources), convention=request.convention)
     return cast_case(case, dtype) if dtype else case, lines

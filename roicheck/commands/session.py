@@ -151,6 +151,11 @@ def _verifying(
         yield partial(_verdict, request, impl, runnable(jobs, impl.profile), save)
 
 
+def _may_be_recorded(target: Target, entry: suites.Entry) -> bool:
+    """A dump of inference has no gradient, and nothing is left out for that."""
+    return not target.gradient or bool(entry.load().expected.keys() & target.output_names)
+
+
 @contextmanager
 def open_session(request: Request, live: bool = False) -> Iterator[Session]:
     """`live` refuses a folder of dumps, which can answer only the calls that were exported."""
@@ -166,6 +171,7 @@ def open_session(request: Request, live: bool = False) -> Iterator[Session]:
     jobs = plan(request)
     if request.impl == recorded.NAME and not live:
         record = recorded.Recorded(request)
+        jobs = [job for job in jobs if request.ops or _may_be_recorded(*job)]
         yield Session(record.request, record, jobs, open_account(request, record.profile, jobs))
         return
     with opening.start(request) as impl:

@@ -36,7 +36,7 @@ def judge(
         return max((found.error_over_bound for found in compared(answer)), default=0)
 
     answer = settle(lambda runs: estimate(precision=tolerance.precision, runs=runs), worst)
-    checks, diagnosis = [], []
+    checks, diagnosis, may_be_rounding = [], [], False
     for name, expected, found in zip(got, answer, compared(answer), strict=True):
         checks.append(_record(name, got[name].ndim, expected, found))
         if found.failed:
@@ -44,13 +44,14 @@ def judge(
             with np.errstate(all="ignore"):
                 seen = [*patterns.places(found, axes), *_value_patterns(found)]
             diagnosis += [f"{name}: {checks[-1].message}", *(f"  {line}" for line in seen)]
+            may_be_rounding |= dtypes.is_real(found.got.dtype) and patterns.may_be_rounding(found)
     del answer
 
     def passes(precision: str) -> bool:
         found = compared(estimate(precision=precision, runs=FEW))
         return not any(each.failed or _drowned(each) for each in found)
 
-    if diagnosis and (precision := _explaining(passes, got, tolerance.precision)):
+    if may_be_rounding and (precision := _explaining(passes, got, tolerance.precision)):
         diagnosis.append(
             f"{precision} arithmetic, or a coarser one, would explain errors of this size. "
             f'If the kernel uses it on purpose, pass precision="{precision}"'

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
@@ -166,8 +166,15 @@ def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kerne
         precision=Tolerance(getattr(plugin, "PRECISION", None)).precision,
         accepts=parse_accepts(getattr(plugin, "ACCEPTS", ())),
         version=str(getattr(plugin, "VERSION", "")),
-        warnings=tuple(
-            f"{own} is not the name of a kernel, so it is not tested; did you mean {right}?"
-            for own, right in likely_targets(_own_functions(plugin), kernels).items()
-        ),
+        warnings=tuple(_warnings(plugin, kernels)),
     )
+
+
+def _warnings(plugin: object, kernels: Mapping[str, Kernel]) -> Iterator[str]:
+    for own, right in likely_targets(_own_functions(plugin), kernels).items():
+        yield f"{own} is not the name of a kernel, so it is not tested; did you mean {right}?"
+    # A gradient may well do without some of the forward's inputs.
+    for name, kernel in kernels.items():
+        is_exempt = kernel.takes_all or kernel.target.gradient or "call" in kernel.names
+        if not is_exempt and (unseen := [n for n in kernel.target.inputs if n not in kernel.names]):
+            yield f"{name} has no parameter {' or '.join(unseen)}, so it never sees that input"

@@ -27,6 +27,8 @@ class Recorded(Implementation):
         outputs = {name: case.expected[name] for name in call.outputs if name in case.expected}
         if not outputs:
             raise Skip(f"no {' or '.join(call.outputs)} was recorded")
+        if case.source.partition(",")[0] == "reference":
+            raise Skip("its record is the reference's own output, not a kernel's")
         if case.cast:
             raise Skip("the inputs were rounded anew after the values were recorded")
         if case.atol > self.request.atol:

@@ -62,7 +62,8 @@ def subject(environment: Mapping[str, Any]) -> str:
     """What was tested, and under which settings if the command reads any."""
     impl, device = environment.get("impl", ""), environment.get("device")
     words = f"{impl}{' (built in)' * (impl == 'numba')}"
-    words += f" on {_DEVICES.get(device, device)}" if device else ""
+    if device:
+        words += ", offline" if device == "offline" else f" on {_DEVICES.get(device, device)}"
     if "settings" in environment:
         read = environment["settings"]
         words += f", settings from {read}" if read else ", no settings file"

@@ -132,9 +132,15 @@ def _conclude(results: list[Result], impl: Implementation | None) -> None:
         _state(kernel, counts, leads, total)
         if impl and not (leads and counts):
             _probe(kernel, impl)
+        if kernel.wrong and ((leads and counts) or len(kernel.wrong) > len(kernel.passes)):
+            for result in results:
+                if result.op == kernel.failures[0].op and result.failures == ["many"]:
+                    result.symptom = _PERHAPS_THE_SAME
+                    result.diagnosis.append(_PERHAPS_THE_SAME)
 
 
 _FOLLOWS = "the gradient is right, but it is not the derivative of the forward, which is wrong"
+_PERHAPS_THE_SAME = "a longer input fails as well, perhaps from the same fault as the other cases"
 
 
 def _only_slopes(result: Result) -> bool:

@@ -40,7 +40,7 @@ def observe(trial: Trial, result: Result) -> None:
         with np.errstate(all="ignore"):
             result.diagnosis += [*patterns.places(found, axes), *patterns.values(found)]
             result.symptom = result.symptom or patterns.kind(found)
-            evidence.hint = _precision(trial, evidence)
+            evidence.hint = _precision(trial, evidence) if patterns.may_be_rounding(found) else ""
         outlines = op.outlines(trial.case, name, evidence.worst)
         result.picture = patterns.picture(found, name, axes, outlines)
     if evidence.nbytes > _KEPT_OF_A_FAILURE:

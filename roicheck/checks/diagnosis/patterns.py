@@ -70,6 +70,12 @@ def values(found: Comparison) -> Iterator[str]:
             yield from _relation(got, wanted, bound, found.max_error)
 
 
+def may_be_rounding(found: Comparison) -> bool:
+    """Rounding does not give every wrong element the same value, ratio or offset."""
+    with np.errstate(all="ignore"):
+        return not any(line.startswith("every wrong element") for line in values(found))
+
+
 def kind(found: Comparison) -> str:
     """The sort of error, by which failures without a cause are grouped."""
     got, wanted = (array[found.wrong].astype(np.float64) for array in (found.got, found.value))

@@ -23,7 +23,7 @@ from roicheck.ops.pooling.rules import Rules
 BINS_AND_SCALE = (
     Attribute("pooled_height", int, least=1),
     Attribute("pooled_width", int, least=1),
-    Attribute("spatial_scale", float, 1.0, suspects=(1.0,)),
+    Attribute("spatial_scale", float, 1.0, suspects=(1.0, 1 / 4, 1 / 8, 1 / 16, 1 / 32)),
 )
 SAMPLING_RATIO = Attribute("sampling_ratio", int, 0, suspects=(0, 1, 2))
 OUTPUT_CHANNELS = Attribute("output_channels", int, derived=True, least=1)
