@@ -39,6 +39,8 @@ def _request(ops: tuple[str, ...], **options: Any) -> Request:
             (value,) if isinstance(value, str) or not isinstance(value, Iterable) else tuple(value)
         )
 
+    for op in (op for op in ops if not isinstance(op, str)):
+        raise InputError(f"an operator is given by its name, not as {op!r}")
     for name in options.keys() - _OPTIONS:
         raise unknown("option", name, sorted(_OPTIONS))
     if isinstance(options.get("checks"), str):

@@ -42,7 +42,7 @@ def assert_matches(
     the CPU, with imitated rounding errors. Integers, and values that are only moved, must be exact.
     At a threshold or a tie, each legal value passes.
 
-    Every tensor that requires a gradient has it checked as well, through the kernel's autograd,
+    Every input that requires a gradient has it checked as well, through the kernel's autograd,
     for a random gradient of the outputs. The kernel may change only the inputs that the reference
     changes, and these are checked like outputs. Both get copies, so the caller's tensors, their
     `.grad` and torch's random state are never changed.
@@ -131,6 +131,11 @@ class _Match:
                 )
             return
         leaves = {name: x for name, x in given.items() if getattr(x, "requires_grad", False)}
+        if differentiable and (count := self.backend.other_leaves(outputs, leaves.values())):
+            self.doubts.append(
+                f"the gradients of {count} tensor(s) that are not inputs, such as a module's "
+                "parameters, were not checked; pass them in, as with torch.func.functional_call"
+            )
         if leaves and not differentiable:
             self.doubts.append("no gradient was checked, since the reference has none")
         elif leaves:

@@ -257,3 +257,26 @@ def test_a_numpy_declaration_does_not_import_torch(tmp_path, monkeypatch):
     words = "-m roicheck run --operators ops.py --impl kernel.py --case simple --json out.json"
     subprocess.run([sys.executable, *words.split()], env=ENVIRONMENT, check=True)
     assert len(json.loads(Path("out.json").read_text())["results"]) == 2
+
+
+def test_an_imported_reference_does_not_stand_in_for_the_kernel(declared):
+    ran = declared(f"run {FEW}", "from ops import *")
+    assert (ran.status, "the declared reference itself" in ran.text) == (2, True)
+    gradient_only = "from ops import *\nscaled_tanh_grad = slopes"
+    assert declared(f"run scaled_tanh scaled_tanh_grad {FEW}", gradient_only).status == 3
+
+
+def test_a_fault_of_two_attributes_among_three_is_caught(declared):
+    operators = """
+        flags = {"shift": [0, 1], "scale": [1, 2], "negate": [False, True]}
+
+        @operator(inputs={"x": Tensor("n", grad=False)}, attributes=flags, arrays="numpy")
+        def affine(x, *, shift, scale, negate):
+            return -(x * scale + shift) if negate else x * scale + shift
+    """
+    kernel = """
+        def affine(x, *, shift, scale, negate):
+            return -(x * scale + shift) if negate else (x + shift) * scale
+    """
+    ran = declared("run --checks reference", kernel, operators)
+    assert [r["case"] for r in ran.results if r["status"] == "fail"] == ["affine/shift_1_scale_2"]

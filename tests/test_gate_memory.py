@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from roicheck.checks.inputs import sizes
 from roicheck.commands.gate.judge import Gate
 
 GATE = "gate roi_align --case simple --case negative --impl kernels.py --baseline base.json"
@@ -125,3 +126,29 @@ def test_an_update_keeps_what_another_recorded_meanwhile(cli, monkeypatch):
     monkeypatch.setattr(Gate, "judge", overtaken)
     assert cli(command, "unpool").status == 0
     assert [case["op"] for case in cases()] == ["roi_pool", "unpool"]
+
+
+def test_a_waiver_of_one_inexact_element_does_not_cover_them_all(cli, plugin):
+    def gated(damage, *flags):
+        plugin(f"""
+            def unpool(**given):
+                out = right("unpool", **given)
+                {damage}
+                return out
+        """)
+        return cli("gate unpool --case awkward --impl kernels.py --baseline base.json", *flags)
+
+    Path("roicheck.toml").write_text(WAIVER.replace("roi_align", "unpool"))
+    assert gated("out.flat[0] += 1", "--update").status == 0
+    assert gated("out.flat[:2] += 1").status == 0
+    ran = gated("out += 1")
+    assert (ran.status, "from 1 wrong element(s) to" in ran.text) == (1, True)
+
+
+def test_a_machine_too_slow_for_many_does_not_fail_the_gate(cli, monkeypatch):
+    gate = "gate unpool --case simple --baseline base.json"
+    assert cli(f"{gate} --update").status == 0
+    assert "many" in cases()[0]["checks"]
+    monkeypatch.setattr(sizes, "_MOST_SECONDS", 0)
+    ran = cli(gate)
+    assert (ran.status, "too slow" in ran.text) == (0, True)

@@ -109,7 +109,7 @@ def test_an_input_that_the_reference_updates_is_an_output():
 
 
 def test_a_module_can_be_the_reference():
-    module = torch.nn.Linear(6, 3)
+    module = torch.nn.Linear(6, 3).requires_grad_(False)
     assert_matches(lambda x: x @ module.weight.T + module.bias, module, normal(2, 6, grad=True))
     assert module.weight.grad is None and module.weight.dtype == torch.float32
 
@@ -233,3 +233,43 @@ def test_a_gradient_whose_terms_cancel_exactly_may_keep_their_rounding():
     )
     x, grid = normal(2, 3, 4, 5, grad=True), (2 * normal(2, 5, 5, 2)).requires_grad_()
     assert assert_matches(sample, sample, x, grid).status == "pass"
+
+
+def test_parameters_whose_gradients_go_unchecked_are_warned_of():
+    layer, x = torch.nn.Linear(5, 3), normal(4, 5)
+    with pytest.warns(UserWarning, match="gradients of 2 tensor"):
+        assert_matches(layer, layer, x)
+
+    def call(x, weight, bias):
+        return torch.func.functional_call(layer, {"weight": weight, "bias": bias}, x)
+
+    assert len(assert_matches(call, call, x, *layer.parameters()).checks) == 3
+
+
+@pytest.mark.filterwarnings("ignore:weak check")
+@pytest.mark.parametrize("dim", [0, 1])
+def test_tied_indices_may_come_in_any_order_but_not_twice(dim):
+    x = torch.tensor([[5.0, 5, 5, 1], [0, 2, 3, 2], [4, 4, 1, 1]]).movedim(1, dim)
+
+    def giving(*rows):
+        return lambda x: torch.tensor(rows).movedim(1, dim)
+
+    def reference(x):
+        return x.topk(2, dim).indices
+
+    assert_matches(giving([2, 0], [2, 3], [1, 0]), reference, x)
+    assert "wrong" in failure(giving([1, 1], [2, 3], [1, 0]), reference, x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_cast_back_to_the_inputs_type_may_be_made_or_left_out(dtype):
+    def normalised(x, eps=1e-6):
+        return x.float() * torch.rsqrt(x.float().square().mean(-1, keepdim=True) + eps)
+
+    def reference(x, weight):
+        return weight * normalised(x).to(x.dtype)
+
+    inputs = normal(16, 512).to(dtype), normal(512).to(dtype)
+    assert_matches(reference, reference, *inputs)
+    assert_matches(lambda x, weight: (weight * normalised(x)).to(dtype), reference, *inputs)
+    assert "wrong" in failure(lambda x, w: (w * normalised(x, 0.2)).to(dtype), reference, *inputs)

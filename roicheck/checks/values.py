@@ -139,6 +139,7 @@ def _record(check: str, trial: Trial, name: str, found: Comparison) -> Check:
         ambiguous,
         vacuous=bool(message) and not found.failed,
         message=message,
+        wrong=int(np.count_nonzero(found.wrong)) if found.failed else 0,
     )
 
 

@@ -65,6 +65,8 @@ class Request:
             raise InputError(f"timeout must be above 0 and below 1e9 seconds, not {self.timeout}")
         if not (self.max_bytes > 0 and self.max_work > 0):
             raise InputError("max_bytes and max_work must be above 0")
+        if self.impl is None:
+            raise InputError("impl is None; name an implementation")
         for name in ("impl", "reference"):
             if getattr(self, name) == "":
                 raise InputError(f"--{name} is empty; name an implementation, or leave it out")

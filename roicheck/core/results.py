@@ -22,6 +22,7 @@ class Check:
     ambiguous: int = 0  # elements with more than one right value
     vacuous: bool = False  # whether it could hardly have failed
     message: str = ""
+    wrong: int = 0  # elements outside their bounds, in a check of values
 
 
 @dataclass(frozen=True)

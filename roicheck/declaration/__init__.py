@@ -14,6 +14,13 @@ from roicheck.errors import InputError
 
 # What has been declared in this process, by file and then by name.
 DECLARED: dict[Path, dict[str, Declaration]] = {}
+# Those of earlier imports too: a plug-in may hold one after its file has been run again.
+_references: list[object] = []
+
+
+def is_reference(function: object) -> bool:
+    """Whether `@operator` has decorated it."""
+    return any(function is reference for reference in _references)
 
 
 def operator(
@@ -76,6 +83,7 @@ def operator(
         DECLARED.setdefault(file, {})[own_name] = Declaration(
             own_name, fields, reference, arrays, gradient, cases or {}, large or {}
         )
+        _references.append(reference)
         return reference
 
     return declare

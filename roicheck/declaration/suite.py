@@ -24,6 +24,7 @@ _BLOCKS = (32, 64, 128, 1024)
 _EDGES = (*(block + step for block in (4, 8, 16, *_BLOCKS[:3]) for step in (-1, 0, 1)), 257)
 # Of the largest input: where every axis is long, where one is, and in the other suites' cases.
 _ALL_LONG, _ONE_LONG, _LARGE, _SPARSE = 2**12, 2**21, 2**20, 2**16
+_MOST_PAIRS = 40
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,17 @@ class Suite:
             yield name, self.drawing(awkward, attrs)
             yield f"{name}_tiny_values", self.drawing(awkward, attrs, "tiny")
             yield f"{name}_all_long", self.drawing(self._all_long, attrs)
+        for attrs in self._pairs_of_attributes():
+            yield _name(attrs), self.drawing(awkward, attrs)
+
+    def _pairs_of_attributes(self) -> list[Attrs]:
+        """Two off their defaults at once: one may choose a path on which the other is wrong."""
+        pairs = [
+            {a.name: first, b.name: second}
+            for a, b in itertools.combinations(self.attributes, 2)
+            for first, second in itertools.product(a.tried[1:], b.tried[1:])
+        ]
+        return pairs[:: 1 + len(pairs) // (_MOST_PAIRS + 1)]
 
     def _other_attributes(self) -> Iterator[tuple[str, Attrs]]:
         for attribute in self.attributes:

@@ -1,13 +1,13 @@
 """The other legal values of elements that lie at a threshold, a kink or a tie."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.expected import Freedom, closest
+from roicheck.core.expected import Freedom, Options, closest
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,20 @@ class Alternatives(Freedom):
         if self.keeps_total and abs(float(legal.sum()) - float(value.sum())) > 2 * bound.sum():
             return value
         return legal
+
+
+@dataclass(frozen=True)
+class Reordering(Options):
+    """Freedom of the indices of tied values: any order is legal, but no row has an index twice."""
+
+    row: Array = field(kw_only=True)  # of each of `elements`
+
+    def nearest(
+        self, got: Array, value: Array, bound: Array, outputs: Mapping[str, Array]
+    ) -> Array:
+        legal = super().nearest(got, value, bound, outputs)
+        pairs, counts = np.unique(np.column_stack([self.row, legal]), axis=0, return_counts=True)
+        return np.where(np.isin(self.row, pairs[counts > 1, 0]), value, legal)
 
 
 def ranges(

@@ -36,9 +36,8 @@ def blaming(function: Function | None, what: str = "the reference") -> Iterator[
         theirs = [frame for frame in frames if not frame.filename.startswith(_NOT_THEIRS)]
         theirs = theirs or [frame for frame in frames if frame.filename == home]
         message = f"{what} raised {type(error).__name__}: {error}"
-        if theirs:
-            message += f"\n  {theirs[-1].filename}, line {theirs[-1].lineno}: {theirs[-1].line}"
-        raise InputError(message) from error
+        where = "".join(f"  {f.filename}, line {f.lineno}: {f.line}" for f in theirs[-1:])
+        raise InputError(message, where) from error
 
 
 def several(returned: Any) -> list[Any]:

@@ -1,6 +1,6 @@
 """Evaluating a torch reference and its gradient in float64, with noise after each operation."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +14,7 @@ from roicheck.core.dtypes import Array, Shape
 from roicheck.errors import InputError
 from roicheck.estimation.calling import Function, not_an_output, several, unsupported
 from roicheck.estimation.noise import Noise
-from roicheck.estimation.torch_modes import Defaults, Rounding, Ties
+from roicheck.estimation.torch_modes import OwnType, Rounding, Ties
 
 _LARGE = 2**18
 
@@ -45,6 +45,17 @@ def replica(tensor: torch.Tensor) -> torch.Tensor:
     copy = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     copy.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
     return copy.requires_grad_(tensor.requires_grad)
+
+
+def other_leaves(outputs: Iterable[torch.Tensor], known: Iterable[torch.Tensor]) -> int:
+    """How many tensors, apart from those known, would get a gradient from these outputs."""
+    seen, pending = set(), [output.grad_fn for output in outputs]
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += [following for following, _ in node.next_functions]
+    leaves = {id(node.variable) for node in seen if hasattr(node, "variable")}
+    return len(leaves - set(map(id, known)))
 
 
 def _numpy_type(dtype: torch.dtype) -> np.dtype:
@@ -111,9 +122,10 @@ def _disturbed(noise: Noise, inputs: Mapping[str, Array]) -> Iterator[None]:
     # On a busy machine, waiting for a second thread takes ten times as long as a small case does.
     torch.set_num_threads(threads if any(x.size >= _LARGE for x in inputs.values()) else 1)
     torch.set_default_dtype(torch.float64)
+    types = {array.dtype.name for array in inputs.values()}
     try:
         # Fused attention would hide its sums from the noise.
-        with sdpa_kernel(SDPBackend.MATH), Defaults(noise), Ties(noise), Rounding(noise):
+        with sdpa_kernel(SDPBackend.MATH), OwnType(noise, types), Ties(noise), Rounding(noise):
             yield
     finally:
         torch.set_default_dtype(default)

@@ -99,6 +99,7 @@ def _record(name: str, rank: int, expected: Expected, found: Comparison) -> Chec
         ambiguous,
         vacuous=bool(message) and not found.failed,
         message=message,
+        wrong=int(np.count_nonzero(found.wrong)),
     )
 
 

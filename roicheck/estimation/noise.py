@@ -96,6 +96,7 @@ class Noise:
         self._random = random.Random(seed)
         self.rounds = False  # whether it did any arithmetic
         self.selects = False  # whether it took a maximum, or sorted
+        self.sorted_axes: set[tuple[int, int]] = set()  # each sorted array's rank and axis
         self.casts: set[str] = set()  # the narrower types that it asked for
         self.escaped = False  # whether it computed out of the noise's reach
         self._before_cast: list[tuple[Array, Array]] = []

@@ -204,7 +204,7 @@ def _estimate(
         return [
             spread.bounded(underflow, is_gradient)
             if spread.is_real and (computes or is_gradient or not _fits(spread, types))
-            else spread.exact()
+            else spread.exact(clean.sorted_axes)
             for spread in spreads
         ]
 

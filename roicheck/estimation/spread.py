@@ -1,13 +1,14 @@
 """From noisy evaluations of one output to its bound and its other legal values."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.expected import Expected, Options
-from roicheck.estimation.alternatives import Alternatives, ranges
+from roicheck.core.expected import Expected, Freedom, Options
+from roicheck.estimation.alternatives import Alternatives, Reordering, ranges
 from roicheck.estimation.noise import REACH, Arithmetic
 
 _CHUNK = 2**15
@@ -79,11 +80,17 @@ class Spread:
         self.tied |= bool(len(jumps.element))
         return bool(len(jumps.element))
 
-    def exact(self) -> Expected:
+    def exact(self, sorted_axes: Collection[tuple[int, int]]) -> Expected:
         """For an output that is only moved, chosen or counted."""
         element, seen = self._joined(self.jumps)
-        freedom = None
-        if len(element) and self._keeps_total(self.jumps, 0):
+        freedom: Freedom | None = None
+        axes = [axis for rank, axis in sorted_axes if rank == len(self.shape) and not self.is_real]
+        if len(element) and len(axes) == 1 and self._never_repeats(axes[0]):
+            free = np.unique(element)
+            stride = math.prod(self.shape[axes[0] + 1 :])
+            first_of_row = free - free // stride % self.shape[axes[0]] * stride
+            freedom = Reordering(element, seen, row=first_of_row)
+        elif len(element) and self._keeps_total(self.jumps, 0):
             freedom = Alternatives(element, seen, seen, keeps_total=True)
         return Expected(
             self.value.reshape(self.shape),
@@ -130,6 +137,15 @@ class Spread:
     def _joined(self, jumps: list[Jumps]) -> Jumps:
         nothing = Jumps(np.empty(0, np.intp), self.value[:0])
         return Jumps(*map(np.concatenate, zip(nothing, *jumps, strict=True)))
+
+    def _never_repeats(self, axis: int) -> bool:
+        """Whether, in every evaluation, the values along an axis were distinct."""
+        for at, seen in self.jumps:
+            run = self.value.copy()
+            run[at] = seen
+            if not np.diff(np.sort(run.reshape(self.shape), axis), axis=axis).all():
+                return False
+        return True
 
     def _keeps_total(self, jumps: list[Jumps], slack: float) -> bool:
         moved = (float(seen.sum()) - float(self.value[at].sum()) for at, seen in jumps)

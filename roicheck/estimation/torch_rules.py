@@ -116,3 +116,5 @@ SELECTIONS = _names(
     for rank in (1, 2, 3)
     for indices in ("", "_with_indices")
 }
+# Of those, the ones that give each position once, with the position of their argument `dim`.
+ORDERINGS = {"argsort": 1, "sort": 1, "topk": 2}

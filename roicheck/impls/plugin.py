@@ -11,6 +11,7 @@ from typing import Any
 from roicheck.core.kinds import parse_accepts
 from roicheck.core.model import Case, Target
 from roicheck.core.tolerance import Tolerance
+from roicheck.declaration import is_reference
 from roicheck.errors import InputError, Skip, unknown
 from roicheck.impls.base import Call, Profile
 from roicheck.ops import CONVENTIONS, OPERATORS, TARGETS, unknown_convention
@@ -49,7 +50,7 @@ class Kernel:
     def find(plugin: object, target: Target) -> "Kernel | None":
         prepare = getattr(plugin, f"prepare_{target.name}", None)
         function = prepare or getattr(plugin, target.name, None)
-        if not callable(function):
+        if not callable(function) or is_reference(function):
             return None
         offered = (*target.inputs, *(a.name for a in target.op.attributes), *_ON_REQUEST)
         try:
@@ -139,7 +140,8 @@ def find_kernels(plugin: object, name: str) -> dict[str, Kernel]:
         if not kernels or (is_typo and inspect.isfunction(function)):
             raise InputError(f"unknown kernel {own!r}; did you mean {right!r}?")
     if not kernels:
-        raise InputError(f"{name} has no function named after an operator: {', '.join(TARGETS)}")
+        absent = f"{name} has no function named after an operator: {', '.join(TARGETS)}"
+        raise InputError("; ".join(_references_in(plugin)) or absent)
     return kernels
 
 
@@ -173,8 +175,16 @@ def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kerne
 def _warnings(plugin: object, kernels: Mapping[str, Kernel]) -> Iterator[str]:
     for own, right in likely_targets(_own_functions(plugin), kernels).items():
         yield f"{own} is not the name of a kernel, so it is not tested; did you mean {right}?"
+    yield from _references_in(plugin)
     # A gradient may well do without some of the forward's inputs.
     for name, kernel in kernels.items():
         is_exempt = kernel.takes_all or kernel.target.gradient or "call" in kernel.names
         if not is_exempt and (unseen := [n for n in kernel.target.inputs if n not in kernel.names]):
             yield f"{name} has no parameter {' or '.join(unseen)}, so it never sees that input"
+
+
+def _references_in(plugin: object) -> Iterator[str]:
+    """An import brings one in under its kernel's name, and it would pass in the kernel's place."""
+    for name in TARGETS:
+        if is_reference(getattr(plugin, name, None)) and not hasattr(plugin, f"prepare_{name}"):
+            yield f"the plug-in's {name} is the declared reference itself, so it is not tested"

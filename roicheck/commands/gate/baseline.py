@@ -19,6 +19,8 @@ VERSION = 1
 # An error has grown markedly when it is this many times the old one, and larger by this share of
 # its bound. Another order of summation moves it by less.
 _GROWTH_FACTOR, _GROWTH_MARGIN = 3, 0.2
+# The same for a number of wrong elements, which a race moves by a few.
+_FEW_ELEMENTS = 8
 
 Key = tuple[str, str]  # the operator and the case
 
@@ -36,6 +38,7 @@ class Entry:
     seconds: list[float] = field(default_factory=list)  # an interval that holds the median
     failures: list[str] = field(default_factory=list)  # what was waived; older files do not say
     loosened: str = ""
+    wrong: int = 0  # elements, if it was waived: against an exact bound, any error is infinite
 
     @staticmethod
     def of(result: Result, seconds: Sequence[float] = ()) -> "Entry":
@@ -53,6 +56,7 @@ class Entry:
             times,
             result.failures,
             result.loosened,
+            max((check.wrong for check in result.checks), default=0),
         )
 
     def __post_init__(self) -> None:
@@ -71,6 +75,7 @@ class Entry:
             and self.status in ("pass", "fail", "skip", "crash", "timeout")
             and all(map(math.isfinite, numbers))
             and len(self.seconds) in (0, 2)
+            and isinstance(self.wrong, int)
         ):
             raise ValueError(f"the entry for {self.op} {self.case} is malformed")
 
@@ -102,9 +107,9 @@ class Baseline:
                 raise ValueError(f"its format is not {FORMAT}")
             if document["version"] > VERSION:
                 raise ValueError(f"its version is newer than {VERSION}; upgrade roicheck")
-            waived = {(w["op"], w["case"]): w["failures"] for w in document.get("waived", ())}
+            waived = {(row["op"], row["case"]): row for row in document.get("waived", ())}
             entries = [
-                Entry(**entry, failures=waived.get((entry["op"], entry["case"]), []))
+                Entry(**entry | waived.get((entry["op"], entry["case"]), {}))
                 for entry in document["cases"]
             ]
             if not entries:
@@ -120,9 +125,9 @@ class Baseline:
         cases = [asdict(self.entries[key]) for key in sorted(self.entries)]
         # Apart from the cases, where a reader that does not know of them passes over them.
         waived = [
-            {"op": case["op"], "case": case["case"], "failures": failures}
+            {"op": case["op"], "case": case["case"], **apart}
             for case in cases
-            if (failures := case.pop("failures"))
+            if (apart := {key: case.pop(key) for key in ("failures", "wrong")})["failures"]
         ]
         head = {"format": FORMAT, "version": VERSION, "environment": self.environment}
         parts = [json.dumps(head, indent=1).removesuffix("}").rstrip()]
@@ -181,7 +186,9 @@ def _changes(old: Entry, result: Result, moved: set[str]) -> Iterator[tuple[str,
             )
             yield "bounds changed", change, WRONG * bool(new.loosened)
             return
-        if lost := [name for name in old.checks if name not in (*new.checks, *moved)]:
+        # Whether there is time for `many` depends on the machine.
+        excused = {*moved, *(check.name for check in result.checks if check.name == "many")}
+        if lost := [name for name in old.checks if name not in (*new.checks, *excused)]:
             yield "now skipped", f"these checks no longer run: {', '.join(lost)}", WRONG
         for name, error in new.checks.items():
             before = old.checks.get(name)
@@ -189,6 +196,9 @@ def _changes(old: Entry, result: Result, moved: set[str]) -> Iterator[tuple[str,
                 error = math.inf  # a waived failure has become NaN or infinite
             if new.fixture == old.fixture and _grew(before, error):
                 yield "error grew", f"{name}: from {before:g} to {error:g} of its bound", WRONG
+        most_wrong = max(old.wrong * _GROWTH_FACTOR, old.wrong + _FEW_ELEMENTS)
+        if new.fixture == old.fixture and old.wrong and new.wrong > most_wrong:
+            yield "error grew", f"from {old.wrong:,} wrong element(s) to {new.wrong:,}", WRONG
 
 
 def _grew(before: float | None, now: float | None) -> bool:
