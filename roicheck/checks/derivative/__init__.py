@@ -22,11 +22,12 @@ def finite_difference(trial: Trial) -> list[Check]:
     if not trial.target.gradient:
         return []
     _ = trial.first
+    known: dict[str, float] = {}
     gradients = trial.target.op.input_gradients
-    return [_with_respect_to(trial, input, output) for output, input in gradients.items()]
+    return [_with_respect_to(trial, input, output, known) for output, input in gradients.items()]
 
 
-def _with_respect_to(trial: Trial, input: str, output: str) -> Check:
+def _with_respect_to(trial: Trial, input: str, output: str, known: dict[str, float]) -> Check:
     method = _METHODS[trial.target.op.dependence(trial.case, input)]
     try:
         if not trial.case.inputs[input].size:
@@ -34,6 +35,6 @@ def _with_respect_to(trial: Trial, input: str, output: str) -> Check:
         if method is not linear.check and not np.isfinite(trial.case.inputs[input]).all():
             raise Skip(f"{input} holds inf or NaN")
         with np.errstate(all="ignore"):
-            return method(Forward(trial, input, output))
+            return method(Forward(trial, input, output, known))
     except Skip as reason:
         return Check("finite_difference", output, "skip", message=str(reason))

@@ -20,8 +20,12 @@ _BATCH_ELEMENTS = 2**20
 class Forward:
     """The forward as a function of one input: the implementation's own, or else the reference."""
 
-    def __init__(self, trial: Trial, input: str, output: str) -> None:
-        """`trial` is of the gradient, and `output` is its name for this input's."""
+    def __init__(self, trial: Trial, input: str, output: str, known: dict[str, float]) -> None:
+        """`trial` is of the gradient, and `output` is its name for this input's.
+
+        `known` keeps what is dear to work out and the same for every input of the trial.
+        """
+        self.known = known
         self.trial, self.input, self.output = _with_telling_gradients(trial), input, output
         self.op, self.point = trial.target.op, trial.case.inputs[input]
         self.rng = generator(trial.seed, "probes")

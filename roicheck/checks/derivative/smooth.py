@@ -140,15 +140,14 @@ class _Differences:
         is_float64 = self.trial.case.dtype == np.float64
         return 1 + (self.step / _TINY_STEP if self.forward.op.is_estimated else 1) * is_float64
 
-    @cached_property
+    @property
     def _rounding(self) -> float:
         """The most that the forward's rounding adds to one end of a difference."""
-        answer, dtype = self.forward.trial_at(self.point).answer, self.trial.case.dtype
-        names = self.forward.op.output_gradients.values()
-        return (
-            self._error({name: stored_bound(answer[name], dtype) for name in names})
-            * self._magnifier
-        )
+        if "rounding" not in (known := self.forward.known):
+            answer, dtype = self.forward.trial_at(self.point).answer, self.trial.case.dtype
+            names = self.forward.op.output_gradients.values()
+            known["rounding"] = self._error({n: stored_bound(answer[n], dtype) for n in names})
+        return known["rounding"] * self._magnifier
 
     def _error(self, bounds: dict[str, Array | None]) -> float:
         given = {name: np.zeros(()) if bound is None else bound for name, bound in bounds.items()}
