@@ -7,7 +7,7 @@ tiny one. What the wide one adds is subtracted from the kernel's difference.
 
 import contextlib
 import math
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
@@ -71,17 +71,21 @@ class _Differences:
         return None
 
     def along(self, direction: Array) -> Slopes:
+        # What needs the most memory comes first, while little else is held.
+        rounding = self._rounding
         ends = self._ends(direction)
         move = np.subtract(*ends, dtype=np.float64)
-        *outputs, middle = self.forward.outputs([*ends, self.point])
         slope, doubt = self._true_slope(move)
         wide = self._reference(self.trial.case, ends[0]) - self._reference(self.trial.case, ends[1])
+        *outputs, middle = self.forward.outputs([*ends, self.point])
         if not np.isfinite(slope + doubt + wide.sum()):
             raise Skip("the reference is not finite around these inputs")
+        own = self._weighted(outputs[0]) - self._weighted(outputs[1])
+        measured = slope + (own - wide).sum()
+        del wide
         terms = self.comparison.got * move
-        claimed, own = terms.sum(), self._weighted(outputs[0]) - self._weighted(outputs[1])
         doubt += self._gradient_error(move, terms)
-        measured, bound = slope + (own - wide).sum(), doubt + 2 * self._rounding
+        claimed, bound = terms.sum(), doubt + 2 * rounding
         if abs(claimed - measured) <= bound:
             return _single(claimed, measured, bound)
         # The ends may have other bounds than the middle, or lie on a threshold.
@@ -111,10 +115,14 @@ class _Differences:
         if not self.forward.op.is_estimated:
             # Its gradient is known to be right. Differences would let two kinks hide each other.
             return float((self.comparison.value * move).sum()), 0.0
-        case, scale = self._in_float64, _TINY_STEP / self.step
-        point = case.inputs[self.forward.input]
-        right = self._reference(case, point + scale * move) - self._middle
-        left = self._middle - self._reference(case, point - scale * move)
+        given = {name: self.trial.case.inputs[name] for name in self.forward.op.inputs}
+        case = cast_case(replace(self.trial.case, inputs=given), np.dtype(np.float64))
+        point, scale = case.inputs[self.forward.input], _TINY_STEP / self.step
+        right = self._reference(case, point + scale * move)
+        left = self._reference(case, point - scale * move)
+        middle = self._reference(case, point)
+        right, left = np.subtract(right, middle, out=right), np.subtract(middle, left, out=left)
+        del case, point, middle
         return (right + left).sum() / (2 * scale), np.abs(right - left).sum() / (2 * scale)
 
     def _gradient_error(self, move: Array, terms: Array) -> float:
@@ -125,14 +133,6 @@ class _Differences:
         if expected.freedom:
             error += np.abs((self.comparison.value - expected.value) * move).sum()
         return float(np.nan_to_num(error, posinf=0))
-
-    @cached_property
-    def _in_float64(self) -> Case:
-        return cast_case(self.forward.trial_at(self.point).case, np.dtype(np.float64))
-
-    @cached_property
-    def _middle(self) -> Array:
-        return self._reference(self._in_float64, self._in_float64.inputs[self.forward.input])
 
     @property
     def _magnifier(self) -> float:
