@@ -9,6 +9,7 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected
 from roicheck.core.model import Index
+from roicheck.core.results import Check
 
 _CHUNK = 2**17  # elements at a time, so that the temporaries stay in the cache
 
@@ -27,6 +28,21 @@ class Comparison:
     @property
     def failed(self) -> bool:
         return self.error_over_bound > 1
+
+    def as_check(self, name: str, output: str, ambiguous: int, message: str) -> Check:
+        """`message` says what is wrong or, of a pass, why it is weak."""
+        return Check(
+            name,
+            output,
+            "fail" if self.failed else "pass",
+            self.max_error,
+            self.error_over_bound,
+            self.worst,
+            ambiguous,
+            vacuous=bool(message) and not self.failed,
+            message=message,
+            wrong=int(np.count_nonzero(self.wrong)) if self.failed else 0,
+        )
 
 
 def compare(

@@ -129,18 +129,7 @@ def _record(check: str, trial: Trial, name: str, found: Comparison) -> Check:
     freedom = trial.answer[name].freedom
     ambiguous = freedom.count if freedom else 0
     message = _mismatch(check, trial, name, found) if found.failed else _weakness(found, ambiguous)
-    return Check(
-        check,
-        name,
-        "fail" if found.failed else "pass",
-        found.max_error,
-        found.error_over_bound,
-        found.worst,
-        ambiguous,
-        vacuous=bool(message) and not found.failed,
-        message=message,
-        wrong=int(np.count_nonzero(found.wrong)) if found.failed else 0,
-    )
+    return found.as_check(check, name, ambiguous, message)
 
 
 def _mismatch(check: str, trial: Trial, name: str, found: Comparison) -> str:

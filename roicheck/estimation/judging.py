@@ -89,18 +89,8 @@ def _record(name: str, rank: int, expected: Expected, found: Comparison) -> Chec
     message = (
         _mismatch(name, rank, expected, found) if found.failed else _weakness(found, ambiguous)
     )
-    return Check(
-        "reference",
-        name,
-        "fail" if found.failed else "pass",
-        found.max_error,
-        found.error_over_bound,
-        None if found.worst is None else found.worst[:rank],
-        ambiguous,
-        vacuous=bool(message) and not found.failed,
-        message=message,
-        wrong=int(np.count_nonzero(found.wrong)),
-    )
+    check = found.as_check("reference", name, ambiguous, message)
+    return replace(check, worst_index=None if found.worst is None else found.worst[:rank])
 
 
 def _mismatch(name: str, rank: int, expected: Expected, found: Comparison) -> str:
