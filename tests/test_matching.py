@@ -109,8 +109,9 @@ def test_an_input_that_the_reference_updates_is_an_output():
 
 
 def test_a_module_can_be_the_reference():
-    module = torch.nn.Linear(6, 3).requires_grad_(False)
-    assert_matches(lambda x: x @ module.weight.T + module.bias, module, normal(2, 6, grad=True))
+    module = torch.nn.Linear(6, 3)
+    with pytest.warns(UserWarning, match="were not checked"):
+        assert_matches(lambda x: x @ module.weight.T + module.bias, module, normal(2, 6, grad=True))
     assert module.weight.grad is None and module.weight.dtype == torch.float32
 
 
