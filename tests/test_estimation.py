@@ -9,7 +9,8 @@ import pytest
 from roicheck import InputError
 from roicheck.checks.compare import compare
 from roicheck.core.expected import Expected
-from roicheck.estimation import FEW, MANY, Reference, TooLarge, settle
+from roicheck.core.stages import FEW, MANY
+from roicheck.estimation import Reference, TooLarge, settle
 
 torch = pytest.importorskip("torch")
 
@@ -261,7 +262,9 @@ def test_a_numpy_gradient_is_given_or_found_by_differences():
         reference.backward({**inputs, "x": normal(999, 5)}, {}, {0: normal(999, 2)}, ["x"])
 
 
-@pytest.mark.parametrize(("error", "asked"), [(0.1, [FEW]), (0.9, [FEW, MANY]), (5, [FEW, MANY])])
+@pytest.mark.parametrize(
+    ("error", "asked"), [(0.1, [1]), (0.3, [1, FEW]), (0.9, [1, FEW, MANY]), (5, [1, FEW, MANY])]
+)
 def test_only_a_clear_pass_is_settled_by_few_runs(error, asked):
     seen = []
 

@@ -11,6 +11,7 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Answer, Expected
 from roicheck.core.model import Arrays, Case, Target
+from roicheck.core.stages import FEW
 from roicheck.core.tolerance import PRECISIONS, Tolerance
 from roicheck.errors import InputError, Skip
 from roicheck.impls.base import Call, Crash, Implementation, Malformed
@@ -25,11 +26,11 @@ class Oracle:
     tolerance: Tolerance = field(default_factory=Tolerance)
     other: Implementation | None = None  # in place of the operator's own reference
 
-    def answer(self, target: Target, case: Case, convention: str, thorough: bool = False) -> Answer:
-        """`thorough` spends more on a bound that is estimated."""
+    def answer(self, target: Target, case: Case, convention: str, runs: int = FEW) -> Answer:
+        """`runs` is how many to spend on a bound that is estimated."""
         precision, rules = self.tolerance.precision, target.rules(convention)
         if target.op.is_estimated:
-            rules = replace(rules, precision=precision, thorough=thorough)
+            rules = replace(rules, precision=precision, runs=runs)
         answer = target.answer(case, rules)
         compute = partial(self.outputs, target, convention=convention)
         low = partial(disturbed, compute=compute, target=target, case=case, exact_geometry=False)

@@ -7,10 +7,8 @@ from roicheck.checks.oracle import Oracle
 from roicheck.core import dtypes
 from roicheck.core.expected import Answer
 from roicheck.core.model import Arrays, Case, Target
+from roicheck.core.stages import STAGES
 from roicheck.impls.base import Call, Implementation, Outcome, Poison
-
-# A quick estimate seldom overrates a bound by as much as this, so a kernel within it has passed.
-_CLEAR = 0.5
 
 
 @dataclass(frozen=True)
@@ -53,8 +51,14 @@ class Trial:
     def answer(self) -> Answer:
         """The best so far: an estimated bound is refined only when a verdict needs it."""
         if not self._answers:
-            self._answers.append(self.oracle.answer(self.target, self.case, self.convention))
+            self._refine()
         return self._answers[-1]
+
+    def _refine(self) -> None:
+        stage = len(self._answers)
+        self._answers[:] = [{}] * stage  # their memory is needed
+        runs = STAGES[stage].runs
+        self._answers.append(self.oracle.answer(self.target, self.case, self.convention, runs))
 
     @property
     def comparisons(self) -> dict[str, Comparison]:
@@ -72,13 +76,20 @@ class Trial:
 
     def compare(self, outputs: Arrays) -> dict[str, Comparison]:
         found = {name: compare(outputs, name, self.answer[name], self.explicit) for name in outputs}
-        is_clear = all(each.error_over_bound <= _CLEAR for each in found.values())
-        if is_clear or not self.target.op.is_estimated or len(self._answers) > 1:
+        if not self.target.op.is_estimated or self._is_settled(outputs, found):
             return found
         del found
-        self._answers[0] = {}
-        self._answers.append(self.oracle.answer(self.target, self.case, self.convention, True))
+        self._refine()
         return self.compare(outputs)
+
+    def _is_settled(self, outputs: Arrays, found: dict[str, Comparison]) -> bool:
+        clear = STAGES[len(self._answers) - 1].clear
+        # The last rounding of any 16-bit result brings its ratio near 1, so the bound is cut.
+        return len(self._answers) == len(STAGES) or not any(
+            each.failed or compare(outputs, name, self.answer[name].narrowed(clear)).failed
+            for name, each in found.items()
+            if each.error_over_bound > clear
+        )
 
     def right_outputs(self) -> Arrays:
         return self.oracle.outputs(self.target, self.case, self.convention)

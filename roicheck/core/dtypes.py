@@ -26,7 +26,7 @@ def named(name: str) -> np.dtype:
 
 
 def is_real(dtype: np.dtype) -> bool:
-    return dtype.name in NAMES
+    return dtype.type.__name__ in NAMES  # dtype.name takes twenty times as long
 
 
 def working(dtype: np.dtype) -> np.dtype:

@@ -59,6 +59,9 @@ class Expected:
         bound = np.zeros(self.value.shape) if self.bound is None else self.bound
         return replace(self, bound=np.asarray(bound + room), signed_zeros=False)
 
+    def narrowed(self, share: float) -> "Expected":
+        return self if self.bound is None else replace(self, bound=self.bound * share)
+
 
 Answer = dict[str, Expected]
 

@@ -157,7 +157,7 @@ class Operator:
     huge: Mapping[str, Recipe] = field(default_factory=dict)  # the huge suite
     file: Path | None = None  # where a user declared it
 
-    # Whether its bounds come from noise. Its rules then have `precision` and `thorough`.
+    # Whether its bounds come from noise. Its rules then have `precision` and `runs`.
     is_estimated: ClassVar[bool] = False
 
     def __repr__(self) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from roicheck.core import dtypes
 from roicheck.core.model import Case, Convention, Operator, Target
 from roicheck.core.recipes import build_case
+from roicheck.core.stages import MANY
 from roicheck.core.tensors import Spec, Tensor
 from roicheck.declaration.faults import general_faults
 from roicheck.declaration.hooks import Declared, Rules
@@ -145,10 +146,10 @@ def _require_derivative(op: Declared) -> None:
     """A mistake in `gradient` would be blamed on every right kernel."""
     case, numerical = _case(op, 2, 3), replace(op, reference=replace(op.reference, gradient=None))
     try:
-        slopes = Target(numerical, gradient=True).answer(case, Rules(thorough=True))
+        slopes = Target(numerical, gradient=True).answer(case, Rules(runs=MANY))
     except Skip:
         return
-    for name, claimed in Target(op, gradient=True).answer(case, Rules(thorough=True)).items():
+    for name, claimed in Target(op, gradient=True).answer(case, Rules(runs=MANY)).items():
         found = slopes[name]
         excess = np.abs(claimed.value - found.value) - sum(
             e.bound for e in (claimed, found) if e.bound is not None

@@ -13,12 +13,13 @@ from roicheck.core.model import Arrays, Attrs, Case, Cost, Operator
 from roicheck.core.padding import Padding, tail
 from roicheck.core.recipes import drawn_output_gradients, generator
 from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.stages import FEW
 from roicheck.core.tensors import Size, Sizes, Spec
 from roicheck.core.validation import revalidate
 from roicheck.declaration import values
 from roicheck.declaration.suite import Suite
 from roicheck.errors import InputError, Skip
-from roicheck.estimation import FEW, MANY, Reference, TooLarge
+from roicheck.estimation import Reference, TooLarge
 
 # An element goes through the reference many times, with noise.
 _WORK_PER_ELEMENT = 100
@@ -27,7 +28,7 @@ _WORK_PER_ELEMENT = 100
 @dataclass(frozen=True)
 class Rules:
     precision: str | None = None
-    thorough: bool = False
+    runs: int = FEW
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -191,7 +192,7 @@ class Declared(Operator):
 
 
 def _how(rules: Rules, full: bool) -> dict:
-    return {"precision": rules.precision, "runs": full * (MANY if rules.thorough else FEW)}
+    return {"precision": rules.precision, "runs": full * rules.runs}
 
 
 def _at_least_single(array: Array) -> Array:

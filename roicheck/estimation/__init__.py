@@ -6,6 +6,6 @@ kernel's rounding errors. docs/estimated-bounds.md has the method and its limits
 
 from roicheck.estimation.differences import TooLarge
 from roicheck.estimation.noise import PRECISIONS
-from roicheck.estimation.reference import FEW, MANY, Reference, settle
+from roicheck.estimation.reference import Reference, settle
 
-__all__ = ["FEW", "MANY", "PRECISIONS", "Reference", "TooLarge", "settle"]
+__all__ = ["PRECISIONS", "Reference", "TooLarge", "settle"]

@@ -11,9 +11,10 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected
 from roicheck.core.results import Check
+from roicheck.core.stages import FEW
 from roicheck.core.tolerance import PRECISIONS, Tolerance
 from roicheck.errors import InputError
-from roicheck.estimation.reference import FEW, settle
+from roicheck.estimation.reference import settle
 
 # Called with the keywords `precision` and `runs`.
 Estimate = Callable[..., list[Expected]]

@@ -12,18 +12,13 @@ import numpy as np
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Expected
+from roicheck.core.stages import MANY, STAGES
 from roicheck.errors import InputError, Unavailable, unknown
 from roicheck.estimation import differences
 from roicheck.estimation.calling import RANDOM, Function, blaming
 from roicheck.estimation.noise import Arithmetic, Noise
 from roicheck.estimation.spread import Spread
 
-# A run is two evaluations, with equal and opposite noise.
-FEW = 2
-MANY = 32
-
-# A few runs seldom overrate a bound twofold, so a kernel within this part of it needs no more.
-_CLEAR = 0.5
 # Large cases get fewer runs: about this many elements in all, but not under _FEWEST.
 _BUDGET = 2**25
 _FEWEST = 4
@@ -150,13 +145,13 @@ class Reference:
 def settle(
     estimate: Callable[[int], list[Expected]], error_over_bound: Callable[[list[Expected]], float]
 ) -> list[Expected]:
-    """`estimate(FEW)` if the kernel clearly passes by it, and otherwise `estimate(MANY)`."""
-    quick = estimate(FEW)
-    # Not a cut in the ratio, which the last rounding of any 16-bit result brings near 1.
-    cut = (e if e.bound is None else replace(e, bound=e.bound * _CLEAR) for e in quick)
-    if error_over_bound(list(cut)) <= 1:
-        return quick
-    del quick
+    """`estimate(runs)` of the first stage by which the kernel clearly passes, or of the last."""
+    for runs, clear in STAGES[:-1]:
+        answer = estimate(runs)
+        # Not a cut in the ratio, which the last rounding of any 16-bit result brings near 1.
+        if error_over_bound([expected.narrowed(clear) for expected in answer]) <= 1:
+            return answer
+        del answer
     return estimate(MANY)
 
 
@@ -188,11 +183,14 @@ def _estimate(
         return None
 
     with np.errstate(all="ignore"):
-        if size <= _REPEATED_UP_TO and not _agree(evaluate(), values):
-            raise InputError(RANDOM)
         spreads = [Spread(value, arithmetic) for value in values]
         for seed in range(runs):
-            _add_pair(spreads, evaluate(seed=seed, sign=1), evaluate(seed=seed, sign=-1))
+            up, down = evaluate(seed=seed, sign=1), evaluate(seed=seed, sign=-1)
+            may_be_random = not seed and size <= _REPEATED_UP_TO and not _cancel(up, down, values)
+            if may_be_random and not _agree(evaluate(), values):
+                raise InputError(RANDOM)
+            _add_pair(spreads, up, down)
+            del up, down
         for seed in range(runs if clean.selects else 0):
             changed = [_add_untied(spreads, evaluate(seed=seed, ties=way)) for way in (1, -1)]
             if not seed and not any(changed):
@@ -237,6 +235,13 @@ def _fits(spread: Spread, types: set[np.dtype]) -> bool:
     value = spread.value
     same = (np.array_equal(dtypes.cast(value, t).astype(float), value, True) for t in types)
     return not spread.norm.any() and all(same)
+
+
+def _cancel(up: list[Array] | None, down: list[Array] | None, values: list[Array]) -> bool:
+    """Whether opposite noise leaves the values in the middle, as no random reference's would."""
+    if up is None or down is None:
+        return False
+    return _agree([a / 2 + b / 2 for a, b in zip(up, down, strict=True)], values)
 
 
 def _agree(again: list[Array] | None, values: list[Array]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from roicheck.checks.derivative import linear, maximum, smooth
-from roicheck.checks.derivative.forward import Forward
+from roicheck.checks.derivative.forward import Centre, Forward
 from roicheck.checks.trial import Trial
 from roicheck.core.model import Dependence
 from roicheck.core.results import Check
@@ -22,12 +22,11 @@ def finite_difference(trial: Trial) -> list[Check]:
     if not trial.target.gradient:
         return []
     _ = trial.first
-    known: dict[str, float] = {}
-    gradients = trial.target.op.input_gradients
-    return [_with_respect_to(trial, input, output, known) for output, input in gradients.items()]
+    centre, gradients = Centre(), trial.target.op.input_gradients
+    return [_with_respect_to(trial, input, output, centre) for output, input in gradients.items()]
 
 
-def _with_respect_to(trial: Trial, input: str, output: str, known: dict[str, float]) -> Check:
+def _with_respect_to(trial: Trial, input: str, output: str, centre: Centre) -> Check:
     method = _METHODS[trial.target.op.dependence(trial.case, input)]
     try:
         if not trial.case.inputs[input].size:
@@ -35,6 +34,6 @@ def _with_respect_to(trial: Trial, input: str, output: str, known: dict[str, flo
         if method is not linear.check and not np.isfinite(trial.case.inputs[input]).all():
             raise Skip(f"{input} holds inf or NaN")
         with np.errstate(all="ignore"):
-            return method(Forward(trial, input, output, known))
+            return method(Forward(trial, input, output, centre))
     except Skip as reason:
         return Check("finite_difference", output, "skip", message=str(reason))

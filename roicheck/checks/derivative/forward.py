@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -17,15 +18,20 @@ from roicheck.impls.base import Call
 _BATCH_ELEMENTS = 2**20
 
 
+@dataclass
+class Centre:
+    """The forward at the case's own inputs: dear to work out, and the same for each of them."""
+
+    outputs: Arrays | None = None
+    rounding: float | None = None  # the most that it adds to ⟨grad_out, out⟩
+
+
 class Forward:
     """The forward as a function of one input: the implementation's own, or else the reference."""
 
-    def __init__(self, trial: Trial, input: str, output: str, known: dict[str, float]) -> None:
-        """`trial` is of the gradient, and `output` is its name for this input's.
-
-        `known` keeps what is dear to work out and the same for every input of the trial.
-        """
-        self.known = known
+    def __init__(self, trial: Trial, input: str, output: str, centre: Centre) -> None:
+        """`trial` is of the gradient, and `output` is its name for this input's."""
+        self.centre = centre
         self.trial, self.input, self.output = _with_telling_gradients(trial), input, output
         self.op, self.point = trial.target.op, trial.case.inputs[input]
         self.rng = generator(trial.seed, "probes")

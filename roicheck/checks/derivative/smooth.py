@@ -1,8 +1,9 @@
 """Finite differences of any function: central ones, along a few random directions.
 
 The step has to be wide for the difference to stand out from float32's rounding, so the function
-curves within it. The reference measures by how much: in float64 it can take both that step and a
-tiny one. What the wide one adds is subtracted from the kernel's difference.
+may curve within it. Unless the difference clearly agrees as it is, the reference measures by how
+much: in float64 it can take both that step and a tiny one. What the wide one adds is subtracted
+from the kernel's difference.
 """
 
 import contextlib
@@ -24,6 +25,8 @@ from roicheck.errors import Skip
 _DIRECTIONS = 2
 _ONE_DIRECTION_WORK = 1e7
 _TINY_STEP = 2.0**-20
+# The share of its bound within which a plain difference needs no correction.
+_CLEAR = 0.2
 
 
 def check(forward: Forward) -> Check:
@@ -71,21 +74,25 @@ class _Differences:
         return None
 
     def along(self, direction: Array) -> Slopes:
-        # What needs the most memory comes first, while little else is held.
-        rounding = self._rounding
-        ends = self._ends(direction)
+        rounding = self._rounding  # needs the most memory, so it comes while little else is held
+        ends, centre = self._ends(direction), self.forward.centre
+        outputs = list(self.forward.outputs(ends if centre.outputs else [*ends, self.point]))
+        centre.outputs = centre.outputs or outputs.pop()
         move = np.subtract(*ends, dtype=np.float64)
-        slope, doubt = self._true_slope(move)
-        wide = self._reference(self.trial.case, ends[0]) - self._reference(self.trial.case, ends[1])
-        *outputs, middle = self.forward.outputs([*ends, self.point])
-        if not np.isfinite(slope + doubt + wide.sum()):
-            raise Skip("the reference is not finite around these inputs")
-        own = self._weighted(outputs[0]) - self._weighted(outputs[1])
-        measured = slope + (own - wide).sum()
-        del wide
         terms = self.comparison.got * move
-        doubt += self._gradient_error(move, terms)
-        claimed, bound = terms.sum(), doubt + 2 * rounding
+        claimed, doubt = terms.sum(), self._gradient_error(move, terms)
+        del terms
+        measured, bound = self._difference(outputs).sum(), doubt + 2 * rounding
+        if abs(claimed - measured) <= _CLEAR * bound < np.inf:
+            return _single(claimed, measured, bound)
+
+        slope, kink = self._true_slope(move)
+        wide = self._reference(self.trial.case, ends[0]) - self._reference(self.trial.case, ends[1])
+        if not np.isfinite(slope + kink + wide.sum()):
+            raise Skip("the reference is not finite around these inputs")
+        own = self._difference(outputs)
+        measured, doubt, bound = slope + (own - wide).sum(), doubt + kink, bound + kink
+        del wide
         if abs(claimed - measured) <= bound:
             return _single(claimed, measured, bound)
         # The ends may have other bounds than the middle, or lie on a threshold.
@@ -98,9 +105,12 @@ class _Differences:
             ahead, behind = (self._weighted({n: c.value for n, c in f.items()}) for f in judged)
             return _single(claimed, slope + (own - (ahead - behind)).sum(), doubt)
         self.strayed = True
-        bend = sum(map(self._weighted, outputs)) - 2 * self._weighted(middle)
-        doubt += float(random_sum(np.abs(bend)) + self.forward.coarse * random_sum(np.abs(terms)))
-        return _single(claimed, own.sum(), doubt)
+        bend = sum(map(self._weighted, outputs)) - 2 * self._weighted(centre.outputs)
+        coarse = self.forward.coarse * random_sum(np.abs(self.comparison.got * move))
+        return _single(claimed, own.sum(), doubt + float(coarse + random_sum(np.abs(bend))))
+
+    def _difference(self, outputs: list[Arrays]) -> Array:
+        return self._weighted(outputs[0]) - self._weighted(outputs[1])
 
     def _ends(self, direction: Array) -> list[Array]:
         """Each element moves in proportion to itself, so it keeps its sign, and stays in range."""
@@ -143,11 +153,11 @@ class _Differences:
     @property
     def _rounding(self) -> float:
         """The most that the forward's rounding adds to one end of a difference."""
-        if "rounding" not in (known := self.forward.known):
+        if (centre := self.forward.centre).rounding is None:
             answer, dtype = self.forward.trial_at(self.point).answer, self.trial.case.dtype
             names = self.forward.op.output_gradients.values()
-            known["rounding"] = self._error({n: stored_bound(answer[n], dtype) for n in names})
-        return known["rounding"] * self._magnifier
+            centre.rounding = self._error({n: stored_bound(answer[n], dtype) for n in names})
+        return centre.rounding * self._magnifier
 
     def _error(self, bounds: dict[str, Array | None]) -> float:
         given = {name: np.zeros(()) if bound is None else bound for name, bound in bounds.items()}
