@@ -118,3 +118,22 @@ def test_a_worker_that_cannot_start_is_no_verdict(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "executable", "/no/python")
     with pytest.raises(roicheck.Unavailable, match="could not start"):
         roicheck.run("unpool", impl="reference")
+
+
+@pytest.mark.parametrize(
+    ("source", "preloaded"),
+    [
+        ('"""Ours."""\nimport math\nimport torch.nn.functional as F', ("torch",)),
+        ("from torch import nn", ("torch",)),
+        ("import os\nos.environ['OMP_NUM_THREADS'] = '1'\nimport torch", ()),
+        ("import torchless  # import torch", ()),
+        ("import torch\ndef broken(:", ()),
+    ],
+)
+def test_torch_is_imported_early_only_if_that_changes_nothing(
+    tmp_path, monkeypatch, source, preloaded
+):
+    monkeypatch.setattr(process, "Process", lambda device, environment, *preload: preload)
+    (tmp_path / "ops.py").write_text(source)
+    process.start_early("cpu", "kernel.py", [tmp_path / "missing.py", tmp_path / "ops.py"])
+    assert process.start("cpu", {}) == preloaded

@@ -30,7 +30,7 @@ def run(
       roicheck run roi_align --impl kernel.c --dtype float16 --layout NHWC
       roicheck run --fixtures dumps.h5 --case 'layer3*' --json report.json
     """
-    process.start_early(given["device"], given["impl"])
+    process.start_early(given["device"], given["impl"], given["operators"])
     click.get_current_context().call_on_close(process.discard_early)
 
     from roicheck.cli.output import progress, report_writer, reporting, surroundings

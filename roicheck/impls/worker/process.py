@@ -1,13 +1,15 @@
 """The life of a worker process. It imports little, so that one can be started very early."""
 
+import ast
 import os
+import re
 import select
 import signal
 import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -156,10 +158,23 @@ def _oom_kills() -> int:
 _early: dict[str, Process] = {}
 
 
-def start_early(device: str, impl: object) -> None:
+def start_early(device: str, impl: object, operators: Iterable[Path]) -> None:
     """Have a process do its imports while this one does its own, which halves the start-up."""
     preload = ["roicheck.cpu.jit"] if (device, impl) == ("cpu", "numba") else []
+    preload += ["torch"] * any(map(_starts_with_torch, operators))
     _early[device] = Process(device, {}, *preload)
+
+
+def _starts_with_torch(file: Path) -> bool:
+    """Whether it imports torch before it does anything that could set torch up."""
+    with suppress(OSError, SyntaxError, ValueError):  # loading the file will report it
+        module = ast.parse(file.read_bytes())
+        for statement in module.body[ast.get_docstring(module) is not None :]:
+            if not isinstance(statement, ast.Import | ast.ImportFrom):
+                break
+            if re.match(r"(import|from) torch\b", ast.unparse(statement)):
+                return True
+    return False
 
 
 def start(device: str, environment: Mapping[str, str]) -> Process:
