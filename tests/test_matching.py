@@ -274,3 +274,47 @@ def test_a_cast_back_to_the_inputs_type_may_be_made_or_left_out(dtype):
     assert_matches(reference, reference, *inputs)
     assert_matches(lambda x, weight: (weight * normalised(x)).to(dtype), reference, *inputs)
     assert "wrong" in failure(lambda x, w: (w * normalised(x, 0.2)).to(dtype), reference, *inputs)
+
+
+@pytest.mark.parametrize(
+    ("cast", "is_to_16_bits"),
+    [
+        (lambda y, x: y.to(x.dtype), True),
+        (lambda y, x: y.to(x), True),
+        (lambda y, x: y.type_as(x.T * 2), True),
+        (lambda y, x: y.to(dtype=(x * torch.tensor(2.0)).dtype), True),
+        (lambda y, x: y.type(torch.cat([x, x]).max(0).values.dtype), True),
+        (lambda y, x: y.to(torch.float64), False),
+        (lambda y, x: y.to("cpu", dtype=torch.float64), False),
+        (lambda y, x: y.to(y.dtype), False),
+        (lambda y, x: y.type_as(x.double()), False),
+        (lambda y, x: y.to(x * torch.ones(1)), False),
+    ],
+)
+def test_only_a_cast_that_is_really_to_16_bits_excuses_that_rounding(cast, is_to_16_bits):
+    def reference(x):
+        return (cast(x.float().exp(), x).float() - 1).half()
+
+    def rounding(x):
+        return (x.float().exp().half().float() - 1).half()
+
+    x = normal(8, 64).half() / 64
+    assert reference(x).equal(rounding(x)) == is_to_16_bits
+    assert_matches(lambda x: x.float().expm1().half(), reference, x)
+    if is_to_16_bits:
+        assert_matches(rounding, reference, x)
+    else:
+        assert "wrong" in failure(rounding, reference, x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_a_reference_sees_the_type_that_its_inputs_really_have(dtype):
+    def reference(x):
+        assert x.dtype == dtype
+        total = torch.tensor([0.0], dtype=x.dtype)
+        total += 0.5
+        return x.clamp(min=torch.finfo(x.dtype).tiny).log() * total
+
+    x = normal(4, 30).to(dtype).requires_grad_()
+    assert_matches(reference, reference, x)
+    assert "wrong" in failure(lambda x: x.clamp(min=1e-3).log() / 2, reference, x)

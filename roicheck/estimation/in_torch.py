@@ -14,7 +14,8 @@ from roicheck.core.dtypes import Array, Shape
 from roicheck.errors import InputError
 from roicheck.estimation.calling import Function, not_an_output, several, unsupported
 from roicheck.estimation.noise import Noise
-from roicheck.estimation.torch_modes import OwnType, Rounding, Ties
+from roicheck.estimation.torch_modes import Rounding, Ties
+from roicheck.estimation.torch_types import OwnTypes
 
 _LARGE = 2**18
 
@@ -74,7 +75,8 @@ def returns(function: Function, inputs: Mapping[str, Array]) -> list[tuple[Shape
 
 def forward(function: Function, inputs: Mapping[str, Array], noise: Noise) -> list[Array]:
     tensors = {name: torch.from_numpy(noise.received(array)) for name, array in inputs.items()}
-    with torch.no_grad(), _disturbed(noise, inputs):
+    own_types = _own_types(tensors, inputs)
+    with torch.no_grad(), _disturbed(noise, inputs), own_types:
         outputs = _outputs(function(**tensors))
     return [noise.uncast(to_numpy(output)) for output in outputs]
 
@@ -89,8 +91,10 @@ def backward(
     with torch.inference_mode(False), torch.enable_grad():
         tensors = {name: torch.from_numpy(noise.received(array)) for name, array in inputs.items()}
         leaves = [tensors[name].requires_grad_() for name in wrt]
+        own_types = _own_types(tensors, inputs)
         with _disturbed(noise, inputs):
-            outputs = _outputs(function(**tensors))
+            with own_types:
+                outputs = _outputs(function(**tensors))
             used = [at for at in grad_outputs if outputs[at].requires_grad]
             for at in used:
                 # A 16-bit kernel's backward pass can only start from the output that it stored.
@@ -116,16 +120,20 @@ def _outputs(returned: Any) -> list[torch.Tensor]:
     return outputs
 
 
+def _own_types(tensors: Mapping[str, torch.Tensor], inputs: Mapping[str, Array]) -> OwnTypes:
+    real = (name for name in inputs if dtypes.is_real(inputs[name].dtype))
+    return OwnTypes((tensors[name], getattr(torch, inputs[name].dtype.name)) for name in real)
+
+
 @contextmanager
 def _disturbed(noise: Noise, inputs: Mapping[str, Array]) -> Iterator[None]:
     default, threads = torch.get_default_dtype(), torch.get_num_threads()
     # On a busy machine, waiting for a second thread takes ten times as long as a small case does.
     torch.set_num_threads(threads if any(x.size >= _LARGE for x in inputs.values()) else 1)
     torch.set_default_dtype(torch.float64)
-    types = {array.dtype.name for array in inputs.values()}
     try:
         # Fused attention would hide its sums from the noise.
-        with sdpa_kernel(SDPBackend.MATH), OwnType(noise, types), Ties(noise), Rounding(noise):
+        with sdpa_kernel(SDPBackend.MATH), Ties(noise), Rounding(noise):
             yield
     finally:
         torch.set_default_dtype(default)

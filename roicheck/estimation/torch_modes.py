@@ -13,7 +13,7 @@ from roicheck.core import dtypes
 from roicheck.errors import InputError
 from roicheck.estimation import torch_rules as rules
 from roicheck.estimation.calling import RANDOM, several
-from roicheck.estimation.noise import HALVES, Noise, is_power_of_two, longest
+from roicheck.estimation.noise import Noise, is_power_of_two, longest
 
 Arguments = list[Any]
 Options = dict[str, Any]
@@ -21,7 +21,6 @@ Options = dict[str, Any]
 _WIDE = {torch.complex64: torch.complex128} | dict.fromkeys(
     (torch.float32, torch.float16, torch.bfloat16), torch.float64
 )
-_CASTS = (torch.Tensor.to, torch.Tensor.type_as, torch.Tensor.type)
 _CPU = torch.device("cpu")
 
 
@@ -219,27 +218,6 @@ class Ties(TorchFunctionMode):
             if _is_real(item):
                 _array(item)[...] = _array(true)
         return chosen[0] if torch.is_tensor(result) else type(result)(chosen)
-
-
-class OwnType(TorchFunctionMode):
-    """Keeps what follows the inputs' type from following float64: a default, or `.to(x.dtype)`."""
-
-    def __init__(self, noise: Noise, types: set[str]) -> None:
-        super().__init__()
-        self.eps = float(dtypes.limits(noise.arithmetic.working).eps)
-        self.half = next((getattr(torch, name) for name in HALVES if name in types), None)
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if function is torch.nn.functional.rms_norm and kwargs.get("eps") is None:
-            kwargs = {**kwargs, "eps": self.eps}
-        if self.half and function in _CASTS and _is_real(args[0]):
-            targets = (getattr(item, "dtype", item) for item in (*args[1:], *kwargs.values()))
-            if any(target is torch.float64 for target in targets):
-                return args[0].to(self.half)
-        return function(*args, **kwargs)
 
 
 def _name(op: Any) -> str:
