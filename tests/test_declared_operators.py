@@ -91,6 +91,21 @@ def test_the_second_gradient_is_checked(declared):
     assert (ran.status, failed) == (1, {"grad_gain"})
 
 
+@pytest.mark.parametrize("steepness", [1, 40])
+def test_differences_alone_see_a_wrong_slope_however_the_function_curves(declared, steepness):
+    """At 40 the plain difference is far from the slope, and the reference has to correct it."""
+    forward = f"def wave(x):\n    return np.sin({steepness} * x)\n"
+    slope = f"def wave_grad(x, grad_out):\n    return grad_out * np.cos({steepness} * x) * "
+    operators = (
+        f"{slope}{steepness}\n"
+        f"@operator(inputs={{'x': Tensor('n')}}, arrays='numpy', gradient=wave_grad)\n{forward}"
+    )
+    command = "run wave_grad --checks finite_difference --case n_33"
+    for factor, status in ((1, 0), (1.03, 1)):
+        kernel = f"{forward}{slope}{steepness * factor}\n"
+        assert declared(command, kernel, operators).status == status
+
+
 def test_a_fault_is_named_replayed_and_shrunk(declared, cli):
     ran = declared("run --case width_63* --case width_129 --shrink small --html report.html", TAIL)
     assert ran.status == 1

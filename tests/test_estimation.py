@@ -9,7 +9,7 @@ import pytest
 from roicheck import InputError
 from roicheck.checks.compare import compare
 from roicheck.core.expected import Expected
-from roicheck.core.stages import FEW, MANY
+from roicheck.core.stages import FEW, MANY, STAGES
 from roicheck.estimation import Reference, TooLarge, settle
 
 torch = pytest.importorskip("torch")
@@ -263,7 +263,7 @@ def test_a_numpy_gradient_is_given_or_found_by_differences():
 
 
 @pytest.mark.parametrize(
-    ("error", "asked"), [(0.1, [1]), (0.3, [1, FEW]), (0.9, [1, FEW, MANY]), (5, [1, FEW, MANY])]
+    ("error", "asked"), [(0.1, [1]), (0.3, [1, FEW]), (0.4, [1, FEW, MANY]), (5, [1, FEW, MANY])]
 )
 def test_only_a_clear_pass_is_settled_by_few_runs(error, asked):
     seen = []
@@ -274,6 +274,23 @@ def test_only_a_clear_pass_is_settled_by_few_runs(error, asked):
 
     (settled,) = settle(estimate, lambda answer: error / answer[0].bound[0])
     assert seen == asked and settled.bound == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x @ x.T,
+        lambda x: np.exp(9 * x) / np.exp(9 * x).sum(-1, keepdims=True),
+        lambda x: (x + 1000) - (x + 1000).mean(-1, keepdims=True),
+        lambda x: np.floor(x * 10) * np.tanh(x),
+    ],
+)
+def test_an_early_stage_passes_nothing_that_the_last_would_refuse(function, seed):
+    x = normal(60, 50, seed=seed)
+    last = forward(function, "numpy", runs=MANY, x=x)
+    for runs, clear in STAGES[:-1]:
+        assert (clear * forward(function, "numpy", runs=runs, x=x).bound <= last.bound).all()
 
 
 def test_a_default_that_depends_on_the_type_keeps_its_value():

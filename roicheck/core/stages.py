@@ -11,6 +11,5 @@ class Stage(NamedTuple):
     clear: float  # a kernel within this share of the bound needs no later stage
 
 
-# One run overrates an element's σ fivefold less than once in a million times, and two runs seldom
-# overrate it twofold.
-STAGES = (Stage(1, 0.2), Stage(FEW, 0.5), Stage(MANY, 1))
+# Among a million elements, one run overrates some bound up to 3.5 times, and two up to 2.7 times.
+STAGES = (Stage(1, 1 / 5), Stage(FEW, 1 / 3), Stage(MANY, 1))
