@@ -318,3 +318,13 @@ def test_a_reference_sees_the_type_that_its_inputs_really_have(dtype):
     x = normal(4, 30).to(dtype).requires_grad_()
     assert_matches(reference, reference, x)
     assert "wrong" in failure(lambda x: x.clamp(min=1e-3).log() / 2, reference, x)
+
+
+def test_a_constant_in_the_inputs_type_may_be_rounded_to_it_or_not():
+    def reference(x):
+        return x - torch.tensor([0.3], dtype=x.dtype)
+
+    x = (0.3 + normal(200) / 100).half()
+    assert_matches(reference, reference, x)
+    assert_matches(lambda x: (x.float() - 0.3).half(), reference, x)
+    assert "wrong" in failure(lambda x: (x.float() - 0.31).half(), reference, x)

@@ -16,7 +16,7 @@ _CASTS_BY_NAME = {
     torch.Tensor.bfloat16: torch.bfloat16,
 }
 _CASTS_LIKE = (torch.Tensor.to, torch.Tensor.type_as)
-# They fill a tensor out of the dispatcher's sight, where nothing else could keep it in float64.
+# They round their data out of the dispatcher's sight, so that cast is made a step of its own.
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray, torch.Tensor.new_tensor)
 
 
@@ -48,7 +48,8 @@ class OwnTypes(TorchFunctionMode):
         if function is torch.nn.functional.rms_norm and kwargs.get("eps") is None:
             kwargs["eps"] = torch.finfo(_widest({self._promoted(given), torch.float32})).eps
         if function in _FROM_DATA and kwargs.get("dtype") in self._of_inputs:
-            kwargs["dtype"] = torch.float64
+            wide = function(*args, **kwargs | {"dtype": torch.float64})
+            function, args, kwargs = torch.Tensor.to, (wide, named), {}
         result = function(*args, **kwargs)
         if named and args and result is args[0]:
             result = result.view_as(result)  # .double() of what is float64 already
