@@ -39,7 +39,7 @@ class OwnTypes(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = dict(kwargs or {})
-        if function == torch.Tensor.dtype.__get__:  # type: ignore[attr-defined]
+        if function == torch.Tensor.dtype.__get__:  # type: ignore[attr-defined, unused-ignore]
             return self._type_of(args[0])
         if function in _CASTS_LIKE and args[1:] and _is_floating(args[1]):
             function, args = torch.Tensor.to, (args[0], self._type_of(args[1]))
