@@ -106,6 +106,42 @@ def test_differences_alone_see_a_wrong_slope_however_the_function_curves(declare
         assert declared(command, kernel, operators).status == status
 
 
+@pytest.mark.parametrize(
+    ("later", "failed"),
+    [
+        ("np.tanh(bias + gain * x)", set()),
+        ("np.tanh(bias + first_gain * x)", {"repeat"}),
+        ("np.tanh(bias + gain * x) * np.float32(1.0001)", {"repeat"}),
+    ],
+)
+def test_a_call_with_other_values_is_held_to_a_bound_as_tight(declared, later, failed):
+    kernel = f"""
+        seen = {{}}
+
+        def scaled_tanh(x, gain, *, bias):
+            first_gain = seen.setdefault(x.shape, gain.copy())
+            return np.tanh(bias + gain * x) if (gain == first_gain).all() else {later}
+    """
+    for result in declared(f"run scaled_tanh {FEW} --checks reference,repeat", kernel).results:
+        assert {c["name"] for c in result["checks"] if c["status"] == "fail"} == failed
+
+
+def test_a_large_first_answer_excuses_no_error_in_a_small_second_one(declared):
+    operators = """
+        @operator(
+            inputs={"x": Tensor("n", grad=False)},
+            cases={"steep": {"x": np.array([20.1, -20.1])}},
+            arrays="numpy",
+        )
+        def first_power(x):
+            return np.exp(x[:1])
+    """
+    kernel = "def first_power(x):\n    return np.exp(x[:1]) * (1 + (x[:1] < 0)).astype(x.dtype)"
+    ran = declared("run --case steep", kernel, operators)
+    assert ran.status == 1
+    assert "other values, is wrong" in ran.text
+
+
 def test_a_fault_is_named_replayed_and_shrunk(declared, cli):
     ran = declared("run --case width_63* --case width_129 --shrink small --html report.html", TAIL)
     assert ran.status == 1

@@ -45,7 +45,7 @@ def test_the_value_is_float64_and_the_bound_follows_each_element(arrays, xp):
     relative = (expected.bound / expected.value)[2:] / EPS
     assert np.all((relative > 16 * x[2:]) & (relative < 128 * x[2:]))
     np.testing.assert_array_equal(forward(lambda x: xp.exp(x), arrays, x=x).bound, expected.bound)
-    assert forward(lambda x: xp.exp(x), arrays, runs=0, x=x).bound is None
+    assert forward(lambda x: xp.exp(x), arrays, runs=None, x=x).bound is None
 
 
 @both
@@ -256,7 +256,7 @@ def test_a_numpy_gradient_is_given_or_found_by_differences():
         answer = reference.backward(inputs, {"scale": 3.0}, {0: grad}, ["x", "w"], runs=FEW)
         for got, expected in zip(right, answer, strict=True):
             assert passes(got, expected) and not passes(got * 1.001, expected)
-        (only,) = reference.backward(inputs, {"scale": 3.0}, {0: grad}, ["w"], runs=0)
+        (only,) = reference.backward(inputs, {"scale": 3.0}, {0: grad}, ["w"], runs=None)
         np.testing.assert_allclose(only.value, right[1], 1e-4)
     with pytest.raises(TooLarge, match="gradient="):
         reference.backward({**inputs, "x": normal(999, 5)}, {}, {0: normal(999, 2)}, ["x"])
@@ -291,6 +291,8 @@ def test_an_early_stage_passes_nothing_that_the_last_would_refuse(function, seed
     last = forward(function, "numpy", runs=MANY, x=x)
     for runs, clear in STAGES[:-1]:
         assert (clear * forward(function, "numpy", runs=runs, x=x).bound <= last.bound).all()
+    least = forward(function, "numpy", runs=0, x=x).bound
+    assert (least <= last.bound).all() and least.any()
 
 
 def test_a_default_that_depends_on_the_type_keeps_its_value():

@@ -54,6 +54,12 @@ class Trial:
             self._refine()
         return self._answers[-1]
 
+    def least_answer(self) -> Answer | None:
+        """Where the bound is estimated: the part of it that takes no noisy run to know."""
+        if not self.target.op.is_estimated or self.oracle.other:
+            return None
+        return self.oracle.answer(self.target, self.case, self.convention, runs=0)
+
     def _refine(self) -> None:
         stage = len(self._answers)
         self._answers[:] = [{}] * stage  # their memory is needed

@@ -192,7 +192,7 @@ class Declared(Operator):
 
 
 def _how(rules: Rules, full: bool) -> dict:
-    return {"precision": rules.precision, "runs": full * rules.runs}
+    return {"precision": rules.precision, "runs": rules.runs if full else None}
 
 
 def _at_least_single(array: Array) -> Array:

@@ -28,6 +28,7 @@ _BACKENDS = {"torch": "in_torch", "numpy": "in_numpy"}
 Inputs = Mapping[str, Array]
 Attributes = Mapping[str, Any]
 Evaluation = Callable[[Noise], list[Array]]
+Runs = int | None
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Reference:
     order; `outputs` has the names for that. Whatever either raises becomes an InputError.
 
     In the methods, `precision` is None or one of PRECISIONS, and `runs` is the most noisy runs to
-    make. With none, there are only values. The same arguments always give the same result.
+    make. With 0, a bound has only its last term, so it is the least that any runs could give. With
+    None, there are only values. The same arguments always give the same result.
     """
 
     function: Function
@@ -71,7 +73,7 @@ class Reference:
         return widest if accidental and widest.itemsize < returned.itemsize else returned
 
     def forward(
-        self, inputs: Inputs, attrs: Attributes, *, precision: str | None = None, runs: int = MANY
+        self, inputs: Inputs, attrs: Attributes, *, precision: str | None = None, runs: Runs = MANY
     ) -> list[Expected]:
         """Each output in float64, with a bound for each element. Integers have none."""
         evaluate = partial(self.backend.forward, partial(self.function, **attrs), inputs)
@@ -85,7 +87,7 @@ class Reference:
         wrt: Sequence[str],
         *,
         precision: str | None = None,
-        runs: int = MANY,
+        runs: Runs = MANY,
     ) -> list[Expected]:
         """The gradient of each input named in `wrt`, given those of the outputs by position.
 
@@ -110,7 +112,7 @@ class Reference:
         grad_outputs: Mapping[int, Array],
         wrt: Sequence[str],
         precision: str | None,
-        runs: int,
+        runs: Runs,
     ) -> list[Expected]:
         differences.require_small(inputs, list(grad_outputs.values()), wrt)
         arithmetic = Arithmetic.of(_working(inputs), precision)
@@ -160,13 +162,13 @@ def _estimate(
     evaluation: Evaluation,
     inputs: Inputs,
     precision: str | None,
-    runs: int,
+    runs: Runs,
     is_gradient: bool = False,
 ) -> list[Expected]:
     clean = Noise(Arithmetic.of(_working(inputs), precision))
     with blaming(function), np.errstate(all="ignore"):
         values = [_widened(value) for value in evaluation(clean)]
-    if not runs:
+    if runs is None:
         return [Expected(value) for value in values]
     # A reference that computes in float32 cannot ask a float64 kernel for more.
     arithmetic = Arithmetic.of(np.dtype(np.float32), precision) if clean.casts else clean.arithmetic

@@ -23,7 +23,9 @@ class Centre:
     """The forward at the case's own inputs: dear to work out, and the same for each of them."""
 
     outputs: Arrays | None = None
-    rounding: float | None = None  # the most that it adds to ⟨grad_out, out⟩
+    # The most that its rounding adds to ⟨grad_out, out⟩: by the least bound, and by the whole one.
+    least_rounding: float | None = None
+    rounding: float | None = None
 
 
 class Forward:

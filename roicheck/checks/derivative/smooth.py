@@ -8,6 +8,7 @@ from the kernel's difference.
 
 import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from roicheck.checks.derivative.forward import Forward
 from roicheck.checks.derivative.slopes import STEPS, Slopes, random_sum, verdict
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
+from roicheck.core.expected import Answer
 from roicheck.core.model import Arrays, Case, Index, Target
 from roicheck.core.results import Check
 from roicheck.core.validation import cast_case
@@ -74,18 +76,28 @@ class _Differences:
         return None
 
     def along(self, direction: Array) -> Slopes:
-        rounding = self._rounding  # needs the most memory, so it comes while little else is held
+        outputs, claimed, doubt = self._probe(direction)
+        measured = self._difference(outputs).sum()
+        for rounding in self._roundings():
+            bound = doubt + 2 * rounding * self._magnifier
+            if abs(claimed - measured) <= _CLEAR * bound < np.inf:
+                return _single(claimed, measured, bound)
+        return self._corrected(self._ends(direction), outputs, claimed, doubt, bound)
+
+    def _probe(self, direction: Array) -> tuple[list[Arrays], float, float]:
+        """The outputs at both ends, the difference that the gradient claims, and its error."""
         ends, centre = self._ends(direction), self.forward.centre
         outputs = list(self.forward.outputs(ends if centre.outputs else [*ends, self.point]))
         centre.outputs = centre.outputs or outputs.pop()
         move = np.subtract(*ends, dtype=np.float64)
         terms = self.comparison.got * move
-        claimed, doubt = terms.sum(), self._gradient_error(move, terms)
-        del terms
-        measured, bound = self._difference(outputs).sum(), doubt + 2 * rounding
-        if abs(claimed - measured) <= _CLEAR * bound < np.inf:
-            return _single(claimed, measured, bound)
+        return outputs, terms.sum(), self._gradient_error(move, terms)
 
+    def _corrected(
+        self, ends: list[Array], outputs: list[Arrays], claimed: float, doubt: float, bound: float
+    ) -> Slopes:
+        """With the function's curve between the ends taken off the kernel's difference."""
+        move = np.subtract(*ends, dtype=np.float64)
         slope, kink = self._true_slope(move)
         wide = self._reference(self.trial.case, ends[0]) - self._reference(self.trial.case, ends[1])
         if not np.isfinite(slope + kink + wide.sum()):
@@ -105,7 +117,8 @@ class _Differences:
             ahead, behind = (self._weighted({n: c.value for n, c in f.items()}) for f in judged)
             return _single(claimed, slope + (own - (ahead - behind)).sum(), doubt)
         self.strayed = True
-        bend = sum(map(self._weighted, outputs)) - 2 * self._weighted(centre.outputs)
+        middle = self._weighted(self.forward.centre.outputs or {})
+        bend = sum(map(self._weighted, outputs)) - 2 * middle
         coarse = self.forward.coarse * random_sum(np.abs(self.comparison.got * move))
         return _single(claimed, own.sum(), doubt + float(coarse + random_sum(np.abs(bend))))
 
@@ -150,14 +163,22 @@ class _Differences:
         is_float64 = self.trial.case.dtype == np.float64
         return 1 + (self.step / _TINY_STEP if self.forward.op.is_estimated else 1) * is_float64
 
-    @property
-    def _rounding(self) -> float:
-        """The most that the forward's rounding adds to one end of a difference."""
-        if (centre := self.forward.centre).rounding is None:
-            answer, dtype = self.forward.trial_at(self.point).answer, self.trial.case.dtype
-            names = self.forward.op.output_gradients.values()
-            centre.rounding = self._error({n: stored_bound(answer[n], dtype) for n in names})
-        return centre.rounding * self._magnifier
+    def _roundings(self) -> Iterator[float]:
+        """What the forward's rounding may add to one end: at the least, and then in all."""
+        centre = self.forward.centre
+        if centre.least_rounding is None:
+            centre.least_rounding = self._rounding(self.forward.trial_at(self.point).least_answer())
+        if centre.least_rounding:
+            yield centre.least_rounding
+        if centre.rounding is None:
+            centre.rounding = self._rounding(self.forward.trial_at(self.point).answer)
+        yield centre.rounding
+
+    def _rounding(self, answer: Answer | None) -> float:
+        if answer is None:
+            return 0.0
+        names, dtype = self.forward.op.output_gradients.values(), self.trial.case.dtype
+        return self._error({name: stored_bound(answer[name], dtype) for name in names})
 
     def _error(self, bounds: dict[str, Array | None]) -> float:
         given = {name: np.zeros(()) if bound is None else bound for name, bound in bounds.items()}
