@@ -126,18 +126,23 @@ def test_a_call_with_other_values_is_held_to_a_bound_as_tight(declared, later, f
         assert {c["name"] for c in result["checks"] if c["status"] == "fail"} == failed
 
 
-def test_a_large_first_answer_excuses_no_error_in_a_small_second_one(declared):
+def test_a_loose_first_bound_excuses_no_error_in_the_next_call(declared):
     operators = """
         @operator(
-            inputs={"x": Tensor("n", grad=False)},
-            cases={"steep": {"x": np.array([20.1, -20.1])}},
+            inputs={"x": Tensor("n"), "keep": Tensor("n", "bool", lambda r, n: r.random(n) < 0.3)},
+            cases={"all_masked": {"keep": np.zeros(50, bool)}},
             arrays="numpy",
         )
-        def first_power(x):
-            return np.exp(x[:1])
+        def masked(x, keep):
+            return x * 0.3 + np.where(keep, 0, -1e9)
     """
-    kernel = "def first_power(x):\n    return np.exp(x[:1]) * (1 + (x[:1] < 0)).astype(x.dtype)"
-    ran = declared("run --case steep", kernel, operators)
+    kernel = """
+        seen = {}
+
+        def masked(x, keep):
+            return seen.setdefault(x.shape, x * 0.3) + np.where(keep, 0, -1e9).astype(x.dtype)
+    """
+    ran = declared("run --case all_masked", kernel, operators)
     assert ran.status == 1
     assert "other values, is wrong" in ran.text
 

@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from roicheck.checks.compare import Comparison, compare, identical, measure
+from roicheck.checks.compare import Comparison, identical, measure
 from roicheck.checks.strays import read_outside
 from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Array, bits
 from roicheck.core.results import Check
-from roicheck.core.stages import STAGES
 from roicheck.errors import Skip
-from roicheck.estimation.spread import typical
 from roicheck.impls.base import Call, Outcome, Poison, poison_value
 
 # Up to this much work for the reference, `repeat` also tries other values in the same shapes.
@@ -120,24 +118,6 @@ def _should_change(trial: Trial, sibling: Trial) -> bool:
     return any(2 * changed.sum() > changed.size for changed in changes)
 
 
-def _is_clearly_right(trial: Trial, sibling: Trial) -> bool:
-    """Whether the other values pass without the noisy runs that a bound of their own would take.
-
-    They must lie well within the least that any element was allowed on the first values, and
-    within less if they are smaller than those.
-    """
-    if not (answer := sibling.least_answer()):
-        return False
-    for name, expected in answer.items():
-        first = trial.answer[name]
-        size = typical(first.value)
-        if size and expected.bound is not None and first.bound is not None:
-            expected = expected.widened(first.bound.min() * min(typical(expected.value) / size, 1))
-        if compare(sibling.first.outputs, name, expected.narrowed(STAGES[0].clear)).failed:
-            return False
-    return True
-
-
 def _stale_state(trial: Trial) -> str:
     """What a kernel caches by shape or by address shows only when the values change."""
     small = trial.target.op.cost(trial.case).work < _SMALL_WORK
@@ -149,8 +129,6 @@ def _stale_state(trial: Trial) -> str:
     if not trial.follows_reference:
         # It may follow a convention that we do not know, so only an old answer is surely wrong.
         return _OLD_ANSWER if is_unchanged and _should_change(trial, sibling) else ""
-    if _is_clearly_right(trial, sibling):
-        return ""
     for name, found in sibling.comparisons.items():
         if found.failed:
             stale = "; it returns the earlier result" * is_unchanged
