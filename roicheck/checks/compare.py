@@ -29,6 +29,11 @@ class Comparison:
     def failed(self) -> bool:
         return self.error_over_bound > 1
 
+    def shown(self, at: Index) -> tuple[str, str]:
+        """An element and its right value, with digits enough to tell them apart."""
+        digits = 17 if self.got.itemsize == 8 else 9
+        return f"{float(self.got[at]):.{digits}g}", f"{float(self.value[at]):.{digits}g}"
+
     def as_check(self, name: str, output: str, ambiguous: int, message: str) -> Check:
         """`message` says what is wrong or, of a pass, why it is weak."""
         return Check(
@@ -110,7 +115,7 @@ def errors(
             if bound is not None:
                 overflows = np.abs(wanted) + bound > float(dtypes.limits(got.dtype).max)
                 same |= overflows & (actual == np.copysign(np.inf, wanted))
-            error[odd] = np.where(same, 0, np.inf)[odd]
+            error = np.where(odd, np.where(same, 0, np.inf), error)
         ratio = np.where(error > 0, np.inf if bound is None else np.fmin(error / bound, np.inf), 0)
     if signed_zeros:
         ratio[(wanted == 0) & np.signbit(wanted) & ~np.signbit(actual)] = np.inf

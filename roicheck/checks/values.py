@@ -139,11 +139,10 @@ def _mismatch(check: str, trial: Trial, name: str, found: Comparison) -> str:
     origin = trial.target.op.explain_error(trial.case, name, at, found.got, found.value)
     freedom = trial.answer[name].freedom
     is_free = freedom and np.ravel_multi_index(at, found.got.shape) in freedom.elements
-    digits = 17 if found.got.itemsize == 8 else 9
+    got, right = found.shown(at)
     return (
         f"{found.wrong.sum():,} of {found.wrong.size:,} wrong. Worst is {trial.name_of(name, at)}: "
-        f"got {float(found.got[at]):.{digits}g}, "
-        f"{'recorded' if check == 'recorded' else 'expected'} {float(found.value[at]):.{digits}g}"
+        f"got {got}, {'recorded' if check == 'recorded' else 'expected'} {right}"
         + (
             f" ± {bound:.2g}{' (estimated)' * trial.target.op.is_estimated}"
             if bound

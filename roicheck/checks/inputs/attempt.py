@@ -40,8 +40,9 @@ def problem_with(trial: Trial, outcome: Outcome) -> str:
 def wrong_values(trial: Trial, outputs: Arrays) -> str:
     for name, found in trial.compare(outputs).items():
         if found.failed and (at := found.worst) is not None:
+            got, right = found.shown(at)
             return (
                 f"{found.wrong.sum():,} of {found.wrong.size:,} wrong; {trial.name_of(name, at)} "
-                f"is {float(found.got[at]):.9g}, not {float(found.value[at]):.9g}"
+                f"is {got}, not {right}"
             )
     return ""
