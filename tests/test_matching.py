@@ -50,6 +50,54 @@ def test_a_failure_gives_the_worst_element_and_the_pattern():
     assert "precision" not in text
 
 
+def test_a_long_axis_that_a_loss_only_indexes_does_not_widen_its_bound():
+    def kernel(logits, labels, summed):
+        return (logits[:, :summed].logsumexp(-1) - logits[range(8), labels]).mean()
+
+    given = torch.nn.functional.cross_entropy, normal(8, 32_000), torch.arange(8) * 999
+    assert_matches(partial(kernel, summed=32_000), *given)
+    assert "1 of 1 wrong" in failure(partial(kernel, summed=31_936), *given)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda f, x: f.logsigmoid(x),
+        lambda f, x: f.softplus(x),
+        lambda f, x: f.hardswish(x),
+        lambda f, x: f.prelu(x, x.new_full((1,), 0.3)),
+        lambda f, x: f.mse_loss(x, x.detach().flip(-1), reduction="none"),
+        lambda f, x: f.smooth_l1_loss(x, x.detach().flip(-1), reduction="none"),
+        lambda f, x: f.max_pool1d(x, 3, 1),
+        lambda f, x: f.avg_pool1d(x, 3, 1),
+        lambda f, x: f.interpolate(x[None], scale_factor=2),
+        lambda f, x: f.pad(x, (2, 2), mode="reflect"),
+        lambda f, x: f.embedding_bag(torch.arange(90).view(30, 3), x.view(-1, 2)),
+    ],
+)
+def test_nor_does_one_that_an_operator_does_not_sum(function):
+    reference, x = partial(function, torch.nn.functional), normal(1, 50_000, grad=True)
+
+    def off_in_value(x):
+        return reference(x) + reference(x).detach() * 1e-4
+
+    def off_in_slope(x):
+        return reference(x) + (reference(x) - reference(x).detach()) * 1e-4
+
+    assert_matches(reference, reference, x)
+    assert "\nout: " in failure(off_in_value, reference, x)
+    assert "\ngrad_" in failure(off_in_slope, reference, x)
+
+
+def test_gradients_that_cancel_to_nothing_do_not_narrow_the_bound_of_the_rest():
+    def renormalised(x):
+        best = x.softmax(-1).topk(2).values
+        return best / best.sum(-1, keepdim=True)
+
+    x = (5 * normal(256, 8)).requires_grad_()
+    assert_matches(lambda x: x.topk(2).values.softmax(-1), renormalised, x)
+
+
 def test_a_wrong_second_gradient_is_named():
     def kernel(x, weight):
         return x * (2 * weight - weight.detach())

@@ -108,13 +108,14 @@ class Spread:
         median, few = typical(bound), _sample(bound.size)
         errors, sizes = bound[few], np.abs(self.value[few])
         gap, lower = _lower_group(errors + self.unit * sizes)
-        # A value without one sure digit is what float64 left of terms that cancel.
-        of_residues = max(median, typical(errors[sizes > self.factor * errors]))
+        # A value without one sure digit is what float64 left of terms that cancel. It counts as
+        # a zero does: not towards the median, and not as one of the lower group.
+        median = max(median, typical(errors[sizes > self.factor * errors]))
         for part in _parts(bound.size):
             size = np.nan_to_num(np.abs(self.value[part]), posinf=0)
             own = bound[part] + self.unit * size
-            floor = np.where((own > 0) & (own < gap), min(lower, median), median)
-            floor[size < self.factor * own] = of_residues
+            is_lower = (own > 0) & (own < gap) & (size >= self.factor * own)
+            floor = np.where(is_lower, min(lower, median), median)
             bound[part] = self.factor * (own + floor + underflow)
 
         jumps = []

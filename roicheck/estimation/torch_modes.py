@@ -162,6 +162,7 @@ _RULES: list[tuple[Any, Callable[..., Any]]] = [
     (rules.BASIC, Rounding.basic),
     ({"div"}, Rounding.divide),
     (rules.STEPS, Rounding.steps),
+    (rules.ELEMENTWISE, Rounding.function),
     (rules.SEQUENCES, Rounding.sequence),
     (rules.GRIDS, Rounding.sample),
     (rules.SUMS, Rounding.sum),

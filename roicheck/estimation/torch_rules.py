@@ -54,6 +54,17 @@ OPENED = _names(
     elu_backward gelu gelu_backward glu glu_backward hardsigmoid hardswish logsumexp mish
     mish_backward native_batch_norm native_batch_norm_backward native_group_norm
     native_group_norm_backward native_layer_norm native_layer_norm_backward silu_backward softplus
+    binary_cross_entropy huber_loss mse_loss nll_loss2d_backward nll_loss2d_forward
+    nll_loss_backward nll_loss_forward smooth_l1_loss soft_margin_loss
+    """
+)
+
+# No element of theirs has more than a few terms, though torch does not tag them as pointwise.
+ELEMENTWISE = _names(
+    """
+    _prelu_kernel _prelu_kernel_backward addr binary_cross_entropy_backward hardsigmoid_backward
+    hardswish_backward huber_loss_backward linalg_cross log_sigmoid_backward log_sigmoid_forward
+    mse_loss_backward smooth_l1_loss_backward soft_margin_loss_backward softplus_backward
     """
 )
 
@@ -70,6 +81,10 @@ def _filter_uses(grad: Any, x: Any, weight: Any, *_: Any) -> float:
     return max(grad.numel() / max(grad.shape[1], 1), weight.numel() / max(weight.shape[1], 1))
 
 
+def _bag_size(table: Any, indices: Any, offsets: Any, *_: Any) -> float:
+    return indices.numel() / max(offsets.numel(), 1)
+
+
 def _along(x: Any, dim: int, *_: Any) -> float:
     return x.shape[dim] if x.ndim else 1
 
@@ -79,6 +94,7 @@ SUMS: dict[str, Callable[..., float]] = {
     **dict.fromkeys(("bmm", "dot", "mm", "mv", "vdot"), _inner(0)),
     **dict.fromkeys(("addbmm", "addmm", "addmv", "baddbmm"), _inner(1)),
     **dict.fromkeys(("cumprod", "cumsum"), _along),
+    **dict.fromkeys(("_embedding_bag", "_embedding_bag_forward_only"), _bag_size),
     "convolution": _filter_size,
     "convolution_backward": _filter_uses,
 }
@@ -86,7 +102,10 @@ SUMS: dict[str, Callable[..., float]] = {
 REDUCTIONS = _names(
     """
     _index_put_impl col2im embedding_dense_backward index_add index_put index_reduce
-    linalg_vector_norm nansum prod scatter_add scatter_reduce sum trace unfold_backward
+    linalg_vector_norm max_pool2d_with_indices_backward max_pool3d_with_indices_backward nansum
+    prod reflection_pad1d_backward reflection_pad2d_backward replication_pad1d_backward
+    replication_pad2d_backward scatter_add scatter_reduce sum trace unfold_backward
+    upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward
     """
 )
 # With some arguments they do not sum. Noise would then part a maximum from the input equal to it.
@@ -96,7 +115,12 @@ ONLY_MOVES: dict[str, Callable[..., bool]] = {
     "linalg_vector_norm": lambda x, order=2, *_: math.isinf(order),
 }
 # Sums in which even short terms round: a kernel may scale each one, or keep a running mean.
-MEANS = _names("_adaptive_avg_pool2d avg_pool2d avg_pool3d mean std std_mean var var_mean")
+MEANS = _names(
+    """
+    _adaptive_avg_pool2d _adaptive_avg_pool2d_backward avg_pool2d avg_pool2d_backward avg_pool3d
+    avg_pool3d_backward mean std std_mean var var_mean
+    """
+)
 
 # The position of the argument that holds coordinates from −1 to 1.
 GRIDS = {
