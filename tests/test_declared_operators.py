@@ -147,6 +147,60 @@ def test_a_loose_first_bound_excuses_no_error_in_the_next_call(declared):
     assert "other values, is wrong" in ran.text
 
 
+TOTALS = """
+    @operator(inputs={"x": Tensor("n")}, sizes={"n": Size(least=1)}, arrays="numpy")
+    def log_sum_exp(x):
+        return x.max() + np.log(np.exp(x - x.max()).sum())
+
+    @operator(inputs={"x": Tensor("n"), "at": Tensor("n", "int", (0, 4))}, arrays="numpy")
+    def sums_by_index(x, at):
+        return (x * (at == np.arange(4)[:, None])).sum(1)
+"""
+
+
+def test_a_cached_index_or_maximum_is_caught_within_one_case(declared):
+    kernel = """
+        seen = {}
+
+        def log_sum_exp(x):
+            return x.max() + np.log(np.exp(x - seen.setdefault(x.shape, x.max())).sum())
+
+        def sums_by_index(x, at):
+            return np.bincount(seen.setdefault(len(at), at.copy()), x, 4).astype(x.dtype)
+    """
+    results = declared("run --case n_33", kernel, TOTALS).results
+    failed = [[c["name"] for c in r["checks"] if c["status"] == "fail"] for r in results]
+    assert failed == [["repeat"], ["repeat"]]
+
+
+def test_a_single_number_that_overflows_is_diagnosed(declared):
+    kernel = "def log_sum_exp(x):\n    return np.log(np.exp(x).sum())"
+    ran = declared("run --case simple --case offset_values", kernel, TOTALS)
+    assert (ran.status, "got inf" in ran.text) == (1, True)
+
+
+def test_selftest_misses_nothing_where_the_order_of_the_input_plays_no_part(declared):
+    ran = declared("selftest log_sum_exp", None, TOTALS)
+    assert (ran.status, "cached_by_shape" in ran.text) == (0, True)
+
+
+def test_generate_keeps_the_forward_of_a_case_too_large_for_numerical_gradients(declared):
+    ran = declared("generate log_sum_exp --case n_1025 --case simple --out cases", None, TOTALS)
+    assert (ran.status, "wrote 2 case(s)" in ran.text) == (0, True)
+
+
+def test_an_attribute_may_have_to_divide_an_axis(declared):
+    function = "def group_sums(x, *, groups):\n    return x.reshape(groups, -1).sum(1)"
+    operators = (
+        "@operator(inputs={'x': Tensor('n', grad=False)}, attributes={'groups': [2, 3]}, "
+        f"sizes={{'n': Size(multiple='groups')}}, arrays='numpy')\n{function}"
+    )
+    ran = declared("run", function, operators)
+    assert (ran.status, statuses(ran)) == (0, {"pass"})
+    assert {(33,), (34,)} & {tuple(result["shapes"]["x"]) for result in ran.results}
+    assert declared("fuzz --cases 20", function, operators).status == 0
+
+
 def test_a_fault_is_named_replayed_and_shrunk(declared, cli):
     ran = declared("run --case width_63* --case width_129 --shrink small --html report.html", TAIL)
     assert ran.status == 1

@@ -98,7 +98,7 @@ class Size:
     Args:
         least: The smallest.
         most: The largest.
-        multiple: A number, or the name of another axis, that divides it.
+        multiple: What divides it: a number, or the name of an axis or a whole-number attribute.
         one_of: The only sizes allowed, in place of the three above.
         equals: A function of the other sizes by name that gives it, in place of the others.
     """

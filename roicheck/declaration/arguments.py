@@ -36,7 +36,7 @@ def fields(inputs: Any, outputs: Any, attributes: Any, sizes: Any) -> dict[str, 
         "inputs": dict(inputs),
         "returns": dict(outputs),
         "attributes": tuple(attributes),
-        "constraints": _constraints(sizes, axes_of(inputs)),
+        "constraints": _constraints(sizes, axes_of(inputs), attributes),
     }
 
 
@@ -74,12 +74,13 @@ def _attribute(name: str, given: Any) -> Attribute:
     return Attribute(name, kind, values[0], optional=optional, choices=choices, tried=tuple(values))
 
 
-def _constraints(sizes: Any, axes: list[str]) -> dict[str, Size]:
+def _constraints(sizes: Any, axes: list[str], attributes: Sequence[Attribute]) -> dict[str, Size]:
     if not isinstance(sizes, Mapping):
         raise InputError('sizes must map axes to limits, as in {"width": Size(multiple=2)}')
     constraints = {axis: _size(axis, given) for axis, given in sizes.items()}
     multiples = [size.multiple for size in constraints.values() if isinstance(size.multiple, str)]
-    for axis in (*constraints, *multiples):
+    whole = [a.name for a in attributes if type(a.default) is int]
+    for axis in (*constraints, *(name for name in multiples if name not in whole)):
         if axis not in axes:
             raise unknown("axis", axis, axes)
     return constraints

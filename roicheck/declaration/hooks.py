@@ -161,7 +161,8 @@ class Declared(Operator):
         return self.suite.chosen(choose)
 
     def varied(self, case: Case, turn: int) -> Case:
-        return self._redrawn(super().varied(case, turn), turn)
+        inputs = {n: values.varied(a, self.tensors[n], turn) for n, a in case.inputs.items()}
+        return self._redrawn(case.with_inputs(**inputs), turn)
 
     def sizes(self, case: Case) -> Sizes:
         derived = [axis for axis, constraint in self.constraints.items() if constraint.equals]

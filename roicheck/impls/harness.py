@@ -12,7 +12,7 @@ from pathlib import Path
 from roicheck.core import layouts
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Arrays
-from roicheck.errors import FallsBack, Skip
+from roicheck.errors import Skip
 from roicheck.host import environment
 from roicheck.impls.autograd import with_derivatives
 from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome, Raised, digest
@@ -184,7 +184,7 @@ def _require_room(call: Call, memory: Memory) -> None:
 def _as_verdict(memory: Memory, may_run_out: bool = False) -> Iterator[None]:
     try:
         yield
-    except (Malformed, FallsBack):
+    except (Malformed, Skip):
         raise
     except NotImplementedError as error:
         raise Skip(str(error) or "not implemented") from None

@@ -35,7 +35,8 @@ def _as_dense(array: Array) -> Array:
 
 
 def _from_aligned_address(array: Array) -> Array:
-    return np.roll(array, array.ctypes.data % 16 // array.itemsize)
+    before = np.zeros(array.ctypes.data % 16 // array.itemsize, array.dtype)
+    return np.concatenate([before, array.ravel()])[: array.size].reshape(array.shape)
 
 
 def _as_int32(array: Array) -> Array:
