@@ -79,10 +79,10 @@ def test_nor_does_one_that_an_operator_does_not_sum(function):
     reference, x = partial(function, torch.nn.functional), normal(1, 50_000, grad=True)
 
     def off_in_value(x):
-        return reference(x) + reference(x).detach() * 1e-4
+        return reference(x) + reference(x).detach() * 3e-5
 
     def off_in_slope(x):
-        return reference(x) + (reference(x) - reference(x).detach()) * 1e-4
+        return reference(x) + (reference(x) - reference(x).detach()) * 3e-5
 
     assert_matches(reference, reference, x)
     assert "\nout: " in failure(off_in_value, reference, x)
