@@ -7,11 +7,13 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import ROOT
 from processes import ENVIRONMENT
 
 import roicheck
+from roicheck.impls import offline
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -171,6 +173,29 @@ def test_a_cached_index_or_maximum_is_caught_within_one_case(declared):
     results = declared("run --case n_33", kernel, TOTALS).results
     failed = [[c["name"] for c in r["checks"] if c["status"] == "fail"] for r in results]
     assert failed == [["repeat"], ["repeat"]]
+
+
+def test_indices_that_were_given_keep_their_order_in_the_next_call(declared):
+    sorted_case = (
+        'cases={"sorted": {"at": np.array([0, 0, 1, 2, 3])}}, arrays="numpy")\n    def sums'
+    )
+    kernel = """
+        def sums_by_index(x, at):
+            parts = np.split(x, np.searchsorted(at, [1, 2, 3]))
+            return np.array([part.sum() for part in parts])
+    """
+    operators = TOTALS.replace('arrays="numpy")\n    def sums', sorted_case)
+    assert declared("run --case sorted", kernel, operators).status == 0
+
+
+@pytest.mark.parametrize("revision", [1, 2])
+def test_an_older_export_holds_the_same_values_one_place_on(tmp_path, revision):
+    write(tmp_path / "ops.py", TOTALS)
+    (case,) = roicheck.cases("sums_by_index", operators=tmp_path / "ops.py", cases="n_33")
+    other = offline.varied(case, revision)
+    assert other.id == case.id
+    np.testing.assert_array_equal(other.inputs["x"], np.roll(case.inputs["x"], 1))
+    np.testing.assert_array_equal(other.inputs["at"], case.inputs["at"])
 
 
 def test_a_single_number_that_overflows_is_diagnosed(declared):

@@ -1,6 +1,6 @@
 """The hooks of an operator whose reference is a user's function."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -17,7 +17,7 @@ from roicheck.core.stages import FEW
 from roicheck.core.tensors import Size, Sizes, Spec
 from roicheck.core.validation import revalidate
 from roicheck.declaration import values
-from roicheck.declaration.suite import Suite
+from roicheck.declaration.suite import Drawing, Suite
 from roicheck.errors import InputError, Skip
 from roicheck.estimation import Reference, TooLarge
 
@@ -161,8 +161,13 @@ class Declared(Operator):
         return self.suite.chosen(choose)
 
     def varied(self, case: Case, turn: int) -> Case:
-        inputs = {n: values.varied(a, self.tensors[n], turn) for n, a in case.inputs.items()}
-        return self._redrawn(case.with_inputs(**inputs), turn)
+        """What the suite drew is drawn anew, since a sum or a maximum ignores the order of its
+        terms. A user's own arrays are only moved: they may keep to rules that were not declared."""
+        recipe = self.cases.get(case.id.removeprefix(f"{self.name}/"))
+        moved = super().varied(case, turn)
+        if not isinstance(recipe, Drawing):
+            return self._redrawn(moved, turn)
+        return self._redrawn(moved, turn, self.inputs.keys() - recipe.given.keys(), recipe.kind)
 
     def sizes(self, case: Case) -> Sizes:
         derived = [axis for axis, constraint in self.constraints.items() if constraint.equals]
@@ -181,13 +186,15 @@ class Declared(Operator):
             return smaller
         return smaller.with_inputs(**drawn_output_gradients(smaller, 0))
 
-    def _redrawn(self, case: Case, seed: int) -> Case:
-        """Only its own function knows which values are valid for an input that has one."""
+    def _redrawn(
+        self, case: Case, seed: int, names: Collection[str] = (), kind: str = "ordinary"
+    ) -> Case:
+        """Those named, and each that has a function, which alone knows what values are valid."""
         sizes, rng = self.measure(case.attrs, case.inputs), generator(seed, "redrawn")
         drawn = {
-            name: dtypes.cast(values.draw(name, t, rng, sizes, "ordinary"), case.inputs[name].dtype)
+            name: dtypes.cast(values.draw(name, t, rng, sizes, kind), case.inputs[name].dtype)
             for name, t in self.inputs.items()
-            if callable(t.values)
+            if name in names or callable(t.values)
         }
         return case.with_inputs(**drawn)
 

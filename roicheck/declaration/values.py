@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.recipes import VALUES, signed
 from roicheck.core.tensors import Sizes, Tensor
@@ -46,17 +45,6 @@ def draw(name: str, tensor: Tensor, rng: Generator, sizes: Sizes, kind: str) -> 
     values = np.asarray(low_end + share * (high_end - low_end))
     short = np.round(values * 4) / 4
     return np.where((kind == "short") & (low_end < short) & (short < high_end), short, values)
-
-
-def varied(array: Array, tensor: Tensor, turn: int) -> Array:
-    """Other values that the tensor may hold, like the old in kind."""
-    low, high = tensor.values if tensor.values and not callable(tensor.values) else (0, 0)
-    if tensor.is_real:
-        # A sum or a maximum would not notice that its terms have only moved.
-        return dtypes.cast(np.roll(array, turn) * 0.75 + (low + high) / 8, array.dtype)
-    low, high = (low, high) if low < high else _INTEGERS
-    # Others have come with a fixture, and may be in an order that the declaration does not tell.
-    return np.roll(array, turn) if ((low <= array) & (array < high)).all() else array
 
 
 def as_array(given: Any) -> Array:

@@ -65,7 +65,7 @@ class Dumps(Implementation):
         return self.folder / name
 
     def varied(self, case: Case) -> Case:
-        return offline.varied_in_revision_1(case) if self._revision == 1 else super().varied(case)
+        return offline.varied(case, self._revision)
 
     def call(self, call: Call) -> Outcome:
         files = self._files.get(self._keys.of(call))

@@ -6,6 +6,7 @@ can run them against a recorder, and `run` later answers the same calls from the
 
 import json
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from roicheck.ops import TARGETS
 FORMAT = "roicheck-export"
 VERSION = 1
 # Of the way in which calls are drawn, which a device need not know. A manifest without one has 1.
-REVISION = 2
+REVISION = 3
 MANIFEST = "manifest.json"
 
 
@@ -38,9 +39,12 @@ class Keys:
         return f"{contents}-{self._seen[contents]}"
 
 
-def varied_in_revision_1(case: Case) -> Case:
-    """Then, unpool's indices moved by one element rather than by whole planes."""
-    varied = case.op.varied(case, 1)
-    if "indices" not in case.inputs:
-        return varied
-    return varied.with_inputs(indices=np.roll(case.inputs["indices"], 1))
+def varied(case: Case, revision: int) -> Case:
+    """The other values that an export of this revision holds for a case."""
+    # Before 3, a declared operator's standard cases were varied as any others are.
+    seen = case if revision >= 3 else replace(case, id="")
+    other = replace(case.op.varied(seen, 1), id=case.id)
+    # Before 2, unpool's indices moved by one element rather than by whole planes.
+    if revision < 2 and "indices" in case.inputs:
+        return other.with_inputs(indices=np.roll(case.inputs["indices"], 1))
+    return other
