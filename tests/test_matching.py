@@ -89,6 +89,56 @@ def test_nor_does_one_that_an_operator_does_not_sum(function):
     assert "\ngrad_" in failure(off_in_slope, reference, x)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda f, x: f.interpolate(x, (299, 299), mode="bilinear"),
+        lambda f, x: f.interpolate(x, scale_factor=2, mode="bicubic", align_corners=True),
+        lambda f, x: f.interpolate(x, (100, 150), mode="bilinear", antialias=True),
+        lambda f, x: f.pad(x, (0, 128, 0, 128), mode="replicate").square().mean(),
+        lambda f, x: f.embedding_bag(
+            torch.arange(7000) % 10, x[0, 0].abs(), torch.arange(2000), mode="sum"
+        ),
+    ],
+)
+def test_rounded_positions_and_uneven_sums_are_allowed_for(function):
+    reference, x = partial(function, torch.nn.functional), normal(1, 1, 224, 224, grad=True)
+    assert_matches(reference, reference, x)
+    assert "\nout: " in failure(lambda x: reference(x) * 1.01, reference, x)
+
+
+def test_resampling_by_an_exact_scale_keeps_a_tight_bound():
+    doubled = partial(torch.nn.functional.interpolate, scale_factor=2, mode="linear")
+    assert "wrong" in failure(lambda x: doubled(x).half().float(), doubled, normal(1, 1, 9000))
+
+
+def test_nan_is_no_legal_value_at_the_edge_of_a_domain():
+    def unclamped(p, label):
+        return -(label * p.log() + (1 - label) * (1 - p).log()).mean()
+
+    given = torch.tensor([0.3, 1, 1 - 2**-23]), torch.ones(3)
+    assert "got nan" in failure(unclamped, torch.nn.functional.binary_cross_entropy, *given)
+
+
+def test_a_score_that_cancels_does_not_get_the_bound_of_the_masked_ones():
+    a, mask = normal(300), torch.where(torch.arange(300) < 100, 0, -1e9)
+    b = torch.cat([a[:1] * (1 + 2**-22), normal(299)])
+
+    def scores(a, b, mask):
+        return a - b + mask
+
+    wrong = failure(lambda *given: scores(*given) + torch.eye(300)[0], scores, a, b, mask)
+    assert "1 of 300 wrong" in wrong
+
+
+def test_values_of_the_same_distribution_are_not_taken_for_misplaced_ones():
+    def wave(x, position):
+        return (x * position).sin()
+
+    given = normal(5000), torch.arange(5000.0) ** 1.5
+    assert "places" not in failure(lambda x, at: wave(x, at.bfloat16().float()), wave, *given)
+
+
 def test_gradients_that_cancel_to_nothing_do_not_narrow_the_bound_of_the_rest():
     def renormalised(x):
         best = x.softmax(-1).topk(2).values

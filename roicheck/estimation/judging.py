@@ -97,13 +97,13 @@ def _record(name: str, rank: int, expected: Expected, found: Comparison) -> Chec
 def _mismatch(name: str, rank: int, expected: Expected, found: Comparison) -> str:
     assert found.worst is not None
     at, freedom = found.worst, expected.freedom
-    digits = 17 if found.got.itemsize == 8 else 9
+    got, right = found.shown(at)
     bound = 0 if found.bound is None else found.bound[at]
     is_free = freedom and np.ravel_multi_index(at, found.got.shape) in freedom.elements
     return (
         f"{found.wrong.sum():,} of {found.wrong.size:,} wrong. "
         f"Worst is {name}{list(at) if rank else ''}: "
-        f"got {float(found.got[at]):.{digits}g}, expected {float(found.value[at]):.{digits}g}"
+        f"got {got}, expected {right}"
         + (f" ± {bound:.2g} (estimated)" if bound else " exactly")
         + (", or another legal value" if is_free else "")
     )

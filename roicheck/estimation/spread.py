@@ -65,7 +65,8 @@ class Spread:
         for far, near in ((up[at], down[at]), (down[at], up[at])):
             is_smooth = np.abs(far - value) < np.abs(near - value)
             smooth = np.nan_to_num(value - near, posinf=0, neginf=0)
-            keep = ~is_smooth & _differ(far, value)
+            # Noise can leave a function's domain, but NaN is no answer where there is a number.
+            keep = ~is_smooth & _differ(far, value) & ~np.isnan(far)
             self.jumps.append(Jumps(at[keep], (far - smooth)[keep]))
 
     def add_untied(self, run: Array) -> bool:
@@ -107,15 +108,15 @@ class Spread:
         # Without the median, a kernel would fail wherever the reference happens not to round.
         median, few = typical(bound), _sample(bound.size)
         errors, sizes = bound[few], np.abs(self.value[few])
-        gap, lower = _lower_group(errors + self.unit * sizes)
-        # A value without one sure digit is what float64 left of terms that cancel. It counts as
-        # a zero does: not towards the median, and not as one of the lower group.
-        median = max(median, typical(errors[sizes > self.factor * errors]))
+        # A value without one sure digit is what float64 left of terms that cancel. Like a zero, it
+        # neither lowers the median nor makes a group.
+        is_sure = sizes > self.factor * errors
+        median = max(median, typical(errors[is_sure]))
+        gap, lower = _lower_group((errors + self.unit * sizes)[is_sure])
         for part in _parts(bound.size):
             size = np.nan_to_num(np.abs(self.value[part]), posinf=0)
             own = bound[part] + self.unit * size
-            is_lower = (own > 0) & (own < gap) & (size >= self.factor * own)
-            floor = np.where(is_lower, min(lower, median), median)
+            floor = np.where((own > 0) & (own < gap), min(lower, median), median)
             bound[part] = self.factor * (own + floor + underflow)
 
         jumps = []

@@ -1,8 +1,11 @@
 """How each of torch's operators rounds, by its name in ATen."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
+
+from roicheck.estimation.noise import is_power_of_two
 
 
 def _names(names: str) -> frozenset[str]:
@@ -81,8 +84,39 @@ def _filter_uses(grad: Any, x: Any, weight: Any, *_: Any) -> float:
     return max(grad.numel() / max(grad.shape[1], 1), weight.numel() / max(weight.shape[1], 1))
 
 
-def _bag_size(table: Any, indices: Any, offsets: Any, *_: Any) -> float:
-    return indices.numel() / max(offsets.numel(), 1)
+def _longest_bag(table: Any, indices: Any, offsets: Any, *_: Any) -> float:
+    return max(
+        (stop - start for start, stop in pairwise([*offsets.tolist(), len(indices)])), default=1
+    )
+
+
+def _corner_copies(grad: Any, x: Any, padding: Sequence[int]) -> float:
+    return math.prod(max(*ends, 0) + 1 for ends in zip(padding[::2], padding[1::2], strict=True))
+
+
+def _resampled(x: Any, output_size: Sequence[int], *rest: Any) -> float:
+    return _resampled_back(x, output_size, x.shape, *rest)
+
+
+def _resampled_back(
+    _: Any, output_size: Sequence[int], input_shape: Sequence[int], corners: bool, *scales: Any
+) -> float:
+    """Unless the scale is exact, a position near pixel n is about n·eps off, and its weights too.
+
+    That is as much as a sum of (n/2)² terms rounds.
+    """
+    ratios = [new / max(old, 1) for new, old in zip(output_size, input_shape[2:], strict=True)]
+    taps = math.prod(4 * max(ratio, 1 / ratio) for ratio in ratios)
+    is_exact = not corners and all(map(is_power_of_two, [*ratios, *filter(None, scales)]))
+    return taps if is_exact else max(taps, (max(input_shape[2:]) / 2) ** 2)
+
+
+_RESAMPLINGS = _names(
+    """
+    _upsample_bicubic2d_aa _upsample_bilinear2d_aa upsample_bicubic2d upsample_bilinear2d
+    upsample_linear1d upsample_trilinear3d
+    """
+)
 
 
 def _along(x: Any, dim: int, *_: Any) -> float:
@@ -94,7 +128,10 @@ SUMS: dict[str, Callable[..., float]] = {
     **dict.fromkeys(("bmm", "dot", "mm", "mv", "vdot"), _inner(0)),
     **dict.fromkeys(("addbmm", "addmm", "addmv", "baddbmm"), _inner(1)),
     **dict.fromkeys(("cumprod", "cumsum"), _along),
-    **dict.fromkeys(("_embedding_bag", "_embedding_bag_forward_only"), _bag_size),
+    **dict.fromkeys(("_embedding_bag", "_embedding_bag_forward_only"), _longest_bag),
+    **{f"replication_pad{rank}d_backward": _corner_copies for rank in (1, 2, 3)},
+    **dict.fromkeys(_RESAMPLINGS, _resampled),
+    **{f"{name}_backward": _resampled_back for name in _RESAMPLINGS},
     "convolution": _filter_size,
     "convolution_backward": _filter_uses,
 }
@@ -103,9 +140,9 @@ REDUCTIONS = _names(
     """
     _index_put_impl col2im embedding_dense_backward index_add index_put index_reduce
     linalg_vector_norm max_pool2d_with_indices_backward max_pool3d_with_indices_backward nansum
-    prod reflection_pad1d_backward reflection_pad2d_backward replication_pad1d_backward
-    replication_pad2d_backward scatter_add scatter_reduce sum trace unfold_backward
-    upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward
+    prod reflection_pad1d_backward reflection_pad2d_backward scatter_add scatter_reduce sum trace
+    unfold_backward upsample_nearest1d_backward upsample_nearest2d_backward
+    upsample_nearest3d_backward
     """
 )
 # With some arguments they do not sum. Noise would then part a maximum from the input equal to it.

@@ -113,8 +113,11 @@ def _relation(got: Array, wanted: Array, bound: Array, max_error: float) -> Iter
         yield f"the errors are small, at most {relative:.1e} of the largest value" + (
             f", and every wrong value fits in {narrow}" if fits else ""
         )
-    elif len(got) <= _SAMPLE and (np.abs(np.sort(got) - np.sort(wanted)) <= bound.max()).all():
-        yield "the values are right, but in the wrong places"
+    elif len(got) <= _SAMPLE:
+        # Any two samples of one distribution agree, once sorted, to about its width over √n.
+        room = min(bound.max(), max_error / (10 * len(got) ** 0.5))
+        if (np.abs(np.sort(got) - np.sort(wanted)) <= room).all():
+            yield "the values are right, but in the wrong places"
 
 
 def picture(found: Comparison, title: str, axes: tuple[str, ...], boxes: Array) -> Picture:
