@@ -137,6 +137,7 @@ def test_values_of_the_same_distribution_are_not_taken_for_misplaced_ones():
 
     given = normal(5000), torch.arange(5000.0) ** 1.5
     assert "places" not in failure(lambda x, at: wave(x, at.bfloat16().float()), wave, *given)
+    assert "in the wrong places" in failure(lambda x: x.sin().flip(0), torch.sin, given[0])
 
 
 def test_gradients_that_cancel_to_nothing_do_not_narrow_the_bound_of_the_rest():
