@@ -265,7 +265,7 @@ def declared(impl, *ops, **request):
 )
 def test_the_declared_operators_kernels_pass(impl, ops):
     cases = ("simple", "awkward", "all_long", "large*", "*_33", "*_129")
-    results = declared(impl, *ops.split(), cases=cases, cflags=WARNINGS)
+    results = declared(impl, *ops.split(), cases=cases, cflags=WARNINGS, strict=True)
     assert {result.status for result in results} == {"pass"}
     assert {result.op for result in results} == set(ops.split())
 

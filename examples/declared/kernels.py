@@ -9,21 +9,26 @@ def blocks(size):
     return [slice(start, start + BLOCK) for start in range(0, size, BLOCK)]
 
 
+def wide(tensor):
+    """16-bit tensors are computed on in float32, and only the results are rounded."""
+    return tensor.astype(np.promote_types(tensor.dtype, np.float32), copy=False)
+
+
 def softmax(x):
-    powers = np.exp(x - x.max(-1, keepdims=True, initial=-np.inf))
-    return powers / powers.sum(-1, keepdims=True)
+    powers = np.exp(wide(x) - x.max(-1, keepdims=True, initial=-np.inf))
+    return (powers / powers.sum(-1, keepdims=True)).astype(x.dtype, copy=False)
 
 
 def softmax_grad(x, grad_out):
-    out = softmax(x)
-    return out * (grad_out - (grad_out * out).sum(-1, keepdims=True))
+    out = softmax(wide(x))
+    return (out * (grad_out - (grad_out * out).sum(-1, keepdims=True))).astype(x.dtype, copy=False)
 
 
 def matmul(a, b):
-    out = np.zeros((len(a), b.shape[1]), a.dtype)
+    out = np.zeros((len(a), b.shape[1]), wide(a).dtype)
     for block in blocks(len(b)):
-        out += a[:, block] @ b[block]
-    return out
+        out += wide(a[:, block]) @ b[block]
+    return out.astype(a.dtype, copy=False)
 
 
 def matmul_grad(a, b, grad_out):
@@ -31,14 +36,15 @@ def matmul_grad(a, b, grad_out):
 
 
 def scores_of(q, k, keys, causal):
-    scores = q @ k[:, keys].mT / q.shape[-1] ** 0.5
+    scores = wide(q) @ k[:, keys].mT / q.shape[-1] ** 0.5
     tokens = np.arange(q.shape[1])
     return np.where(causal & (tokens[keys] > tokens[:, None]), -np.inf, scores)
 
 
 def attention(q, k, v, *, causal):
     """One pass over the keys, with a running maximum."""
-    out, total = np.zeros_like(q), np.zeros_like(q[..., :1])
+    out = np.zeros_like(wide(q))
+    total = np.zeros_like(out[..., :1])
     peak = total - np.inf
     for keys in blocks(k.shape[1]):
         scores = scores_of(q, k, keys, causal)
@@ -46,10 +52,11 @@ def attention(q, k, v, *, causal):
         powers, decay = np.exp(scores - peak), np.exp(before - peak)
         total = total * decay + powers.sum(-1, keepdims=True)
         out = out * decay + powers @ v[:, keys]
-    return out / total
+    return (out / total).astype(q.dtype, copy=False)
 
 
 def attention_grad(q, k, v, grad_out, *, causal):
     scores = scores_of(q, k, slice(None), causal)
-    grad_scores = softmax_grad(scores, grad_out @ v.mT) / q.shape[-1] ** 0.5
-    return grad_scores @ k, grad_scores.mT @ q, softmax(scores).mT @ grad_out
+    grad_scores = softmax_grad(scores, wide(grad_out) @ v.mT) / q.shape[-1] ** 0.5
+    grads = grad_scores @ k, grad_scores.mT @ q, softmax(scores).mT @ grad_out
+    return tuple(grad.astype(q.dtype, copy=False) for grad in grads)
