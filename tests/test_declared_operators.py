@@ -72,6 +72,20 @@ def statuses(ran):
     return {result["status"] for result in ran.results}
 
 
+def differences(ran):
+    (result,) = ran.results
+    (check,) = (check for check in result["checks"] if check["name"] == "finite_difference")
+    return check["status"], check["message"]
+
+
+def elementwise(value, slope):
+    """The kernel and the declaration of a function of x."""
+    forward = f"def f(x):\n    return {value}\n"
+    gradient = f"def f_grad(x, grad_out):\n    return grad_out * {slope}\n"
+    declaration = "@operator(inputs={'x': Tensor('n')}, arrays='numpy', gradient=f_grad)\n"
+    return forward + gradient, gradient + declaration + forward
+
+
 def test_a_right_kernel_passes_every_check_for_both_gradients(declared):
     ran = declared("run")
     assert (ran.status, statuses(ran)) == (0, {"pass"})
@@ -106,6 +120,28 @@ def test_differences_alone_see_a_wrong_slope_however_the_function_curves(declare
     for factor, status in ((1, 0), (1.03, 1)):
         kernel = f"{forward}{slope}{steepness * factor}\n"
         assert declared(command, kernel, operators).status == status
+
+
+@pytest.mark.parametrize(
+    ("value", "slope", "case", "dtype"),
+    [
+        ("np.exp(x)", "np.exp(x)", "large_values", "float32"),
+        ("x * x", "2 * x", "offset_values", "float16"),  # only the forward does
+        ("1 / x", "-(1 / x) / x", "tiny_values", "float16"),  # only the gradient does
+    ],
+)
+def test_a_result_that_rightly_overflows_has_no_slope(declared, value, slope, case, dtype):
+    command = f"run f_grad --case {case} --dtype {dtype}"
+    ran = declared(command, *elementwise(value, slope))
+    assert ran.status == 0
+    assert differences(ran) == ("skip", f"the forward or its gradient overflows {dtype}")
+
+
+@pytest.mark.parametrize(("value", "slope"), [("x * np.inf", "2 * x"), ("x * x", "x * np.inf")])
+def test_a_result_that_wrongly_overflows_fails_finite_differences(declared, value, slope):
+    (kernel, _), (_, operators) = elementwise(value, slope), elementwise("x * x", "2 * x")
+    ran = declared("run f_grad --case simple --checks finite_difference", kernel, operators)
+    assert (ran.status, differences(ran)[0]) == (1, "fail")
 
 
 @pytest.mark.parametrize(

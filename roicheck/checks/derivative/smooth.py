@@ -41,8 +41,11 @@ def check(forward: Forward) -> Check:
     ]
     found = verdict(forward, slopes, differences.index_of, lambda *_: differences.likeliest())
     agrees = not (trial.comparisons[forward.output].failed or differences.strayed)
-    if found.status == "fail" and agrees and forward.op.allows_surrogate_gradient:
-        raise Skip("the reference's own gradient is not the derivative of its forward")
+    if found.status == "fail" and agrees:
+        if not np.isfinite([(each.claimed, each.measured) for each in slopes]).all():
+            raise Skip(f"the forward or its gradient overflows {trial.case.dtype}")
+        if forward.op.allows_surrogate_gradient:
+            raise Skip("the reference's own gradient is not the derivative of its forward")
     return found
 
 
