@@ -1,5 +1,6 @@
 """The harness's buffers, its batches of probes, and prepared callables."""
 
+import weakref
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -145,6 +146,16 @@ def test_a_probe_never_sees_what_an_earlier_one_did_to_the_inputs():
         rois *= 0.5
 
     probed(scales_its_boxes)
+
+
+def test_nothing_of_a_request_is_held_after_its_last_probe():
+    case, impl = standard("roi_align/simple"), harness_of(roi_align=filling)
+    values = [case.inputs["x"] * np.float32(i) for i in range(2)]
+    first = weakref.ref(values[0])
+    for index in range(len(values)):
+        impl.probe(Call(ROI_ALIGN, case, "mnn"), "x", values, index)
+    del values
+    assert first() is None
 
 
 def test_numba_may_return_bfloat16_as_its_bits(remote):

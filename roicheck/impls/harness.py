@@ -88,7 +88,10 @@ class Harness(Implementation):
         """One of `probes`, for a parent that asks for each in turn."""
         if index == 0:
             self._probing = self.probes(call, name, values)
-        return next(self._probing)
+        outputs = next(self._probing)
+        if index == len(values) - 1:
+            self._probing = iter(())  # it holds every array of the request
+        return outputs
 
     def stage(self, call: Call, kept: int) -> None:
         """Make a call ready for `time`. The outputs of `kept` timed calls are kept for `audit`."""
