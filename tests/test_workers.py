@@ -80,6 +80,16 @@ def test_a_crash_is_no_timeout_while_a_forked_child_lives(cli, plugin):
     assert cli(ONE, kernels, "--timeout", 10).results[0]["status"] == "crash"
 
 
+def test_a_kernel_keeps_the_allocator_that_its_user_chose(cli, plugin, monkeypatch):
+    monkeypatch.delenv("THP_MEM_ALLOC_ENABLE", raising=False)
+    kernels = plugin("""
+        def temporal_shift(**given):
+            assert "THP_MEM_ALLOC_ENABLE" not in os.environ
+            return right("temporal_shift", **given)
+    """)
+    assert cli(ONE, kernels).status == 0
+
+
 def test_what_a_kernel_prints_is_not_spooled(cli, plugin):
     kernels = plugin("""
         def temporal_shift(**given):

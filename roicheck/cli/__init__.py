@@ -21,6 +21,7 @@ from roicheck.cli import (
     selftest,
     trouble,
 )
+from roicheck.host import environment
 
 
 class _Commands(click.Group):
@@ -67,3 +68,4 @@ def main() -> None:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    environment.give_torch_huge_pages()

@@ -1,4 +1,4 @@
-"""What a run happened on."""
+"""The machine that a run happens on."""
 
 import os
 import platform
@@ -11,6 +11,7 @@ from roicheck import __version__
 # Keys of /proc/cpuinfo: x86's, then those of arm64, which gives no model name.
 _IDENTIFYING = ("model name", "cpu family", "model", "CPU implementer", "CPU part", "CPU variant")
 _MEMORY_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")  # cgroups 2 and 1
+_TORCH_HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
 
 
 def cores() -> int:
@@ -25,6 +26,16 @@ def free_memory() -> int:
     return min(
         int(found[1]) * 1024 if found else whole, whole, *map(int, filter(str.isdigit, limits))
     )
+
+
+def give_torch_huge_pages() -> None:
+    """Spare a reference the page faults of its large temporaries, as NumPy does unasked.
+
+    torch reads the variable at its first allocation. It stays out of `os.environ`, which is what
+    workers get, so a user's kernel is timed with the allocator that the user chose.
+    """
+    if _TORCH_HUGE_PAGES not in os.environ and Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.putenv(_TORCH_HUGE_PAGES, "1")
 
 
 def _read(path: str) -> str:
