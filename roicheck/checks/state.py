@@ -39,7 +39,7 @@ def _changing(trial: Trial, name: str, changed: Array, dirty: Outcome) -> str:
     count, first = f"{changed.sum():,} element(s)", _element(trial, name, changed)
     # Two calls of a racing kernel can agree by chance.
     calls: list[tuple[Poison, Outcome]] = [("nan", trial.first), ("huge", dirty)]
-    for poison, earlier in calls * _RACE_CALLS if _is_live(trial) else ():
+    for poison, earlier in calls * _RACE_CALLS if trial.impl.profile.is_live else ():
         if _disagreement(trial, trial.call(poison), name, earlier).failed:
             return f"{count} change between identical calls, from {first}: {_RACE}"
     return _stray_read(trial, name, changed) or (
@@ -48,13 +48,9 @@ def _changing(trial: Trial, name: str, changed: Array, dirty: Outcome) -> str:
     )
 
 
-def _is_live(trial: Trial) -> bool:
-    return trial.impl.profile.device != "offline"
-
-
 def _stray_read(trial: Trial, name: str, changed: Array) -> str:
     call = Call(trial.target, trial.case, trial.convention)
-    if not (outside := _is_live(trial) and read_outside(call, trial.impl.call)):
+    if not (outside := trial.impl.profile.is_live and read_outside(call, trial.impl.call)):
         return ""
     return (
         f"it reads outside {' and '.join(outside)}: {changed.sum():,} element(s) change with the "

@@ -23,7 +23,7 @@ from roicheck.core.validation import cast_case
 from roicheck.errors import FallsBack, InputError, Skip
 from roicheck.fixtures.write import write_cases
 from roicheck.host import files
-from roicheck.impls.base import Crash, Implementation, Malformed, Timeout, digest
+from roicheck.impls.base import Crash, Implementation, Malformed, Timeout, Violation, digest
 from roicheck.impls.worker.shared import worker_for
 
 
@@ -145,10 +145,12 @@ def _run_checks(request: Request, trial: Trial, result: Result) -> None:
         for name in KINDS:
             if name in request.checks and (found := inputs.check(name, trial)):
                 result.checks.append(found.check)
-        if len(trial.outcomes) == 1 and trial.first.seconds is not None:
+        if len(trial.outcomes) == 1 and trial.impl.profile.is_timed:
             _ = trial.second  # the first call may have compiled
     except Malformed as problem:
         result.checks.append(Check(name, trial.output, "fail", message=str(problem)))
+    except Violation as violation:
+        result.checks.append(Check("memory", trial.output, "fail", message=str(violation)))
     except Crash as crash:
         result.status = "timeout" if isinstance(crash, Timeout) else "crash"
         result.diagnosis.append(
@@ -160,7 +162,9 @@ def _run_checks(request: Request, trial: Trial, result: Result) -> None:
         statuses.discard("pass")  # intact guard bands alone are no verdict
     if not result.failed:
         result.status = "fail" if "fail" in statuses else "pass" if "pass" in statuses else "skip"
-    result.seconds = min((o.seconds for o in trial.outcomes if o.seconds is not None), default=None)
+    if trial.impl.profile.is_timed:
+        times = [outcome.seconds for outcome in trial.outcomes if outcome.seconds is not None]
+        result.seconds = min(times, default=None)
     failed = [check for check in result.checks if check.status == "fail"]
     # Where the record and the reference agree, one of the two messages is enough.
     repeated = {"recorded"} if any(check.name == "reference" for check in failed) else set()

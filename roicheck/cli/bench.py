@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from roicheck.cli.options import IMPLEMENTATION, JUDGING, SELECTION, options
+from roicheck.core.devices import DEVICES
 from roicheck.core.request import SUITES, Request
 from roicheck.errors import InputError
 
@@ -35,8 +36,8 @@ def bench(against: tuple[str, ...], threads: int | None, budget: float, **given:
 
     write_reports = report_writer(given)
     request, threads = Request(**given), threads or environment.cores()
-    if request.device == "cudasim":
-        raise InputError("the simulator is never timed")
+    if not DEVICES[request.device].is_timed:
+        raise InputError("the emulator is never timed")
     jobs, finished = plan(request), []
     peers = [replace(request, impl=peer, layout=None) for peer in dict.fromkeys(against)]
     with started([request, *peers], threads) as workers:

@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
+from roicheck.core.devices import LIVE_DEVICES
 from roicheck.core.kinds import KINDS
-from roicheck.core.request import CHECKS, DEVICES, SUITES, Request
+from roicheck.core.request import CHECKS, SUITES, Request
 from roicheck.core.tolerance import PRECISIONS
 
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -38,8 +39,8 @@ _OPTIONS = {
     ),
     "device": _shared(
         "--device",
-        type=click.Choice(DEVICES),
-        help="cudasim is Numba's simulator. cuda never falls back.",
+        type=click.Choice(LIVE_DEVICES),
+        help="cudasim runs CUDA on the CPU, and checks memory and races. cuda never falls back.",
     ),
     "fixtures": _shared(
         "--fixtures",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from roicheck.commands.pool import Opener, Pool
+from roicheck.core.devices import DEVICES
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.host import environment
@@ -82,7 +83,7 @@ class Verification:
         """When to start each further process. With few cases, that waits for them to prove slow."""
         request = self.request
         # Processes would only take turns on a GPU.
-        if request.device == "cuda" or request.suite == "huge":
+        if DEVICES[request.device].is_gpu or request.suite == "huge":
             return []
         is_small = request.suite == "standard" and not request.fixtures
         needed = _SMALL_CASE_BYTES if is_small else 3 * request.max_bytes

@@ -60,7 +60,7 @@ def open_account(request: Request, profile: Profile, jobs: list[Job] | None = No
         account.warnings.append(f"{profile.name} is its own reference, so its values cannot fail")
     planned = TARGETS if jobs is None else dict.fromkeys(target.name for target, _ in jobs)
     # A name calls for an operator. So, less firmly, does a fixture, or a kernel of the user's.
-    is_own = not is_bundled(profile.name) and profile.device != "offline"
+    is_own = not is_bundled(profile.name) and profile.is_live
     own = profile.targets if is_own and not request.cases else ()
     covered = {TARGETS[op].op for op in profile.targets}
     given = [op for op in planned if request.fixtures and TARGETS[op].op not in covered]

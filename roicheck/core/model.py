@@ -259,6 +259,10 @@ class Operator:
         """The ways to make a case longer that leave the answer for its own entries as it is."""
         return ()
 
+    def allows_write_races(self, case: Case) -> bool:
+        """Whether several inputs go to one element, and any of them may be the one that stays."""
+        return False
+
     # For finite differences. A plane is a part of an input that no output shares with another.
 
     def dependence(self, case: Case, input: str) -> Dependence:

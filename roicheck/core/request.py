@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from roicheck.core.devices import LIVE_DEVICES
 from roicheck.core.kinds import KINDS
 from roicheck.core.tolerance import Tolerance
 from roicheck.errors import InputError, unknown
@@ -15,7 +16,6 @@ from roicheck.errors import InputError, unknown
 CHECKS = ("reference", "recorded", "finite_difference", "memory", "repeat")
 # All of CHECKS bring those of KINDS along, on a few cases. One that is named runs on every case.
 ALL_CHECKS = (*CHECKS, *KINDS)
-DEVICES = ("cpu", "cuda", "cudasim")
 SUITES = ("standard", "large", "huge")
 
 Impl = str | Path | ModuleType | Callable[..., Any]
@@ -51,7 +51,7 @@ class Request:
     def __post_init__(self) -> None:
         choices = [("check", name, ALL_CHECKS) for name in self.checks]
         for what, name, known in (
-            ("device", self.device, DEVICES),
+            ("device", self.device, LIVE_DEVICES),
             ("suite", self.suite, SUITES),
             *choices,
         ):

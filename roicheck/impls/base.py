@@ -11,6 +11,7 @@ from typing import Literal, Self
 import numpy as np
 
 from roicheck.core import dtypes
+from roicheck.core.devices import DEVICES
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.layouts import NCHW, Layout
 from roicheck.core.model import Arrays, Case, Target
@@ -34,6 +35,10 @@ class Timeout(Crash):
     """It did not answer in time."""
 
 
+class Violation(Crash):
+    """The emulator stopped the kernel at a stray access, a race or another broken rule of CUDA."""
+
+
 class Malformed(Exception):
     """It gave no output, or one of the wrong type or shape."""
 
@@ -54,6 +59,14 @@ class Profile:
     version: str = ""
     gpu: str = ""
     warnings: tuple[str, ...] = ()  # about the plug-in itself, such as a mistyped kernel's name
+
+    @property
+    def is_live(self) -> bool:
+        return DEVICES[self.device].is_live
+
+    @property
+    def is_timed(self) -> bool:
+        return DEVICES[self.device].is_timed
 
     def as_received(self, case: Case) -> Case:
         """The case after the rounding that this implementation's interface forces."""
@@ -80,6 +93,7 @@ class Call:
     views: Mapping[str, Callable[[Shape], View]] = field(default_factory=dict)  # by array
     padding: Padding | None = None  # the outcome is of the case's own entries alone
     timeout: float = math.inf  # if shorter than the usual one
+    is_valid: bool = True  # on invalid input, any value and so any race is allowed
 
     def with_inputs(self, changed: Arrays) -> "Call":
         return replace(self, case=self.case.with_inputs(**changed))

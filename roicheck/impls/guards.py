@@ -50,6 +50,11 @@ class Guarded:
         self._length = (max(size, view.span(spec.shape)) if view else size) + 2 * self.band
         self.nbytes = -(-self._length * spec.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
 
+    @property
+    def is_poisoned(self) -> bool:
+        """Whether the array starts with nothing that a kernel may read."""
+        return self.contents is None and not self.zeroed and bool(self.poison != 0)
+
     def write(self, image: Array) -> None:
         flat = self._with_bands(image)
         is_filled = self.contents is not None or self.zeroed
@@ -125,6 +130,7 @@ class Arena:
         self._raw = memory.upload(self._image)
         for buffer in buffers:
             buffer.array = memory.view(self._raw, buffer.start, buffer.spec, buffer.view)
+            memory.label(buffer.array, buffer.name, buffer.contents is not None, buffer.is_poisoned)
         # An upload may return early, and a kernel on another stream would not wait for it.
         memory.wait()
 

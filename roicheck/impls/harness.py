@@ -1,6 +1,5 @@
 """Runs a plug-in's kernels in this process, on guarded buffers."""
 
-import math
 import re
 import time
 import traceback
@@ -12,7 +11,7 @@ from pathlib import Path
 from roicheck.core import layouts
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Arrays
-from roicheck.errors import Skip
+from roicheck.errors import Skip, Unavailable
 from roicheck.host import environment
 from roicheck.impls.autograd import with_derivatives
 from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome, Raised, digest
@@ -24,11 +23,8 @@ from roicheck.impls.timing.clocks import Timing
 from roicheck.impls.timing.floor import Floor
 from roicheck.impls.timing.staging import StagedKernel, TimedCall
 
-# The simulator runs a few thousand threads a second.
-_SIMULATOR_ELEMENTS, _SIMULATOR_WORK = 20_000, 2e7
 # A batch of probes stays in the cache, and ends early rather than count against --timeout.
 _BATCH_BYTES, _BATCH_SECONDS = 2**20, 0.1
-_HEADROOM = 1.2  # for what a kernel allocates beside its output
 
 
 class Harness(Implementation):
@@ -72,8 +68,7 @@ class Harness(Implementation):
                 if damage := [line for buffer in inputs + outputs for line in buffer.damage(image)]:
                     break
         arrays |= {buffer.name: buffer.read(image) for buffer in outputs}
-        timed = self.profile.device != "cudasim"
-        return Outcome(caller.received(call, arrays), seconds if timed else None, tuple(damage))
+        return Outcome(caller.received(call, arrays), seconds, tuple(damage))
 
     def probes(self, call: Call, name: str, values: Sequence[Array]) -> Iterator[Arrays]:
         caller, done, most = self._caller(call), 0, len(values)
@@ -121,8 +116,6 @@ class Harness(Implementation):
         if caller is None:
             raise Skip(f"{self.profile.name} has no {call.target.name}")
         caller.kernel.require_attributes(call.case)
-        if self.profile.device == "cudasim" and not _is_small(call):
-            raise Skip("too large for the simulator")
         return caller
 
     def _comes_again(self, call: Call) -> bool:
@@ -167,18 +160,10 @@ class Harness(Implementation):
         ]
 
 
-def _is_small(call: Call) -> bool:
-    case = call.case
-    arrays = [case.inputs[name].shape for name in case.op.inputs]
-    arrays += [spec.shape for spec in case.op.outputs(case).values()]
-    few = sum(map(math.prod, arrays)) <= _SIMULATOR_ELEMENTS
-    return few and not call.padding and case.op.cost(case).work <= _SIMULATOR_WORK
-
-
 def _require_room(call: Call, memory: Memory) -> None:
     """Zeros that are only read take no memory on the host, but a GPU's are copied back."""
     names = call.outputs if memory.on_host else (*call.inputs, *call.outputs)
-    needed = _HEADROOM * sum(call.spec_of(name).nbytes for name in names)
+    needed = memory.headroom * sum(call.spec_of(name).nbytes for name in names)
     if needed > (free := environment.free_memory()):
         raise Skip(f"it needs {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is free")
 
@@ -187,13 +172,17 @@ def _require_room(call: Call, memory: Memory) -> None:
 def _as_verdict(memory: Memory, may_run_out: bool = False) -> Iterator[None]:
     try:
         yield
-    except (Malformed, Skip):
+    except (Malformed, Skip, Unavailable):
         raise
     except NotImplementedError as error:
         raise Skip(str(error) or "not implemented") from None
     except (Exception, SystemExit) as error:
-        if may_run_out and _is_out_of_memory(error):
-            raise Skip(f"it ran out of memory: {error}") from None
+        if _is_out_of_memory(error):
+            reason = f"it ran out of memory: {error}"
+            if may_run_out:
+                raise Skip(reason) from None
+            if memory.gpu:
+                raise Unavailable(f"the GPU is too small or too busy, for {reason}") from None
         is_harmless = isinstance(error, Exception) and not _has_faulted(memory, error)
         raise (Raised if is_harmless else Crash)(users_traceback(error)) from None
 

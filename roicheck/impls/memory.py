@@ -31,6 +31,7 @@ class Memory:
     gpu: Gpu | None = None  # where the kernels run
     on_host = True  # whether an uploaded array shares the original's memory
     bfloat16_as_bits = False
+    headroom = 1.2  # the host memory that a call needs, as a multiple of its arrays' bytes
 
     def upload(self, array: Array) -> Any:
         return array
@@ -44,6 +45,9 @@ class Memory:
     def view(self, raw: Any, offset: int, spec: Spec, view: View | None = None) -> Any:
         """The array whose buffer starts at an offset in some uploaded bytes."""
         return np.ndarray(spec.shape, spec.dtype, raw, *_in_bytes(offset, spec, view))
+
+    def label(self, array: Any, name: str, is_input: bool, is_poisoned: bool) -> None:
+        """Tell a device that checks accesses what an array from `view` is."""
 
     def handed(self, inputs: dict[str, Any]) -> dict[str, Any]:
         """What a kernel gets for the views of its inputs."""

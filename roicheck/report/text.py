@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from roicheck.core.devices import DEVICES
 from roicheck.core.dtypes import Shape
 from roicheck.core.results import Result
-
-_DEVICES = {"cudasim": "the CUDA simulator (not a GPU)"}
 
 
 def visible(text: str, keep: str = "") -> str:
@@ -63,7 +62,7 @@ def subject(environment: Mapping[str, Any]) -> str:
     impl, device = environment.get("impl", ""), environment.get("device")
     words = f"{impl}{' (built in)' * (impl == 'numba')}"
     if device:
-        words += ", offline" if device == "offline" else f" on {_DEVICES.get(device, device)}"
+        words += f" {DEVICES[device].title}" if device in DEVICES else f" on {device}"
     if "settings" in environment:
         read = environment["settings"]
         words += f", settings from {read}" if read else ", no settings file"

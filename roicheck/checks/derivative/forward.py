@@ -38,7 +38,6 @@ class Forward:
         self.op, self.point = trial.target.op, trial.case.inputs[input]
         self.rng = generator(trial.seed, "probes")
         self.is_own = self.op.name in trial.impl.profile.targets
-        self.is_simulated = trial.impl.profile.device == "cudasim"  # where every call is slow
         self._answered = False
 
     def trial_at(self, value: Array) -> Trial:

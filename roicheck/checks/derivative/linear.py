@@ -31,7 +31,7 @@ def _slopes(prober: Prober) -> Iterator[Slopes]:
     bound = random_sum(prober.gradient_bound, lambda errors: errors.sum(1)) * 2 * STEPS.max()
     bound += random_sum(prober.forward_error, prober.sums)
     bound += OUR_ROUNDING * STEPS.max() * prober.sums(np.abs(prober.g))
-    for _ in range(1 if prober.forward.is_simulated else _DIRECTIONS):
+    for _ in range(_DIRECTIONS):
         direction = prober.forward.rng.choice(STEPS, prober.positions)
         yield _along(prober, direction, bound)
 

@@ -62,8 +62,7 @@ class Prober:
     @property
     def affords_every_position(self) -> bool:
         work = self.positions * self.op.cost(self.trial.case).work
-        is_small = self.positions <= _MOST_POSITIONS and work <= _MOST_WORK
-        return is_small and not self.forward.is_simulated
+        return self.positions <= _MOST_POSITIONS and work <= _MOST_WORK
 
     def unit(self, position: int) -> Array:
         return np.arange(self.positions) == position

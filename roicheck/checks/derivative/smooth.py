@@ -33,7 +33,7 @@ _CLEAR = 0.2
 
 def check(forward: Forward) -> Check:
     differences, trial = _Differences(forward), forward.trial
-    is_dear = forward.is_simulated or forward.op.cost(trial.case).work > _ONE_DIRECTION_WORK
+    is_dear = forward.op.cost(trial.case).work > _ONE_DIRECTION_WORK
     count = 1 if is_dear else _DIRECTIONS
     steps = (STEPS / STEPS.max()).astype(np.float32)
     slopes = [

@@ -68,9 +68,9 @@ def _symptom(result: Result) -> str:
 
 
 def _general(message: str) -> str:
-    """Its first statement, with N for each number."""
+    """Its first statement, with N for each number but that of a source line."""
     first = re.sub(r", from \w+( at [^:;.]*)?", "", message).split("; ")[0]
-    return re.sub(r"(?<![\w.])\d[\d,]*(\.\d+)?(e[-+]?\d+)?(?<!,)", "N", first)[:200]
+    return re.sub(r"(?<![\w.:])\d[\d,]*(\.\d+)?(e[-+]?\d+)?(?<!,)", "N", first)[:200]
 
 
 def _precision(trial: Trial, evidence: Evidence) -> str:

@@ -11,7 +11,7 @@ from roicheck.checks.trial import Trial
 from roicheck.core.kinds import KINDS
 from roicheck.core.results import Check
 from roicheck.errors import Skip
-from roicheck.impls.base import Crash, Malformed, Raised, Timeout
+from roicheck.impls.base import Crash, Malformed, Raised, Timeout, Violation
 
 # Each yields, for every way in which it hands the kernel its kind, what went wrong, or "".
 _ATTEMPTS: dict[str, Callable[[Trial], Iterable[str]]] = {
@@ -36,7 +36,7 @@ class Finding(NamedTuple):
 def check(kind: str, trial: Trial) -> Finding | None:
     """None if the operator has no input of this kind."""
     verdict = partial(Check, kind, trial.output)
-    if trial.impl.profile.device == "offline":
+    if not trial.impl.profile.is_live:
         return Finding(verdict("skip", message="an export holds only the cases as they are"))
     if any(found.failed for found in trial.comparisons.values()):
         return Finding(verdict("skip", message="the values are wrong for ordinary input too"))
@@ -52,6 +52,8 @@ def check(kind: str, trial: Trial) -> Finding | None:
         return Finding(verdict("fail", message=f"given {KINDS[kind]}, {error}"))
     except Crash as crash:
         given = " ".join(getattr(crash, "__notes__", [KINDS[kind]]))
+        if isinstance(crash, Violation):
+            return Finding(verdict("fail", message=f"given {given}, {crash}"))
         how = {Timeout: "hangs", Raised: "raises an error"}.get(type(crash), "crashes")
         failed = verdict("fail", message=f"it {how} on {given}: {crash}")
         return Finding(failed, stopped=not isinstance(crash, Raised))

@@ -27,7 +27,8 @@ def invalid(trial: Trial) -> Iterator[str]:
         given, valid = f"{what} in {name}", trial.case.inputs[name].astype(array.dtype)
         try:
             call = impatient(trial, call_of(trial, handed={name: valid}), ordinary)
-            problem = _stray_access(trial, given, replace(call, handed={name: array}))
+            call = replace(call, handed={name: array}, is_valid=False)
+            problem = _stray_access(trial, given, call)
         except (Raised, Skip, Malformed):
             problem = ""
         yield problem and f"with {given}, {problem}"

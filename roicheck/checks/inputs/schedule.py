@@ -62,6 +62,6 @@ def _unasked(request: Request, profile: Profile) -> list[str]:
     if request.suite == "huge":
         return [] if "huge" in request.checks else ["huge"]
     is_whole = set(CHECKS) <= set(request.checks) and request.suite == "standard"
-    if not is_whole or profile.device == "offline":
+    if not is_whole or not profile.is_live:
         return []
     return [kind for kind in KINDS if kind not in ("huge", request.dtype, *request.checks)]

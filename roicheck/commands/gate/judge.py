@@ -14,6 +14,7 @@ from roicheck.commands.gate.speed import SpeedGate
 from roicheck.commands.gate.waivers import Waiver
 from roicheck.commands.session import Job, Session
 from roicheck.core.account import INCOMPLETE, WRONG, Account, Finding
+from roicheck.core.devices import DEVICES, GPU
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.errors import InputError
@@ -46,9 +47,9 @@ class Gate:
         if (settings.update or settings.times) and not settings.baseline:
             raise InputError("--update and --times need --baseline FILE")
         if (settings.against or settings.times) and (
-            request.device == "cudasim" or is_folder(request)
+            not DEVICES[request.device].is_timed or is_folder(request)
         ):
-            raise InputError("neither the simulator nor a folder of dumps can be timed")
+            raise InputError("neither the emulator nor a folder of dumps can be timed")
         if settings.against is not None and not settings.against.strip():
             raise InputError("--against is empty; name an implementation, or leave it out")
         path = settings.baseline
@@ -202,6 +203,8 @@ def _compare_subjects(then: Mapping[str, Any], now: Mapping[str, Any], account: 
     if (device := then.get("device")) != now["device"]:
         # A job that has lost its GPU must not go on passing.
         why = f"the baseline is from {device}, and this run is on {now['device']}"
-        account.findings.append(Finding("", "", "device changed", why, WRONG * (device == "cuda")))
+        account.findings.append(
+            Finding("", "", "device changed", why, WRONG * (device == GPU.name))
+        )
     if Path(str(impl := then.get("impl"))).stem != Path(now["impl"]).stem:
         account.warnings.append(f"the baseline is of {impl}, and this run of {now['impl']}")

@@ -69,6 +69,9 @@ class Unpool(Operator):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return (Padding("image"),)
 
+    def allows_write_races(self, case: Case) -> bool:
+        return _repeats_an_index(case)
+
     def dependence(self, case: Case, input: str) -> Dependence:
         return "linear"
 
@@ -87,7 +90,6 @@ class Unpool(Operator):
 
     def facts(self, case: Case) -> Mapping[str, Array | bool]:
         indices, size = case.inputs["indices"], case.attrs["output_size"]
-        by_plane = np.sort(indices.reshape(math.prod(indices.shape[:2]), -1 if indices.size else 0))
         twice = tuple(2 * extent for extent in indices.shape[2:])
         strides = (case.attrs["strides"] or case.attrs["ksize"] or (2,)) * len(size)
         places = zip(
@@ -98,7 +100,7 @@ class Unpool(Operator):
                 bool((place // stride != own).any()) for place, own, stride in places
             ),
             "output_size is not the size that the window gives": size != self._by_window(case),
-            "an index is repeated within a plane": bool((np.diff(by_plane) == 0).any()),
+            "an index is repeated within a plane": _repeats_an_index(case),
             "an index is the last of its plane": bool((indices == math.prod(size) - 1).any()),
             "the output is not twice the size of the input": size != twice,
         }
@@ -150,6 +152,12 @@ class Unpool(Operator):
         indices = np.ravel_multi_index(tuple(places), size, mode="clip")
         smaller = case.with_inputs(indices=indices, **cut("grad_out"))
         return smaller.with_attrs(output_size=tuple(size), **dict.fromkeys(_POOLING))
+
+
+def _repeats_an_index(case: Case) -> bool:
+    indices = case.inputs["indices"]
+    by_plane = np.sort(indices.reshape(math.prod(indices.shape[:2]), -1 if indices.size else 0))
+    return bool((np.diff(by_plane) == 0).any())
 
 
 def _unpool(name: str, data_format: str, space: tuple[str, ...]) -> Operator:
