@@ -7,6 +7,7 @@ has nowhere to keep.
 import ast
 import functools
 import hashlib
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
@@ -30,14 +31,26 @@ def cached(jit: Callable[..., Any], function: Callable[..., Any]) -> Any:
         return jit()(function)
     finally:
         function.__qualname__ = name
-    if cache := getattr(dispatcher, "_cache", None):  # the CUDA simulator has none
-        cache.save_overload = functools.partial(_save_if_possible, cache.save_overload)
+    if cache := getattr(dispatcher, "_cache", None):  # there is none with NUMBA_DISABLE_JIT
+        forgive_damage(cache)
     return dispatcher
 
 
-def _save_if_possible(save: Callable[..., None], *arguments: Any) -> None:
-    with suppress(OSError):  # such as a full disk
-        save(*arguments)
+def forgive_damage(cache: Any) -> None:
+    """Have a function's cache treat a truncated file as missing, and a full disk as no error."""
+    files = cache._cache_file
+    files._load_index = _unless_damaged(files._load_index, dict)
+    files._load_data = _unless_damaged(files._load_data)
+    cache.save_overload = _unless_damaged(cache.save_overload)
+
+
+def _unless_damaged(method: Callable[..., Any], instead: Callable[[], Any] = lambda: None) -> Any:
+    def attempt(*arguments: Any) -> Any:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            return method(*arguments)
+        return instead()
+
+    return attempt
 
 
 @functools.cache

@@ -67,7 +67,7 @@ def _devices() -> "Table":
     made = table(["device", "found"])
     made.add_row("cpu", f"{environment.processor()}, {environment.cores()} cores")
     made.add_row("cuda", gpu)
-    made.add_row("cudasim", "Numba's simulator: not a GPU, and for small cases only")
+    made.add_row("cudasim", "an emulated GPU, which checks memory and races and is never timed")
     return made
 
 

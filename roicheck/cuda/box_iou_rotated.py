@@ -6,7 +6,7 @@ import numpy as np
 
 from roicheck import overlaps
 from roicheck.cuda.launch import GROUP, ceil_div, find_task, launch_tasks
-from roicheck.cuda.runtime import SIMULATED, Array, cuda, device_function, kernel
+from roicheck.cuda.runtime import Array, cuda, device_function, kernel
 
 iou = overlaps.rotated_iou(device_function)
 
@@ -16,9 +16,6 @@ def sine_and_cosine(angle: float) -> tuple[float, float]:
     """By way of half turns, because NVIDIA's `sinf` needs float64 and memory for a huge angle."""
     real = type(angle)
     half_turns = angle * real(1 / math.pi)
-    if SIMULATED:
-        radians = math.pi * float(half_turns)
-        return real(np.sin(radians)), real(np.cos(radians))
     if isinstance(angle, np.float32):
         sin, cos = cuda.libdevice.sincospif(half_turns)
     else:

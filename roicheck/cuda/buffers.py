@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from roicheck.cuda.launch import GROUP, THREADS, ceil_div, launch
-from roicheck.cuda.runtime import SIMULATED, Array, cuda, kernel
+from roicheck.cuda.runtime import Array, cuda, kernel
 
 # A larger workspace is not kept: its kernels take far longer than allocating it does.
 MOST_KEPT_BYTES = 2**28
@@ -28,8 +28,6 @@ _kept = _Kept()
 
 def workspace(name: str, size: int, dtype: DTypeLike) -> Array:
     """A 1-D array of at least `size` elements, holding whatever its last user left."""
-    if SIMULATED:
-        return np.full(size, -1).astype(dtype)
     if (context := cuda.current_context()) is not _kept.context:
         _kept.context, _kept.arrays = context, {}
     key = name, np.dtype(dtype)
@@ -44,9 +42,7 @@ def workspace(name: str, size: int, dtype: DTypeLike) -> Array:
 def clear(array: Array, size: int | None = None) -> None:
     """Zero a contiguous array, or its first `size` elements, in order with the default stream."""
     size = array.size if size is None else size
-    if SIMULATED:
-        array.flat[:size] = 0
-    elif size:
+    if size:
         cuda.cudadrv.driver.device_memset(array, 0, size * array.dtype.itemsize)
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from roicheck.cuda.bins import box_ends
 from roicheck.cuda.buffers import clear, workspace
 from roicheck.cuda.geometry import fpn_level, fpn_side
-from roicheck.cuda.launch import THREADS, ceil_div, clamp, divide, launch, tuned
+from roicheck.cuda.launch import THREADS, ceil_div, clamp, divide, launch
 from roicheck.cuda.runtime import Array, cuda, device_function, int64, kernel, uint32, unsigned
 
 MOST_LEVELS = 64
 
 # Every block sums the counts of all stretches, so more of them would cost more than they gain.
-MOST_STRETCHES = tuned(1024, 3)
+MOST_STRETCHES = 1024
 
 # A level's mask has a bit for each thread of a block.
 WORD = 32

@@ -23,23 +23,22 @@ from roicheck.cuda.launch import (
     find_task,
     launch_tasks,
     require_32_bits,
-    tuned,
 )
 from roicheck.cuda.runtime import Array, Kernel, cuda, device_function, int64, uint32
 
 # In the first kernel this many threads share a bin, and so write 32 bytes of a table together.
-BIN_TEAM = tuned(8, 1)
+BIN_TEAM = 8
 
 # In the second this many share a pixel, each with LANES channels in registers. That leaves a warp
 # 8 pixels of each channel, which again is 32 bytes.
-PIXEL_TEAM, LANES = tuned(4, 1), tuned(32, 4)
+PIXEL_TEAM, LANES = 4, 32
 
 # A thread takes several pixels in turn, which share the work of finding their plane.
-PIXELS_PER_THREAD = tuned(2, 64)
+PIXELS_PER_THREAD = 2
 
 # A mask word has a bit for each of 32 boxes. A pixel loads several words at a time.
 WORD = 32
-WORDS_PER_TURN = tuned(4, 1)
+WORDS_PER_TURN = 4
 
 
 class Pixel(NamedTuple):

@@ -4,31 +4,16 @@ Pass a kernel whole arrays and plain scalars. On the host, a view of a device ar
 three times what an array argument does, and a tuple more than ten scalars.
 """
 
-from contextlib import nullcontext
+from roicheck.cuda.runtime import Kernel, cuda, device_function, int64, uint32
 
-from roicheck.cuda.runtime import SIMULATED, Kernel, cuda, device_function, int64, uint32
-
-if SIMULATED:
-    from roicheck.cuda.simulator import simulating
-
-MAX_THREADS = 128
+THREADS = 128
 MAX_GRID = 2**31 - 1
 MOST_SHARED_BYTES = 48 * 1024  # for a block, on every GPU
-
-# The simulator runs one thread after another, idle ones too. It gets small blocks, but large
-# enough for barriers to matter. Tests also run it with FULL_SIZE.
-FULL_SIZE = not SIMULATED
-THREADS = MAX_THREADS if FULL_SIZE else 4
 
 # How many channels, planes or frames one thread works on together. They share the index
 # arithmetic, and their loads overlap. Kernels loop over all GROUP lanes, even the spare ones,
 # because only a loop of constant length is unrolled, and only then do its arrays stay in registers.
 GROUP = 8
-
-
-def tuned(for_a_gpu: int, for_the_simulator: int) -> int:
-    """A size that affects only speed."""
-    return for_a_gpu if FULL_SIZE else for_the_simulator
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -48,8 +33,7 @@ def launch(
     if blocks > MAX_GRID:
         raise NotImplementedError(f"this shape needs {blocks:,} blocks, more than a grid holds")
     if blocks:
-        with simulating() if SIMULATED else nullcontext():
-            kernel[blocks, threads, 0, shared_bytes](*arguments)
+        kernel[blocks, threads, 0, shared_bytes](*arguments)
 
 
 def launch_tasks(kernel: Kernel, groups: int, tasks: int, *arguments: object) -> None:

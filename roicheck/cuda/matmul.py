@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from roicheck.cuda.buffers import workspace
-from roicheck.cuda.launch import ceil_div, divide, divide_up, find_task, launch, launch_tasks, tuned
+from roicheck.cuda.launch import ceil_div, divide, divide_up, find_task, launch, launch_tasks
 from roicheck.cuda.runtime import Array, cuda, device_function, kernel
 
-SPAN, DEPTH = tuned(8, 2), tuned(16, 4)
-THREADS_DOWN, THREADS_ACROSS = tuned(8, 2), tuned(16, 2)
+SPAN, DEPTH = 8, 16
+THREADS_DOWN, THREADS_ACROSS = 8, 16
 THREADS = THREADS_DOWN * THREADS_ACROSS
 ROWS, COLUMNS = THREADS_DOWN * SPAN, THREADS_ACROSS * SPAN
 # Each thread's share of a slab.
@@ -22,7 +22,7 @@ FROM_LEFT, FROM_RIGHT = ROWS * DEPTH // THREADS, COLUMNS * DEPTH // THREADS
 # The spare column puts each row in other banks.
 LEFT_SLAB, RIGHT_SLAB = (DEPTH, ROWS + 1), (DEPTH, COLUMNS + 1)
 # A sum over images is split into about this many blocks, to fill the GPU.
-ENOUGH_BLOCKS = tuned(512, 3)
+ENOUGH_BLOCKS = 512
 
 
 class Shape(NamedTuple):

@@ -35,14 +35,13 @@ from roicheck.cuda.launch import (
     divide,
     divide_up,
     launch,
-    tuned,
 )
 from roicheck.cuda.runtime import Array, cuda, device_function, int32, kernel, uint32, unsigned
 
 # A block of PLANE_THREADS copies PLANES planes to shared memory, if they fit, and if there
 # are at most PIXELS_PER_BOX pixels in them for each box.
 PLANES, PLANE_THREADS = 2, 2 * THREADS
-PIXELS_PER_BOX = tuned(64, 1)
+PIXELS_PER_BOX = 64
 
 
 @device_function

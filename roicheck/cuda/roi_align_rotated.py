@@ -12,7 +12,6 @@ from roicheck.cuda.launch import (
     find_task,
     launch,
     launch_tasks,
-    tuned,
 )
 from roicheck.cuda.runtime import Array, cuda, device_function, kernel
 from roicheck.taps.bilinear import Map, require_int32
@@ -31,7 +30,7 @@ from roicheck.taps.rotated import (
 )
 
 # The channels that share a bin's geometry, and those that share a pixel's, which costs more.
-BIN_LANES, PIXEL_LANES = tuned(16, 4), tuned(32, 4)
+BIN_LANES, PIXEL_LANES = 16, 32
 
 
 def roi_align_rotated(

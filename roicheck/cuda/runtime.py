@@ -1,7 +1,4 @@
-"""The one import of `numba.cuda`, and the options that every kernel is compiled with.
-
-To use Numba's simulator, set NUMBA_ENABLE_CUDASIM=1 before Numba is first imported.
-"""
+"""The one import of `numba.cuda`, and the options that every kernel is compiled with."""
 
 import warnings
 from collections.abc import Callable
@@ -18,9 +15,7 @@ from roicheck.kernel_cache import cached
 # numba-cuda 0.30 reads this alias when it first compiles, and NumPy 2.5 removed it.
 vars(np).setdefault("row_stack", np.vstack)
 
-SIMULATED = bool(vars(numba.config)["ENABLE_CUDASIM"])
-
-# What lies behind these differs between the host, the device and the simulator.
+# What lies behind these differs between the host and the device.
 cuda: Any = numba.cuda
 Array: TypeAlias = Any
 Kernel: TypeAlias = Any
@@ -34,12 +29,6 @@ uint32: Any = np.uint32
 int32: Any = np.int32
 int64: Any = np.int64
 
-if SIMULATED:
-    from roicheck.cuda.simulator import SimulatedCuda, as_uint32
-
-    cuda = SimulatedCuda()
-    uint32, int32, int64 = as_uint32, int, int  # NumPy's would overflow where Numba widens
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Small cases are the point of a verifier, and they never fill a GPU.
@@ -47,9 +36,9 @@ warnings.filterwarnings("ignore", message=".*under-utilization due to low occupa
 
 
 def missing() -> str | None:
-    """One line on what a run on a real GPU lacks, or None if it lacks nothing."""
-    if SIMULATED:
-        return "Numba's CUDA simulator is switched on: unset NUMBA_ENABLE_CUDASIM"
+    """One line on what a run of Numba's CUDA kernels lacks, or None if it lacks nothing."""
+    if vars(numba.config)["ENABLE_CUDASIM"]:
+        return "Numba's own simulator is switched on: unset NUMBA_ENABLE_CUDASIM"
     if find_spec("numba_cuda") is None:
         return f"numba-cuda is not installed: {install_command('cuda')}"
     available = cuda.is_available()  # this also starts the driver, which sets `cuda_error`
@@ -77,7 +66,5 @@ def kernel(function: Callable[..., None]) -> Kernel:
 
 def device_function(function: Function) -> Function:
     """Make `function` callable from kernels."""
-    if SIMULATED:
-        return function  # the simulator's own wrapper is slow
     # Inlining lets the local arrays that kernels pass in stay in registers.
     return cuda.jit(device=True, forceinline=True)(function)

@@ -18,16 +18,15 @@ from roicheck.cuda.launch import (
     find_task,
     launch,
     launch_tasks,
-    tuned,
 )
 from roicheck.cuda.runtime import Array, Kernel, cuda, device_function, int64, kernel
 from roicheck.cuda.tables import Table, transposed
 from roicheck.taps.bilinear import CORNERS, OFF_MAP, weigh
 
 # The threads of a team, and the channels of each.
-TEAM, LANES = tuned(8, 2), tuned(4, 2)
+TEAM, LANES = 8, 4
 TEAMS = THREADS // TEAM  # in a block
-MOST_BLOCKS = tuned(2**16, 2)
+MOST_BLOCKS = 2**16
 
 
 def resample(x: Array, table: Table, channels: int, out: Array, *, planar: bool) -> None:

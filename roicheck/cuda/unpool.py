@@ -18,12 +18,11 @@ from roicheck.cuda.launch import (
     launch,
     launch_tasks,
     require_32_bits,
-    tuned,
 )
 from roicheck.cuda.runtime import Array, Kernel, cuda, device_function, int64, kernel, uint32
 
 # A block per plane fills a GPU only if there are this many planes, each with work for all threads.
-FEWEST_PLANES, PLANE_THREADS = tuned(256, 4), 2 * THREADS
+FEWEST_PLANES, PLANE_THREADS = 256, 2 * THREADS
 
 # Clearing goes on to the end of a cache line.
 LINE = 32

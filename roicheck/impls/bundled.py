@@ -9,25 +9,24 @@ from typing import Any
 
 import numpy as np
 
+from roicheck.core.devices import DEVICES
 from roicheck.core.model import Target
 from roicheck.errors import InputError
 from roicheck.impls.base import Call
 from roicheck.ops import REGISTRY, TARGETS
 
-# Each has a module for each operator, with a launcher for each of its targets.
-_PACKAGES = {"cpu": "roicheck.cpu", "cuda": "roicheck.cuda", "cudasim": "roicheck.cuda"}
+# By package. Each has a module for each operator, with a launcher for each of its targets.
+_ACCEPTS = {"cpu": "all, no-bfloat16", "cuda": "all, no-bfloat16, no-strided, no-int64"}
 
-_ACCEPTS = {
-    "cpu": "all, no-bfloat16",
-    "cuda": "all, no-bfloat16, no-strided, no-int64",
-    "cudasim": "all, no-bfloat16, no-strided, no-int64, no-many, no-huge",
-}
+
+def _package(device: str) -> str:
+    return "cuda" if DEVICES[device].runs_cuda else "cpu"
 
 
 @cache
 def launcher(target: Target, device: str, deterministic: bool = False) -> Callable[..., None]:
     """A built-in kernel, imported on first use: loading them all would slow every run."""
-    module = importlib.import_module(f"{_PACKAGES[device]}.{target.op.name}")
+    module = importlib.import_module(f"roicheck.{_package(device)}.{target.op.name}")
     function = getattr(module, target.name)
     # A launcher that always repeats bit for bit has no such option.
     has_option = "deterministic" in inspect.signature(function).parameters
@@ -51,7 +50,7 @@ def builtin(device: str, deterministic: bool = False) -> object:
 
     targets = (target for op in REGISTRY.builtin for target in op.targets)
     kernels = {target.name: partial(kernel, target) for target in targets}
-    return SimpleNamespace(ACCEPTS=_ACCEPTS[device], **kernels)
+    return SimpleNamespace(ACCEPTS=_ACCEPTS[_package(device)], **kernels)
 
 
 def _as_launched(target: Target, name: str, array: np.ndarray) -> np.ndarray:

@@ -4,12 +4,15 @@ import importlib
 import importlib.util
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import cloudpickle
 
+from roicheck.core.devices import EMULATOR
 from roicheck.errors import InputError, RoicheckError, Unavailable, unknown
 from roicheck.impls import bundled
 from roicheck.impls.harness import Harness, users_traceback
@@ -43,11 +46,23 @@ class Source:
     operators: tuple[Path, ...] = ()
 
 
+def prepare(device: str, forewarn: Callable[[Exception], None]) -> None:
+    """Set up a worker for its device, before it imports anything that uses CUDA."""
+    if device == EMULATOR.name:
+        from roicheck.impls import emulated
+
+        emulated.start(forewarn)
+
+
 def load(source: Source) -> Harness:
     # What is bundled takes NCHW, so for it the conversion at the boundary has nothing to do.
     layout = None if is_bundled(source.location) else source.layout
     declared.use(source.operators)
     try:
+        if source.device == EMULATOR.name:
+            from roicheck.impls.emulated import load_emulated
+
+            return load_emulated(partial(_plugin, source), source.name, layout)
         return Harness(_plugin(source), source.name, source.device, layout)
     except RoicheckError:
         raise
@@ -74,6 +89,10 @@ def _plugin(source: Source) -> object:
     if where.endswith(".so"):
         from roicheck.impls.native import library
 
+        if source.device == EMULATOR.name:
+            from roicheck.impls.emulated import as_emulated
+
+            return as_emulated(Path(where), partial(library, Path(where), source.layout))
         return library(Path(where), source.layout)
     if (module := _imported(where)) is None:
         raise unknown("implementation", where, BUNDLED)

@@ -4,6 +4,7 @@ import ctypes
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,6 @@ class AdapterGpuMemory(AdapterMemory):
 
 
 class NumbaMemory(Memory):
-    gpu: Gpu
     on_host = False
     bfloat16_as_bits = True  # Numba refuses the type
 
@@ -107,6 +107,9 @@ class NumbaMemory(Memory):
             raise Unavailable(problem)
         self.cuda = runtime.cuda
         self.array_type = self.cuda.devicearray.DeviceNDArray
+        self._start_device()
+
+    def _start_device(self) -> None:
         self.gpu = Gpu(self.cuda.get_current_device().id)
 
     def upload(self, array: Array) -> Any:
@@ -140,6 +143,7 @@ class NumbaMemory(Memory):
         return twin
 
     def clear(self, array: Any) -> None:
+        assert self.gpu
         self.gpu.fill(array.device_ctypes_pointer.value, array.nbytes)
 
     def without_frees(self) -> AbstractContextManager[Any]:
@@ -279,10 +283,15 @@ class JaxGpuMemory(JaxMemory):
         self.gpu = Gpu(self._device.local_hardware_id)
 
 
+def _emulated(name: str) -> Callable[[], Memory]:
+    return lambda: getattr(import_module("roicheck.impls.emulated_memory"), name)()
+
+
 # By the plug-in's ARRAYS, then by device. "host" is for the bundled adapters.
-_MEMORIES: dict[str, dict[str, type[Memory]]] = {
-    "numpy": {"cpu": Memory, "cudasim": Memory, "cuda": NumbaMemory},
-    "torch": {"cpu": TorchMemory, "cuda": TorchGpuMemory},
+_MEMORIES: dict[str, dict[str, Callable[[], Memory]]] = {
+    "numpy": {"cpu": Memory, "cuda": NumbaMemory, "cudasim": _emulated("EmulatedNumbaMemory")},
+    "torch": {"cpu": TorchMemory, "cuda": TorchGpuMemory, "cudasim": _emulated("TritonMemory")},
+    "pointers": {"cudasim": _emulated("PointerMemory")},
     "jax": {"cpu": JaxMemory, "cuda": JaxGpuMemory},
     "cupy": {"cuda": CupyMemory},
     "host": {"cpu": AdapterMemory, "cuda": AdapterGpuMemory},

@@ -10,6 +10,7 @@ from typing import Any
 
 import cloudpickle
 
+from roicheck.core.devices import DEVICES
 from roicheck.core.request import Request
 from roicheck.errors import InputError
 from roicheck.impls import compiling, recorded
@@ -111,7 +112,7 @@ def _locate(request: Request, resources: ExitStack) -> str | bytes:
         raise InputError(f"{path}: --impl takes a file that ends in {', '.join(_FILES)}")
     if path.suffix in compiling.COMPILERS:
         folder = resources.enter_context(temporary_folder())
-        path = compiling.build(path, folder, request.compiler, request.cflags)
-        if Path(impl).suffix == ".cu" and request.device != "cuda":
-            raise InputError(f"{impl} compiles, and needs --device cuda to run")
+        path = compiling.build(path, folder, request.compiler, request.cflags, request.device)
+        if Path(impl).suffix == ".cu" and not DEVICES[request.device].runs_cuda:
+            raise InputError(f"{impl} compiles, and needs --device cuda or cudasim to run")
     return str(path.absolute())

@@ -79,8 +79,7 @@ def _axis(side: float, bins: int, pooling: Pooling) -> Axis:
 def rotation(angle: float, clockwise: bool) -> tuple[float, float]:
     """The cosine and the sine of the turn from a box's axes to the map's."""
     real = type(angle)
-    # Python's functions raise an error for inf, in the simulator.
-    turn = (angle if clockwise else -angle) if math.isfinite(angle) else real(0)
+    turn = angle if clockwise else -angle
     return real(math.cos(turn)), real(math.sin(turn))
 
 

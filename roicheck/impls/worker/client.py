@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
+from roicheck.core.devices import DEVICES
 from roicheck.core.dtypes import Array
 from roicheck.errors import RoicheckError, Unavailable
 from roicheck.impls.base import Call, Crash, Implementation, Outcome, Timeout
@@ -108,16 +109,26 @@ class Worker(Implementation):
         with self._watching(running):
             channel.send(running.socket, (method, batch))
         while self._owed:
-            with self._watching(running):
-                *replies, last = channel.receive(running.socket)
+            *replies, last = self._receive(running)
             self._owed = 0 if isinstance(last, Exception) else self._owed - len(replies) - 1
             # After an error, a CUDA context fails every later call too.
-            if isinstance(last, Crash) and self.source.device != "cpu":
+            if isinstance(last, Crash) and DEVICES[self.source.device].is_gpu:
                 self.stop()
             yield from replies
             if isinstance(last, Exception):
                 raise last
             yield last
+
+    def _receive(self, running: process.Process) -> list[Any]:
+        """The next replies. If the process dies after it has warned of an error, that is why."""
+        with self._watching(running):
+            message = channel.receive(running.socket)
+        if not isinstance(message, Exception):
+            return message
+        try:
+            return self._receive(running)
+        except Crash:
+            raise message from None
 
     @contextmanager
     def _watching(self, running: process.Process) -> Iterator[None]:

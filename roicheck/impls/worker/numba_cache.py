@@ -4,26 +4,32 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from numba.core.caching import CacheImpl
-
 import roicheck
+from roicheck.host.imports import after_import
 from roicheck.impls.worker.freshness import INSTALLED, digest_of
+from roicheck.kernel_cache import forgive_damage
 
 _NOT_THE_USERS = (*INSTALLED, f"{Path(roicheck.__file__).parent}/")
 
 
-class Locator:
-    """For NUMBA_CACHE_LOCATOR_CLASSES: ties a user's function to all of their loaded modules."""
+def distrust_old_kernels() -> None:
+    """Tie each cached function of the user's to all of their modules that are loaded."""
+    # numba-cuda has a copy of its own.
+    for name in ("numba.core.caching", "numba.cuda.core.caching"):
+        after_import(name, _stamp_with_modules)
 
-    @staticmethod
-    def from_function(function: Any, file: str) -> Any:
-        usual: list[Any] = CacheImpl._locator_classes
-        found = (kind.from_function(function, file) for kind in usual)
-        locator = next(filter(None, found), None)
-        if locator and not file.startswith(_NOT_THE_USERS):
-            stamp = locator.get_source_stamp(), *map(digest_of, _users_modules())
-            locator.get_source_stamp = lambda: stamp
-        return locator
+
+def _stamp_with_modules(caching: Any) -> None:
+    construct = caching.Cache.__init__
+
+    def stamped(cache: Any, function: Any) -> None:
+        construct(cache, function)
+        forgive_damage(cache)
+        if not function.__code__.co_filename.startswith(_NOT_THE_USERS):
+            files = cache._cache_file
+            files._source_stamp = files._source_stamp, *map(digest_of, _users_modules())
+
+    caching.Cache.__init__ = stamped
 
 
 def _users_modules() -> list[str]:

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from roicheck.core.devices import DEVICES
 from roicheck.errors import Unavailable
 from roicheck.host import search_path
 from roicheck.impls.worker.cleanup import afterwards
@@ -31,14 +32,20 @@ class Process:
         ours = {
             "PYTHONPATH": search_path.for_worker(),
             "PYTHONUNBUFFERED": "1",
-            "NUMBA_ENABLE_CUDASIM": str(int(device == "cudasim")),
+            "NUMBA_ENABLE_CUDASIM": "0",
         }
-        usual = {"NUMBA_CACHE_LOCATOR_CLASSES": "roicheck.impls.worker.numba_cache.Locator"}
+        if DEVICES[device].runs_cuda:
+            ours["TRITON_INTERPRET"] = "0"
+        # JAX would take three quarters of the GPU in each worker.
+        usual = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         self._earlier_oom_kills = _oom_kills()
         try:
             with ExitStack() as resources:
                 self._start(
-                    {**usual, **os.environ, **environment, **ours}, main, preload, resources
+                    {**usual, **os.environ, **environment, **ours},
+                    main,
+                    (device, *preload),
+                    resources,
                 )
                 self._resources = resources.pop_all()
         except (OSError, RuntimeError) as error:  # no more processes, threads, files or memory
@@ -48,7 +55,7 @@ class Process:
         self,
         environment: Mapping[str, str],
         main: str,
-        preload: tuple[str, ...],
+        arguments: tuple[str, ...],
         resources: ExitStack,
     ) -> None:
         with ExitStack() as theirs:
@@ -59,7 +66,7 @@ class Process:
             handles = [theirs.enter_context(end).fileno() for end in (connection, started)]
             serve = [sys.executable, "-P", "-m", main]
             self._popen = subprocess.Popen(
-                [*serve, *map(str, handles), *preload],
+                [*serve, *map(str, handles), *arguments],
                 bufsize=0,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -160,7 +167,8 @@ _early: dict[str, Process] = {}
 
 def start_early(device: str, impl: object, operators: Iterable[Path]) -> None:
     """Have a process do its imports while this one does its own, which halves the start-up."""
-    preload = ["roicheck.cpu.jit"] if (device, impl) == ("cpu", "numba") else []
+    kernels = "roicheck.cuda.runtime" if DEVICES[device].runs_cuda else "roicheck.cpu.jit"
+    preload = [kernels] if impl == "numba" else []
     preload += ["torch"] * any(map(_starts_with_torch, operators))
     _early[device] = Process(device, {}, *preload)
 

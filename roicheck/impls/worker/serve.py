@@ -7,28 +7,34 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 from roicheck.errors import RoicheckError, Skip, Unavailable
 from roicheck.impls.base import Crash, Malformed, Profile
-from roicheck.impls.loading import Source, load
+from roicheck.impls.loading import Source, load, prepare
 from roicheck.impls.worker import channel
 from roicheck.impls.worker.freshness import Recorder, distrust_old_bytecode
+from roicheck.impls.worker.numba_cache import distrust_old_kernels
 
 # Waking the parent costs as much as a small call, so quick replies travel together.
 _HOLD_SECONDS = 0.003
 
 
-def main(socket_fd: int, started_fd: int, preload: list[str]) -> None:
+def main(socket_fd: int, started_fd: int, device: str, preload: list[str]) -> None:
     faulthandler.enable(all_threads=False)
     connection = socket.socket(fileno=socket_fd)
     connection.setblocking(True)
     connection.set_inheritable(False)
-    for module in preload:
-        import_module(module)
-    distrust_old_bytecode()
     server = _Server(connection)
+    distrust_old_kernels()
+    # Loading does all this again, and can then report what is missing.
+    with suppress(RoicheckError):
+        prepare(device, server.forewarn)
+        for module in preload:
+            import_module(module)
+    distrust_old_bytecode()
     # From here on, a death may be the kernel's doing.
     with socket.socket(fileno=started_fd) as started:
         started.send(b"!")
@@ -66,9 +72,15 @@ class _Server:
             self._recorder.save()
         channel.send(self._connection, replies)
 
+    def forewarn(self, error: Exception) -> None:
+        """Say what the call under way will end in, in case this process does not live to reply."""
+        channel.send(self._connection, error)
+
     def _call(self, method: Any, *arguments: Any) -> Any:
         try:
-            return self._load(*arguments) if method is load else method(self._harness, *arguments)
+            if method is load:
+                return self._load(*arguments)
+            return getattr(self._harness, method.__name__)(*arguments)
         finally:
             # A child that the kernel forked has come back here, and must not answer too.
             if os.getpid() != self._pid:
@@ -76,10 +88,11 @@ class _Server:
 
     def _load(self, source: Source) -> Profile:
         self._recorder = Recorder(source.record) if source.record else None
+        prepare(source.device, self.forewarn)
         self._harness = load(source)
         gc.freeze()  # or a collection, perhaps inside a timed call, walks every imported module
         return self._harness.profile
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4:])

@@ -1,0 +1,109 @@
+"""torch's CPU tensors as the emulator's memory.
+
+torch reads and writes them unseen between launches, so here an element counts as unwritten for as
+long as it holds the poison that it started with.
+"""
+
+import functools
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from roicheck.emulator import machine, memory
+from roicheck.emulator.errors import Unsupported
+from roicheck.emulator.watch import Watch
+
+
+class _Label(NamedTuple):
+    name: str
+    is_input: bool = False
+    poison: bytes = b""
+
+
+_labels: weakref.WeakKeyDictionary[torch.UntypedStorage, _Label] = weakref.WeakKeyDictionary()
+
+
+def label(
+    tensor: torch.Tensor, name: str, is_input: bool = False, is_poisoned: bool = False
+) -> None:
+    """Name a tensor's storage. If it is poisoned, it must be so throughout."""
+    storage, size = tensor.untyped_storage(), tensor.element_size()
+    # A kernel may well compute any narrow integer, so none can stand for poison.
+    is_peculiar = storage.nbytes() and size >= (2 if tensor.is_floating_point() else 4)
+    poison = _bytes_of(storage)[:size].tobytes() if is_poisoned and is_peculiar else b""
+    _labels[storage] = _Label(name, is_input, poison)
+
+
+def _bytes_of(storage: torch.UntypedStorage) -> memory.Bytes:
+    size = storage.nbytes()
+    return memory.host_bytes(storage.data_ptr(), size) if size else np.empty(0, np.uint8)
+
+
+class Storages(ExitStack):
+    """The tensors of one launch. Each storage is an allocation until the launch has ended."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._allocations: dict[torch.UntypedStorage, memory.Allocation] = {}
+
+    def address_of(self, tensor: torch.Tensor, parameter: str) -> int:
+        storage, size = tensor.untyped_storage(), tensor.element_size()
+        if storage not in self._allocations:
+            name, is_input, poison = _labels.get(storage, _Label(""))
+            allocation = memory.Allocation(_bytes_of(storage), name or parameter, size)
+            self._allocations[storage] = allocation
+            self.callback(allocation.free)
+            if is_input:
+                allocation.mark_as_input()
+            if poison:
+                type = f"u{len(poison)}"
+                is_poison = allocation.data.view(type) == np.frombuffer(poison, type)
+                allocation.mark(np.repeat(is_poison.view(np.uint8), len(poison)))
+        return self._allocations[storage].address + tensor.storage_offset() * size
+
+
+def install() -> None:
+    """Have CPU tensors pass for the device's, as far as the code round a Triton kernel asks."""
+    for name in ("empty", "empty_like", "empty_strided"):
+        setattr(torch, name, _poisoning(getattr(torch, name)))
+    for name, replacement in {
+        "new_empty": _poisoning(torch.Tensor.new_empty),
+        "is_cuda": property(lambda tensor: True),
+        "cuda": lambda tensor, *_, **__: tensor,
+    }.items():
+        setattr(torch.Tensor, name, replacement)
+    for name, replacement in {
+        "synchronize": lambda device=None: None,
+        "_lazy_init": _refuse_cuda,
+        "device": _NoDevice,
+    }.items():
+        setattr(torch.cuda, name, replacement)
+
+
+class _NoDevice(nullcontext):
+    """Stands in for `with torch.cuda.device(x.device)`, and has to be a class as that is."""
+
+
+def _refuse_cuda() -> None:
+    error = Unsupported("torch.cuda or its tensors. Create tensors with device=x.device")
+    Watch.current.stop(error)
+    raise error
+
+
+def _poisoning(create: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    @functools.wraps(create)
+    def poisoned(*arguments: Any, **options: Any) -> torch.Tensor:
+        tensor = create(*arguments, **options)
+        if type(tensor) is torch.Tensor and tensor.is_cpu and tensor.layout == torch.strided:
+            # No kernel computes this NaN, and as an integer it is a peculiar one.
+            data = _bytes_of(tensor.untyped_storage())
+            data[:] = machine.POISON
+            data[:: tensor.element_size()] = 0xD5
+            label(tensor, "", is_poisoned=True)
+        return tensor
+
+    return poisoned

@@ -1,0 +1,35 @@
+"""What the emulator looks for during a call, and what it has found there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from roicheck.emulator.errors import Fault, Unsupported
+from roicheck.emulator.machine import Races
+from roicheck.emulator.source_lines import SourceLine
+
+
+@dataclass
+class Watch:
+    """Launches report to `Watch.current`, since the code that makes them may ignore an error."""
+
+    current: ClassVar["Watch"]
+    listeners: ClassVar[list[Callable[[Fault | Unsupported], None]]] = []  # to each first error
+
+    races: Races = Races.ALL
+    # Reads of unwritten memory give this byte in place of the poison: on one line, or on all.
+    filler: int | None = None
+    filled_line: SourceLine | None = None
+
+    launches: int = 0
+    error: Fault | Unsupported | None = None  # the first
+    unwritten_reads: dict[SourceLine, str] = field(default_factory=dict)  # each line's first
+
+    def stop(self, error: Fault | Unsupported) -> None:
+        if self.error is None:
+            self.error = error
+            for listener in self.listeners:
+                listener(error)
+
+
+Watch.current = Watch()
