@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
+from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar
 
 import numba
@@ -61,7 +62,17 @@ def _explain_driver_error(error: str) -> str:
 
 def kernel(function: Callable[..., None]) -> Kernel:
     """Compile `function` as a kernel when it is first launched, and keep the result on disk."""
-    return cached(cuda.jit, function)
+    dispatcher = cached(cuda.jit, function)
+    _load_without_compiler(dispatcher._cache)
+    return dispatcher
+
+
+def _load_without_compiler(cache: Any) -> None:
+    """Numba sets up its whole compiler before it looks in a cache, which takes half a second."""
+    load = cache.load_overload
+    cache.load_overload = lambda signature, context: load(
+        signature, SimpleNamespace(refresh=lambda: None, codegen=context.codegen)
+    )
 
 
 def device_function(function: Function) -> Function:

@@ -17,7 +17,6 @@ from roicheck.emulator import machine, memory
 from roicheck.emulator.errors import Fault, Unsupported
 from roicheck.emulator.faults import Explainer, readable
 from roicheck.emulator.layout import Layout, Window
-from roicheck.emulator.memory import Bytes
 from roicheck.emulator.ptx import Module, bits_of, literal
 from roicheck.emulator.watch import Watch
 
@@ -140,22 +139,25 @@ class Kernel:
         (layout, code), watch = self._compiled, Watch.current
         if reason := self._refusal(grid, block, dynamic_bytes):
             raise Fault(f"a GPU would refuse the launch of {readable(self.name)}; {reason}")
-        parameters = np.frombuffer(layout.packed(arguments), np.uint8)
-        symbols = [self.program.variable(name).address for name in layout.symbols]
-        symbol_table = (ctypes.c_uint64 * len(symbols))(*symbols)
-        windows = _Windows(layout.windows, prod(block), dynamic_bytes, parameters)
+        packed = layout.packed(arguments)
+        parameters = ctypes.create_string_buffer(packed)
+        symbols = _words([self.program.variable(name).address for name in layout.symbols])
+        written = _words(layout.written_addresses(packed))
+        windows = _Windows(layout.windows, prod(block), dynamic_bytes, ctypes.addressof(parameters))
         launch = machine.Launch(
-            code,
-            parameters.ctypes.data,
-            ctypes.addressof(symbol_table),
-            windows.regions,
-            len(layout.windows),
-            grid,
-            block,
-            dynamic_bytes,
-            watch.races,
-            self._filled_site(watch),
-            watch.filler or 0,
+            code=code,
+            parameters=ctypes.addressof(parameters),
+            symbols=ctypes.addressof(symbols),
+            written=None if layout.written is None else ctypes.addressof(written),
+            written_count=len(written),
+            windows=windows.regions,
+            window_count=len(layout.windows),
+            grid=grid,
+            block=block,
+            dynamic_bytes=dynamic_bytes,
+            races=watch.races,
+            filled_site=self._filled_site(watch),
+            filler=watch.filler or 0,
         )
         machine.run(launch)
         watch.launches += 1
@@ -167,8 +169,8 @@ class Kernel:
             raise explainer.error(launch.fault)
 
     def _filled_site(self, watch: Watch) -> int:
-        if watch.filler is not None and watch.filled_line is None:
-            return machine.EVERY_SITE
+        if watch.filled_line is None:
+            return machine.NO_SITE if watch.filler is None else machine.EVERY_SITE
         sites = self.layout.sites
         return sites.index(watch.filled_line) if watch.filled_line in sites else machine.NO_SITE
 
@@ -188,22 +190,26 @@ class Kernel:
         return ""
 
 
+def _words(numbers: Sequence[int]) -> ctypes.Array[ctypes.c_uint64]:
+    return (ctypes.c_uint64 * len(numbers))(*numbers)
+
+
 class _Windows:
     """The memory of a block's shared variables, and of each thread's local ones."""
 
     def __init__(
-        self, windows: Sequence[Window], threads: int, dynamic_bytes: int, parameters: Bytes
+        self, windows: Sequence[Window], threads: int, dynamic_bytes: int, parameters: int
     ) -> None:
         self.regions = (machine.Region * len(windows))()
         self._arrays = []
         for number, (_, space, size, offset) in enumerate(windows):
             size, start = size or dynamic_bytes, machine.window_start(number)
             if space == "param":
-                pointers, stride = (parameters.ctypes.data + offset, None), 0
+                pointers, stride = (parameters + offset, None), 0
             else:
                 stride = size if space == "local" else 0
                 total = stride * threads or size
-                self._arrays.append(array := ctypes.create_string_buffer(2 * total + 1))
-                pointers = ctypes.addressof(array), ctypes.addressof(array) + total
+                self._arrays.append(array := np.empty(2 * total + 1, np.uint8))
+                pointers = (pointer := array.ctypes.data), pointer + total
             in_space = machine.SPACES["shared" if space == "shared" else "local"]
             self.regions[number] = machine.Region(*pointers, start, size, in_space, stride)

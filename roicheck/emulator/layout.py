@@ -19,6 +19,7 @@ class Window(NamedTuple):
 @dataclass
 class Layout:
     parameters: list[Window] = field(default_factory=list)
+    written: list[Window] | None = None  # the parameters that it may write through, or None for any
     windows: list[Window] = field(default_factory=list)  # the variables that have an address
     symbols: list[str] = field(default_factory=list)  # the module's variables that it uses
     sites: list[SourceLine] = field(default_factory=list)
@@ -29,9 +30,17 @@ class Layout:
     def static_bytes(self, space: str) -> int:
         return sum(window.size for window in self.windows if window.space == space)
 
-    def packed(self, arguments: Sequence[bytes]) -> bytearray:
+    def packed(self, arguments: Sequence[bytes]) -> bytes:
         """The arguments of a launch, each at its parameter's offset."""
         packed = bytearray()
         for parameter, argument in zip(self.parameters, arguments, strict=True):
             packed += bytes(parameter.offset - len(packed)) + argument
-        return packed
+        return bytes(packed)
+
+    def written_addresses(self, packed: bytes) -> list[int]:
+        """Each word of the parameters that it may write through. Not all of them are pointers."""
+        return [
+            int.from_bytes(packed[at : at + 8], "little")
+            for parameter in self.written or ()
+            for at in range(parameter.offset, parameter.offset + parameter.size - 7, 8)
+        ]

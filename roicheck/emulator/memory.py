@@ -33,10 +33,9 @@ class Allocation:
         self._slot, pointer = _free_slot(is_pinned), data.ctypes.data
         middle = self._slot << SLOT_BITS | 1 << (SLOT_BITS - 1)
         self.address = pointer if is_pinned else middle + pointer % _ALIGNMENT
-        self._region = machine.allocations()[self._slot]
-        self._region.__init__(
-            pointer, None, self.address, self.size, machine.SPACES["global"], 0, 0
-        )
+        regions, space = machine.allocations(), machine.SPACES["global"]
+        regions[self._slot] = machine.Region(pointer, None, self.address, self.size, space)
+        self._region = regions[self._slot]
         _by_slot[self._slot] = self
 
     @property
@@ -48,13 +47,9 @@ class Allocation:
         if self._slot >= HOST_SLOTS:
             _freed_slots.append(self._slot)
 
-    def mark_as_input(self) -> None:
-        """Promise that kernels only read it, which spares the race detector most of its work."""
-        self._region.is_input = True
-
     def mark(self, states: Bytes | int, start: int = 0, stop: int | None = None) -> None:
         """Say of some bytes whether they are WRITTEN or UNWRITTEN."""
-        if self._states is None and np.any(states):
+        if self._states is None and np.count_nonzero(states):
             self._states = np.zeros(self.size, np.uint8)
             self._region.states = self._states.ctypes.data
         if self._states is not None:

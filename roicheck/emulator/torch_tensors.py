@@ -20,22 +20,19 @@ from roicheck.emulator.watch import Watch
 
 class _Label(NamedTuple):
     name: str
-    is_input: bool = False
     poison: bytes = b""
 
 
 _labels: weakref.WeakKeyDictionary[torch.UntypedStorage, _Label] = weakref.WeakKeyDictionary()
 
 
-def label(
-    tensor: torch.Tensor, name: str, is_input: bool = False, is_poisoned: bool = False
-) -> None:
+def label(tensor: torch.Tensor, name: str, is_poisoned: bool = False) -> None:
     """Name a tensor's storage. If it is poisoned, it must be so throughout."""
     storage, size = tensor.untyped_storage(), tensor.element_size()
     # A kernel may well compute any narrow integer, so none can stand for poison.
     is_peculiar = storage.nbytes() and size >= (2 if tensor.is_floating_point() else 4)
     poison = _bytes_of(storage)[:size].tobytes() if is_poisoned and is_peculiar else b""
-    _labels[storage] = _Label(name, is_input, poison)
+    _labels[storage] = _Label(name, poison)
 
 
 def _bytes_of(storage: torch.UntypedStorage) -> memory.Bytes:
@@ -53,12 +50,10 @@ class Storages(ExitStack):
     def address_of(self, tensor: torch.Tensor, parameter: str) -> int:
         storage, size = tensor.untyped_storage(), tensor.element_size()
         if storage not in self._allocations:
-            name, is_input, poison = _labels.get(storage, _Label(""))
+            name, poison = _labels.get(storage, _Label(""))
             allocation = memory.Allocation(_bytes_of(storage), name or parameter, size)
             self._allocations[storage] = allocation
             self.callback(allocation.free)
-            if is_input:
-                allocation.mark_as_input()
             if poison:
                 type = f"u{len(poison)}"
                 is_poison = allocation.data.view(type) == np.frombuffer(poison, type)

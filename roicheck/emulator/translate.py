@@ -13,6 +13,7 @@ from roicheck.emulator.barriers import barriers_behind, is_barrier
 from roicheck.emulator.errors import Unsupported
 from roicheck.emulator.ir import Builder, Value, integer
 from roicheck.emulator.layout import Layout, Window
+from roicheck.emulator.provenance import written_parameters
 from roicheck.emulator.ptx import (
     Address,
     Code,
@@ -71,6 +72,8 @@ class Translator:
             self.barrier_count += is_barrier(item)
         self.ir.emit("ret void")
         self.layout.parameters, self.layout.sites = [*self._parameters.values()], [*self._sites]
+        if (written := written_parameters(code)) is not None:
+            self.layout.written = [self._parameters[each] for each in written & {*self._parameters}]
         if len(self._sites) > machine.MOST_SITES or len(self._windows) > machine.MOST_WINDOWS:
             raise Unsupported("a kernel with so many lines or variables")
 

@@ -30,10 +30,8 @@ class _Mapped:
     def __del__(self) -> None:
         self.allocation.free()
 
-    def label(self, name: str, is_input: bool, is_poisoned: bool) -> None:
+    def label(self, name: str, is_poisoned: bool) -> None:
         self.allocation.name = name
-        if is_input:
-            self.allocation.mark_as_input()
         if is_poisoned:
             self.allocation.mark(UNWRITTEN)
 
@@ -47,7 +45,7 @@ class PointerMemory(Memory):
         return _Mapped(raw, offset, spec, view)
 
     def label(self, array: Any, name: str, is_input: bool, is_poisoned: bool) -> None:
-        array.label(name, is_input, is_poisoned)
+        array.label(name, is_poisoned)
 
 
 class EmulatedNumbaMemory(NumbaMemory):
@@ -68,7 +66,7 @@ class EmulatedNumbaMemory(NumbaMemory):
 
     def label(self, array: Any, name: str, is_input: bool, is_poisoned: bool) -> None:
         if array.size:  # Numba gives an empty one a null pointer
-            array.gpu_data.owner.label(name, is_input, is_poisoned)
+            array.gpu_data.owner.label(name, is_poisoned)
 
 
 class TritonMemory(TorchMemory):
@@ -79,5 +77,8 @@ class TritonMemory(TorchMemory):
         from roicheck.emulator import torch_tensors
 
         torch_tensors.install()
-        self.label = torch_tensors.label  # type: ignore[method-assign, assignment]
+        self._label = torch_tensors.label
         driver.is_hidden = True  # torch looks for a GPU by itself, and must find none
+
+    def label(self, array: Any, name: str, is_input: bool, is_poisoned: bool) -> None:
+        self._label(array, name, is_poisoned)

@@ -45,9 +45,9 @@ class Region(ctypes.Structure):
     _fields_ = (
         *_fields(c_void_p, "bytes states"),
         *_fields(c_uint64, "start size"),
-        *_fields(c_uint32, "space stride is_input element_bits"),
+        *_fields(c_uint32, "space stride element_bits"),
         ("history", c_void_p * 5),
-        ("next_with_history", c_void_p),
+        ("next_watched", c_void_p),
     )
 
 
@@ -68,9 +68,9 @@ class Record(ctypes.Structure):
 
 class Launch(ctypes.Structure):
     _fields_ = (
-        *_fields(c_void_p, "code parameters symbols"),
+        *_fields(c_void_p, "code parameters symbols written"),
         ("windows", POINTER(Region)),
-        ("window_count", c_uint32),
+        *_fields(c_uint32, "written_count window_count"),
         *_fields(c_uint32 * 3, "grid block"),
         *_fields(c_uint32, "dynamic_bytes races"),
         ("filled_site", c_int32),

@@ -6,7 +6,6 @@
  */
 #pragma once
 
-#include <setjmp.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -16,6 +15,7 @@ typedef uint8_t u8;
 typedef uint16_t u16;
 typedef uint32_t u32;
 typedef uint64_t u64;
+typedef unsigned __int128 Wide;
 
 #define EXPORT __attribute__((visibility("default")))
 #define INLINE static inline __attribute__((always_inline))
@@ -55,10 +55,9 @@ typedef struct {
     u64 start, size;
     u32 space;
     u32 stride;   /* from one thread's copy of a local variable to the next */
-    u32 is_input; /* reads are not recorded while this holds, which it does until a write */
     u32 element_bits;
     Stamp *history[HISTORIES]; /* a stamp for each element, kept until the launch ends */
-    void *next_with_history;
+    void *next_watched;        /* null unless this launch may write it, and so race on it */
 } Region;
 
 typedef struct {
@@ -73,6 +72,7 @@ typedef struct {
     u32 size;
 } Fault;
 
+typedef void *Context[5]; /* for __builtin_setjmp */
 typedef struct Thread Thread;
 typedef struct Warp Warp;
 typedef void Collective(Thread *lanes, u32 members);
@@ -95,7 +95,7 @@ struct Thread {
     u64 polled;          /* the address of its last strong read */
     Copy *copies;        /* asynchronous ones, which it has not waited for */
     u32 copy_count, copy_room, copy_group;
-    jmp_buf start, stopped, *resume;
+    Context start, stopped, *resume;
 };
 
 struct Warp {
@@ -108,8 +108,9 @@ typedef struct {
     void (*code)(Thread *, const u8 *parameters, const u64 *symbols);
     const u8 *parameters;
     const u64 *symbols;
+    const u64 *written; /* addresses that it may write through; null if it may write anywhere */
     Region *windows;
-    u32 window_count, grid[3], block[3], dynamic_bytes, races;
+    u32 written_count, window_count, grid[3], block[3], dynamic_bytes, races;
     int32_t filled_site; /* unwritten reads here get `filler`; -1 is no site, and -2 is all */
     u32 filler, unwritten_count;
     Fault fault, unwritten[MOST_SUSPECTS];
@@ -128,6 +129,7 @@ INLINE Access access_by(const Thread *t, u32 site, u32 how) {
 
 /* memory.c */
 extern u64 idle_polls;
+void watch_written_regions(void);
 void reset_windows(u32 thread_count);
 u64 load(Thread *t, u64 address, u32 size, u32 how, u32 site);
 void store(Thread *t, u64 address, u32 size, u32 how, u32 site, u64 value);

@@ -48,6 +48,14 @@ INLINE Region *locate(Thread *t, u64 address, u32 size, u32 how, u32 site, u64 *
     return region;
 }
 
+void watch_written_regions(void) {
+    for (u32 i = 0; i < launch->window_count; i++) watch(launch->windows + i);
+    for (u32 i = 0; i < launch->written_count; i++) {
+        Region *region = launch->written[i] >> 32 ? region_at(launch->written[i]) : 0;
+        if (region && region->bytes) watch(region);
+    }
+}
+
 void reset_windows(u32 thread_count) {
     for (Region *region = launch->windows; region < launch->windows + launch->window_count; region++)
         if (region->states) {
@@ -91,17 +99,23 @@ static void poll(Thread *t, u64 address, u32 how, u32 site) {
     if (is_repeated || !(how & ATOMIC)) take_turns(t);
 }
 
+INLINE Wide number_at(const u8 *bytes, u32 size) {
+    u64 low = 0, high = 0;
+    memcpy(&low, bytes, size < 8 ? size : 8), memcpy(&high, bytes + 8, size < 8 ? 0 : size - 8);
+    return (Wide)high << 64 | low;
+}
+
 INLINE const u8 *checked_load(Thread *t, u64 address, u32 size, u32 how, u32 site) {
-    static const u8 all_written[16];
     if (UNLIKELY(how & STRONG)) {
         if (!(how & ATOMIC)) poll(t, address, how, site);
         ticks.acquired = ticks.now;
     }
     u64 offset;
     Region *region = locate(t, address, size, how, site, &offset);
+    if (UNLIKELY(!launch->written)) watch(region);
     /* An atomic's order is checked once, by its store. */
     if (!(how & ATOMIC)) check_order(t, region, address, size, how, site, 0);
-    if (region->states && UNLIKELY(memcmp(region->states + offset, all_written, size))) {
+    if (region->states && UNLIKELY(number_at(region->states + offset, size))) {
         Fault read = {0, access_by(t, site, how), .address = address, .size = size};
         return read_unwritten(t, region->bytes + offset, region->states + offset, read);
     }
@@ -114,23 +128,36 @@ INLINE Region *checked_store(Thread *t, u64 address, u32 size, u32 how, u32 site
     u64 offset;
     Region *region = locate(t, address, size, how |= WRITE, site, &offset);
     u8 *bytes = region->bytes + offset, *states = region->states ? region->states + offset : 0;
-    u32 changed = 0;
-    for (u32 i = 0; i < size; i++) changed |= (u32)(bytes[i] != value[i]) << i;
+    Wide changes = number_at(bytes, size) ^ number_at(value, size);
     if (states) {
-        for (u32 i = 0; i < size; i++) changed |= (u32)(states[i] == UNWRITTEN) << i;
+        changes |= number_at(states, size) & (Wide)-1 / 0xFF * UNWRITTEN;
         memset(states, WRITTEN, size);
     }
-    region->is_input = false;
-    check_order(t, region, address, size, how, site, changed);
+    if (UNLIKELY(!region->next_watched)) watch(region);
+    check_order(t, region, address, size, how, site, changes);
     memcpy(bytes, value, size);
-    if (changed && region->space != LOCAL) idle_polls = 0;
+    if (changes && region->space != LOCAL) idle_polls = 0;
     else if (UNLIKELY(how & ATOMIC)) poll(t, address, how, site);
     return region;
 }
 
+/* Most loads are legal, plain, of written bytes, and from an allocation that nothing writes. */
+INLINE const u8 *quick_load(u64 address, u32 size, u32 how) {
+    const Region *region = allocations + (address >> SLOT_BITS) % SLOTS;
+    u64 within = address - region->start;
+    bool is_plain = !(how & ~GLOBAL) && launch->written && !region->next_watched && region->bytes;
+    if (!is_plain || within >= region->size || size > region->size - within) return 0;
+    if (address & (size - 1) || (region->states && number_at(region->states + within, size))) return 0;
+    return region->bytes + within;
+}
+
 #define ACCESSES(size)                                                                          \
-    EXPORT const u8 *ptx_load##size(Thread *t, u64 address, u32 how, u32 site) {                \
+    __attribute__((noinline)) static const u8 *load##size(Thread *t, u64 address, u32 how,      \
+                                                          u32 site) {                           \
         return checked_load(t, address, size, how, site);                                       \
+    }                                                                                           \
+    EXPORT const u8 *ptx_load##size(Thread *t, u64 address, u32 how, u32 site) {                \
+        return quick_load(address, size, how) ?: load##size(t, address, how, site);             \
     }                                                                                           \
     EXPORT void ptx_store##size(Thread *t, u64 address, u32 how, u32 site, u64 low, u64 high) { \
         checked_store(t, address, size, how, site, (const u8 *)(u64[]){low, high});             \
@@ -168,7 +195,7 @@ EXPORT void ptx_commit_copies(Thread *t) { t->copy_group++; }
 /* A copy may land as late as the wait, so other threads need a barrier after that. */
 static void land(Thread *t, Copy copy) {
     memset(copy.states, WRITTEN, copy.size);
-    if (launch->races == NO_RACES) return;
+    if (!copy.region->next_watched) return;
     u64 first = first_element(copy.region, copy.address, copy.size);
     for (u32 i = 0; i < copy.size >> copy.region->element_bits; i++)
         remember(copy.region, LAST_WRITE, first + i, (Stamp){ticks.now, copy.site, t->index, WRITE});

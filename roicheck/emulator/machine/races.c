@@ -12,7 +12,7 @@ typedef struct {
 Ticks ticks;
 static Block *blocks;
 static u64 blocks_bytes;
-static Region end_of_list, *with_history = &end_of_list;
+static Region end_of_list, *watched = &end_of_list;
 
 /* A plain read that races with atomics is harmless if a conditional atomic then checks it, as in
  * `old = *p; atomicCAS(p, old, ...)`. So such races wait here until the launch has ended. */
@@ -40,8 +40,12 @@ Stamp *start_history(Region *region, u32 which) {
     return region->history[which] = zeros(count * sizeof(Stamp));
 }
 
+void watch(Region *region) {
+    if (region->next_watched || region->space == LOCAL || launch->races == NO_RACES) return;
+    region->next_watched = watched, watched = region, region->element_bits = 4;
+}
+
 void set_element_size(Region *region, u32 bits) {
-    if (!region->next_with_history) region->next_with_history = with_history, with_history = region;
     u32 old_bits = region->element_bits;
     u64 first = region->start >> bits, old_first = region->start >> old_bits;
     region->element_bits = bits;
@@ -63,13 +67,13 @@ void start_race_checks(u64 block_count) {
 }
 
 void forget_history(void) {
-    while (with_history != &end_of_list) {
-        Region *region = with_history;
+    while (watched != &end_of_list) {
+        Region *region = watched;
         for (u32 which = 0; which < HISTORIES; which++) {
             u64 size = element_count(region, region->element_bits) * sizeof(Stamp);
             discard(region->history[which], size), region->history[which] = 0;
         }
-        with_history = region->next_with_history, region->next_with_history = 0;
+        watched = region->next_watched, region->next_watched = 0;
     }
     discard(blocks, blocks_bytes), blocks = 0;
 }

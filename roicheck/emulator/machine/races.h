@@ -25,6 +25,7 @@ void note_barrier(void);
 void note_warp_sync(Warp *warp, u32 members);
 void note_conditional_atomic(const Thread *t, Stamp last_read);
 void report_race(const Thread *t, const Region *region, u64 element, Stamp now, Stamp earlier);
+void watch(Region *region);
 void set_element_size(Region *region, u32 bits);
 Stamp *start_history(Region *region, u32 which);
 
@@ -89,22 +90,22 @@ INLINE void check_rewrite(const Thread *t, Region *region, u64 element, Stamp no
 
 /* An element is as wide as the narrowest access to its region so far. */
 INLINE u64 first_element(Region *region, u64 address, u32 size) {
-    if (UNLIKELY(!region->next_with_history || size < 1u << region->element_bits))
-        set_element_size(region, __builtin_ctz(size));
+    if (UNLIKELY(size < 1u << region->element_bits)) set_element_size(region, __builtin_ctz(size));
     return (address >> region->element_bits) - (region->start >> region->element_bits);
 }
 
-/* `changed` has a bit for each byte that a write changes. */
+/* `changes` is not zero in the bytes that a write changes. */
 INLINE void check_order(const Thread *t, Region *region, u64 address, u32 size, u32 how, u32 site,
-                        u32 changed) {
-    if (region->is_input || region->space == LOCAL || launch->races == NO_RACES) return;
+                        Wide changes) {
+    if (!region->next_watched) return;
     u64 element = first_element(region, address, size);
     u32 width = 1u << region->element_bits;
     Stamp now = {ticks.now, site, t->index, how & 15};
     for (u32 byte = 0; byte < size; byte += width, element++) {
         if (how & CONDITIONAL) note_conditional_atomic(t, recalled(region, LAST_READ, element));
         if (!(how & WRITE)) check_read(t, region, element, now);
-        else if (changed >> byte & ((1u << width) - 1)) check_write(t, region, element, now);
+        else if (width == size ? changes : changes >> 8 * byte << (128 - 8 * width))
+            check_write(t, region, element, now);
         else check_rewrite(t, region, element, now);
     }
 }

@@ -19,23 +19,27 @@ u64 block_number;
 static Thread threads[MOST_THREADS], *newest;
 static Warp warps[MOST_THREADS / 32];
 static u32 thread_count, warp_count, coroutine_count, block_position[3], barrier_votes, barrier_voters;
-static jmp_buf scheduler, abandon;
+static Context scheduler, abandon;
+
+__attribute__((noinline)) static _Noreturn void jump_to(Context context) {
+    __builtin_longjmp(context, 1);
+}
 
 _Noreturn void fail(Fault fault) {
     launch->fault = fault;
-    _longjmp(abandon, 1);
+    jump_to(abandon);
 }
 
 /* Coroutines */
 
 static void run_threads(void) {
     Thread *volatile t = newest;
-    if (_setjmp(t->start)) {
+    if (__builtin_setjmp(t->start)) {
         launch->code(t, launch->parameters, launch->symbols);
         u32 lane = 1u << t->index % 32;
         t->warp->alive &= ~lane, t->warp->ready &= ~lane;
     }
-    _longjmp(scheduler, 1);
+    jump_to(scheduler);
 }
 
 /* makecontext only sets up the stack. Switching with it would take a system call each time. */
@@ -50,16 +54,16 @@ static void add_coroutine(void) {
     context.uc_stack = (stack_t){.ss_sp = stack, .ss_size = size};
     makecontext(&context, run_threads, 0);
     newest = threads + coroutine_count++;
-    if (!_setjmp(scheduler)) setcontext(&context);
+    if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
 static void resume(Thread *t) {
-    if (!_setjmp(scheduler)) _longjmp(*t->resume, 1);
+    if (!__builtin_setjmp(scheduler)) jump_to(*t->resume);
 }
 
 void take_turns(Thread *t) {
     t->resume = &t->stopped;
-    if (!_setjmp(t->stopped)) _longjmp(scheduler, 1);
+    if (!__builtin_setjmp(t->stopped)) jump_to(scheduler);
 }
 
 EXPORT void ptx_sleep(Thread *t) { take_turns(t); }
@@ -206,6 +210,7 @@ static void run_grid(void) {
         memset(t->synced_with, 0, sizeof t->synced_with);
     }
     start_race_checks(block_count);
+    watch_written_regions();
     for (block_number = 0; block_number < block_count; block_number++)
         set_position(block_position, block_number, launch->grid), run_block();
     finish_race_checks();
@@ -213,7 +218,7 @@ static void run_grid(void) {
 
 EXPORT void run_launch(Launch *next) {
     launch = next;
-    if (!_setjmp(abandon)) run_grid();
+    if (!__builtin_setjmp(abandon)) run_grid();
     forget_history();
 }
 

@@ -1,0 +1,50 @@
+"""Which of a kernel's parameters it may write through.
+
+Reads of an array that a launch never writes cannot race, so the race detector need not record
+them. That spares it most of its time and its memory.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from roicheck.emulator.ptx import Address, Code, Instruction, Register, Variable
+
+_MEMORY = object()  # where a pointer comes from if it is loaded, or is a global variable's
+
+
+def written_parameters(code: Code) -> set[Variable] | None:
+    """The variables from which the address of a write may derive, or None if it may be any."""
+    sources: defaultdict[object, list[object]] = defaultdict(list)
+    pending: list[object] = []
+    for item in code:
+        if not isinstance(item, Instruction):
+            continue
+        spaces = {modifier.removesuffix("::cta") for modifier in item.modifiers}
+        places = [operand for operand in item.operands if isinstance(operand, Address)]
+        writes = item.opcode in ("st", "atom", "red") or "store" in item.modifiers
+        if writes and not spaces & {"shared", "local", "param"}:
+            pending += _names(places)
+        if item.opcode in ("ld", "ldu", "atom") and "param" not in spaces:
+            is_pointer = bool(spaces & {"b64", "u64", "s64"})
+            for target in _names(item.operands[:1]) if is_pointer else ():
+                sources[target].append(_MEMORY)
+        elif not writes or "param" in spaces:
+            for target in _names(item.operands[:1]):
+                sources[target] += _names(item.operands[1:])
+    found: set[object] = set()
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending += sources[name]
+    variables = {name for name in found if isinstance(name, Variable)}
+    is_any = _MEMORY in found or any(variable.space == "global" for variable in variables)
+    return None if is_any else variables
+
+
+def _names(operands: list[Any]) -> Iterator[Register | Variable]:
+    for operand in operands:
+        if isinstance(operand, Address | list):
+            yield from _names(list(operand))
+        elif isinstance(operand, Register | Variable):
+            yield operand
