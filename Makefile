@@ -4,8 +4,11 @@ BIN := $(VENV)/bin
 
 .PHONY: demo quick test test-frameworks lint gate gpu-check fixtures
 
-demo: $(VENV)/core
-	$(BIN)/roicheck run psroi_pool_grad
+# The CUDA kernels: on a GPU if there is one, and otherwise on the emulator.
+DEVICE = from roicheck.impls.cuda_driver import has_gpu; print("cuda" if has_gpu() else "cudasim")
+
+demo: $(VENV)/cuda
+	$(BIN)/roicheck run psroi_pool_grad --device $(shell $(BIN)/python -c '$(DEVICE)')
 
 # The checks, the formats and the reports, without the compiled kernels or whole suites.
 QUICK := account bench checks device_clock estimation fixtures harness html matching offline \
@@ -42,6 +45,10 @@ fixtures: $(VENV)/core
 $(VENV)/core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/cuda: $(VENV)/core
+	$(BIN)/pip install --quiet --editable '.[cuda]'
 	touch $@
 
 $(VENV)/development: $(VENV)/core

@@ -1,5 +1,8 @@
 """Cases and in-process verification, for tests that do not need a worker."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,6 +20,14 @@ DATA = ROOT / "tests" / "data"
 
 X = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4)
 XP = X + 100 * np.arange(8, dtype=np.float32).reshape(1, 8, 1, 1)
+
+
+def run_script(name, *arguments):
+    """Run one of the scripts beside the tests in a process of its own."""
+    command = [sys.executable, ROOT / "tests" / name, *arguments]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    finished = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
 
 
 def standard(case_id, seed=0):

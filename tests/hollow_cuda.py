@@ -12,7 +12,10 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from roicheck.core.recipes import drawn_output_gradients
 from roicheck.cuda import runtime
+from roicheck.impls.bundled import launch_arguments, launcher
+from roicheck.impls.caller import one_or_all
 
 COMPUTE_CAPABILITY = (9, 0)
 
@@ -46,11 +49,18 @@ def hollow_array(shape, dtype):
     return DeviceNDArray(shape, strides, dtype, gpu_data=object())
 
 
+def launch_hollow(target, case, deterministic=False):
+    inputs = drawn_output_gradients(case, 0) | case.inputs if target.gradient else case.inputs
+    arrays = {name: hollow_array(inputs[name].shape, inputs[name].dtype) for name in target.inputs}
+    into = one_or_all([hollow_array(*spec) for spec in target.outputs(case).values()])
+    launcher(target, "cuda", deterministic)(
+        into=into, **launch_arguments(target, arrays | case.attrs)
+    )
+
+
 def record_device(monkeypatch):
     """Replace the device, for one test, by a `Record` of what is asked of it."""
     pytest.importorskip("numba_cuda")
-    if runtime.SIMULATED:
-        pytest.skip("the simulator has replaced the compiler")
     from numba.cuda import dispatcher
     from numba.cuda.cudadrv import devices, driver
 

@@ -1,6 +1,7 @@
 """Small seeded inputs for the operators that sample at arbitrary points, and a way to run them."""
 
 import importlib
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -35,19 +36,20 @@ class Problem(NamedTuple):
         inputs = {name: cast(name, array) for name, array in self.inputs.items()}
         return self._replace(inputs=inputs, grad_out=self.grad_out.astype(dtype))
 
-    def launch(self, package, new_like, **options):
+    def launch(self, package, new_like, call=operator.call, **options):
         """The output and then the gradients, written into what `new_like` makes."""
         module = importlib.import_module(f"roicheck.{package}.{self.op}")
         given = self.inputs | self.attributes
         out = new_like(self.grad_out)
         grads = tuple(new_like(self.inputs[name]) for name in self.differentiated)
-        getattr(module, self.op)(**given, into=out)
+        call(getattr(module, self.op), **given, into=out)
         into = grads if len(grads) > 1 else grads[0]
-        getattr(module, f"{self.op}_grad")(**given, grad_out=self.grad_out, into=into, **options)
+        gradient = getattr(module, f"{self.op}_grad")
+        call(gradient, **given, grad_out=self.grad_out, into=into, **options)
         return out, *grads
 
-    def run(self, package="cpu", **options):
-        return self.launch(package, lambda array: np.full_like(array, np.nan), **options)
+    def run(self, package="cpu", call=operator.call, **options):
+        return self.launch(package, lambda array: np.full_like(array, np.nan), call, **options)
 
 
 def normal(*shape):

@@ -1,15 +1,12 @@
 """The built-in kernels of nms and box_iou_rotated, beyond the standard suite."""
 
 import itertools
-import os
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT, accepts, standard
-from hollow_cuda import COMPUTE_CAPABILITY, hollow_array, record_device
+from helpers import accepts, standard
+from hollow_cuda import COMPUTE_CAPABILITY, launch_hollow, record_device
 
 from roicheck import kernels
 from roicheck.commands.fuzz.drawing import draw_cases
@@ -65,17 +62,11 @@ def test_nms_lists_each_box_at_most_once_whatever_it_is_given():
     assert 0 < len(kept) == len(set(kept) & set(range(100)))
 
 
-def launch_hollow(case):
-    (spec,) = case.op.outputs(case).values()
-    inputs = {name: hollow_array(array.shape, array.dtype) for name, array in case.inputs.items()}
-    launcher(TARGETS[case.op.name], "cuda")(**inputs, **case.attrs, into=hollow_array(*spec))
-
-
 def test_cuda_kernels_compile_without_slow_instructions(monkeypatch):
     launches, ptx = record_device(monkeypatch).launches, {}
     for name, dtype in itertools.product(NAMES, ["float32", "float16", "float64"]):
         launches.clear()
-        launch_hollow(cast_case(standard(f"{name}/awkward"), np.dtype(dtype)))
+        launch_hollow(TARGETS[name], cast_case(standard(f"{name}/awkward"), np.dtype(dtype)))
         for made in launches:
             types = tuple(map(made.kernel.typeof_pyval, made.arguments))
             if (key := (made.name, types)) not in ptx:
@@ -89,18 +80,7 @@ def test_cuda_kernels_compile_without_slow_instructions(monkeypatch):
 
 def test_empty_sets_launch_nothing(monkeypatch):
     launches = record_device(monkeypatch).launches
-    for case in "nms/no_boxes", "box_iou_rotated/no_rows", "box_iou_rotated/no_columns":
-        launch_hollow(standard(case))
+    names = "nms/no_boxes", "box_iou_rotated/no_rows", "box_iou_rotated/no_columns"
+    for case in map(standard, names):
+        launch_hollow(TARGETS[case.op.name], case)
     assert launches == []
-
-
-@pytest.mark.parametrize("size", ["small", "full"])
-def test_cuda_kernels_neither_stray_nor_race(size):
-    finished = subprocess.run(
-        [sys.executable, ROOT / "tests" / "simulate_cuda_box_kernels.py", size],
-        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1", "PYTHONPATH": str(ROOT)},
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert finished.returncode == 0, finished.stderr

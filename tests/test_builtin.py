@@ -28,11 +28,19 @@ def test_recorded_cases_pass_wherever_the_convention_agrees():
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
 def test_other_types(device, dtype):
     cases = ["*awkward", "*exact", "*special_values", "max_ties"]
-    checks = ["reference", "memory"] + ["finite_difference"] * (device == "cpu")
+    checks = ["reference", "memory", "finite_difference"]
     results = roicheck.run(device=device, dtype=dtype, cases=cases, checks=checks)
     assert statuses(results) == ({}, {"pass"})
     assert {result.op for result in results} == set(TARGETS)
     assert all((result.seconds is None) == (device == "cudasim") for result in results)
+
+
+def test_the_deterministic_gradients_on_the_emulator():
+    ops = [f"{op}_grad" for op in ("roi_align", "roi_pool", "roi_align_rotated", "grid_sample")]
+    options = {"impl": "numba:deterministic", "checks": ["reference", "memory", "repeat"]}
+    results = roicheck.run(ops, device="cudasim", **options)
+    assert statuses(results) == ({}, {"pass"})
+    assert not any("bit-identical" in note for result in results for note in result.notes)
 
 
 def test_a_case_that_overflows_the_type_is_skipped():
@@ -45,6 +53,7 @@ def test_cuda_without_a_gpu_says_what_is_missing(cli, without_gpu):
     ran = cli("run psroi_pool_grad --device cuda")
     assert ran.status == 3
     assert any(word in ran.err for word in ("driver", "numba-cuda", "device"))
+    assert "roicheck run psroi_pool_grad --device cudasim" in ran.text
 
 
 @pytest.mark.gpu

@@ -56,7 +56,7 @@ def test_empty_sums_are_zero(problem):
     ids=lambda problem: problem.op,
 )
 def test_invalid_input_leaves_the_next_call_right(problem):
-    """The simulator's test of the same inputs has bounds checks."""
+    """The emulator's test of the same inputs has bounds checks."""
     before = bits(problem.run())
     for invalid in problems.with_invalid_values(problem):
         invalid.run()

@@ -1,28 +1,28 @@
 """What can be shown about the CUDA kernels without a GPU.
 
 The launchers run on numba-cuda's real device arrays, with no memory behind them, while their
-launches are recorded instead of made. Values are checked in the simulator.
+launches are recorded instead of made. Values are checked on the emulator.
 """
 
 import ast
 import functools
 import importlib
 import inspect
-import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hollow_cuda import COMPUTE_CAPABILITY, hollow_array, record_device
+from helpers import run_script
+from hollow_cuda import COMPUTE_CAPABILITY, hollow_array, launch_hollow, record_device
 
+from roicheck.commands.session import plan
+from roicheck.core.request import Request
+from roicheck.core.validation import cast_case
 from roicheck.cuda import gathering, launch, runtime
-
-ROOT = Path(__file__).parents[1]
 
 MODULES = [
     "buffers",
@@ -36,13 +36,18 @@ MODULES = [
     "unpool",
 ]
 
-# Found in the source, so that a kernel which nothing launches is noticed.
-KERNELS = {
-    f"roicheck.cuda.{path.stem}.{node.name}"
-    for path in (Path(runtime.__file__).with_name(f"{module}.py") for module in MODULES)
-    for node in ast.parse(path.read_text(encoding="utf-8")).body
-    if "kernel" in map(ast.unparse, getattr(node, "decorator_list", []))
-}
+
+def kernels_in(modules):
+    """They are found in the source, so that a kernel which nothing launches is noticed."""
+    return {
+        f"roicheck.cuda.{path.stem}.{node.name}"
+        for path in (Path(runtime.__file__).with_name(f"{module}.py") for module in modules)
+        for node in ast.parse(path.read_text(encoding="utf-8")).body
+        if "kernel" in map(ast.unparse, getattr(node, "decorator_list", []))
+    }
+
+
+KERNELS = kernels_in(MODULES)
 CONVERT = "roicheck.cuda.buffers.convert"
 
 
@@ -257,20 +262,20 @@ def test_more_boxes_than_int32_can_number_are_refused(launches):
     assert launches == []
 
 
-@pytest.mark.parametrize(
-    ("size", "left_out"), [("small", set()), ("full", {"roicheck.cuda.temporal_shift.shift"})]
-)
-def test_every_kernel_is_right_in_the_simulator(size, left_out):
-    script = Path(__file__).with_name("simulate_cuda_kernels.py")
-    finished = subprocess.run(
-        [sys.executable, script, size],
-        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1", "PYTHONPATH": str(ROOT)},
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert finished.returncode == 0, finished.stderr
-    assert set(finished.stdout.split()) == KERNELS - left_out
+def test_the_standard_suite_reaches_every_kernel(launches):
+    """The gate runs these cases on the emulator: as they are, in float16, and deterministically."""
+    for target, entry in plan(Request()):
+        case = entry.load()
+        if case.id.endswith("/awkward"):
+            launch_hollow(target, cast_case(case, np.dtype("float16")))
+        for deterministic in False, True:
+            launch_hollow(target, case, deterministic)
+    sources = Path(runtime.__file__).parent.glob("*.py")
+    assert {made.name for made in launches} == kernels_in(path.stem for path in sources)
+
+
+def test_beyond_the_standard_suite_on_the_emulator():
+    run_script("emulate_cuda_kernels.py")
 
 
 @pytest.mark.parametrize(
@@ -288,7 +293,6 @@ def test_every_kernel_is_right_in_the_simulator(size, left_out):
 def test_missing_says_what_is_missing(monkeypatch, installed, error, compiler, gpus, expected):
     cuda = SimpleNamespace(is_available=lambda: compiler, cuda_error=lambda: error, gpus=[0] * gpus)
     monkeypatch.setattr(runtime, "cuda", cuda)
-    monkeypatch.setattr(runtime, "SIMULATED", False)
     monkeypatch.setattr(runtime, "find_spec", lambda name: object() if installed else None)
     line = runtime.missing()
     assert line is None if expected is None else (expected in line and "\n" not in line)

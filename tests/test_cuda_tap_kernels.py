@@ -1,16 +1,14 @@
 """The CUDA kernels that sample at arbitrary points, as far as they can be tested without a GPU."""
 
 import importlib
-import os
 import pickle
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tap_problems as problems
+from helpers import run_script
 from hollow_cuda import COMPUTE_CAPABILITY, hollow_array, record_device
 
 from roicheck.cuda import runtime
@@ -96,25 +94,15 @@ def small_cases():
     yield problems.roi_align_rotated(ratio=2, channels=3)
 
 
-def full_size_cases():
+def wide_cases():
     """More channels than a team or a thread takes at once, or a product of several slabs."""
     for build in problems.grid_sample, problems.ms_deform_attn, problems.roi_align_rotated:
         yield build(images=1, channels=36, rows=2)
     yield problems.deform_conv2d(images=1, channels=12, rows=2)
 
 
-@pytest.mark.parametrize(
-    ("cases", "flags"), [(small_cases, []), (full_size_cases, ["full-size"])], ids=["tiny", "full"]
-)
-def test_the_simulator_agrees_with_the_cpu(tmp_path, cases, flags):
+def test_on_the_emulator_they_agree_with_the_cpu(tmp_path):
     saved = tmp_path / "cases.pickle"
-    saved.write_bytes(pickle.dumps([(problem, problem.run()) for problem in cases()]))
-    tests = Path(__file__).parent
-    finished = subprocess.run(
-        [sys.executable, tests / "simulate_cuda_tap_kernels.py", saved, *flags],
-        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1", "PYTHONPATH": str(tests.parent)},
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert finished.returncode == 0, finished.stderr
+    cases = *small_cases(), *wide_cases()
+    saved.write_bytes(pickle.dumps([(problem, problem.run()) for problem in cases]))
+    run_script("emulate_tap_kernels.py", saved)

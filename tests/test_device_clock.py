@@ -18,6 +18,7 @@ import pytest
 from roicheck.commands.bench.timed import doubts
 from roicheck.impls import compiling, cuda_driver
 from roicheck.impls.cuda_driver import CudaError, Gpu
+from roicheck.impls.gpu_lock import LOCK_VARIABLE
 from roicheck.impls.timing import clocks
 from roicheck.impls.timing.clocks import DeviceClock
 from roicheck.impls.timing.floor import Floor
@@ -149,7 +150,7 @@ def test_an_old_driver_never_times_too_little(model, stream):
 
 
 def test_a_sample_holds_the_lock_that_the_environment_names(model, monkeypatch, tmp_path):
-    monkeypatch.setenv(clocks.LOCK_VARIABLE, str(tmp_path / "lock"))
+    monkeypatch.setenv(LOCK_VARIABLE, str(tmp_path / "lock"))
     with (tmp_path / "lock").open("a") as other:
         take = partial(fcntl.flock, other, fcntl.LOCK_EX | fcntl.LOCK_NB)
         with pytest.raises(BlockingIOError):

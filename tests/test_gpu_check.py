@@ -7,7 +7,7 @@ import sys
 from click.testing import CliRunner
 
 from roicheck.ops import OPERATORS, TARGETS
-from tools.gpu_check import Plan, Runner, main
+from tools.gpu_check import ROOT, TESTS, Plan, Runner, main
 from tools.gpu_summary import Step, exit_status, summary, table
 
 
@@ -24,6 +24,14 @@ def test_every_kernel_is_checked_and_timed_and_a_rehearsal_uses_no_gpu(tmp_path)
         assert {word for command in commands for word in command} >= TARGETS.keys()
     rehearsed = steps_of(Plan(list(OPERATORS.values()), (), True, tmp_path))
     assert not any("cuda" in step.command for step in rehearsed)
+
+
+def test_the_clock_and_the_emulator_have_steps_of_their_own(tmp_path):
+    plan = Plan(list(OPERATORS.values()), (), False, tmp_path)
+    assert [*plan.main_job()][-1].command[-1] == "tests/test_device_clock.py"
+    tests = [step.command[-1] for step in plan.checks() if step.group == "GPU tests"]
+    assert "tests/emulator" in tests
+    assert all((ROOT / path).exists() for paths in TESTS.values() for path in paths)
 
 
 def test_it_goes_on_after_a_failure_and_ends_in_time(tmp_path):

@@ -22,23 +22,29 @@ from roicheck.core.model import Operator
 from roicheck.errors import RoicheckError
 from roicheck.host.environment import cores
 from roicheck.impls.cuda_driver import Gpu
-from roicheck.impls.timing.clocks import LOCK_VARIABLE
+from roicheck.impls.gpu_lock import LOCK_VARIABLE
 from roicheck.ops import OPERATORS, operator_named
 from tools.gpu_summary import Step, exit_status, summary, table
 
 ROOT = Path(__file__).parent.parent
 MAIN_JOB = "psroi_pool_grad"
 # Shares of the whole time: when each phase must end, and the most that one step may take.
-MAIN_ENDS, CHECKS_END, BENCH_ENDS, STEP_SHARE = 0.15, 0.63, 0.97, 0.35
+MAIN_ENDS, CHECKS_END, BENCH_ENDS, STEP_SHARE = 0.2, 0.65, 0.97, 0.35
 GRACE_SECONDS = 4  # for a step that is out of time to write what it has
 BYTES_PER_JOB = 8 * 2**30
 
-# Each with the package or the program that it needs, and whether it can do without a GPU.
+# Each with the package or the program that it needs, and the device of a rehearsal if it has one.
 EXAMPLES = {
-    "psroi_pool.cu": ("nvcc", False),
-    "cupy_kernel.py": ("cupy", False),
-    "torch_kernels.py": ("torch", True),
-    "triton_kernel.py": ("triton", True),
+    "psroi_pool.cu": ("nvcc", "cudasim"),
+    "cupy_kernel.py": ("cupy", ""),
+    "torch_kernels.py": ("torch", "cpu"),
+    "triton_kernel.py": ("triton", "cudasim"),
+}
+# The other tests that need a GPU repeat the suites and the examples, which have steps of their own.
+TESTS = {
+    "the clock": ["tests/test_device_clock.py"],
+    "the emulator against the GPU": ["tests/emulator"],
+    "device arrays": ["tests/test_harness.py", "tests/test_init.py"],
 }
 # torchvision is the peer of every other kernel.
 PEERS = {"temporal_shift": "examples/torch_kernels.py"}
@@ -50,7 +56,7 @@ SANITIZER = (
 
 @dataclass(frozen=True)
 class Plan:
-    """The steps of each phase. A rehearsal has the simulator and the CPU stand in for the GPU."""
+    """The steps of each phase. A rehearsal has the emulator and the CPU stand in for the GPU."""
 
     operators: list[Operator]
     cases: tuple[str, ...]  # of the standard suite
@@ -60,15 +66,18 @@ class Plan:
     def main_job(self) -> Iterator[Step]:
         for state in ("first", "warm"):
             yield self._standard("main job", state, MAIN_JOB)
+        yield self._tests("the clock")  # while nothing else has the GPU
 
     def checks(self) -> Iterator[Step]:
         """The most telling first, in case time runs out."""
         for op in self.operators:
             yield self._standard("standard suite", f"{op.name} float32", *_names(op))
-        yield self._tests()
-        for example, (needs, runs_on_cpu) in EXAMPLES.items():
+        for name in ("the emulator against the GPU", "device arrays"):
+            yield self._tests(name)
+        for example, (needs, stand_in) in EXAMPLES.items():
             words = "run", "--impl", f"examples/{example}", *self._narrowed()
-            yield self._needing(self._roicheck("examples", example, *words), needs, runs_on_cpu)
+            step = self._roicheck("examples", example, *words, stand_in=stand_in)
+            yield self._needing(step, needs, runs_on_cpu=bool(stand_in))
         # Its gradient of psroi_pool is not the derivative, on any device.
         words = "run", "--impl", "torchvision", "--checks", "reference,memory,repeat"
         step = self._roicheck("torchvision", "float32", *words, *self._narrowed(self.operators))
@@ -121,9 +130,9 @@ class Plan:
         step.command += ["--device", device, "--json", str(step.report)]
         return step
 
-    def _tests(self) -> Step:
-        words = "-m", "pytest", "-m", "gpu", "-rsP", "--ignore", "tests/test_examples.py"
-        step = Step("GPU tests", "pytest", self.out, [sys.executable, *words])
+    def _tests(self, name: str) -> Step:
+        words = "-m", "pytest", "-m", "gpu", "-rsP", *TESTS[name]
+        step = Step("GPU tests", name, self.out, [sys.executable, *words])
         return self._needing(step, "pytest", runs_on_cpu=False)
 
     def _needing(self, step: Step, needs: str, runs_on_cpu: bool = True) -> Step:
@@ -203,7 +212,7 @@ def _default_jobs() -> int:
 @click.command(help=__doc__)
 @click.argument("ops", nargs=-1)
 @click.option("--gpu", help="Its number or UUID, as for CUDA_VISIBLE_DEVICES.")
-@click.option("--rehearse", is_flag=True, help="Use the simulator and the CPU. This is no GPU.")
+@click.option("--rehearse", is_flag=True, help="Use the emulator and the CPU. This is no GPU.")
 @click.option("--case", "cases", multiple=True, help="Only these standard cases. Repeatable.")
 @click.option("--jobs", type=click.IntRange(1), default=_default_jobs, help="Steps at a time.")
 @click.option("--minutes", type=click.FloatRange(0), default=8, show_default=True)
@@ -222,7 +231,7 @@ def main(
         os.environ.update(CUDA_VISIBLE_DEVICES=gpu, CUDA_DEVICE_ORDER="PCI_BUS_ID")
     try:
         operators = list(dict.fromkeys(map(operator_named, ops or OPERATORS)))
-        title = "REHEARSAL on the simulator and the CPU, with NO GPU" if rehearse else Gpu().name
+        title = "REHEARSAL on the emulator and the CPU, with NO GPU" if rehearse else Gpu().name
     except RoicheckError as error:
         click.echo(f"error: {error}", err=True)
         sys.exit(error.exit_status)
@@ -230,8 +239,6 @@ def main(
     out.mkdir(parents=True, exist_ok=True)
     environment = os.environ | {
         "PYTHONUNBUFFERED": "1",
-        "TRITON_INTERPRET": str(int(rehearse)),
-        LOCK_VARIABLE: str(out / "gpu.lock"),
         # The steps share the cores.
         **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")},
     }
@@ -242,6 +249,7 @@ def main(
     main_job, checks, benchmarks = map(list, (plan.main_job(), plan.checks(), plan.benchmarks()))
     runner.phase(main_job, 1, MAIN_ENDS)
     runner.phase(checks, jobs, CHECKS_END)
+    environment[LOCK_VARIABLE] = str(out / "gpu.lock")
     runner.phase(benchmarks, jobs, BENCH_ENDS)
 
     steps = main_job + checks + benchmarks

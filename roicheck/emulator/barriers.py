@@ -1,31 +1,42 @@
-"""Which stores lie behind which barriers, so that a thread that goes round one can be found.
+"""Which accesses lie behind which barriers, so that a thread that goes round one can be found.
 
-A thread may end before a barrier: a GPU then stops waiting for it. But a thread that skips the
+A thread may end before a barrier, and a GPU then stops waiting for it. But a thread that skips the
 barrier, and goes on to the code behind it, makes the barrier divergent.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 
-from roicheck.emulator.ptx import Code, Instruction, Label
+from roicheck.emulator.ptx import Code, Instruction, Label, Register, names_in
 
 _TRACKED = 64  # a thread has one word for them
 
 
 def is_barrier(item: Instruction | Label) -> bool:
-    is_named_so = isinstance(item, Instruction) and item.opcode in ("bar", "barrier")
-    return is_named_so and "warp" not in getattr(item, "modifiers", ())
+    if not isinstance(item, Instruction):
+        return False
+    return item.opcode in ("bar", "barrier") and "warp" not in item.modifiers
 
 
 def barriers_behind(code: Code) -> list[int]:
     """For each item, a bit for each barrier that leads to it and cannot be reached from it."""
-    edges = list(_edges(code))
-    own = [0] * len(code)
-    for number, index in enumerate(
-        [i for i, item in enumerate(code) if is_barrier(item)][:_TRACKED]
-    ):
+    edges, own = list(_edges(code)), [0] * len(code)
+    barriers = [index for index, item in enumerate(code) if is_barrier(item)]
+    for number, index in enumerate(barriers[:_TRACKED]):
         own[index] = 1 << number
     passed, ahead = _spread(own, edges), _spread(own, [(b, a) for a, b in reversed(edges)])
-    return [behind & ~still_ahead for behind, still_ahead in zip(passed, ahead, strict=True)]
+    merged = _set_on_several_paths(code)
+    # A compiler joins `out[i] = 0; return;` to a later `out[i] = sum;`, which is no going round.
+    return [
+        behind & ~still_ahead if merged.isdisjoint(names_in(getattr(item, "operands", []))) else 0
+        for item, behind, still_ahead in zip(code, passed, ahead, strict=True)
+    ]
+
+
+def _set_on_several_paths(code: Code) -> set[Register]:
+    targets = (item.operands[0] for item in code if isinstance(item, Instruction) and item.operands)
+    counts = Counter(target for target in targets if isinstance(target, Register))
+    return {register for register, count in counts.items() if count > 1}
 
 
 def _edges(code: Code) -> Iterator[tuple[int, int]]:

@@ -38,9 +38,11 @@ _MESSAGES = {
     "{thread} waits there, and {other_thread} at {other_line}",
     "skipped barrier": "it has a divergent barrier at {line}; "
     "{thread} waits there, and {other_thread} has gone round it",
-    "not in mask": "it has a wrong warp mask at {line}; {thread} is not in its own mask {address:#x}",
+    "not in mask": "it has a wrong warp mask at {line}; "
+    "{thread} is not in its own mask {address:#x}",
     "absent lane": "it has a wrong warp mask at {line}; "
-    "{thread} waits with the mask {address:#x} for {other_thread}, which is held up at {other_line}",
+    "{thread} waits with the mask {address:#x} for {other_thread}, "
+    "which is held up at {other_line}",
     "partial warp": "it uses tensor cores from a part of a warp at {line}; "
     "{thread} has only the lanes {address:#x} with it",
     "endless wait": "it waits for ever at {line}; {thread} polls {element} of {array}",
@@ -50,8 +52,9 @@ _MESSAGES = {
     "{thread} reads {element}",
     "copy in flight": "it uses a part of {array} before it has waited for its cp.async, read at "
     "{line}; {thread} reads {element}",
-    "inactive lane": "it has a wrong warp mask at {line}, and uses the value of a lane that takes no "
-    "part; {thread} reads lane {other_lane}, which has ended or is not in the mask {address:#x}",
+    "inactive lane": "it has a wrong warp mask at {line}, and uses the value of a lane that "
+    "takes no part; {thread} reads lane {other_lane}, which has ended or is not in the mask "
+    "{address:#x}",
 }
 
 
@@ -75,7 +78,7 @@ class Explainer:
         if kind == "unsupported":
             return Unsupported(f"{self.layout.unsupported[record.size]}, at {line}")
         if kind == "endless wait" and record.access.block + 1 < prod(self.launch.grid):
-            return Unsupported(f"a block that waits for a later one, at {line}")
+            return Unsupported(f"a block that waits for another that has not started, at {line}")
         if kind in _LIMITS:
             return Unsupported(_LIMITS[kind])
         is_host_pointer = kind == "wild address" and _is_of_the_host(record.address)
@@ -115,7 +118,9 @@ class Explainer:
         }
 
     def _thread(self, access: Access, with_block: bool) -> str:
-        block = f" of block {_position(access.block, self.launch.grid)}" * with_block
+        grid = self.launch.grid
+        index = prod(grid) - 1 - access.block if self.launch.reverses_blocks else access.block
+        block = f" of block {_position(index, grid)}" * with_block
         return f"thread {_position(access.thread, self.launch.block)}{block}"
 
     def _target(self, address: int) -> Target:

@@ -156,6 +156,9 @@ class Kernel:
             block=block,
             dynamic_bytes=dynamic_bytes,
             races=watch.races,
+            # A GPU starts blocks in order, and a kernel that waits for earlier ones relies on that.
+            reverses_blocks=watch.is_reversed and not layout.may_wait,
+            reverses_threads=watch.is_reversed,
             filled_site=self._filled_site(watch),
             filler=watch.filler or 0,
         )
@@ -186,7 +189,7 @@ class Kernel:
         usual = USUAL_SHARED_BYTES - layout.static_bytes("shared")
         most = usual if self.most_dynamic_bytes is None else self.most_dynamic_bytes
         if dynamic_bytes > most:
-            return f"it asks for {dynamic_bytes:,} bytes of dynamic shared memory, and may have {most:,}"
+            return f"it asks for {dynamic_bytes:,} bytes of shared memory, and may have {most:,}"
         return ""
 
 
@@ -204,6 +207,7 @@ class _Windows:
         self._arrays = []
         for number, (_, space, size, offset) in enumerate(windows):
             size, start = size or dynamic_bytes, machine.window_start(number)
+            pointers: tuple[int, int | None]
             if space == "param":
                 pointers, stride = (parameters + offset, None), 0
             else:

@@ -24,6 +24,7 @@ class Layout:
     symbols: list[str] = field(default_factory=list)  # the module's variables that it uses
     sites: list[SourceLine] = field(default_factory=list)
     unsupported: list[str] = field(default_factory=list)  # an error only once a thread gets there
+    may_wait: bool = False  # whether it has an access with which to poll a flag or take a lock
     most_threads: int = 1024
     required_block: tuple[int, ...] = ()
 

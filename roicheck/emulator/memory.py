@@ -74,7 +74,7 @@ def _free_slot(is_pinned: bool) -> int:
 
 
 def host_bytes(pointer: int, size: int) -> Bytes:
-    return np.frombuffer((ctypes.c_ubyte * size).from_address(pointer), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_ubyte * size).from_address(pointer)), np.uint8)
 
 
 def allocate(size: int, name: str = "", is_pinned: bool = False) -> Allocation:

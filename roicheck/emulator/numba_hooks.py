@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -36,9 +37,9 @@ def install() -> None:
 def _stop_at_ptx() -> None:
     """Numba hands the driver machine code. Have it hand over the PTX that it would assemble."""
     from cuda.core import ObjectCode
-    from numba.cuda.codegen import CUDACodeLibrary
-    from numba.cuda.cudadrv.driver import _Linker
 
+    _Linker = import_module("numba.cuda.cudadrv.driver")._Linker
+    CUDACodeLibrary = import_module("numba.cuda.codegen").CUDACodeLibrary
     linked_ptx = _Linker.get_linked_ptx
 
     @functools.wraps(_Linker.complete)
@@ -59,6 +60,7 @@ def _stop_at_ptx() -> None:
 def _keep_source_lines() -> None:
     """Compile every kernel and device function as with lineinfo=True, which changes no code."""
     from numba.cuda import dispatcher
+    from numba.cuda.debuginfo import CUDADIBuilder
 
     compile_cuda = dispatcher.compile_cuda
 
@@ -66,6 +68,8 @@ def _keep_source_lines() -> None:
         return compile_cuda(*arguments, **options | {"lineinfo": not options.get("debug")})
 
     dispatcher.compile_cuda = with_lines
+    # Lines are all that is needed, and NVVM fails on some kernels if it is told of variables too.
+    CUDADIBuilder.mark_variable = CUDADIBuilder.update_variable = lambda *_, **__: None
 
 
 def _name_shared_arrays() -> None:

@@ -5,10 +5,8 @@ them. That spares it most of its time and its memory.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
 
-from roicheck.emulator.ptx import Address, Code, Instruction, Register, Variable
+from roicheck.emulator.ptx import Address, Code, Instruction, Variable, names_in
 
 _MEMORY = object()  # where a pointer comes from if it is loaded, or is a global variable's
 
@@ -24,14 +22,14 @@ def written_parameters(code: Code) -> set[Variable] | None:
         places = [operand for operand in item.operands if isinstance(operand, Address)]
         writes = item.opcode in ("st", "atom", "red") or "store" in item.modifiers
         if writes and not spaces & {"shared", "local", "param"}:
-            pending += _names(places)
+            pending += names_in(places)
         if item.opcode in ("ld", "ldu", "atom") and "param" not in spaces:
             is_pointer = bool(spaces & {"b64", "u64", "s64"})
-            for target in _names(item.operands[:1]) if is_pointer else ():
+            for target in names_in(item.operands[:1]) if is_pointer else ():
                 sources[target].append(_MEMORY)
         elif not writes or "param" in spaces:
-            for target in _names(item.operands[:1]):
-                sources[target] += _names(item.operands[1:])
+            for target in names_in(item.operands[:1]):
+                sources[target] += names_in(item.operands[1:])
     found: set[object] = set()
     while pending:
         if (name := pending.pop()) not in found:
@@ -40,11 +38,3 @@ def written_parameters(code: Code) -> set[Variable] | None:
     variables = {name for name in found if isinstance(name, Variable)}
     is_any = _MEMORY in found or any(variable.space == "global" for variable in variables)
     return None if is_any else variables
-
-
-def _names(operands: list[Any]) -> Iterator[Register | Variable]:
-    for operand in operands:
-        if isinstance(operand, Address | list):
-            yield from _names(list(operand))
-        elif isinstance(operand, Register | Variable):
-            yield operand

@@ -3,6 +3,7 @@
 import re
 import struct
 from collections import ChainMap
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
@@ -212,6 +213,15 @@ class Module:
             if variable.space == "shared":  # a block has one, however often it is inlined
                 variable = self.variables.setdefault(variable.name, variable)
             scope[variable.name] = variable
+
+
+def names_in(operands: Iterable[Any]) -> Iterator[Register | Variable]:
+    """The registers and variables among some operands, and within their vectors and addresses."""
+    for operand in operands:
+        if isinstance(operand, Address | list):
+            yield from names_in(operand)
+        elif isinstance(operand, Register | Variable):
+            yield operand
 
 
 def callee(call: Instruction) -> Any:

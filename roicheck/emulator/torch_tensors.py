@@ -58,7 +58,7 @@ class Storages(ExitStack):
                 type = f"u{len(poison)}"
                 is_poison = allocation.data.view(type) == np.frombuffer(poison, type)
                 allocation.mark(np.repeat(is_poison.view(np.uint8), len(poison)))
-        return self._allocations[storage].address + tensor.storage_offset() * size
+        return self._allocations[storage].address + int(tensor.storage_offset()) * size
 
 
 def install() -> None:

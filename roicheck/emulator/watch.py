@@ -17,6 +17,7 @@ class Watch:
     listeners: ClassVar[list[Callable[[Fault | Unsupported], None]]] = []  # to each first error
 
     races: Races = Races.ALL
+    is_reversed: bool = False  # whether blocks and threads run from the last to the first
     # Reads of unwritten memory give this byte in place of the poison: on one line, or on all.
     filler: int | None = None
     filled_line: SourceLine | None = None

@@ -32,7 +32,7 @@ def build(source: Path, folder: Path, compiler: str | None, flags: str | None, d
         own_flags = shlex.split(os.environ.get(flags_variable, "") if flags is None else flags)
     except ValueError as error:
         raise InputError(f"the compiler or its flags cannot be split into words: {error}") from None
-    command = command or [_nvcc() if is_cuda else usual]
+    command = command or [find_nvcc() if is_cuda else usual]
     if is_cuda and device == EMULATOR.name:
         from roicheck.emulator import nvcc
 
@@ -59,8 +59,10 @@ def build(source: Path, folder: Path, compiler: str | None, flags: str | None, d
     return library
 
 
-def _nvcc() -> str:
+def find_nvcc() -> str:
     """The nvcc on the PATH, or else the one that the extra of that name installs."""
+    if not (shutil.which("g++") or os.environ.get("NVCC_CCBIN")):
+        raise Unavailable("nvcc needs a C++ compiler, and g++ was not found: apt install g++")
     packages = find_spec("nvidia")
     folders = packages.submodule_search_locations or () if packages else ()
     installed = (str(path) for folder in folders for path in Path(folder).glob("cu*/bin/nvcc"))
@@ -68,8 +70,6 @@ def _nvcc() -> str:
         raise Unavailable(
             f"nvcc was not found: {install_command('nvcc')}, or name one with --compiler"
         )
-    if not (shutil.which("g++") or os.environ.get("NVCC_CCBIN")):
-        raise Unavailable("nvcc needs a C++ compiler, and g++ was not found: apt install g++")
     return found
 
 

@@ -6,6 +6,7 @@ Whatever takes a stream goes on the legacy default stream.
 
 import ctypes
 import weakref
+from contextlib import suppress
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_uint64
 from ctypes import c_void_p as Handle
 from functools import cached_property
@@ -161,3 +162,9 @@ class Gpu:
     def _spin(self) -> int:
         module = self.create("cuModuleLoadData", SPIN_KERNEL)
         return self.create("cuModuleGetFunction", module, b"spin")
+
+
+def has_gpu() -> bool:
+    with suppress(Unavailable):
+        return bool(Gpu())
+    return False

@@ -85,13 +85,21 @@ def _races(call: Call) -> Races:
     return Races.READS if call.target.op.allows_write_races(call.case) else Races.ALL
 
 
+def _glance(call: Call) -> Arrays:
+    return {name: array.flat[:1024] for name, array in call.inputs.items()}
+
+
 class EmulatedHarness(Harness):
+    _made: frozenset[str] = frozenset()
+
     def call(self, call: Call) -> Outcome:
-        with watched(Watch(_races(call))) as watch:
+        # A call that comes again runs backwards, so `repeat` finds what depends on the order.
+        self._made ^= {key := digest(_glance(call), call.target.name, call.case.id, call.poison)}
+        with watched(Watch(_races(call), is_reversed=key not in self._made)) as watch:
             outcome = super().call(call)
         # This is the call in which the memory check looks for what depends on the poison.
         if watch.unwritten_reads and call.poison == "huge" and call.around is None:
-            lines = self._reads_that_matter(call, outcome, list(watch.unwritten_reads))
+            lines = self._reads_that_matter(call, outcome, watch)
             found = [watch.unwritten_reads[line] for line in lines[:1]]
             return replace(outcome, damage=(*found, *outcome.damage))
         return outcome
@@ -102,9 +110,7 @@ class EmulatedHarness(Harness):
         with watched(Watch(_races(call))):
             return super()._batch(caller, call, name, values)
 
-    def _reads_that_matter(
-        self, call: Call, outcome: Outcome, lines: list[SourceLine]
-    ) -> list[SourceLine]:
+    def _reads_that_matter(self, call: Call, outcome: Outcome, watch: Watch) -> list[SourceLine]:
         """The lines whose reads of unwritten memory reach an output.
 
         The emulator repeats bit for bit, so any change with another filler is that filler's doing.
@@ -112,7 +118,7 @@ class EmulatedHarness(Harness):
 
         def changes(filler: int | None, line: SourceLine | None = None) -> bool:
             try:
-                with watched(Watch(Races.NONE, filler, line)):
+                with watched(Watch(Races.NONE, watch.is_reversed, filler, line)):
                     return digest(Harness.call(self, call).outputs) != digest(outcome.outputs)
             except (Crash, Malformed):
                 return True
@@ -120,4 +126,5 @@ class EmulatedHarness(Harness):
         filler = next(filter(changes, _FILLERS), None)
         if filler is None or changes(None):
             return []
+        lines = list(watch.unwritten_reads)
         return [line for line in lines if changes(filler, line)] or lines

@@ -25,7 +25,11 @@ TORCH_OPS = "torch.ops."
 
 def is_bundled(impl: object) -> bool:
     """Whether it is one of ours, or a framework with a back end, as in onnxruntime:CUDA."""
-    return impl in BUNDLED or (isinstance(impl, str) and impl.partition(":")[0] in FRAMEWORKS)
+    return impl in BUNDLED or is_framework(impl)
+
+
+def is_framework(impl: object) -> bool:
+    return isinstance(impl, str) and impl.partition(":")[0] in FRAMEWORKS
 
 
 def registrar(impl: str) -> str | None:

@@ -14,6 +14,7 @@ from roicheck.core.dtypes import Array, Shape
 from roicheck.core.tensors import Spec
 from roicheck.errors import InputError, Unavailable, missing_extra, unknown
 from roicheck.impls.cuda_driver import Gpu
+from roicheck.impls.gpu_lock import exclusively
 from roicheck.impls.views import View, dense
 
 
@@ -78,10 +79,11 @@ class Memory:
 
     def wall_time(self, work: Callable[[], Any]) -> tuple[Any, float]:
         """Its result, and the seconds until it has returned and any GPU is idle."""
-        started = time.perf_counter()
-        result = work()
-        self.wait()
-        return result, time.perf_counter() - started
+        with exclusively() if self.gpu else nullcontext():
+            started = time.perf_counter()
+            result = work()
+            self.wait()
+            return result, time.perf_counter() - started
 
 
 class AdapterMemory(Memory):
@@ -112,12 +114,15 @@ class NumbaMemory(Memory):
     def _start_device(self) -> None:
         self.gpu = Gpu(self.cuda.get_current_device().id)
 
+    @exclusively()
     def upload(self, array: Array) -> Any:
         return self.cuda.to_device(array)
 
+    @exclusively()
     def overwrite(self, target: Any, source: Array) -> None:
         target.copy_to_device(source)
 
+    @exclusively()
     def download(self, array: Any) -> Array:
         array = self.evaluated(array)
         return array if isinstance(array, np.ndarray) else array.copy_to_host()
@@ -161,9 +166,11 @@ class TorchMemory(Memory):
         self.torch: Any = torch
         self.array_type = torch.Tensor
 
+    @exclusively()
     def upload(self, array: Array) -> Any:
         return self.torch.from_numpy(array).to(self.device)
 
+    @exclusively()
     def download(self, array: Any) -> Array:
         if not isinstance(array, self.torch.Tensor):
             return np.asarray(array)
@@ -205,6 +212,7 @@ class TorchGpuMemory(TorchMemory):
             raise Unavailable("torch finds no CUDA device")
         self.gpu = Gpu(self.torch.cuda.current_device())
 
+    @exclusively()
     def overwrite(self, target: Any, source: Array) -> None:
         target.copy_(self.torch.from_numpy(source))
 
@@ -222,12 +230,15 @@ class CupyMemory(Memory):
         self.cupy, self.array_type = cupy, cupy.ndarray
         self.gpu = Gpu(cupy.cuda.Device().id)
 
+    @exclusively()
     def upload(self, array: Array) -> Any:
         return self.cupy.asarray(array)
 
+    @exclusively()
     def overwrite(self, target: Any, source: Array) -> None:
         target.set(source)
 
+    @exclusively()
     def download(self, array: Any) -> Array:
         return self.cupy.asnumpy(array)
 
@@ -258,6 +269,7 @@ class JaxMemory(Memory):
         self._always_wide = self.jax.config.jax_enable_x64
         jax.config.update("jax_default_device", self._device)
 
+    @exclusively()
     def handed(self, inputs: dict[str, Any]) -> dict[str, Any]:
         # JAX has float64 only in a mode that also changes what a float32 kernel computes.
         is_wide = any(array.dtype == np.float64 for array in inputs.values())

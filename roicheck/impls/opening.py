@@ -4,17 +4,19 @@ import inspect
 import pickle
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
-from roicheck.core.devices import DEVICES
+from roicheck.core.devices import DEVICES, EMULATOR, GPU
 from roicheck.core.request import Request
-from roicheck.errors import InputError
+from roicheck.errors import InputError, Unavailable
 from roicheck.impls import compiling, recorded
-from roicheck.impls.loading import Source, is_bundled, registrar
+from roicheck.impls.cuda_driver import has_gpu
+from roicheck.impls.loading import Source, is_bundled, is_framework, registrar
 from roicheck.impls.plugin import CONSTANTS
 from roicheck.impls.worker.cleanup import temporary_folder
 from roicheck.impls.worker.client import Worker
@@ -92,7 +94,14 @@ def start(
             record,
             tuple(map(Path.resolve, request.operators)),
         )
-        return Worker(source, request.timeout, environment or {}, resources.pop_all())
+        try:
+            return Worker(source, request.timeout, environment or {}, resources.pop_all())
+        except Unavailable as missing:
+            if request.device != GPU.name or is_framework(request.impl) or has_gpu():
+                raise
+            emulated = replace(request, device=EMULATOR.name).command() or 'device="cudasim"'
+            hint = f"Without a GPU, the emulator runs the same kernels on the CPU:\n  {emulated}"
+            raise Unavailable(str(missing), hint) from None
 
 
 def _locate(request: Request, resources: ExitStack) -> str | bytes:

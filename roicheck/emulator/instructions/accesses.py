@@ -23,6 +23,10 @@ def _ordering(op: Operation) -> int:
 def _load(op: Operation, address: Value, bits: int, how: int) -> Value:
     if bits > 128:
         raise ValueError("a vector that sm_80 does not have")
+    is_update = how & How.ATOMIC and not {"cas", "exch"} & {*op.instruction.modifiers}
+    if how & How.STRONG and not is_update:
+        op.translator.layout.may_wait = True
+    _note_barriers_behind(op)
     return op.ir.load(bits, op.call("ptr", f"load{bits // 8}", address, how, op.site))
 
 
@@ -32,9 +36,13 @@ def _store(op: Operation, address: Value, value: Value, how: int) -> None:
         raise ValueError("a vector that sm_80 does not have")
     words = ir.split(value, 2) if value.bits == 128 else (ir.resize(value, 64), integer(0, 64))
     op.call("void", f"store{value.bits // 8}", address, how, op.site, *words)
+    _note_barriers_behind(op)
+
+
+def _note_barriers_behind(op: Operation) -> None:
     if behind := op.translator.barriers_behind:
-        word = ir.offset(op.translator.thread, 8 * BARRIERS_BEHIND)
-        ir.store(ir.apply("or", ir.load(64, word), behind), word)
+        word = op.ir.offset(op.translator.thread, 8 * BARRIERS_BEHIND)
+        op.ir.store(op.ir.apply("or", op.ir.load(64, word), behind), word)
 
 
 @handles("ld ldu")

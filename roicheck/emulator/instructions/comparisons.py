@@ -10,7 +10,8 @@ _ORDERS = ("lt", "le", "gt", "ge")
 _OF_FLOATS = {
     **{name: f"o{name}" for name in ("eq", "ne", *_ORDERS)},
     **{f"{name}u": f"u{name}" for name in ("eq", "ne", *_ORDERS)},
-    **{"num": "ord", "nan": "uno"},
+    "num": "ord",
+    "nan": "uno",
 }
 _OF_INTEGERS = {"eq": "eq", "ne": "ne", "lo": "ult", "ls": "ule", "hi": "ugt", "hs": "uge"}
 _ONE = {"f32": 0x3F80_0000, "f16": 0x3C00, "bf16": 0x3F80}

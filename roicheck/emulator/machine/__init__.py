@@ -72,7 +72,7 @@ class Launch(ctypes.Structure):
         ("windows", POINTER(Region)),
         *_fields(c_uint32, "written_count window_count"),
         *_fields(c_uint32 * 3, "grid block"),
-        *_fields(c_uint32, "dynamic_bytes races"),
+        *_fields(c_uint32, "dynamic_bytes races reverses_blocks reverses_threads"),
         ("filled_site", c_int32),
         *_fields(c_uint32, "filler unwritten_count"),
         ("fault", Record),
@@ -83,7 +83,7 @@ class Launch(ctypes.Structure):
 @cache
 def loaded() -> ctypes.CDLL:
     """The machine, which holds the GIL while it runs and so serves one launch at a time."""
-    return ctypes.PyDLL(library("libmachine.so", Path(__file__).parent), ctypes.RTLD_GLOBAL)
+    return ctypes.PyDLL(str(library("libmachine.so", Path(__file__).parent)), ctypes.RTLD_GLOBAL)
 
 
 @cache

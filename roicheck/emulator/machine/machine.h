@@ -111,6 +111,7 @@ typedef struct {
     const u64 *written; /* addresses that it may write through; null if it may write anywhere */
     Region *windows;
     u32 written_count, window_count, grid[3], block[3], dynamic_bytes, races;
+    u32 reverses_blocks, reverses_threads; /* whether they run from the last to the first */
     int32_t filled_site; /* unwritten reads here get `filler`; -1 is no site, and -2 is all */
     u32 filler, unwritten_count;
     Fault fault, unwritten[MOST_SUSPECTS];

@@ -30,7 +30,9 @@ _Noreturn void fail(Fault fault) {
     jump_to(abandon);
 }
 
-/* Coroutines */
+/* Coroutines. A function that switches between them must look to its callers like any other. */
+
+#define SWITCHES __attribute__((noinline, noipa))
 
 static void run_threads(void) {
     Thread *volatile t = newest;
@@ -43,7 +45,7 @@ static void run_threads(void) {
 }
 
 /* makecontext only sets up the stack. Switching with it would take a system call each time. */
-static void add_coroutine(void) {
+SWITCHES static void add_coroutine(void) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK;
     /* Uneven sizes keep the tops of the stacks from sharing a few sets of the cache. */
     u64 size = STACK_BYTES + coroutine_count % 64 * 320;
@@ -57,11 +59,11 @@ static void add_coroutine(void) {
     if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
-static void resume(Thread *t) {
+SWITCHES static void resume(Thread *t) {
     if (!__builtin_setjmp(scheduler)) jump_to(*t->resume);
 }
 
-void take_turns(Thread *t) {
+SWITCHES void take_turns(Thread *t) {
     t->resume = &t->stopped;
     if (!__builtin_setjmp(t->stopped)) jump_to(scheduler);
 }
@@ -120,7 +122,7 @@ EXPORT u32 ptx_active_mask(Thread *t, u32 instruction) {
     EACH_LANE (lane, t->warp->ready) {
         const Thread *other = t->warp->lanes + lane;
         bool is_here = !other->collective && other->detail == instruction && !other->mask;
-        if (is_here && other >= t) together |= 1u << lane;
+        if (is_here && (launch->reverses_threads ? other <= t : other >= t)) together |= 1u << lane;
     }
     EACH_LANE (lane, together) t->warp->lanes[lane].mask = together;
     return together;
@@ -128,7 +130,11 @@ EXPORT u32 ptx_active_mask(Thread *t, u32 instruction) {
 
 static void run_warp(Warp *warp) {
     for (u32 turn = 0; warp->ready && turn < MOST_TURNS; turn++) {
-        EACH_LANE (lane, warp->ready) resume(warp->lanes + lane);
+        for (u32 left = warp->ready; left;) {
+            u32 lane = launch->reverses_threads ? 31 - __builtin_clz(left) : __builtin_ctz(left);
+            left ^= 1u << lane;
+            resume(warp->lanes + lane);
+        }
         complete_collectives(warp);
     }
 }
@@ -185,12 +191,15 @@ static void run_block(void) {
     }
     for (Thread *t = threads; t < threads + thread_count; t++) {
         t->resume = &t->start, t->collective = barrier;
-        t->barriers_behind = t->polled = t->copy_count = t->copy_group = 0;
+        t->barriers_behind = t->polled = t->site = t->copy_count = t->copy_group = 0;
     }
     for (bool is_busy = true; is_busy || release_barrier();) {
         is_busy = false;
-        for (Warp *warp = warps; warp < warps + warp_count; warp++)
-            run_warp(warp), is_busy |= warp->ready != 0;
+        for (u32 w = 0; w < warp_count; w++) {
+            Warp *warp = warps + (launch->reverses_threads ? warp_count - 1 - w : w);
+            run_warp(warp);
+            is_busy |= warp->ready != 0;
+        }
     }
 }
 
@@ -211,8 +220,11 @@ static void run_grid(void) {
     }
     start_race_checks(block_count);
     watch_written_regions();
-    for (block_number = 0; block_number < block_count; block_number++)
-        set_position(block_position, block_number, launch->grid), run_block();
+    for (block_number = 0; block_number < block_count; block_number++) {
+        u64 index = launch->reverses_blocks ? block_count - 1 - block_number : block_number;
+        set_position(block_position, index, launch->grid);
+        run_block();
+    }
     finish_race_checks();
 }
 

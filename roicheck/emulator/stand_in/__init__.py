@@ -24,13 +24,13 @@ def built() -> Path:
 @cache
 def load() -> ctypes.CDLL:
     """From now on this process gets the stand-in when it asks for the driver. No other does."""
-    return ctypes.CDLL(built())
+    return ctypes.CDLL(str(built()))
 
 
 def require_functions_of(library: Path) -> None:
     """Raise Unsupported if a library calls a function of CUDA that the stand-in lacks."""
     try:
-        ctypes.CDLL(library)
+        ctypes.CDLL(str(library))
     except OSError as error:
         if found := re.search(r"undefined symbol: (_*cu\w+)", str(error)):
             raise Unsupported(f"the function {found[1]}") from None

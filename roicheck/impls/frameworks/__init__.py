@@ -38,8 +38,9 @@ def adapter(impl: str, device: str) -> ModuleType:
     # Idle threads that spin would take cores from the other side of a benchmark.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     module = importlib.import_module(f"{__name__}.{name}")
-    if device == "cuda":
-        module.use_cuda()
+    # The back end comes first, since its options may choose the GPU.
     if back_end:
         module.use_back_end(back_end, dict(option.split("=", 1) for option in options))
+    if device == "cuda":
+        module.use_cuda()
     return module

@@ -17,7 +17,7 @@ from roicheck.impls.frameworks.common import (
     with_images,
 )
 from roicheck.impls.frameworks.groups import Groups
-from roicheck.impls.frameworks.providers import CPU, Provider, one_node, ort
+from roicheck.impls.frameworks.providers import CPU, CUDA, Provider, one_node, ort
 
 CONVENTION = "onnxruntime"
 VERSION = ort.__version__
@@ -26,7 +26,7 @@ ACCEPTS = "strided, unaligned, int64, float64, float16, no-bfloat16, invalid"
 NARROW_BOXES = True
 NARROW_SCALE = True
 
-_PROVIDERS = {"cpu": CPU, "cuda": Provider("CUDAExecutionProvider")}  # by --device
+_PROVIDERS = {"cpu": CPU, "cuda": CUDA}  # by --device
 
 # The harness waits for the GPU itself. A wait inside the call would put the host into its time.
 _WITHOUT_WAITING = ort.RunOptions()
@@ -34,7 +34,7 @@ _WITHOUT_WAITING.add_run_config_entry("disable_synchronize_execution_providers",
 
 
 def use_cuda() -> None:
-    if _PROVIDERS["cuda"].name not in ort.get_available_providers():
+    if CUDA.name not in ort.get_available_providers():
         raise Unavailable("onnxruntime finds no CUDA device; it needs onnxruntime-gpu and a GPU")
     _PROVIDERS["cuda"].start()
 

@@ -23,6 +23,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 _OPSET, _LATER_OPSETS = 16, {"DeformConv": 19, "GridSample": 20}
 _SUFFIX = "ExecutionProvider"
 _ON_CUDA = ("CUDA", "Tensorrt")
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 def one_node(
@@ -56,7 +57,7 @@ class Provider:
         wanted, built_in = _short(name), ort.get_available_providers()
         for full in built_in:
             if _short(full) == wanted:
-                return Provider(full, options, is_named=True)
+                return Provider(full, _prepared(full, options), is_named=True)
         if wanted.isidentifier() and util.find_spec(package := f"onnxruntime_ep_{wanted}"):
             return _from_package(import_module(package), dict(options))
         known = [full.removesuffix(_SUFFIX) for full in ort.get_all_providers()]
@@ -104,6 +105,20 @@ class Provider:
 
 
 CPU = Provider("CPUExecutionProvider")
+# Unless it is told, this provider multiplies float32 in TF32, which has 10 bits.
+CUDA = Provider("CUDAExecutionProvider", {"use_tf32": "0"})
+
+
+def _prepared(name: str, options: Mapping[str, str]) -> dict[str, str]:
+    """A provider's options. A device_id is made the only GPU, so we bind, wait and time there."""
+    own = {**(CUDA.options if name == CUDA.name else {}), **options}
+    if name.removesuffix(_SUFFIX) in _ON_CUDA and (chosen := own.pop("device_id", None)):
+        visible = os.environ.get(_VISIBLE_GPUS)
+        gpus = {str(at): gpu for at, gpu in enumerate(visible.split(","))} if visible else {}
+        if visible is not None and chosen not in gpus:
+            raise Unavailable(f"there is no GPU {chosen} among {_VISIBLE_GPUS}={visible}")
+        os.environ[_VISIBLE_GPUS] = gpus.get(chosen, chosen)
+    return own
 
 
 def _short(name: str) -> str:

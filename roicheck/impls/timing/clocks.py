@@ -1,14 +1,12 @@
 """The two clocks: the host's, and a GPU's own."""
 
-import fcntl
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from roicheck.impls.cuda_driver import Allocation, Gpu
+from roicheck.impls.gpu_lock import exclusively
 from roicheck.impls.memory import Memory
 
 _CACHE_BYTES = 2**28  # more than any GPU's L2 cache
@@ -17,8 +15,6 @@ _SHORTEST_SPIN, _LONGEST_SPIN = 0.0005, 0.25
 _SPIN_BEFORE_A_WAIT = 0.005
 _MOST_MISSES = 4
 
-LOCK_VARIABLE = "ROICHECK_GPU_LOCK"
-
 Work = Callable[[], Any]
 
 
@@ -26,17 +22,6 @@ class Timing(NamedTuple):
     seconds: float
     launch_seconds: float | None = None  # the host's part, where the work is on a GPU
     includes_host: bool = False  # whether a GPU may have been waiting for the host meanwhile
-
-
-@contextmanager
-def exclusively() -> Iterator[None]:
-    """Benchmarks that name the same lock file take turns on the GPU, and overlap on the host."""
-    if not (path := os.environ.get(LOCK_VARIABLE)):
-        yield
-        return
-    with open(path, "a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
 
 
 class HostClock:

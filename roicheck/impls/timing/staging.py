@@ -19,8 +19,9 @@ from roicheck.core.dtypes import Array
 from roicheck.core.model import Arrays, Case
 from roicheck.impls.base import Call, Malformed
 from roicheck.impls.caller import Caller, one_or_all
+from roicheck.impls.gpu_lock import exclusively
 from roicheck.impls.guards import Arena
-from roicheck.impls.timing.clocks import Timing, clock_for, exclusively
+from roicheck.impls.timing.clocks import Timing, clock_for
 from roicheck.impls.timing.closures import held_by
 
 _SAMPLED_ELEMENTS = 2048

@@ -118,6 +118,7 @@ def standard(rank: int) -> dict[str, Recipe]:
         "channels_1031": pooled((1, 1031, *space(1, 1, 1))),
         "many_elements": pooled((1, 2, *space(1, 4, 1031)), values="few", grad_values=None),
         "many_planes": _repeated(scattered((1, 3, *space(1, 9, 11)), space(1, 9, 11)), 223),
+        "many_large_planes": _repeated(pooled((1, 3, *space(1, 16, 17))), 86),
         "index_past_16_bits": scattered(
             (1, 2, *space(2, 3, 4)), space(2, 257, 263), grad_values=None
         ),

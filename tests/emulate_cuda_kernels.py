@@ -1,27 +1,22 @@
-"""Check the CUDA launchers in Numba's simulator, and print the kernels that were launched.
+"""Check the CUDA launchers on the emulator, on what the standard suite does not have.
 
-Every launch is watched for stray accesses and races. The simulator must be chosen before Numba is
-imported, so test_cuda_kernels.py runs this in a process of its own:
+test_cuda_kernels.py runs this in a process of its own:
 
-    NUMBA_ENABLE_CUDASIM=1 python tests/simulate_cuda_kernels.py small|full
-
-"small" has the simulator's block and lane sizes, and "full" a GPU's.
+    python tests/emulate_cuda_kernels.py
 """
 
 import importlib
 import inspect
 import itertools
-import sys
 from pathlib import Path
 from unittest.mock import patch
 
 import h5py
 import numpy as np
-import pytest
-from watched_memory import Hazard, watching
+from emulated_calls import emulate
+from helpers import standard
 
-from roicheck.cuda import launch, runtime
-from roicheck.cuda.runtime import cuda
+from roicheck.cuda import launch
 
 DATA = Path(__file__).parent / "data"
 
@@ -43,19 +38,19 @@ BOX_OPERATORS = [
     {"op": "ps_roi_align"},
 ]
 
+INVALID = {"is_valid": False}
+
 rng = np.random.default_rng(0)
 
 
 def module_of(name):
-    """Imported late, since its sizes are fixed then."""
     return importlib.import_module(f"roicheck.cuda.{name.removesuffix('_grad')}")
 
 
 def call(name, arguments, into):
     launcher = getattr(module_of(name), name)
-    arguments = arguments | {"into": into}
-    launcher(**{key: arguments[key] for key in inspect.signature(launcher).parameters})
-    return into
+    keys = inspect.signature(launcher).parameters.keys() | INVALID.keys()
+    return emulate(launcher, into, **{key: arguments[key] for key in keys & arguments.keys()})
 
 
 def forward(case):
@@ -183,7 +178,9 @@ def check_invalid_boxes_neither_stray_nor_hang():
     batch_index = rng.choice([-1, 0, 2, 2**31 - 1, -(2**31)], len(rois))
     for operator in BOX_OPERATORS:
         for ratio in (0, 2) if "align" in operator["op"] else (0,):
-            case = box_case(operator, rois, batch_index, (2, 1, 2, 2), sampling_ratio=ratio)
+            case = (
+                box_case(operator, rois, batch_index, (2, 1, 2, 2), sampling_ratio=ratio) | INVALID
+            )
             forward(case), gradients(case)
 
 
@@ -228,9 +225,9 @@ def check_unpool_in_any_order():
     for fewest_planes in 1, 3:
         with patch.object(unpool, "FEWEST_PLANES", fewest_planes):
             assert np.array_equal(forward(case), expected)
-            forward(case | {"indices": stray})
+            forward(case | {"indices": stray} | INVALID)
     assert np.array_equal(gradients(case)[0], x)
-    gradients(case | {"indices": stray})
+    gradients(case | {"indices": stray} | INVALID)
 
 
 def check_stable_sort():
@@ -261,64 +258,28 @@ def check_stable_sort():
 
     rois = np.float32([[np.nan] * 4, [-3e38, -3e38, 3e38, 3e38], [0, 0, np.inf, 0]])
     invalid = {"rois": rois, "batch_index": np.int32([7, -1, 0])}
-    call(name, arguments | invalid, (sorted_rois[:3], restore_index[:3], counts))
+    call(name, arguments | invalid | INVALID, (sorted_rois[:3], restore_index[:3], counts))
     assert sorted(restore_index[:3, 0]) == [0, 1, 2]
 
 
-def check_hazards_are_noticed():
-    def no_barrier(values):
-        values[cuda.threadIdx.x] = 1
-        values[0] + values[1]
-
-    def counts_from_the_end(values):
-        values.flat[-1]
-
-    def reads_unwritten(values):
-        cuda.shared.array(2, np.int32)[0]
-
-    def skips_a_barrier(values):
-        if cuda.threadIdx.x == values.size - 2:
-            cuda.syncthreads()
-
-    for faulty, size, error, message in [
-        (no_barrier, 2, Hazard, "race"),
-        (counts_from_the_end, 2, Hazard, "outside"),
-        (reads_unwritten, 2, Hazard, "before it is written"),
-        (skips_a_barrier, 2, RuntimeError, "same barriers"),
-        (skips_a_barrier, 3, RuntimeError, "same barriers"),
-    ]:
-        with pytest.raises(error, match=message):
-            launch.launch(runtime.kernel(faulty), 1, 2, np.zeros(size))
-
-
-def print_launches():
-    kernel_type = type(runtime.kernel(lambda: None))
-    configure = kernel_type.__getitem__
-
-    def print_and_configure(kernel, shape):
-        print(f"{kernel.py_func.__module__}.{kernel.py_func.__name__}")
-        return configure(kernel, shape)
-
-    kernel_type.__getitem__ = print_and_configure
+def check_nms_and_iou_on_invalid_values():
+    for case in map(standard, ["nms/chain", "box_iou_rotated/awkward"]):
+        inputs = {name: array.copy() for name, array in case.inputs.items()}
+        for array in inputs.values():
+            is_float = array.dtype.kind == "f"
+            array.flat[::3] = [np.nan, np.inf, -np.inf, 3e38] if is_float else [-(2**31), 2**31 - 1]
+        (spec,) = case.op.outputs(case).values()
+        call(case.op.name, inputs | case.attrs | INVALID, np.empty(*spec))
 
 
 if __name__ == "__main__":
-    assert runtime.SIMULATED
-    assert "simulator" in runtime.missing()
-    if sys.argv[1] == "full":
-        launch.FULL_SIZE, launch.THREADS = True, launch.MAX_THREADS
-    with watching():
-        check_hazards_are_noticed()
-        print_launches()
-        # A block with a barrier costs a Python thread for each of its own.
-        with patch.object(module_of("psroi_pool"), "PIXELS_PER_BOX", 0):
-            check_more_channels_than_a_team_has_lanes()
-            check_float16_sums_in_float32()
-        check_both_psroi_pool_kernels_agree()
-        check_unpool_in_any_order()
-        check_stable_sort()
-        if not launch.FULL_SIZE:
-            check_recorded(3)
-            check_more_boxes_than_a_word_of_words()
-            check_invalid_boxes_neither_stray_nor_hang()
-            check_infinities_reach_only_what_depends_on_them()
+    check_recorded(3)
+    check_more_channels_than_a_team_has_lanes()
+    check_more_boxes_than_a_word_of_words()
+    check_both_psroi_pool_kernels_agree()
+    check_invalid_boxes_neither_stray_nor_hang()
+    check_infinities_reach_only_what_depends_on_them()
+    check_float16_sums_in_float32()
+    check_unpool_in_any_order()
+    check_stable_sort()
+    check_nms_and_iou_on_invalid_values()
