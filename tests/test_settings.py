@@ -54,8 +54,8 @@ def test_a_misspelt_table_is_named(cli, table):
     assert f"""unknown table '{table.strip('"')}'""" in ran.err
 
 
-def test_run_warns_that_it_does_not_read_the_settings(cli):
+def test_run_does_not_test_the_built_in_kernels_in_place_of_those_in_the_settings(cli):
     Path("roicheck.toml").write_text(SETTINGS.format("kernels.py"))
     ran = cli("run unpool --case simple --checks reference")
-    assert ran.status == 0
-    assert "the built-in kernels were tested, not kernels.py" in ran.text
+    assert (ran.status, "only gate reads roicheck.toml" in ran.err) == (2, True)
+    assert cli("run unpool --case simple --checks reference --impl reference").status == 0

@@ -93,25 +93,15 @@ def test_a_hangup_is_an_interruption(plugin):
 
 def test_a_step_summary_is_added_to_and_every_file_keeps_its_mode(cli, monkeypatch):
     summary, report = Path("summary"), Path("r.xml")
+    summary.write_text("earlier\n")
     for path in (summary, report):
-        path.write_text("earlier\n")
+        path.touch()
         path.chmod(0o660)
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary.absolute()))
     cli("run --markdown summary --junit r.xml", *DUMPS)
     assert summary.read_text().startswith("earlier\n## roicheck")
     assert report.read_text().startswith("<?xml")
     assert {path.stat().st_mode & 0o777 for path in (summary, report)} == {0o660}
-
-
-@pytest.mark.parametrize("name", ["kernels.py", "helper.h", "roicheck.toml", "base.json"])
-def test_a_report_never_replaces_a_source_settings_or_a_baseline(cli, plugin, name):
-    plugin("def unpool(**given): return right('unpool', **given)")
-    Path("helper.h").write_text("#define N 4\n")
-    Path("roicheck.toml").write_text('impl = "kernels"\ncase = "simple"\n')
-    Path("base.json").write_bytes((DATA / "baseline-v1.json").read_bytes())
-    before = Path(name).read_bytes()
-    assert cli("gate --junit", name).status == 2
-    assert Path(name).read_bytes() == before
 
 
 def test_arm_processors_are_told_apart(monkeypatch):

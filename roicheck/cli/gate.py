@@ -32,6 +32,9 @@ _DEFAULT_THRESHOLD = 10.0
     multiple=True,
     help="The slowdown allowed. Repeatable.  [default: 10]",
 )
+@click.option(
+    "--force", is_flag=True, help="Replace files that exist, and let --update weaken the baseline."
+)
 @options("threads", "budget", *RUN)
 def gate(config: settings.File, threshold: tuple[str, ...], **given: Any) -> None:
     """Stop a change that makes a kernel wrong, less accurate or slower.
@@ -44,14 +47,14 @@ def gate(config: settings.File, threshold: tuple[str, ...], **given: Any) -> Non
       roicheck gate --impl kernels.c --baseline roicheck.json --junit report.xml
       roicheck gate --impl new.so --against old.so --suite large --threshold roi_align=5
     """
-    from roicheck.cli.output import progress, report_writer, reporting, surroundings
+    from roicheck.cli.output import progress, refuse_saved, report_writer, reporting, surroundings
     from roicheck.commands.gate.judge import Gate, Settings
     from roicheck.commands.session import open_session
     from roicheck.host import environment
     from roicheck.ops import declared
     from roicheck.report import Report
 
-    given["config"] = config.path
+    given["config"], force = config.path, given["force"]
     write_reports = report_writer(given)
     del given["config"]
     save, jobs = given.pop("save"), given.pop("jobs")
@@ -74,6 +77,8 @@ def gate(config: settings.File, threshold: tuple[str, ...], **given: Any) -> Non
     )
     with ExitStack() as verifying:
         session = verifying.enter_context(open_session(request))
+        if save and not force:
+            refuse_saved(save, session.jobs)
         about = surroundings(session.impl.profile)
         read = {"settings": str(config.path) if config.path else None}
         report = Report([], about | read, session.account)

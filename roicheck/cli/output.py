@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from roicheck.cli import trouble
 from roicheck.cli.options import REPORTS
@@ -13,7 +13,19 @@ from roicheck.core.account import Finding
 from roicheck.errors import InputError
 from roicheck.host import environment, files
 from roicheck.impls.base import Profile
-from roicheck.report import BenchReport, Report, ScoreReport, as_json, junit, markdown, terminal
+from roicheck.report import (
+    BenchReport,
+    Report,
+    ScoreReport,
+    as_json,
+    is_report,
+    junit,
+    markdown,
+    terminal,
+)
+
+if TYPE_CHECKING:
+    from roicheck.commands.session import Job
 
 T = TypeVar("T")
 Renderers = dict[type, Callable[[Any], str]]  # by the type of report
@@ -50,17 +62,19 @@ def progress(steps: Iterable[T], total: int | None, doing: str) -> Iterator[T]:
 def report_writer(options: dict[str, Any]) -> Callable[[Any], None]:
     """Takes the report options out, and fails now if a report could not be written later."""
     formats: dict[Path, Renderers] = {}
+    force = options.pop("force", False)
     for name in REPORTS:
         if path := options.pop(name, None):
             if os.path.abspath(path) in map(os.path.abspath, formats):
                 raise InputError(f"two reports would be written to {path}")
             files.require_writable(path)
-            files.refuse_precious(path)
             formats[path] = _FORMATS[name]()
     inputs = [options.get(name) for name in ("impl", "against", "reference", "baseline", "config")]
     files.refuse_inputs(
         formats, [*inputs, *options.get("fixtures", ()), *options.get("operators", ())]
     )
+    for path in () if force else formats:
+        files.refuse_all_but_reports(path, is_report)
 
     def write(report: Any) -> None:
         """Each report is written, even if another cannot be."""
@@ -74,6 +88,12 @@ def report_writer(options: dict[str, Any]) -> Callable[[Any], None]:
             raise errors[0]
 
     return write
+
+
+def refuse_saved(folder: Path, jobs: Iterable["Job"]) -> None:
+    """Refuse a run that could replace a case which --save has kept before."""
+    for target, entry in jobs:
+        files.refuse_existing(folder / f"{target.name}.{files.slug(entry.id)}.h5")
 
 
 @contextmanager

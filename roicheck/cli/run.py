@@ -14,7 +14,7 @@ from roicheck.impls.worker import process
 
 
 @click.command()
-@options(*RUN)
+@options(*RUN, "force")
 @click.option("--shrink", type=FOLDER, help="Save each kind of failure, cut to a tiny case.")
 def run(
     jobs: int | None, save: Path | None, shrink: Path | None, verbose: bool, **given: Any
@@ -33,18 +33,21 @@ def run(
     process.start_early(given["device"], given["impl"], given["operators"])
     click.get_current_context().call_on_close(process.discard_early)
 
-    from roicheck.cli.output import progress, report_writer, reporting, surroundings
+    from roicheck.cli.output import progress, refuse_saved, report_writer, reporting, surroundings
     from roicheck.commands.fuzz.failures import shrink_each_kind
     from roicheck.commands.session import open_session
     from roicheck.core.account import WRONG
     from roicheck.report import Report, shrunk
 
+    if not is_given("impl"):
+        settings.refuse_unread_impl()
+    force = given["force"]
     write_reports = report_writer(given)
     gc.freeze()  # spares every collection, and the exit, a walk through the imported modules
     with open_session(Request(**given), live=shrink is not None) as session:
+        if save and not force:
+            refuse_saved(save, session.jobs)
         report = Report([], surroundings(session.impl.profile), session.account)
-        if not is_given("impl"):
-            report.account.warnings += settings.unread()
         with reporting(report, write_reports, verbose):
             for result in progress(session.results(save, jobs), len(session), "verifying"):
                 report.results.append(result)

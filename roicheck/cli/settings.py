@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from roicheck.commands.gate.waivers import Waiver
 
 _OWN, _SHARED = "roicheck.toml", "pyproject.toml"
-# Recording a baseline must be asked for each time, or the gate would accept every change.
-_COMMAND_LINE_ONLY = ("config", "update", "help")
+# These must be asked for each time, or a file could make the gate accept every change.
+_COMMAND_LINE_ONLY = ("config", "update", "force", "help")
 _IMPLEMENTATIONS = ("impl", "against", "reference")
 
 
@@ -43,7 +43,6 @@ def apply(context: click.Context, parameter: click.Parameter, path: Path | None)
     from roicheck.commands.gate.waivers import Waiver
 
     with _blaming(path):
-        # Without its settings, the gate would test the built-in kernels, and pass.
         if not (table := _own_table(path)):
             raise InputError("it has no settings for roicheck")
         waivers = [Waiver.parse(entry) for entry in _listed(table.pop("waivers", []))]
@@ -51,15 +50,18 @@ def apply(context: click.Context, parameter: click.Parameter, path: Path | None)
     return File(path, waivers)
 
 
-def unread() -> list[str]:
-    """A warning for a command that reads no settings, if they name an implementation."""
+def refuse_unread_impl() -> None:
+    """Keep a command that reads no settings from testing our kernels in place of theirs."""
+    impl = "numba"
     with suppress(InputError):
         if path := _nearest():
             with _blaming(path):
-                impl = _own_table(path).get("impl", "numba")
-            if impl != "numba":
-                return [f"the built-in kernels were tested, not {impl}: only gate reads {path}"]
-    return []
+                impl = _own_table(path).get("impl", impl)
+    if impl != "numba":
+        raise InputError(
+            f"only gate reads {path}, which names {impl}; "
+            "pass that as --impl, or --impl numba for the built-in kernels"
+        )
 
 
 def _nearest() -> Path | None:

@@ -1,19 +1,32 @@
-"""Writing files so that a failure midway loses nothing."""
+"""Listing files, and writing them so that nothing is lost."""
 
 import fcntl
 import os
 import re
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from roicheck.errors import InputError
 
 _STREAMS = (Path("/dev"), Path("/dev/fd"))
-_SOURCES = (".py", ".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh", ".so", ".toml")
-_OUR_FORMATS = b'"format": "roicheck-'  # how a baseline and a manifest begin
+HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+
+
+def under(folder: Path) -> list[Path]:
+    """The files in a folder and its sub-folders, in order. Hidden ones are left out."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: {error.strerror}")
+
+    found, seen = [], set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        seen.add(Path(parent).resolve())
+        folders[:] = [f for f in folders if f[0] != "." and Path(parent, f).resolve() not in seen]
+        found += [Path(parent, name) for name in names if name[0] != "."]
+    return sorted(found)
 
 
 @contextmanager
@@ -88,22 +101,28 @@ def refuse_existing(path: Path) -> None:
         raise InputError(f"{path} exists; pass --force to replace it")
 
 
-def refuse_precious(path: Path) -> None:
-    """A report never replaces a source, settings or a baseline, which a run may read unnamed."""
+def refuse_read_only(path: Path) -> None:
+    """Replacing a file needs only its folder's permission, and root needs none."""
+    if path.is_file() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+        raise InputError(f"{path} is read-only; pass --force to replace it")
+
+
+def refuse_all_but_reports(path: Path, is_report: Callable[[bytes], bool]) -> None:
+    """Refuse to replace a file, unless it is empty or begins as a report does."""
     if path.is_file() and not _is_shared(path):
         with _writing(path), path.open("rb") as file:
-            start = file.read(64)
-        if start and (path.resolve().suffix in _SOURCES or _OUR_FORMATS in start):
-            raise InputError(f"{path} is not a report, so it will not be overwritten")
+            start = file.read(1024)
+        if start and not is_report(start):
+            raise InputError(f"{path} is not a report of roicheck's; pass --force to replace it")
+        refuse_read_only(path)
 
 
 def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[object]) -> None:
+    """Refuse to replace what a command reads, even with --force."""
     read = {Path(path).resolve() for path in inputs if isinstance(path, str | Path)}
     for path in outputs:
-        in_folder = (
-            path.suffix in (".h5", ".hdf5") and path.exists() and path.resolve().parent in read
-        )
-        if path.resolve() in read or in_folder:
+        is_fixture = path.suffix.lower() in HDF5_SUFFIXES and path.exists()
+        if path.resolve() in read or (is_fixture and read.intersection(path.resolve().parents)):
             raise InputError(f"{path} is one of the inputs, so it will not be overwritten")
 
 

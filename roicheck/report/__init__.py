@@ -1,5 +1,6 @@
 """Reports. They only render records."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +8,19 @@ from typing import Any
 from roicheck.core.account import Account
 from roicheck.core.results import Result, Score
 from roicheck.core.timings import Benchmark
+
+# How each format begins: JSON, JUnit, Markdown and HTML.
+_OPENING = re.compile(
+    rb'{\s*"version": \d+,\s*"environment": {\s*"roicheck": '
+    rb'|<\?xml [^>]*>\s*<testsuites name="roicheck"'
+    rb"|## roicheck: (passed|failed|incomplete|nothing ran)\r?\n"
+    rb"|<!doctype html>(\s*<(html|head|meta)\b[^>]*>)*\s*<title>roicheck: "
+)
+
+
+def is_report(start: bytes) -> bool:
+    """Whether a file that begins with these bytes is a report of ours."""
+    return bool(_OPENING.match(start))
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,11 @@ def render(report: Report) -> str:
         # A search keeps no result of its passes, and Jenkins fails a report without tests.
         if op not in groups:
             _add_test(suite, f"roicheck.{op}", f"{account.verdicts[op].total()} cases")
-    if account.findings:
+    # A case that fails is one failure, though the gate also finds it new.
+    failed = {(r.op, r.case) for r in report.results if r.failed and not r.waived}
+    if findings := [f for f in account.findings if not (f.exit_status and f[:2] in failed)]:
         suite = _add_suite(root, "gate", report)
-        for op, case, kind, message, status in account.findings:
+        for op, case, kind, message, status in findings:
             tag = "failure" if status else "skipped"
             _add_test(suite, "roicheck.gate", f"{kind}: {op} {case}", tag, message)
     # A result tells of its own skips.
