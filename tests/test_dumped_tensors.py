@@ -1,10 +1,13 @@
 """`generate --inputs`, on files as people save them, and `--impl recorded`."""
 
+import argparse
 import pickle
 from pathlib import Path
 
+import h5py
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from helpers import ROOT, answer, standard
 from safetensors.numpy import save_file
@@ -114,7 +117,7 @@ def test_a_wrong_dumped_output_is_diagnosed_without_a_kernel(cli):
     ran = cli("run --fixtures roi_align.h5 --impl recorded")
     assert (ran.status, "matches aligned=True" in ran.text) == (1, True)
     ran = cli("run roi_align --fixtures roi_align.h5 --impl reference")
-    assert (ran.status, "suspect the record" in ran.text) == (1, True)
+    assert (ran.status, "known to be wrong" in ran.text) == (0, True)
 
     ran = cli("generate roi_align --inputs dump.npz --attr aligned=true --force")
     assert "wrong" not in ran.text
@@ -145,7 +148,7 @@ def test_nothing_is_unpickled(cli):
         Path(name).write_bytes(pickle.dumps(Trap(), protocol=2))
     for path in sorted(Path().iterdir()):
         ran = cli(f"generate roi_align --inputs x={path} {ATTRS}")
-        assert (ran.status, "loaded" in ran.text) == (2, True), ran.text
+        assert ran.status == 2, ran.text
     assert not Path("unpickled").exists()
 
 
@@ -191,7 +194,8 @@ def test_a_dump_given_as_fixtures_prints_the_command(cli):
 def test_an_output_of_another_name_does_not_pass_as_the_references(cli):
     np.savez("dump.npz", x=X, rois=WITH_IMAGES, pooled=OUT + 1)
     ran = cli(f"generate roi_align --inputs dump.npz {ATTRS} --out case.h5")
-    assert "--inputs out=dump.npz:pooled" in ran.text
+    assert (ran.status, "--inputs out=dump.npz:pooled" in ran.text) == (2, True)
+    cli(f"generate roi_align --inputs dump.npz {ATTRS} --out case.h5 --ignore pooled")
     ran = cli("run --fixtures case.h5 --impl recorded")
     assert (ran.status, "the reference's own output" in ran.text) == (3, True)
 
@@ -203,3 +207,188 @@ def test_a_forgotten_spatial_scale_is_named(cli):
     cli(f"generate roi_align --inputs dump.npz {attrs} --out case.h5")
     (result,) = cli("run --fixtures case.h5 --impl recorded").results
     assert "matches spatial_scale=0.0625" in result["diagnosis"]
+
+
+def verdict(cli, op, words):
+    """The status of generate and what it said, or else that of judging the fixture."""
+    ran = cli(f"generate {op} --inputs {words} --out case.h5 --force")
+    if ran.status:
+        assert "wrong" not in ran.text
+        return ran.status, ran.text
+    return cli("run --fixtures case.h5 --impl recorded").status, ran.text
+
+
+def roi_align_verdict(cli, words="", **arrays):
+    np.savez("dump.npz", **{"x": X, "rois": WITH_IMAGES, "out": OUT} | arrays)
+    return verdict(cli, "roi_align", f"dump.npz {ATTRS} {words}")
+
+
+GRAD_X = answer("roi_align_grad", CASE)
+
+
+@pytest.mark.parametrize("name", ["grad_in", "x.grad", "layer.input.grad", "dX"])
+def test_a_gradient_under_a_usual_name_is_judged(cli, name):
+    assert roi_align_verdict(cli, **{"out.grad": GRAD, name: GRAD_X})[0] == 0
+    assert roi_align_verdict(cli, **{"out.grad": GRAD, name: 2 * GRAD_X})[0] == 1
+
+
+@pytest.mark.parametrize("array", [GRAD_X, GRAD_X.ravel(), OUT.astype(np.float16)])
+def test_an_unused_array_that_may_be_an_output_is_refused_until_it_is_ignored(cli, array):
+    status, said = roi_align_verdict(cli, grad_out=GRAD, from_device=2 * array)
+    assert (status, "dump.npz:from_device has the size of an output" in said) == (2, True)
+    assert roi_align_verdict(cli, "--ignore from_*", from_device=2 * array)[0] == 0
+
+
+def test_outputs_are_not_called_wrong_while_an_array_is_unused(cli):
+    shift = np.arange(X.shape[1], dtype=np.float32)
+    arrays = {"out": OUT + shift[:, None, None], "shift": shift}
+    status, said = roi_align_verdict(cli, **arrays)
+    assert (status, "dump.npz:shift went unused" in said) == (2, True)
+    assert roi_align_verdict(cli, "--ignore *", **arrays)[0] == 1
+
+
+def test_a_right_deform_conv2d_with_a_bias_is_not_called_wrong(cli):
+    case = standard("deform_conv2d/simple")
+    out = answer("deform_conv2d", case)
+    bias = np.full(out.shape[1], 3, np.float32)
+    inputs = {name: case.inputs[name] for name in ("x", "offset", "mask", "weight")}
+    np.savez("dump.npz", **inputs, **case.attrs, bias=bias, out=out + bias[:, None, None])
+    status, said = verdict(cli, "deform_conv2d", "dump.npz")
+    assert (status, "bias" in said) == (0 if "bias" in case.op.inputs else 2, True)
+
+
+def test_an_output_saved_in_a_narrower_type_is_judged_with_that_rounding(cli):
+    for factor, is_right in ((1, True), (1.01, False)):
+        narrow = (factor * GRAD_X).astype(np.float16)
+        _, said = roi_align_verdict(cli, grad_out=GRAD, grad_x=narrow)
+        assert ("are wrong" not in said) == is_right
+        assert cli("run --fixtures case.h5 --impl reference").status == 0
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float16"])
+def test_the_bits_of_a_16_bit_type_saved_as_integers(cli, name):
+    x = X.astype(name)
+    out = answer("roi_align", CASE.with_inputs(x=x)).view(np.uint16)
+    assert roi_align_verdict(cli, x=x, out=out)[0] == 0
+    for saved in (x.view(np.int16), x.astype(np.float32)):
+        status, said = roi_align_verdict(cli, x=saved, out=out)
+        assert (status, f"--dtype {name}" in said) == (2, True)
+        assert roi_align_verdict(cli, f"--dtype {name}", x=saved, out=out)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("computed", "saved"), [("float32", "float64"), ("float16", "float32"), ("bfloat16", "float32")]
+)
+def test_results_saved_in_a_wider_type_need_the_programs_type(cli, computed, saved):
+    x = (X.astype(np.float64) / 3).astype(saved)
+    out = answer("roi_align", CASE.with_inputs(x=x.astype(computed))).astype(saved)
+    for given in (x, x.astype(computed).astype(saved)):
+        status, said = roi_align_verdict(cli, x=given, out=out)
+        assert (status, f"--dtype {computed} or --dtype {saved}" in said) == (2, True)
+        assert roi_align_verdict(cli, f"--dtype {computed}", x=given, out=out)[0] == 0
+    assert roi_align_verdict(cli, f"--dtype {saved}", x=x, out=out)[0] == 1
+    assert roi_align_verdict(cli, x=x, out=2 * out)[0] == 1
+
+
+def test_a_flattened_output_is_judged_and_a_transposed_one_refused(cli):
+    for out in (OUT.ravel(), OUT.reshape(len(OUT), -1), OUT[None]):
+        assert roi_align_verdict(cli, out=out)[0] == 0
+    assert roi_align_verdict(cli, out=OUT.reshape(len(OUT), -1).T)[0] == 2
+
+
+BOXES = np.float32([[0, 0, 4, 4], [0, 1, 4, 4], [1, 0, 4, 4], [8, 8, 9, 9]])
+SCORES, LABELS = np.float32([0.5, 0.9, 0.7, 0.6]), np.int64([1, 1, 2, 1])
+
+
+@pytest.mark.parametrize(
+    ("arrays", "words", "status"),
+    [
+        ({"out": [1, 3]}, "", 0),
+        ({"out": [3, 1]}, "", 1),
+        ({"keep": [[1], [3]], "scores": SCORES[:, None], "boxes": BOXES[None]}, "", 0),
+        ({"keep": [False, True, False, True]}, "", 0),
+        ({"keep": np.uint8([0, 1, 0, 1])}, "", 0),
+        ({"keep": [True, False, False, True]}, "", 1),
+        ({"keep": [1, 2, 3], "labels": LABELS}, "", 0),
+        ({"keep": [1, 3], "labels": LABELS}, "", 2),
+        ({"keep": [1, 3], "labels": LABELS}, "--ignore labels", 0),
+        ({"keep": [1, 3], "labels": LABELS}, "--inputs groups=dump.npz:labels", 1),
+        ({"survivors": [3, 1]}, "", 2),
+        ({"keep": [1, 3], "boxes": BOXES.astype(np.float64) + 2**30}, "", 0),
+    ],
+)
+def test_nms_as_programs_save_it(cli, arrays, words, status):
+    np.savez("dump.npz", **{"boxes": BOXES, "scores": SCORES} | arrays)
+    assert verdict(cli, "nms", f"dump.npz --attr iou_threshold=0.5 {words}")[0] == status
+
+
+def test_flat_hdf5_and_onnx_test_data_give_the_same_case(cli):
+    with h5py.File("flat.h5", "w") as file:
+        file.update({"x": X, "rois": WITH_IMAGES, "results/out": OUT})
+        file.attrs.update(CASE.attrs)
+    assert verdict(cli, "roi_align", "flat.h5")[0] == 0
+    assert "generate roi_align --inputs flat.h5" in cli("run roi_align --fixtures flat.h5").text
+    assert cli("generate roi_align --inputs flat.h5 --out flat.h5 --force").status == 2
+    Path("test/test_data_set_0").mkdir(parents=True)
+    for number, pair in enumerate(
+        {"X": X, "rois": ROIS, "batch_indices": OWNERS, "Y": OUT}.items()
+    ):
+        tensor = onnx.numpy_helper.from_array(pair[1], pair[0])
+        onnx.save_tensor(tensor, f"test/test_data_set_0/{number}.pb")
+    for inputs in ("flat.h5", "test"):
+        assert_is_the_case(generated(cli, inputs))
+
+
+def test_an_output_in_a_format_that_is_not_read_is_refused(cli):
+    Path("dump").mkdir()
+    np.savez("dump/inputs.npz", x=X, rois=WITH_IMAGES)
+    OUT.tofile("dump/output.bin")
+    status, said = verdict(cli, "roi_align", f"dump {ATTRS}")
+    assert (status, "dump/output.bin: tensors are read from" in said) == (2, True)
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_torch_files_with_numpy_values_objects_and_views(cli, protocol, is_zip):
+    torch = pytest.importorskip("torch")
+    options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": is_zip}
+    x = torch.tensor(np.stack([X + 1, X], -1))[..., 1]
+    x.remark = "an attribute changes how a tensor is pickled"
+    saved = {
+        "x": x,
+        "rois": np.asfortranarray(WITH_IMAGES),
+        "out": torch.nn.Parameter(torch.tensor(OUT)),
+        "settings": argparse.Namespace(**{k: np.array(v)[()] for k, v in CASE.attrs.items()}),
+        "others": [torch.eye(2).to_sparse(), torch.empty(0, 3), np.empty(0), torch.float16],
+    }
+    Path("dump").mkdir()
+    torch.save(saved, "dump/call.pt", **options)
+    torch.save(torch.nn.Sequential(torch.nn.Linear(2, 2)), "dump/model.pt", **options)
+    assert verdict(cli, "roi_align", "dump")[0] == 0
+    assert_is_the_case(roicheck.cases(fixtures="case.h5")[0])
+
+
+def test_generate_writes_the_file_that_out_names(cli):
+    assert cli("generate roi_align --case simple --out one.h5").status == 0
+    assert [case.id for case in roicheck.cases(fixtures="one.h5")] == ["one/simple"]
+    assert cli("generate roi_align nms --case simple --out two.h5").status == 0
+    assert {case.id for case in roicheck.cases(fixtures="two.h5")} == {
+        "two/roi_align/simple",
+        "two/nms/simple",
+    }
+
+
+def test_every_fixture_under_a_folder_is_run_and_no_dump_there_is_passed_over(cli):
+    for path in ("all/a.h5", "all/deep/a.hdf", "all/deep/er/a.h5", "all/.hidden/a.h5"):
+        cli(f"generate nms --case simple --out {path}")
+    Path("all/deep/er/a.h5").rename("all/deep/er/a.dat")
+    Path("all/deep/loop").symlink_to("..")
+    Path("all/README.md").write_text("notes")
+    run = "run --fixtures all --impl reference --checks reference"
+    ids = [result["case"] for result in cli(run).results]
+    assert ids == ["a/simple", "deep/a/simple", "deep/er/a/simple"]
+    np.savez("all/deep/dump.npz", x=X, rois=WITH_IMAGES)
+    ran = cli(run)
+    assert (ran.status, "all/deep/dump.npz is among the fixtures" in ran.text) == (3, True)
+    cli(f"generate roi_align --inputs all/deep/dump.npz {ATTRS} --out all")
+    assert cli(run).status == 0

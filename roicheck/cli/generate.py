@@ -21,13 +21,20 @@ if TYPE_CHECKING:
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
-    help="The folder to write to. With --inputs it may be an .h5 file, or left out.",
+    help="The folder or the .h5 file to write to. With --inputs it may be left out.",
 )
 @click.option(
     "--inputs",
     metavar="[NAME=]FILE[:KEY]",
     multiple=True,
-    help="Write one case, of the tensors in .npz, .npy, .safetensors or .pt files. Repeatable.",
+    help="Write one case, of the tensors in .npz, .npy, .safetensors, .pt, .h5 or .pb files. "
+    "Repeatable.",
+)
+@click.option(
+    "--ignore",
+    metavar="GLOB",
+    multiple=True,
+    help="An array or a file of --inputs that plays no part. Repeatable.",
 )
 @click.option("--channels", type=click.IntRange(1), help="Those of x, if --layout packs them.")
 @click.option(
@@ -41,6 +48,7 @@ if TYPE_CHECKING:
 def generate(
     out: Path | None,
     inputs: tuple[str, ...],
+    ignore: tuple[str, ...],
     channels: int | None,
     force: bool,
     shape: str | None,
@@ -76,7 +84,7 @@ def generate(
             raise InputError("--inputs gives the case, so leave out --shape, --boxes, --fixtures")
         # What follows the first file of --inputs arrives among the operators.
         request, inputs = replace(request, ops=request.ops[:1]), (*inputs, *request.ops[1:])
-        _from_tensors(request, inputs, attrs, name, channels, out or Path(), force)
+        _from_tensors(request, inputs, ignore, attrs, name, channels, out or Path(), force)
         return
     if out is None:
         raise click.UsageError("Missing option '--out'.")
@@ -90,7 +98,7 @@ def generate(
         by_file: dict[Path, list[Entry]] = {}
         for entry in entries:
             if request.ops or any(TARGETS[name].op is entry.op for name in impl.profile.targets):
-                by_file.setdefault(out / (entry.id.partition("/")[0] + suffix), []).append(entry)
+                by_file.setdefault(_file(out, entry.id, suffix), []).append(entry)
         files.refuse_inputs(by_file, request.fixtures)
         for path in () if force else by_file:
             files.refuse_existing(path)
@@ -98,6 +106,9 @@ def generate(
             cases, skipped = recordings(request, impl, group)
             for line in skipped:
                 click.echo(visible(f"skipped {line}"))
+            if len({case.id.partition("/")[0] for case in cases}) > 1:
+                # Operators share the names of their cases, so each gets a group of its own.
+                cases = [replace(case, id=f"{path.stem}/{case.id}") for case in cases]
             if cases:
                 write_cases(path, cases, layouts.named(request.layout or "NCHW"))
                 click.echo(visible(f"wrote {len(cases)} case(s) to {path}"))
@@ -108,6 +119,14 @@ def generate(
     for omission in account.omissions:
         click.echo(visible(f"not written: {omission}"))
     sys.exit(account.exit_status)
+
+
+def _file(out: Path, case_id: str, suffix: str = ".h5") -> Path:
+    """The file that --out names, or the one for this case in the folder that it names."""
+    from roicheck.host.files import HDF5_SUFFIXES
+
+    is_file = out.suffix.lower() in HDF5_SUFFIXES and not out.is_dir()
+    return out if is_file else out / (case_id.partition("/")[0] + suffix)
 
 
 def _one_case(
@@ -144,14 +163,15 @@ def _invented(
 def _from_tensors(
     request: Request,
     inputs: tuple[str, ...],
+    ignore: tuple[str, ...],
     attrs: tuple[str, ...],
     name: str | None,
     channels: int | None,
     out: Path,
     force: bool,
 ) -> None:
-    from roicheck.commands import records
-    from roicheck.commands.generate import from_tensors, record
+    from roicheck.commands import dump, records
+    from roicheck.commands.generate import record
     from roicheck.core import layouts
     from roicheck.fixtures.write import write_cases
     from roicheck.host import files
@@ -159,25 +179,33 @@ def _from_tensors(
     from roicheck.report.text import visible
 
     op, id, values = _one_case(request, name, attrs)
-    path = out if out.suffix in (".h5", ".hdf5") else out / f"{id.partition('/')[0]}.h5"
+    path = _file(out, id)
     if not force:
         files.refuse_existing(path)
-    case, lines = from_tensors(op, id, inputs, values, request, channels)
-    keeps_outputs = bool(case.expected) and not is_given("impl")
-    if keeps_outputs and case.cast:
-        raise InputError(
-            f"in {request.dtype} the inputs are not those that gave the dumped outputs; "
-            "leave out --dtype, or record others with --from reference"
-        )
-    if not keeps_outputs:
+    found = dump.read(op, id, inputs, ignore, values, request, channels)
+    files.refuse_inputs([path], found.files)
+    case, sources = found.case, [file.name for file in found.files]
+    if not is_given("impl"):
+        found.refuse_unnamed_outputs()
+    if case.expected and not is_given("impl"):
+        if case.cast:
+            raise InputError(
+                f"in {request.dtype} the inputs are not those that gave the dumped outputs; "
+                "leave out --dtype, or record others with --from reference"
+            )
+        # A kernel that is right must not fail for differing from a dump that is wrong.
+        case = replace(case, trusted=not found.is_wrong(path), source=", ".join(sources))
+    else:
         with start(request) as impl:
             try:
                 case = record(request, impl, case)
             except Skip as reason:
                 raise Unavailable(f"{request.impl_name} skips the case: {reason}") from None
+        case = replace(case, source=f"{case.source}, on the inputs in {', '.join(sources)}")
     write_cases(path, [case], layouts.named(request.layout or "NCHW"))
+    lines = found.lines
     lines += [f"wrote 1 case(s) to {path}, with {', '.join(case.expected)} from {case.source}"]
-    if keeps_outputs and records.is_wrong(case, path):
+    if not case.trusted:
         lines += ["the dumped outputs are wrong, or an attribute above is. To see how:"]
         lines += [f"  {records.command(path, request.operators)}"]
     lines += ["to test a kernel on it:", f"  {records.command(path, request.operators, 'KERNEL')}"]

@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 
 from roicheck.checks.verify import prepare
-from roicheck.core import dtypes, layouts
 from roicheck.core.dtypes import Shape
 from roicheck.core.model import Arrays, Case, Operator, Spec
 from roicheck.core.recipes import build_case
 from roicheck.core.request import Request
-from roicheck.core.validation import cast_case, parse_attributes
+from roicheck.core.validation import parse_attributes
 from roicheck.errors import InputError, RoicheckError, Skip
-from roicheck.fixtures import dumped
 from roicheck.fixtures.limits import Limits
 from roicheck.fixtures.suites import Entry
 from roicheck.impls.base import Crash, Implementation, Malformed
-from roicheck.report.text import some
 
 
 class RecordingFailed(RoicheckError):
@@ -43,50 +40,6 @@ def invent(
 
     limits.admit(built(grad_values=None))
     return built()
-
-
-def from_tensors(
-    op: Operator,
-    id: str,
-    specs: Iterable[str],
-    attrs: Mapping[str, Any],
-    request: Request,
-    channels: int | None,
-) -> tuple[Case, list[str]]:
-    """The case that some files hold, and lines that say what was taken from where."""
-    limits = Limits(request.max_bytes, request.max_work)
-    matches = dumped.find(op, specs, limits)
-    saved, arrays = dumped.read(op, matches)
-    matches.require([op.leading_input])
-    dtype = dtypes.named(request.dtype) if request.dtype else None
-    arrays = dumped.narrowed(op, arrays, dtype) if dtype else arrays
-    attrs, layout = {**saved, **attrs}, layouts.named(request.layout or "NCHW")
-    if missing := [a.name for a in op.attributes if a.is_required and a.name not in attrs]:
-        raise InputError(f"{op.name} needs {' '.join(f'--attr {name}=...' for name in missing)}")
-    try:
-        case = dumped.assemble(id, op, attrs, arrays, limits, layout, channels)
-    except InputError as error:
-        if str(error).endswith("is missing"):  # which inputs may be left out is for the operator
-            matches.require(name for name in op.inputs if f" {name} " in str(error))
-        raise
-    lines = [
-        f"{name}: {arrays[name].dtype} {arrays[name].shape}, from {stored}"
-        for name, stored in matches.found.items()
-        if name in arrays
-    ]
-    if matches.unused:
-        lines.append(f"not used: {some([str(stored) for stored in matches.unused], 12)}")
-    lines += [
-        f"{name}={value}{' (not given)' * (name not in attrs)}"
-        for name, value in case.attrs.items()
-        if value is not None
-    ]
-    if matches.unused and not case.expected:
-        example = f"--inputs {next(iter(op.returns))}={matches.unused[-1]}"
-        lines.append(f"no output was found, so none can be judged. If there is one: {example}")
-    sources = dict.fromkeys(matches.found[name].path.name for name in case.expected)
-    case = replace(case, source=", ".join(sources), convention=request.convention)
-    return cast_case(case, dtype) if dtype else case, lines
 
 
 def recordings(

@@ -1,9 +1,11 @@
 """The verdict on the outputs that came with a new fixture."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from roicheck.checks.verify import verify
+from roicheck.core import dtypes
 from roicheck.core.model import Case
 from roicheck.core.request import Request
 from roicheck.impls import recorded
@@ -11,7 +13,18 @@ from roicheck.impls import recorded
 
 def is_wrong(case: Case, path: Path) -> bool:
     """Whether a recorded output breaks the reference's bounds, under the case's convention."""
-    impl = recorded.Recorded(Request(fixtures=(path,)))
+    specs = {name: spec for t in case.op.targets for name, spec in t.outputs(case).items()}
+    # An output that was saved in a narrower type is allowed that rounding.
+    rounded = [
+        dtypes.limits(a.dtype) for n, a in case.expected.items() if a.dtype != specs[n].dtype
+    ]
+    request = Request(
+        fixtures=(path,),
+        atol=max((float(info.smallest_subnormal) for info in rounded), default=0),
+        rtol=max((float(info.eps) for info in rounded), default=0),
+    )
+    widened = {name: dtypes.cast(a, specs[name].dtype) for name, a in case.expected.items()}
+    impl, case = recorded.Recorded(request), replace(case, expected=widened)
     results = (verify(impl.request, impl, t, case, diagnose=False) for t in case.op.targets)
     return any(result.failed for result in results)
 

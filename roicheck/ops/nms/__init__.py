@@ -42,8 +42,16 @@ class Nms(Operator):
             return
         boxes = inputs["scores"].size
         inputs.setdefault("groups", np.zeros(boxes, np.int32))
-        if "keep" in expected and expected["keep"].ndim == 1 and len(expected["keep"]) < boxes:
-            expected["keep"] = padded(whole_numbers("expected/keep", expected["keep"]), boxes)
+        if "keep" not in expected or expected["keep"].ndim != 1:
+            return
+        keep = expected["keep"]
+        # Three indices or more cannot all be 0 or 1, so such a list is a mask.
+        is_mask = keep.dtype == bool or (boxes > 2 and np.isin(keep, (0, 1)).all())
+        if is_mask and len(keep) == boxes:
+            order = Rules().order(inputs["scores"].astype(np.float64).ravel())
+            keep = order[keep[order] != 0]
+        if len(keep) <= boxes:
+            expected["keep"] = padded(whole_numbers("expected/keep", keep), boxes)
 
     def from_kernel(self, case: Case, output: str, array: Array) -> Array:
         """Just the kept indices will do, in any integer type."""
