@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import h5py
 import pytest
@@ -52,7 +53,7 @@ def test_a_waiver_leaves_the_other_checks_gated(cli, plugin, recorded):
         "def roi_align(**given): out = right('roi_align', **given); given['x'][:] = 0; return out"
     )
     Path("roicheck.toml").write_text('[[waivers]]\nop = "*"\ncheck = "memory"\nreason = "known"')
-    assert found(cli(f"{GATE} --update")) == (0, ["recorded"])
+    assert cli(f"{GATE} --update --force").status == 0
     assert found(cli(GATE)) == (0, [])
     assert found(cli(f"{GATE} --checks memory")) == (1, ["now skipped"] * 2)
 
@@ -94,10 +95,56 @@ def test_a_failure_is_recorded_only_with_a_waiver(cli, plugin, recorded):
     Path("roicheck.toml").write_text(WAIVER + 'check = "memory"')
     assert cli(GATE).status == 1
     Path("roicheck.toml").write_text(WAIVER)
-    assert found(cli(f"{GATE} --update")) == (0, ["recorded"])
+    assert found(cli(f"{GATE} --update")) == (1, ["new failure", "not recorded"])
+    assert found(cli(f"{GATE} --update --force")) == (0, ["new failure", "recorded"])
     assert [result["waived"] for result in cli(GATE).results] == [False, True]
     plugin(RIGHT)
     assert found(cli(GATE)) == (0, ["stale waiver"])
+    assert found(cli(f"{GATE} --update")) == (0, ["stale waiver", "now passes", "recorded"])
+
+
+@pytest.mark.parametrize(
+    ("source", "words", "kind"),
+    [
+        ("def unpool(**given): return right('unpool', **given)", "--fixtures more", "vanished"),
+        (RIGHT + " if len(given['rois']) > 1 else skip()", "", "now skipped"),
+        (RIGHT, "--checks reference", "now skipped"),
+        (RIGHT, "--atol 1", "bounds changed"),
+    ],
+)
+def test_an_update_drops_or_weakens_a_record_only_with_force(
+    cli, plugin, recorded, source, words, kind
+):
+    cli("generate unpool --case simple --out more")
+    before = Path("base.json").read_bytes()
+    plugin(f"def skip(): raise NotImplementedError\n{source}")
+    status, kinds = found(cli(f"{GATE} {words} --update"))
+    assert (status, kinds[0], kinds[-1]) == (1, kind, "not recorded")
+    assert Path("base.json").read_bytes() == before
+    assert found(cli(f"{GATE} {words} --update --force")) == (0, [*kinds[:-1], "recorded"])
+    assert Path("base.json").read_bytes() != before
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("", "there is no kernel to gate"),
+        ("--baseline new.json --update", "there is no kernel to gate"),
+        ("--impl kernels.py --against ./kernels.py", "--against is kernels.py itself"),
+        ("--impl kernels.py --against kernels", "--against is kernels.py itself"),
+    ],
+)
+def test_a_gate_that_could_not_fail_is_refused(cli, plugin, words, said):
+    plugin(RIGHT)
+    ran = cli(f"gate {words}")
+    assert (ran.status, said in ran.err) == (2, True)
+
+
+def test_junit_counts_a_new_failure_once(cli, plugin, recorded):
+    plugin(WRONG)
+    assert found(cli(f"{GATE} --junit r.xml")) == (1, ["new failure"])
+    suites = ElementTree.parse("r.xml").getroot()
+    assert (suites.get("tests"), suites.get("failures")) == ("2", "1")
 
 
 @pytest.mark.parametrize(
@@ -127,7 +174,7 @@ def test_a_version_1_baseline_opens(cli):
 
 
 def test_a_missing_gpu_is_no_pass(cli, without_gpu):
-    assert cli("gate --device cuda").status == 3
+    assert cli("gate --impl numba --device cuda").status == 3
 
 
 def test_settings_come_from_a_file_and_the_command_line_wins(cli, recorded, monkeypatch):
@@ -147,6 +194,7 @@ def test_settings_come_from_a_file_and_the_command_line_wins(cli, recorded, monk
     [
         ("basline = 'b.json'", "did you mean 'baseline'"),
         ("update = true", "unknown key 'update'"),
+        ("force = true", "unknown key 'force'"),
         ("seed = 1.5", "not a valid integer"),
         ("device = ['cpu']", "device cannot be"),
         ("threshold = 0.1", "is a percentage"),
@@ -159,7 +207,7 @@ def test_settings_come_from_a_file_and_the_command_line_wins(cli, recorded, monk
 )
 def test_wrong_settings(cli, settings, said):
     Path("roicheck.toml").write_text(settings + "\n")
-    ran = cli("gate")
+    ran = cli("gate --impl reference")
     assert ran.status == 2
     assert said in ran.err
 

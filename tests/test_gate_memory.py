@@ -52,7 +52,8 @@ def cases():
 def test_a_waiver_covers_only_what_was_recorded(cli, plugin, waived, worse):
     plugin(worse)
     assert cli(GATE).status == 1
-    assert cli(f"{GATE} --update").status == 0
+    assert cli(f"{GATE} --update").status == 1
+    assert cli(f"{GATE} --update --force").status == 0
     assert cli(GATE).status == 0
 
 
@@ -63,7 +64,7 @@ def test_a_crash_needs_a_waiver_that_names_it(cli, plugin, waived):
     assert 'check = "crash"' in ran.text
     Path("roicheck.toml").write_text(WAIVER * 2 + 'check = "crash"')
     assert cli(GATE).status == 1
-    assert cli(f"{GATE} --update").status == 0
+    assert cli(f"{GATE} --update --force").status == 0
 
 
 def test_a_baseline_that_lists_no_failures_keeps_its_waivers_and_markdown_gives_reasons(
@@ -103,6 +104,9 @@ def test_an_update_without_times_keeps_them_with_their_hardware(cli):
     baseline["environment"]["processor"] = "another"
     Path("base.json").write_text(json.dumps(baseline))
     assert cli(f"{TIMED} --case simple --update").status == 0
+    assert json.loads(Path("base.json").read_text()) == baseline
+    ran = cli(f"{TIMED} --case awkward --update --times")
+    assert (ran.status, "times dropped" in ran.text) == (1, True)
     assert json.loads(Path("base.json").read_text()) == baseline
 
 
@@ -146,7 +150,7 @@ def test_a_waiver_of_one_inexact_element_does_not_cover_them_all(cli, plugin):
 
 
 def test_a_machine_too_slow_for_many_does_not_fail_the_gate(cli, monkeypatch):
-    gate = "gate unpool --case simple --baseline base.json"
+    gate = "gate unpool --impl numba --case simple --baseline base.json"
     assert cli(f"{gate} --update").status == 0
     assert "many" in cases()[0]["checks"]
     monkeypatch.setattr(sizes, "_MOST_SECONDS", 0)

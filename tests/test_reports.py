@@ -107,3 +107,22 @@ def test_no_output_takes_the_place_of_an_input_or_of_another(cli, plugin):
     assert Path("made/roi_align.h5").read_bytes() == before
     cli("run --fixtures made --save kept --impl", plugin("def roi_align(**given): 1 / 0"))
     assert len(list(Path("kept").iterdir())) == 5
+
+
+def test_a_kernel_cannot_give_commands_to_the_ci_runner(cli, plugin):
+    lines = [
+        "::error::a",
+        "  ::stop-commands::b",
+        "x" * 70 + " ::warning file=c::d",
+        "e ##[error]f",
+    ]
+    kernels = plugin(f"""
+        def unpool(**given):
+            print(*{lines}, sep="\\n")
+            raise ValueError("std::vector::at\\n" + "\\n".join({lines}))
+    """)
+    ran = cli("run --case simple --impl", kernels)
+    printed = (ran.out + ran.err).splitlines()
+    assert not [line for line in printed if line.lstrip().startswith("::") or "##[" in line]
+    assert "error::a" in ran.out
+    assert "std::vector::at" in ran.out

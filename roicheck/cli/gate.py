@@ -69,6 +69,7 @@ def gate(config: settings.File, threshold: tuple[str, ...], **given: Any) -> Non
         request,
         Settings(
             **chosen,
+            force=force,
             thresholds=_thresholds(threshold),
             threads=threads,
             waivers=config.waivers,

@@ -1,6 +1,7 @@
 """Wording and number formats that the reports share."""
 
 import math
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,15 +11,19 @@ from roicheck.core.devices import DEVICES
 from roicheck.core.dtypes import Shape
 from roicheck.core.results import Result
 
+# What GitHub Actions and Azure Pipelines would obey in a log: ::error::, ##[error] and ##vso[.
+_CI_COMMAND = re.compile(r"(?<!\w):(?=:[\w-]+(?: .*)?::)|#(?=#(?:vso)?\[)")
+
 
 def visible(text: str, keep: str = "") -> str:
-    """Text from a fixture or a plug-in, with control characters spelled out."""
+    """Text from a fixture or a plug-in, with control characters and CI commands spelled out."""
 
     def is_hidden(character: str) -> bool:
         category = unicodedata.category(character)
         return (category[0] == "C" or category in ("Zl", "Zp")) and character not in keep
 
-    return "".join(ascii(c)[1:-1] if is_hidden(c) else c for c in text)
+    shown = "".join(ascii(c)[1:-1] if is_hidden(c) else c for c in text)
+    return _CI_COMMAND.sub(lambda found: f"\\x{ord(found[0]):x}", shown)
 
 
 def error(value: float | None) -> str:

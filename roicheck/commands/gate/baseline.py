@@ -166,6 +166,16 @@ class Baseline:
             )
         return findings
 
+    def gains(self, results: Sequence[Result]) -> Iterator[Finding]:
+        """What the results hold that is better than their records."""
+        for result in results:
+            if not (old := self.entries.get(key := (result.op, result.case))):
+                continue
+            if result.status == "pass" and old.status != "pass":
+                yield Finding(*key, "now passes", f"it was '{old.status}' before")
+            elif added := [name for name in Entry.of(result).checks if name not in old.checks]:
+                yield Finding(*key, "new checks", f"these checks now run: {', '.join(added)}")
+
 
 def _changes(old: Entry, result: Result, moved: set[str]) -> Iterator[tuple[str, str, int]]:
     new = Entry.of(result)
@@ -173,7 +183,7 @@ def _changes(old: Entry, result: Result, moved: set[str]) -> Iterator[tuple[str,
         yield "fixture changed", "its contents are new, so its errors are not compared", 0
     if new.dtype != old.dtype:
         yield "vanished", f"it ran in {old.dtype} for the baseline, and in {new.dtype} now", WRONG
-    elif result.failed and not result.waived:
+    elif result.failed and not (result.waived and all(map(old.failed, result.failures))):
         yield NEW_FAILURE, f"{', '.join(result.failures)}; it was '{old.status}' before", WRONG
     elif new.status == "skip" and old.status != "skip":
         yield "now skipped", "; ".join(result.notes), WRONG

@@ -20,6 +20,7 @@ from roicheck.core.results import Result
 from roicheck.errors import InputError
 from roicheck.fixtures.suites import is_selected
 from roicheck.host import files
+from roicheck.impls.identity import refuse_same
 from roicheck.impls.opening import is_folder, require_present, start
 
 _HARDWARE = ("processor", "cores", "gpu", "device", "threads")
@@ -29,6 +30,7 @@ _HARDWARE = ("processor", "cores", "gpu", "device", "threads")
 class Settings:
     baseline: Path | None
     update: bool
+    force: bool  # whether --update may drop or weaken a record
     against: str | None
     times: bool
     thresholds: Mapping[str, float]
@@ -54,18 +56,18 @@ class Gate:
             raise InputError("--against is empty; name an implementation, or leave it out")
         path = settings.baseline
         self.old = Baseline.read(path) if path and (path.exists() or not settings.update) else None
-        if self.old:
-            self._require_fitting(self.old)
+        if path and settings.update and not settings.force:
+            files.refuse_read_only(path)
+        theirs = self.old.environment.get("impl") if self.old else None
+        if not settings.names_impl and theirs != Request.impl:
+            what = f"the baseline is of {theirs}" if self.old else "there is no kernel to gate"
+            raise InputError(f"{what}; pass --impl, or --impl numba for the built-in kernels")
+        timed = self.old and any(entry.seconds for entry in self.old.entries.values())
+        if settings.times and not (timed or settings.update):
+            raise InputError("the baseline has no times; record them with --update --times")
         if settings.against:
             require_present(settings.against)
-
-    def _require_fitting(self, old: Baseline) -> None:
-        theirs = old.environment.get("impl")
-        if not self.settings.names_impl and theirs != Request.impl:
-            raise InputError(f"the baseline is of {theirs}, but no --impl is given")
-        timed = any(entry.seconds for entry in old.entries.values())
-        if self.settings.times and not (timed or self.settings.update):
-            raise InputError("the baseline has no times; record them with --update --times")
+            refuse_same(request, settings.against, "--against")
 
     def selects(self, key: Key) -> bool:
         op, case = key
@@ -83,13 +85,24 @@ class Gate:
         environment = {**environment, "impl": self._impl_name(), "threads": settings.threads}
         account.findings += waivers.stale(settings.waivers, results, self.narrowed)
         if self.old and not settings.update:
-            account.findings += self.old.changes(results, self.selects)
-            _compare_subjects(self.old.environment, environment, account)
+            account.findings += self._changes(self.old, results, environment, account)
         times = {}
         if settings.against or settings.times:
             times = self._time(session, results, environment)
         if settings.update:
             account.findings.append(self._update(results, times, environment, account))
+
+    def _changes(
+        self, old: Baseline, results: list[Result], now: Mapping[str, Any], account: Account
+    ) -> list[Finding]:
+        then, findings = old.environment, old.changes(results, self.selects)
+        if (device := then.get("device")) != now["device"]:
+            # A job that has lost its GPU must not go on passing.
+            why = f"the baseline is from {device}, and this run is on {now['device']}"
+            findings.append(Finding("", "", "device changed", why, WRONG * (device == GPU.name)))
+        if Path(str(impl := then.get("impl"))).stem != Path(now["impl"]).stem:
+            account.warnings.append(f"the baseline is of {impl}, and this run of {now['impl']}")
+        return findings
 
     def _impl_name(self) -> str:
         """A file is named from the baseline's folder, so that it is the same from any other."""
@@ -160,15 +173,29 @@ class Gate:
             return Finding("", "", "not recorded", f"{failures} failure(s) have no waiver", WRONG)
         if (status := account.exit_status) in (WRONG, INCOMPLETE):
             return Finding("", "", "not recorded", "not all that was asked for has passed", status)
-        new = {(r.op, r.case): Entry.of(r, times.get((r.op, r.case), ())) for r in results}
+        entries = {(r.op, r.case): Entry.of(r, times.get((r.op, r.case), ())) for r in results}
+        new, changes = Baseline(environment, entries), []
         # Read again, since a run for other operators may have recorded them meanwhile.
         with files.locked(path):
-            old = Baseline.read(path) if path.exists() else Baseline(environment, {})
-            self._merged(old, Baseline(environment, new), account).write(path)
+            if path.exists():
+                old = Baseline.read(path)
+                new, lost = self._merged(old, new)
+                changes = [*self._changes(old, results, environment, account), *lost]
+                changes += old.gains(results)
+            if self.settings.force:
+                changes = [change._replace(exit_status=0) for change in changes]
+            account.findings += changes
+            if losses := sum(bool(change.exit_status) for change in changes):
+                why = f"{losses} change(s) would drop or weaken a record; --force accepts them"
+                return Finding("", "", "not recorded", why, WRONG)
+            new.write(path)
         return Finding("", "", "recorded", f"{len(results)} case(s) in {path}")
 
-    def _merged(self, old: Baseline, new: Baseline, account: Account) -> Baseline:
-        """A run leaves the cases that it did not select, and the times that it did not take."""
+    def _merged(self, old: Baseline, new: Baseline) -> tuple[Baseline, list[Finding]]:
+        """Keep the cases that a run did not select and the times that it did not take.
+
+        The findings are of the times that cannot be kept.
+        """
         entries = {key: e for key, e in old.entries.items() if not self.selects(key)}
         entries |= new.entries
         kept = {
@@ -179,16 +206,17 @@ class Gate:
             and (now is then or not now.seconds)
             and (now.fixture, now.dtype, now.status) == (then.fixture, then.dtype, "pass")
         }
-        environment = dict(new.environment)
+        environment, lost = dict(new.environment), []
         other = _other_hardware(old.environment, environment)
         # One environment describes all the times.
         if kept and other and (self.settings.times or "device" in other):
-            account.warnings.append(f"{len(kept)} time(s) from other hardware were dropped")
+            why = f"{len(kept)} time(s) in the baseline are from other hardware"
+            lost.append(Finding("", "", "times dropped", why, WRONG))
             kept = {key: [] for key in kept}
         elif kept:
             environment |= {key: old.environment.get(key) for key in other}
         entries |= {key: replace(entries[key], seconds=seconds) for key, seconds in kept.items()}
-        return Baseline(environment, entries)
+        return Baseline(environment, entries), lost
 
 
 def _key(job: Job) -> Key:
@@ -197,14 +225,3 @@ def _key(job: Job) -> Key:
 
 def _other_hardware(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return [key for key in _HARDWARE if then.get(key) != now.get(key)]
-
-
-def _compare_subjects(then: Mapping[str, Any], now: Mapping[str, Any], account: Account) -> None:
-    if (device := then.get("device")) != now["device"]:
-        # A job that has lost its GPU must not go on passing.
-        why = f"the baseline is from {device}, and this run is on {now['device']}"
-        account.findings.append(
-            Finding("", "", "device changed", why, WRONG * (device == GPU.name))
-        )
-    if Path(str(impl := then.get("impl"))).stem != Path(now["impl"]).stem:
-        account.warnings.append(f"the baseline is of {impl}, and this run of {now['impl']}")

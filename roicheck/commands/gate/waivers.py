@@ -77,7 +77,9 @@ def waive(
         if covering.get(result.status) == [] and any(w.concerns(result) for w in waivers):
             result.notes.append(f'only a waiver with check = "{result.status}" covers this')
     elif baseline and not updating and not baseline.knows(result):
-        result.notes.append("a waiver covers only what the baseline holds; --update adds this")
+        result.notes.append(
+            "a waiver covers only what the baseline holds; --update --force adds this"
+        )
     else:
         result.waive(dict.fromkeys(found[0].reason for found in covering.values()))
 
