@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from helpers import ROOT, answer
 from onnx import TensorProto, helper, numpy_helper
 
 import roicheck
-from roicheck.commands.capture.hook.spool import REPEATED, TOO_LARGE, TOO_MANY, Spool
+from roicheck.commands.capture.hook.spool import EMPTY, REPEATED, TOO_LARGE, TOO_MANY, Spool
+from roicheck.commands.capture.onnx_nodes import ONNX_NODES
 
 CAPTURE = [sys.executable, "-m", "roicheck", "capture", "--out", "model.h5"]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
@@ -43,17 +45,16 @@ def test_a_torch_program(cli):
         *("grid_sample", "deform_conv2d", "nms", "box_iou_rotated"),
     }
     assert {name for name, case in cases.items() if case.has_output_gradients} == {
-        *("roi_align_1", "roi_align_2", "roi_pool_1", "ps_roi_align_1", "unpool_1"),
+        *("roi_align_1", "roi_align_2", "roi_pool_2", "ps_roi_align_1", "unpool_1"),
         *("grid_sample_1", "deform_conv2d_1"),
     }
     assert [cases[f"roi_align_{n}"].attrs["pooled_width"] for n in (1, 2)] == [7, 14]
     (autocast,) = (case for case in cases.values() if case.attrs.get("aligned"))
     assert (cases["unpool_1"].dtype.name, autocast.dtype) == ("bfloat16", np.float32)
-    assert (cases["roi_pool_1"].inputs["grad_out"] == 1).all()
+    assert (cases["roi_pool_2"].inputs["grad_out"] == 1).all()
     assert (cases["ps_roi_align_1"].expected["out"] < 0).any()
     assert set(cases["deform_conv2d_1"].expected) == {"out", "grad_x", "grad_offset", "grad_weight"}
     for left in (
-        f"roi_pool, 1 call(s): {REPEATED}",
         "grid_sample, 1 call(s): it samples a volume",
         "nms, 1 call(s): boxes[",
     ):
@@ -95,17 +96,56 @@ def test_a_signal_reaches_the_program(tmp_path):
         assert p.wait() == 5
 
 
-def test_the_kept_calls_are_few_and_varied(tmp_path):
-    spool = Spool(tmp_path)
-    spool.create({}, most_calls=4, most_bytes=1000)
-    calls = [(7, 0), *((7, n) for n in (1, 1, 2, 3, 4, 5)), (14, 1), (14, 2), (14, 3), (28, 999)]
+def offered(folder, calls, most_calls):
+    """The calls that are kept and the counts of those left. Each call is its bins and its boxes."""
+    spool = Spool(folder)
+    spool.create({}, most_calls, most_bytes=1000)
     for bins, boxes in calls:
         about = {"attributes": {"bins": bins}, "shapes": {"out": [boxes]}, "bytes": boxes}
         spool.offer({"op": "pool", "types": {}, "trains": False, **about})
     index = spool.read()
     kept = [(call["attributes"]["bins"], call["bytes"]) for call in index["kept"]]
+    return kept, index["left"].get("pool", {})
+
+
+def test_the_kept_calls_are_few_and_varied(tmp_path):
+    calls = [(7, 0), *((7, n) for n in (1, 1, 2, 3, 4, 5)), (14, 1), (14, 2), (14, 3), (28, 999)]
+    kept, left = offered(tmp_path, calls, 4)
     assert kept == [(7, 1), (7, 2), (14, 1), (14, 2)]
-    assert index["left"] == {"pool": {REPEATED: 1, TOO_MANY: 5, TOO_LARGE: 1}}
+    assert left == {REPEATED: 1, TOO_MANY: 5, TOO_LARGE: 1}
+
+
+def test_calls_of_one_shape_are_kept_while_there_is_room_and_empty_ones_once(tmp_path):
+    decoder = [(7, 1), (7, 2), (7, 3)] * 6
+    assert offered(tmp_path, decoder, 100) == (decoder, {})
+    empty = [(bins, 0) for bins in range(8)]
+    assert offered(tmp_path, empty + decoder[:4], 8) == ([(0, 0), *decoder[:4]], {EMPTY: 7})
+    assert offered(tmp_path, [(7, 300)] * 4 + [(7, 600)], 8) == (
+        [(7, 300), (7, 600)],
+        {REPEATED: 3},
+    )
+
+
+COMPILED = """
+import torch
+
+@torch.compile(fullgraph=True, mode="max-autotune")
+def warp(x, grid):
+    return torch.nn.functional.grid_sample(x.sin(), grid, align_corners=False)
+
+x = torch.rand(1, 2, 4, 4, requires_grad=True)
+for scale in (float("inf"), 1):  # the first gradient overflows, as under a GradScaler
+    (warp(x, torch.rand(1, 3, 3, 2)) * scale).sum().backward()
+"""
+
+
+def test_a_call_under_torch_compile_is_kept_with_its_first_finite_gradient(cli):
+    pytest.importorskip("torch")
+    Path("compiled.py").write_text(COMPILED)
+    ran = cli("capture --out model.h5 --max-calls 1 -- compiled.py")
+    assert (ran.status, "no compiled kernel was judged" in ran.text) == (0, True), ran.text
+    (case,) = captured().values()
+    assert (case.trusted, (case.inputs["grad_out"] == 1).all()) == (True, True)
 
 
 RNG = np.random.default_rng(0)
@@ -121,6 +161,7 @@ CONSTANTS = {
     "boxes": RNG.uniform(1, 9, (2, 20, 4)).astype(np.float32),
     "scores": RNG.random((2, 3, 20)).astype(np.float32),
     "two": np.int64([2]),
+    "none": np.int64(0),
     "all": np.int64([2**62]),
     "iou": np.float32([0.25]),
     "yes": np.array(True),
@@ -156,7 +197,6 @@ def test_an_onnx_model(cli):
         node("MaxUnpool", ["pooled", "indices"], ["c"], **window),
         node("GridSample", ["x", "grid"], ["d"], mode="cubic", align_corners=1),
         node("DeformConv", ["x", "weight", "offset"], ["e"], pads=[0, 1, 0, 1], **steps),
-        node("DeformConv", ["x", "weight", "offset", "bias"], ["f"], pads=[0, 1, 0, 1], **steps),
         node("NonMaxSuppression", ["boxes", "scores", "all", "iou", "iou"], ["g"]),
         node("NonMaxSuppression", ["boxes", "scores", "all", "iou"], ["h"], center_point_box=1),
         node("NonMaxSuppression", ["boxes", "scores", "two", "iou"], ["i"]),
@@ -165,19 +205,105 @@ def test_an_onnx_model(cli):
         size_threshold=200,
     )
     ran = cli("capture --out model.h5 -- models/model.onnx picture.npy")
-    assert (ran.status, "kept 9 of 11" in ran.text) == (0, True), ran.text
-    assert "left roi_align, 2 call(s): it is inside an If" in ran.text
+    assert (ran.status, "kept 9 of 9" in ran.text) == (0, True), ran.text
     cases = captured()
     np.testing.assert_array_equal(cases["roi_align_1"].inputs["x"], -X)
-    assert {name for name, case in cases.items() if not case.expected} == {
-        "deform_conv2d_2",  # it has a bias
-        "nms_3",  # its list was cut short
-    }
+    assert (cases["nms_3"].expected["keep"] >= 0).sum() == 2 * 2 * 3
     assert len(cases["nms_1"].inputs["scores"]) == (CONSTANTS["scores"] > 0.25).sum()
     assert all(case.trusted for case in cases.values())
     ran = cli("run --fixtures model.h5 --impl recorded")
-    assert (ran.status, [result["status"] for result in ran.results].count("pass")) == (0, 7)
+    assert (ran.status, [result["status"] for result in ran.results].count("pass")) == (0, 9)
     assert cli("capture --out model.h5 -- models/model.onnx picture.npy").status == 2
+
+
+def test_a_call_that_is_kept_without_its_output_is_status_3(cli, monkeypatch):
+    forgetful = replace(ONNX_NODES["MaxRoiPool"], names={"X": "x", "out": "elsewhere"})
+    monkeypatch.setitem(ONNX_NODES, "MaxRoiPool", forgetful)
+    save_model(node("MaxRoiPool", ["x", "rois5"], ["a"], pooled_shape=[2, 3]))
+    ran = cli("capture --out model.h5 -- models/model.onnx picture.npy")
+    assert (ran.status, "cannot be judged in roi_pool_1" in ran.text) == (3, True)
+
+
+def test_a_bias_is_judged_or_the_status_is_3(cli):
+    save_model(
+        node(
+            "DeformConv",
+            ["x", "weight", "offset", "bias"],
+            ["a"],
+            pads=[0, 1, 0, 1],
+            strides=[2, 1],
+        )
+    )
+    status = cli("capture --out model.h5 -- models/model.onnx picture.npy").status
+    (case,) = captured().values()
+    assert (status, case.trusted) == (0 if case.expected else 3, True)
+
+
+def test_opset_22_linked_weights_numbered_inputs_and_nodes_out_of_order(cli):
+    save_model(
+        node("RoiAlign", ["later", "rois", "owners"], ["a"]),
+        node("Mul", ["x", "x"], ["later"]),
+        opset=22,
+        save_as_external_data=True,
+        location="weights",
+        size_threshold=0,
+    )
+    Path("models/weights").rename("blob")
+    Path("models/weights").symlink_to("../blob")
+    Path("data").mkdir()
+    for name in ("input_0", "output_0"):
+        onnx.save_tensor(numpy_helper.from_array(X), f"data/{name}.pb")
+    ran = cli("capture --out model.h5 -- models/model.onnx data")
+    assert ran.status == 0, ran.text
+    (case,) = captured().values()
+    np.testing.assert_array_equal(case.inputs["x"], X * X)
+    np.testing.assert_array_equal(case.inputs["rois"], CONSTANTS["rois"])
+    assert case.trusted
+
+
+def test_a_float16_node_is_judged_on_the_values_that_it_got(cli):
+    save_model(
+        node("Cast", ["x"], ["half"], to=TensorProto.FLOAT16),
+        node("Cast", ["rois"], ["half_rois"], to=TensorProto.FLOAT16),
+        node("Mul", ["half", "half"], ["squared"]),
+        node("Mul", ["squared", "half"], ["cubed"]),
+        node("RoiAlign", ["cubed", "half_rois", "owners"], ["a"], output_height=4, output_width=4),
+    )
+    cli("capture --out model.h5 -- models/model.onnx picture.npy")
+    (case,) = captured().values()
+    assert (case.dtype, case.trusted) == (np.float16, True)
+
+
+@pytest.mark.parametrize(("trips", "kept"), [("two", 3), ("none", 1)])
+def test_nodes_in_a_loop_and_after_it(cli, trips, kept):
+    def ports(**types):
+        return [helper.make_tensor_value_info(name, kind, None) for name, kind in types.items()]
+
+    real, flag = TensorProto.FLOAT, TensorProto.BOOL
+    body = helper.make_graph(
+        [
+            node("RoiAlign", ["carried", "rois", "owners"], ["pooled"]),
+            node("Add", ["carried", "x"], ["next"]),
+            node("Identity", ["going"], ["goes_on"]),
+        ],
+        "body",
+        [
+            helper.make_tensor_value_info("trip", TensorProto.INT64, []),
+            helper.make_tensor_value_info("going", flag, []),
+            *ports(carried=real),
+        ],
+        ports(goes_on=flag, next=real, pooled=real),
+    )
+    save_model(
+        node("SequenceConstruct", ["x"], ["list"]),
+        node("Loop", [trips, "yes", "x"], ["last", "all_pooled"], body=body),
+        node("ConcatFromSequence", ["list"], ["again"], axis=0),
+        node("Add", ["last", "again"], ["sum"]),
+        node("RoiAlign", ["sum", "rois", "owners"], ["a"]),
+    )
+    ran = cli("capture --out model.h5 -- models/model.onnx picture.npy")
+    assert (ran.status, f"kept {kept} of {kept}" in ran.text) == (0, True), ran.text
+    np.testing.assert_allclose(captured()[f"roi_align_{kept}"].inputs["x"], -(kept + 1) * X, 1e-6)
 
 
 def test_opset_10_has_no_half_pixel(cli):
@@ -206,7 +332,7 @@ def test_a_wrong_model_is_diagnosed_and_fails_no_right_kernel(cli, monkeypatch):
     [
         ("models/model.onnx", "an .npz file, or images.1=FILE"),
         ("models/model.onnx two.npz", "no array is named images.1"),
-        ("models/model.onnx images.1=two.npz:a", "onnxruntime cannot run"),
+        ("models/model.onnx images.1=two.npz:a", "the model takes (any, 4, 6, 8)"),
         ("text.onnx picture.npy", "cannot be read as an ONNX model"),
         ("absent.py", "no such script or command"),
     ],

@@ -17,7 +17,7 @@ from roicheck.errors import InputError
     type=click.IntRange(1),
     default=8,
     show_default=True,
-    help="The most distinct calls to keep of each operator.",
+    help="The most calls to keep of each operator.",
 )
 @click.option(
     "--max-bytes",
@@ -44,7 +44,8 @@ def capture(
 ) -> None:
     """Run a torch program or an ONNX model, and record its calls as fixtures.
 
-    The exit status is the program's, or 3 if it succeeds and no call is kept.
+    The exit status is the program's, or 3 if it succeeds and no call is kept, or one is kept
+    without its output.
 
     \b
     Examples:
@@ -64,11 +65,12 @@ def capture(
     from roicheck.ops import OPERATORS
     from roicheck.report.text import visible
 
-    if out.suffix.lower() not in (".h5", ".hdf5"):
+    if out.suffix.lower() not in files.HDF5_SUFFIXES:
         raise InputError(f"--out names an HDF5 file, so it must end in .h5, not {out}")
     files.require_writable(out)
     if not force:
         files.refuse_existing(out)
+    files.refuse_inputs([out], [*inputs, *words])
     is_onnx = words[0].lower().endswith(".onnx")
     if inputs and not is_onnx:
         raise InputError("--inputs is for an ONNX model; a script reads its own")
@@ -90,4 +92,4 @@ def capture(
         harvest.write()
     # Standard output is the program's.
     click.echo("\n".join(map(visible, harvest.summary())), err=True)
-    sys.exit(status or (0 if harvest.kept else INCOMPLETE))
+    sys.exit(status or (0 if harvest.kept and not harvest.unjudged else INCOMPLETE))

@@ -26,11 +26,15 @@ class Harvest:
     path: Path
     kept: list[str] = field(default_factory=list)  # a line for each case
     wrong: list[str] = field(default_factory=list)
+    unjudged: list[str] = field(default_factory=list)  # the cases that lack their output
     left: Counter[tuple[str, str]] = field(default_factory=Counter)  # by operator and reason
+    compiles: bool = False  # whether the program called torch.compile
 
     def write(self) -> None:
         """Write the fixture, unless there is no case for it."""
-        for op, reasons in self.spool.read()["left"].items():
+        index = self.spool.read()
+        self.compiles = index["compiles"]
+        for op, reasons in index["left"].items():
             self.left.update({(self.table[op].op, reason): n for reason, n in reasons.items()})
         cases = self._cases()
         if first := next(cases, None):
@@ -41,8 +45,12 @@ class Harvest:
         lines = [f"kept {len(self.kept)} of {seen} call(s)" + f" in {self.path}" * bool(self.kept)]
         lines += [f"  {line}" for line in self.kept]
         lines += [f"left {op}, {n} call(s): {why}" for (op, why), n in sorted(self.left.items())]
+        if self.compiles:
+            lines.append("torch.compile ran with backend='eager', so no compiled kernel was judged")
         if not seen:
-            lines.append(f"the model called none of {', '.join(self.table)}")
+            lines.append(f"no call was seen of {', '.join(self.table)}")
+        if self.unjudged:
+            lines.append(f"the model's own results cannot be judged in {some(self.unjudged, 4)}")
         if self.wrong:
             lines.append(f"the model's own results are wrong in {some(self.wrong, 4)}. To see how:")
             lines.append(f"  {records.command(self.path, ())}")
@@ -65,6 +73,8 @@ class Harvest:
             if records.is_wrong(case, self.path):
                 self.wrong.append(name)
                 case = replace(case, trusted=False)
+            if not case.expected.keys() & case.op.returns.keys():
+                self.unjudged.append(name)
             self.kept.append(f"{name}: {_described(case)}")
             yield replace(case, id=f"{self.path.stem}/{name}")
 

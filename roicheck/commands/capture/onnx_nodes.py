@@ -25,8 +25,10 @@ def _roi_pool(values: Values) -> None:
 
 def _unpool(values: Values) -> None:
     """Its indices address the whole output, not one plane."""
+    if values["x"].ndim == 3:  # a line is a plane of one row
+        values |= {name: values[name][:, :, None] for name in ("x", "indices", "out")}
     x, size = values["x"], values["out"].shape[2:]
-    require(x.ndim in (4, 5), "it has neither two nor three spatial axes")
+    require(x.ndim in (4, 5), "it has more than three spatial axes")
     planes = np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2] + (1,) * len(size))
     values["indices"] = values["indices"] - planes * math.prod(size)
     values |= {"op": "unpool" if x.ndim == 4 else "unpool3d", "output_size": size}
@@ -48,7 +50,7 @@ def _deform_conv2d(values: Values) -> None:
 
 
 def _nms(values: Values) -> None:
-    """Each class of each image is a group, of the boxes whose score passes the threshold."""
+    """Each class of each image is a group, of the boxes that the node has considered."""
     boxes, scores, selected = values["boxes"], values["scores"], values.pop("out")
     first, second = boxes[..., :2], boxes[..., 2:]
     if values["center_point_box"]:
@@ -56,18 +58,21 @@ def _nms(values: Values) -> None:
     # Any two opposite corners will do. Whether y comes first changes no IoU.
     corners = np.concatenate([np.minimum(first, second), np.maximum(first, second)], -1)
     passes = scores > _scalar(values, "score_threshold", -np.inf)
+    is_kept = np.zeros_like(passes)
+    is_kept[*selected.T] = True
+    # A group that has reached the limit never came to the boxes after its last kept one.
+    ranks = np.argsort(-scores, kind="stable").argsort()
+    last = np.max(ranks, -1, where=is_kept, initial=-1, keepdims=True)
+    is_full = is_kept.sum(-1, keepdims=True) >= _scalar(values, "max_output_boxes_per_class", 0)
+    passes &= ~is_full | (ranks <= last)
     image, label, box = np.nonzero(passes)
     groups = image * scores.shape[1] + label
     values |= {"boxes": corners[image, box], "scores": scores[passes], "groups": groups}
     values["iou_threshold"] = _scalar(values, "iou_threshold", 0)
     keep = (passes.cumsum() - 1).reshape(scores.shape)[*selected.T]
-    # A group that has reached the limit may have lost boxes, so its list is not the answer.
-    limit = _scalar(values, "max_output_boxes_per_class", 0)
-    sizes = np.bincount(groups)
-    if not ((np.bincount(groups[keep], minlength=len(sizes)) >= limit) & (sizes > limit)).any():
-        is_merged = np.count_nonzero(sizes) > 1
-        order = np.argsort(-values["scores"][keep], kind="stable") if is_merged else slice(None)
-        values["keep"] = keep[order]
+    is_merged = len(np.unique(groups)) > 1
+    order = np.argsort(-values["scores"][keep], kind="stable") if is_merged else slice(None)
+    values["keep"] = keep[order]
 
 
 def _scalar(values: Values, name: str, default: float) -> float:

@@ -17,7 +17,8 @@ import numpy as np
 
 VARIABLE = "ROICHECK_CAPTURE"  # names the folder
 
-REPEATED = "the same attributes and shapes as an earlier call"
+REPEATED = "no room for more with the same attributes and shapes"
+EMPTY = "its output is empty, as an earlier call's is"
 TOO_MANY = "past --max-calls"
 TOO_LARGE = "past --max-bytes"
 
@@ -33,28 +34,34 @@ class Spool:
     def create(self, watched: dict[str, bool], most_calls: int, most_bytes: float) -> None:
         """`watched` says of each operator whether it has a gradient."""
         limits = {"most_calls": most_calls, "most_bytes": most_bytes}
-        self._write({"watched": watched, **limits, "last_id": 0, "kept": [], "left": {}})
+        seen = {"last_id": 0, "kept": [], "left": {}, "compiles": False}
+        self._write({"watched": watched, **limits, **seen})
 
     def read(self) -> Record:
         return json.loads((self.folder / "index.json").read_text())
 
     def offer(self, call: Record) -> tuple[Record | None, bool]:
-        """The kept call that stands for this one, if any, and whether it is this very one."""
+        """The kept call that stands for this one, if any, and whether it is this very one.
+
+        Every call is kept while there is room. After that, calls give way to more varied ones.
+        """
         with self._index() as index:
-            rivals = [kept for kept in index["kept"] if kept["op"] == call["op"]]
-            for kept in rivals:
-                if _kind(kept) == _kind(call) and kept["shapes"] == call["shapes"]:
-                    _count(index, call["op"], REPEATED)
-                    return kept, False
-            if sum(kept["bytes"] for kept in [*index["kept"], call]) > index["most_bytes"]:
-                _count(index, call["op"], TOO_LARGE)
+            kept, op = index["kept"], call["op"]
+            if _is_empty(call) and any(_is_empty(other) for other in kept if other["op"] == op):
+                _count(index, op, EMPTY)
                 return None, False
-            if len(rivals) >= index["most_calls"]:
-                _count(index, call["op"], TOO_MANY)
-                if not (evicted := _least_telling(rivals, call)):
-                    return None, False
-                index["kept"].remove(evicted)
-                for path in self.folder.glob(f"{evicted['id']}.*"):
+            twins = [other for other in kept if _form(other) == _form(call)]
+            if twins and _limit_passed(index, [*kept, call]):
+                _count(index, op, REPEATED)
+                return next(filter(self.lacks_gradients, twins), twins[0]), False
+            evicted, refusal = _making_room(index, call)
+            if refusal:
+                _count(index, op, refusal)
+                return None, False
+            for other, reason in evicted:
+                _count(index, other["op"], reason)
+                kept.remove(other)
+                for path in self.folder.glob(f"{other['id']}.*"):
                     path.unlink()
             index["last_id"] += 1
             index["kept"].append({**call, "id": index["last_id"]})
@@ -64,6 +71,11 @@ class Spool:
         """Count a call that cannot be kept."""
         with self._index() as index:
             _count(index, op, reason)
+
+    def note_compiling(self) -> None:
+        """Record that the program has called torch.compile."""
+        with self._index() as index:
+            index["compiles"] = True
 
     def save(self, call: Record, arrays: Record) -> None:
         """The inputs and the output."""
@@ -120,7 +132,35 @@ def _kind(call: Record) -> str:
     return json.dumps([call["attributes"], call["types"], call["trains"]])
 
 
-def _least_telling(kept: list[Record], new: Record) -> Record | None:
+def _form(call: Record) -> str:
+    """All but the values."""
+    return json.dumps([call["op"], _kind(call), call["shapes"]])
+
+
+def _limit_passed(index: Record, calls: list[Record]) -> str | None:
+    if max(Counter(call["op"] for call in calls).values()) > index["most_calls"]:
+        return TOO_MANY
+    return TOO_LARGE if sum(call["bytes"] for call in calls) > index["most_bytes"] else None
+
+
+def _making_room(index: Record, new: Record) -> tuple[list[tuple[Record, str]], str | None]:
+    """The calls to give up for a new one, each with the reason; or else why it has no room."""
+    kept, evicted = list(index["kept"]), []
+    while limit := _limit_passed(index, [*kept, new]):
+        rivals = [call for call in kept if limit == TOO_LARGE or call["op"] == new["op"]]
+        forms = Counter(map(_form, rivals))
+        repeats = [call for call in rivals if forms[_form(call)] > 1]
+        if repeats and not _is_empty(new):
+            evicted.append((max(reversed(repeats), key=lambda c: forms[_form(c)]), REPEATED))
+        elif limit == TOO_MANY and (call := _least_informative(rivals, new)):
+            evicted.append((call, TOO_MANY))
+        else:
+            return [], limit
+        kept.remove(evicted[-1][0])
+    return evicted, None
+
+
+def _least_informative(kept: list[Record], new: Record) -> Record | None:
     """The call to give up for a new one: an empty one, or the last of the commonest kind."""
     if _is_empty(new):
         return None

@@ -6,6 +6,7 @@ other paths through other operators and compiles nothing, which changes a progra
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Iterator
@@ -32,12 +33,30 @@ def watch(namespace: str) -> None:
     with suppress(KeyError, OSError):
         spool = Spool(Path(os.environ[VARIABLE]))
         _libraries.append(library := torch.library.Library(namespace, "IMPL"))
+        if namespace == "aten":
+            _compile_eagerly(spool)
         for name, has_gradient in spool.read()["watched"].items():
             home, _, own = name.partition("::")
             if home == namespace and (op := getattr(getattr(torch.ops, home), own, None)):
                 watcher = _Watcher(name, op.default, spool)
                 with watcher.harmless("it cannot be watched in full before torch 2.9"):
                     watcher.register(library, _AUTOGRAD_KEYS if has_gradient else ())
+
+
+def _compile_eagerly(spool: Spool) -> None:
+    """Have torch.compile only trace. Inductor computes some operators itself, without a call."""
+    original = torch.compile
+
+    @functools.wraps(original)
+    def compile(*arguments: Any, **options: Any) -> Any:
+        # torch's own higher-order operators pass a function as the backend, and need it.
+        if isinstance(options.get("backend") or "", str) and options.get("backend") != "eager":
+            options |= {"backend": "eager", "mode": None, "options": None}
+            with suppress(OSError):
+                spool.note_compiling()
+        return original(*arguments, **options)
+
+    torch.compile = compile
 
 
 class _Watcher:
