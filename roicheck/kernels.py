@@ -5,7 +5,8 @@ There is one for each operator and gradient, with the arguments of a plug-in and
     out = kernels.roi_align(x, rois, batch_index, pooled_height=7, pooled_width=7, aligned=True)
 
 `deterministic=True` makes a gradient on a GPU repeat bit for bit, as it always does on the CPU.
-Invalid input raises roicheck.InputError, a ValueError, before any kernel runs.
+Invalid input raises roicheck.InputError, a ValueError, before any kernel runs. So does a call whose
+outputs pass `max_bytes`, or whose estimated operations pass `max_work`.
 """
 
 from collections.abc import Callable
@@ -15,9 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from roicheck.core.model import Target
+from roicheck.core.model import Case, Target
 from roicheck.core.validation import make_case
 from roicheck.errors import InputError, unknown
+from roicheck.fixtures.dumped import without_narrowing
 from roicheck.impls.bundled import launch_arguments, launcher
 from roicheck.impls.memory import memory_for
 from roicheck.ops import REGISTRY
@@ -26,6 +28,8 @@ _TARGETS = {target.name: target for op in REGISTRY.builtin for target in op.targ
 __all__ = list(_TARGETS)
 
 _DEVICES = ("cpu", "cuda")
+# Higher than the command line's, which are for the reference.
+_LIMITS = {"max_bytes": 2e10, "max_work": 1e12}
 
 
 def _signature(target: Target) -> Signature:
@@ -36,9 +40,23 @@ def _signature(target: Target) -> Signature:
     }
     keywords = [
         Parameter(name, Parameter.KEYWORD_ONLY, default=default)
-        for name, default in (defaults | {"device": "cpu", "deterministic": False}).items()
+        for name, default in (
+            defaults | {"device": "cpu", "deterministic": False} | _LIMITS
+        ).items()
     ]
     return Signature(inputs + keywords)
+
+
+def _admit(target: Target, case: Case, limits: dict[str, float]) -> None:
+    for name, unit, need in (
+        ("max_bytes", "bytes", sum(spec.nbytes for spec in target.outputs(case).values())),
+        ("max_work", "operations", case.op.cost(case).work),
+    ):
+        if need > limits[name]:
+            raise InputError(
+                f"the call needs about {need:.3g} {unit}, past the limit of {limits[name]:.3g}; "
+                f"raise it with {name}="
+            )
 
 
 @cache
@@ -51,7 +69,9 @@ def _function(target: Target) -> Callable[..., Any]:
             raise unknown("device", str(device), _DEVICES)
         deterministic = bool(attrs.pop("deterministic", False))
         inputs = {name: np.asarray(attrs.pop(name)) for name in target.inputs}
-        case = make_case(target.name, target.op, attrs, inputs)
+        limits = {name: attrs.pop(name, default) for name, default in _LIMITS.items()}
+        case = make_case(target.name, target.op, attrs, without_narrowing(target.op, inputs))
+        _admit(target, case, limits)
         if case.dtype.name == "bfloat16":
             raise InputError("the built-in kernels take float16, float32 and float64, not bfloat16")
         memory = memory_for("numpy", device)

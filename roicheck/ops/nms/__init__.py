@@ -32,7 +32,9 @@ class Nms(Operator):
         return attrs
 
     def cost(self, case: Case) -> Cost:
-        return Cost(10 * len(case.inputs["boxes"]) ** 2)
+        """Of many boxes, most pairs are far apart, and are passed over."""
+        pairs = len(case.inputs["boxes"]) ** 2
+        return Cost(min(10 * pairs, pairs + 1e9))
 
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
         return {"keep": suppress(case, rules, full)}

@@ -11,6 +11,9 @@ from roicheck.core.model import Case
 _ROUNDINGS = 12
 # The whole numbers that float32 holds. Float64 gets no more, so that the reference stays exact.
 _EXACT_BELOW = 2.0**24
+# A pair is compared unless its IoU is surely below this share of the threshold.
+_SAFE_SHARE = 0.9
+_SMALL_ERROR = 2.0**-8  # of a side of 1 or more, which moves an IoU by far less than that share
 
 Measure = Callable[[Array, Array, int], Array]
 
@@ -49,14 +52,30 @@ class Threshold:
         self._reach = self._offset * (np.abs(self._boxes).max(0) + 1)
         self._tiny = float(info.tiny / info.eps)
 
-    def exceeded(self, box: int, others: Array) -> Array:
-        """For each of the others, whether its IoU with the box suppresses it."""
-        pairs = self._boxes[:, box, None], self._boxes[:, others]
+    def rivals(self) -> tuple[Array, Array]:
+        """The least and greatest corners of any box that each may suppress, rounding included."""
+        boxes, limit = self._boxes, self._lowest
+        if self._measure is not iou or self._exceeds(0, limit):
+            return np.full_like(boxes, -np.inf), np.full_like(boxes, np.inf)
+        error = self._eps * self._reach.max(initial=0)
+        is_tame = error < _SMALL_ERROR and self._grains.min(initial=1) ** 2 > self._tiny
+        share = _SAFE_SHARE * limit * is_tame
+        # With an IoU above the share, two boxes have that share of each one's sides in common.
+        sides = boxes[2:] - boxes[:2] + self._offset
+        inset = share * sides - self._offset - 2 * error
+        outset = sides / share - sides if share else np.inf
+        least = np.concatenate([boxes[:2] - outset, boxes[:2] + inset])
+        least[:, (sides == 0).any(0)] = np.inf  # a box without area suppresses none
+        return least, np.concatenate([boxes[2:] - inset, boxes[2:] + outset])
+
+    def exceeded(self, box: Array, others: Array) -> Array:
+        """For each pair of a box and another, whether their IoU suppresses the other."""
+        pairs = self._boxes[:, box], self._boxes[:, others]
         return self._exceeds(self._measure(*pairs, self._offset), self._limit)
 
-    def doubtful(self, box: int, others: Array) -> Array:
-        """For each of the others, whether rounding can change that verdict."""
-        a, b = self._boxes[:, box, None], self._boxes[:, others]
+    def doubtful(self, box: Array, others: Array) -> Array:
+        """For each such pair, whether rounding can change that verdict."""
+        a, b = self._boxes[:, box], self._boxes[:, others]
         low = high = ratio = iou(a, b, self._offset)
         grain = np.minimum(self._grains[box], self._grains[others])
         reach = np.maximum(self._reach[box], self._reach[others])

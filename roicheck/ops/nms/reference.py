@@ -1,6 +1,6 @@
 """The reference of nms: a greedy pass, which follows the kernel wherever that has a choice."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,9 @@ from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected, Freedom
 from roicheck.core.model import Case
 from roicheck.ops.nms.overlap import Measure, Threshold, iou
+from roicheck.ops.nms.ranges import RangeSearch
+
+_BLOCK = 64  # boxes whose pairs are compared at once
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class Rules:
     # The rest vary only in known faults.
     order: Callable[[Array], Array] = lambda scores: np.argsort(-scores, kind="stable")
     measure: Measure = iou
-    reaches: Callable[[int, Array], Array | bool] = lambda rank, later_ranks: True
+    reaches: Callable[[Array, Array], Array | bool] = lambda rank, later_ranks: True
     only_kept_suppress: bool = True
 
 
@@ -34,22 +37,51 @@ def _greedy(
     A choice goes as `wanted` has it, or else as the IoU in float64 does.
     """
     threshold = Threshold(case, rules.measure, rules.exceeds)
-    groups = case.inputs["groups"][order]
+    groups, (least, greatest) = case.inputs["groups"], threshold.rivals()
+    search = RangeSearch(
+        *(
+            np.vstack([groups, rows]).take(order, 1)
+            for rows in (case.inputs["boxes"].T, least, greatest)
+        )
+    )
     kept, suppressed, surely, maybe = np.zeros((4, len(order)), bool)
-    for rank, box in enumerate(order):
-        is_choice = maybe[rank] and not surely[rank]
-        kept[rank] = wanted[rank] if is_choice and wanted is not None else not suppressed[rank]
-        if not kept[rank] and rules.only_kept_suppress:
-            continue
-        rest = slice(rank + 1, None)
-        later = rest.start + np.flatnonzero((groups[rest] == groups[rank]) & ~surely[rest])
-        reached = rules.reaches(rank, later)
-        exceeded = threshold.exceeded(box, order[later]) & reached
-        doubtful = threshold.doubtful(box, order[later]) & reached if full else np.False_
-        suppressed[later] |= exceeded
-        surely[later] |= exceeded & ~doubtful
-        maybe[later] |= doubtful
+    undecided = np.ones(len(order), bool)
+
+    def verdicts(ranks: Array, later: Array) -> tuple[Array, Array]:
+        reached, pairs = rules.reaches(ranks, later), (order[ranks], order[later])
+        doubtful = threshold.doubtful(*pairs) if full else np.zeros(len(later), bool)
+        return threshold.exceeded(*pairs) & reached, doubtful & reached
+
+    def apply(later: Array, exceeded: Array, doubtful: Array) -> None:
+        suppressed[later[exceeded]] = True
+        surely[later[exceeded & ~doubtful]] = True
+        maybe[later[doubtful]] = True
+
+    for block in _blocks(undecided):
+        ranks, later = search.within(block)
+        exceeded, doubtful = verdicts(ranks, later)
+        matters = exceeded | doubtful
+        ranks, later, exceeded, doubtful = (a[matters] for a in (ranks, later, exceeded, doubtful))
+        suppressors = set(ranks.tolist())
+        for rank in block.tolist():
+            is_choice = maybe[rank] and not surely[rank]
+            kept[rank] = wanted[rank] if is_choice and wanted is not None else not suppressed[rank]
+            if rank in suppressors and (kept[rank] or not rules.only_kept_suppress):
+                own = ranks == rank
+                apply(later[own], exceeded[own], doubtful[own])
+        suppressing = block[kept[block]] if rules.only_kept_suppress else block
+        for ranks, later in search.among(suppressing, undecided):
+            apply(later, *verdicts(ranks, later))
+            if rules.only_kept_suppress:
+                undecided[later] = ~surely[later]
     return kept, maybe & ~surely
+
+
+def _blocks(undecided: Array) -> Iterator[Array]:
+    """Take the first few undecided ranks out, until none is left."""
+    while (block := np.flatnonzero(undecided)[:_BLOCK]).size:
+        undecided[block] = False
+        yield block
 
 
 def suppress(case: Case, rules: Rules, full: bool) -> Expected:
