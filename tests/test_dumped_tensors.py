@@ -2,6 +2,7 @@
 
 import argparse
 import pickle
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -157,7 +158,7 @@ def test_nothing_is_unpickled(cli):
     [
         ("unnamed.npz", "no array is named x (not used: unnamed.npz:arr_0, unnamed.npz:arr_1)"),
         ("x=unnamed.npz", "pick one, as in x=unnamed.npz:arr_0"),
-        ("x=unnamed.npz:arr_0", "no array is named rois"),
+        ("x=unnamed.npz:arr_0", "rois is missing (not used: unnamed.npz:arr_1)"),
         ("x=unnamed.npz:arr0", "did you mean 'arr_0'"),
         ("roi=dump.npz", "did you mean 'rois'"),
         ("dump.npz x.npy", "x could be dump.npz:x or x.npy"),
@@ -194,8 +195,7 @@ def test_a_dump_given_as_fixtures_prints_the_command(cli):
 def test_an_output_of_another_name_does_not_pass_as_the_references(cli):
     np.savez("dump.npz", x=X, rois=WITH_IMAGES, pooled=OUT + 1)
     ran = cli(f"generate roi_align --inputs dump.npz {ATTRS} --out case.h5")
-    assert (ran.status, "--inputs out=dump.npz:pooled" in ran.text) == (2, True)
-    cli(f"generate roi_align --inputs dump.npz {ATTRS} --out case.h5 --ignore pooled")
+    assert "--inputs out=dump.npz:pooled" in ran.text
     ran = cli("run --fixtures case.h5 --impl recorded")
     assert (ran.status, "the reference's own output" in ran.text) == (3, True)
 
@@ -245,6 +245,8 @@ def test_outputs_are_not_called_wrong_while_an_array_is_unused(cli):
     status, said = roi_align_verdict(cli, **arrays)
     assert (status, "dump.npz:shift went unused" in said) == (2, True)
     assert roi_align_verdict(cli, "--ignore *", **arrays)[0] == 1
+    picked = f"x=dump.npz rois=dump.npz:rois out=dump.npz:out {ATTRS}"
+    assert "dump.npz:shift went unused" in verdict(cli, "roi_align", picked)[1]
 
 
 def test_a_right_deform_conv2d_with_a_bias_is_not_called_wrong(cli):
@@ -313,7 +315,8 @@ SCORES, LABELS = np.float32([0.5, 0.9, 0.7, 0.6]), np.int64([1, 1, 2, 1])
         ({"keep": [1, 3], "labels": LABELS}, "", 2),
         ({"keep": [1, 3], "labels": LABELS}, "--ignore labels", 0),
         ({"keep": [1, 3], "labels": LABELS}, "--inputs groups=dump.npz:labels", 1),
-        ({"survivors": [3, 1]}, "", 2),
+        ({"survivors": [3, 1]}, "", 3),
+        ({"keep": [1, 3], "keep_gpu": [3]}, "", 2),
         ({"keep": [1, 3], "boxes": BOXES.astype(np.float64) + 2**30}, "", 0),
     ],
 )
@@ -366,6 +369,17 @@ def test_torch_files_with_numpy_values_objects_and_views(cli, protocol, is_zip):
     torch.save(torch.nn.Sequential(torch.nn.Linear(2, 2)), "dump/model.pt", **options)
     assert verdict(cli, "roi_align", "dump")[0] == 0
     assert_is_the_case(roicheck.cases(fixtures="case.h5")[0])
+
+
+@pytest.mark.parametrize("length", [0, 8])
+def test_a_tensor_that_reaches_past_its_storage_is_refused(cli, length):
+    torch = pytest.importorskip("torch")
+    torch.save(torch.tensor(X), "whole.pt")
+    with zipfile.ZipFile("whole.pt") as whole, zipfile.ZipFile("cut.pt", "w") as cut:
+        for name in whole.namelist():
+            cut.writestr(name, whole.read(name)[: length if name.endswith("data/0") else None])
+    status, said = verdict(cli, "roi_align", f"x=cut.pt {ATTRS}")
+    assert (status, "cut.pt" in said) == (2, True)
 
 
 def test_generate_writes_the_file_that_out_names(cli):

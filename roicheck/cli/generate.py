@@ -185,9 +185,10 @@ def _from_tensors(
     found = dump.read(op, id, inputs, ignore, values, request, channels)
     files.refuse_inputs([path], found.files)
     case, sources = found.case, [file.name for file in found.files]
-    if not is_given("impl"):
-        found.refuse_unnamed_outputs()
+    unnamed = None if is_given("impl") else found.unnamed_output()
     if case.expected and not is_given("impl"):
+        if unnamed:
+            raise InputError(unnamed)
         if case.cast:
             raise InputError(
                 f"in {request.dtype} the inputs are not those that gave the dumped outputs; "
@@ -203,7 +204,7 @@ def _from_tensors(
                 raise Unavailable(f"{request.impl_name} skips the case: {reason}") from None
         case = replace(case, source=f"{case.source}, on the inputs in {', '.join(sources)}")
     write_cases(path, [case], layouts.named(request.layout or "NCHW"))
-    lines = found.lines
+    lines = [*found.lines, *filter(None, [unnamed])]
     lines += [f"wrote 1 case(s) to {path}, with {', '.join(case.expected)} from {case.source}"]
     if not case.trusted:
         lines += ["the dumped outputs are wrong, or an attribute above is. To see how:"]

@@ -32,16 +32,18 @@ class Dump:
     def files(self) -> list[Path]:
         return list(dict.fromkeys(stored.path for stored in self.matches.found.values()))
 
-    def refuse_unnamed_outputs(self) -> None:
+    def unnamed_output(self) -> str | None:
+        """What to say of the first unused array that may be an output."""
         op, layout = self.case.op, layouts.named(self.request.layout or "NCHW")
         for stored in self.matches.unused:
             if any(dumped.may_be_output(self.case, a, layout) for a in _readable(stored)):
                 outputs = [name for target in op.targets for name in target.output_names]
                 name = next((name for name in outputs if name not in self.case.expected), "NAME")
-                raise InputError(
-                    f"{stored} has the size of an output, and would go unchecked; name it, as in "
+                return (
+                    f"{stored} has the size of an output, and is not judged; name it, as in "
                     f"--inputs {name}={stored}, or pass --ignore {stored.key}"
                 )
+        return None
 
     def is_wrong(self, path: Path) -> bool:
         """Whether the outputs are wrong. Raises InputError if we may have misread the dump."""
@@ -93,9 +95,8 @@ def read(
         raise InputError(f"{op.name} needs {' '.join(f'--attr {name}=...' for name in missing)}")
     try:
         case = dumped.assemble(id, op, attrs, arrays, limits, layout, channels)
-    except dumped.MissingInput as error:
-        matches.require([error.name])
-        raise
+    except InputError as error:
+        raise InputError(f"{error}{matches.advice('NAME') if matches.unused else ''}") from None
     lines = [
         f"{name}: {arrays[name].dtype} {arrays[name].shape}, from {stored}"
         for name, stored in matches.found.items()
