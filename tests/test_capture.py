@@ -135,7 +135,7 @@ def warp(x, grid):
 
 x = torch.rand(1, 2, 4, 4, requires_grad=True)
 for scale in (float("inf"), 1):  # the first gradient overflows, as under a GradScaler
-    (warp(x, torch.rand(1, 3, 3, 2)) * scale).sum().backward()
+    (warp(x, torch.rand(1, 3, 3, 2)).add_(1) * scale).sum().backward()
 """
 
 
@@ -146,6 +146,7 @@ def test_a_call_under_torch_compile_is_kept_with_its_first_finite_gradient(cli):
     assert (ran.status, "no compiled kernel was judged" in ran.text) == (0, True), ran.text
     (case,) = captured().values()
     assert (case.trusted, (case.inputs["grad_out"] == 1).all()) == (True, True)
+    assert "out" in case.expected
 
 
 RNG = np.random.default_rng(0)

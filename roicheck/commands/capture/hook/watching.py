@@ -124,7 +124,9 @@ class _Watcher:
             if kept and is_new:
                 self._spool.save(kept, _arrays(tensors))
             if kept and trains and self._spool.lacks_gradients(kept):
-                out.grad_fn.register_hook(self._hook(kept, {} if is_new else tensors))
+                # The output may be changed in place before its gradient arrives.
+                repeat = {} if is_new else tensors | {"out": tensors["out"].clone()}
+                out.grad_fn.register_hook(self._hook(kept, repeat))
 
     def _hook(self, kept: Record, repeat: Record) -> Any:
         """A repeat stands in if the first call never gets a finite gradient, as with GradScaler."""
@@ -132,12 +134,12 @@ class _Watcher:
 
         def hook(outgoing: tuple[Any, ...], incoming: tuple[Any, ...]) -> None:
             with suppress(Exception), _unseen():
-                intact = {name: t for name, t in repeat.items() if t._version == versions[name]}
-                if repeat.keys() - intact.keys() <= {"out"} and incoming[0].isfinite().all():
+                is_intact = all(t._version == versions[name] for name, t in repeat.items())
+                if is_intact and incoming[0].isfinite().all():
                     names = list(kept["types"])  # of the tensors, in order
                     found = {f"grad_{names[at]}": grad for at, grad in enumerate(outgoing)}
                     found["grad_out"] = incoming[0]
-                    self._spool.save_gradients(kept, _arrays(found), _arrays(intact))
+                    self._spool.save_gradients(kept, _arrays(found), _arrays(repeat))
 
         return _uncompiled(hook)
 
