@@ -28,7 +28,7 @@ lint: $(VENV)/development
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-# `make gate UPDATE=--update` records the baselines.
+# `make gate UPDATE=--update` records the baselines. To weaken a record, add --force.
 gate: gate-cpu gate-cudasim
 
 gate-%: $(VENV)/development

@@ -34,7 +34,7 @@ class Skip(Exception):
 
 
 class FallsBack(Skip):
-    """The back end that was named would leave this case to another, so the run is incomplete."""
+    """A skip that makes the run incomplete, as when a back end would leave the case to another."""
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:

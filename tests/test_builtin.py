@@ -14,7 +14,7 @@ def statuses(results):
 
 
 def test_recorded_cases_pass_wherever_the_convention_agrees():
-    results = roicheck.run(fixtures=DATA, checks=["reference", "recorded"])
+    results = roicheck.run(fixtures=sorted(DATA.glob("*.h5")), checks=["reference", "recorded"])
     assert statuses(results) == ({}, {"pass"})
     skipped = [(r.case, c) for r in results for c in r.checks if c.status == "skip"]
     assert all("gives another answer" in check.message for _, check in skipped)

@@ -220,9 +220,13 @@ def test_an_onnx_model(cli):
 def test_a_call_that_is_kept_without_its_output_is_status_3(cli, monkeypatch):
     forgetful = replace(ONNX_NODES["MaxRoiPool"], names={"X": "x", "out": "elsewhere"})
     monkeypatch.setitem(ONNX_NODES, "MaxRoiPool", forgetful)
-    save_model(node("MaxRoiPool", ["x", "rois5"], ["a"], pooled_shape=[2, 3]))
+    save_model(
+        node("MaxRoiPool", ["x", "rois5"], ["a"], pooled_shape=[2, 3]),
+        node("RoiAlign", ["x", "rois", "owners"], ["b"]),
+    )
     ran = cli("capture --out model.h5 -- models/model.onnx picture.npy")
     assert (ran.status, "cannot be judged in roi_pool_1" in ran.text) == (3, True)
+    assert cli("run --fixtures model.h5 --impl recorded").status == 3
 
 
 def test_a_bias_is_judged_or_the_status_is_3(cli):

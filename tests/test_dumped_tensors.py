@@ -262,8 +262,11 @@ def test_a_right_deform_conv2d_with_a_bias_is_not_called_wrong(cli):
 def test_an_output_saved_in_a_narrower_type_is_judged_with_that_rounding(cli):
     for factor, is_right in ((1, True), (1.01, False)):
         narrow = (factor * GRAD_X).astype(np.float16)
-        _, said = roi_align_verdict(cli, grad_out=GRAD, grad_x=narrow)
-        assert ("are wrong" not in said) == is_right
+        status, said = roi_align_verdict(cli, grad_out=GRAD, grad_x=narrow)
+        assert (status, "are wrong" not in said) == (3, is_right)
+        run = "run --fixtures case.h5 --impl recorded"
+        assert "--rtol 0.001 --atol 6e-08" in cli(run).text
+        assert cli(f"{run} --rtol 0.001 --atol 6e-08").status == (0 if is_right else 1)
         assert cli("run --fixtures case.h5 --impl reference").status == 0
 
 

@@ -4,7 +4,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from helpers import DATA
+
+from roicheck.cli import main
 
 RUN = f"run --impl {DATA / 'export-v1'}"
 FORMATS = ("json", "junit", "markdown", "html")
@@ -67,3 +70,11 @@ def test_a_saved_case_is_replaced_only_with_force(cli, plugin, command):
     assert saved.read_text() == "annotated"
     assert cli(f"{command} --case simple --force").status == 1
     assert saved.read_bytes() != b"annotated"
+
+
+@pytest.mark.parametrize("command", ["bench", "selftest", "fuzz"])
+def test_every_command_with_a_report_takes_force(cli, command):
+    Path("mine").write_text("mine")
+    words = [command, "no_such_operator", "--json", "mine"]
+    assert "pass --force" in CliRunner().invoke(main, words).stderr
+    assert "unknown operator" in CliRunner().invoke(main, [*words, "--force"]).stderr

@@ -63,3 +63,11 @@ def test_a_failure_that_a_precision_explains_says_so(cli, plugin):
     )
     skipped = [result["case"] for result in ran.results if result["status"] == "skip"]
     assert (ran.status, skipped) == (0, ["roi_align/huge_values"])
+
+
+@pytest.mark.parametrize("command", ["run", "gate", "fuzz", "bench"])
+@pytest.mark.parametrize("reference", ["kernels.py", "./kernels.py", "kernels"])
+def test_a_kernel_cannot_be_its_own_reference(cli, plugin, command, reference):
+    plugin(SHIFTED)
+    ran = cli(f"{command} --impl kernels.py --reference {reference}")
+    assert (ran.status, "--reference is kernels.py itself" in ran.err) == (2, True)

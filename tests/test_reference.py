@@ -101,7 +101,7 @@ def test_gradient_is_the_adjoint_of_the_forward(op):
 
 
 def test_reference_reproduces_every_recorded_output():
-    results = roicheck.run(impl="reference", fixtures=DATA, checks="recorded")
+    results = roicheck.run(impl="reference", fixtures=sorted(DATA.glob("*.h5")), checks="recorded")
     assert {result.status for result in results if not result.op.endswith("_grad")} == {"pass"}
     assert sum(not result.op.endswith("_grad") for result in results) == 420
     # The others are gradients that their framework does not have.

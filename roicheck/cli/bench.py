@@ -17,7 +17,7 @@ from roicheck.errors import InputError
 @click.option("--against", metavar="IMPL", multiple=True, help="Time this one too. Repeatable.")
 @click.option("--suite", type=click.Choice(SUITES[:2]), default="large", show_default=True)
 @options("threads", "budget", *IMPLEMENTATION, *(name for name in SELECTION if name != "suite"))
-@options(*JUDGING, "json", "html")
+@options(*JUDGING, "json", "html", "force")
 def bench(against: tuple[str, ...], threads: int | None, budget: float, **given: Any) -> None:
     """Time verified kernels, beside others and beside the floor that memory sets.
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster instead.")
 @options(*IMPLEMENTATION, "operators", "dtype", "convention", "seed", *JUDGING, "checks", *REPORTS)
+@options("force")
 def fuzz(
     seconds: float | None,
     count: int | None,

@@ -10,7 +10,7 @@ from roicheck.core.request import Request
 
 
 @click.command()
-@options("ops", *SELECTION, "checks", "json")
+@options("ops", *SELECTION, "checks", "json", "force")
 def selftest(**given: Any) -> None:
     """Show which case catches each known fault, or what your fixtures would miss.
 

@@ -18,7 +18,7 @@ from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.errors import InputError
 from roicheck.fixtures import suites
-from roicheck.impls import opening, recorded
+from roicheck.impls import identity, opening, recorded
 from roicheck.impls.base import Implementation, Profile
 from roicheck.impls.loading import Source, is_bundled
 from roicheck.impls.worker.client import Worker
@@ -30,6 +30,7 @@ Job = tuple[Target, suites.Entry]
 def targets(request: Request) -> list[Target]:
     """The targets that a request names, or all. Any other mistyped name is refused here too."""
     declared.use(request.operators)
+    identity.refuse_own_reference(request)
     if request.dtype:
         dtypes.named(request.dtype)
     if request.layout:
@@ -56,8 +57,6 @@ def open_account(request: Request, profile: Profile, jobs: list[Job] | None = No
     account = Account(request, profile.warnings)
     if loosened := str(request.tolerance(profile.precision)):
         account.warnings.append(f"the bounds were loosened: {loosened}")
-    if request.reference_name == profile.name:
-        account.warnings.append(f"{profile.name} is its own reference, so its values cannot fail")
     planned = TARGETS if jobs is None else dict.fromkeys(target.name for target, _ in jobs)
     # A name calls for an operator. So, less firmly, does a fixture, or a kernel of the user's.
     is_own = not is_bundled(profile.name) and profile.is_live

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from roicheck.core import dtypes
 from roicheck.core.request import Request
-from roicheck.errors import InputError, Skip
+from roicheck.errors import FallsBack, InputError, Skip
 from roicheck.impls.base import Call, Implementation, Outcome, Profile
 from roicheck.ops import TARGETS
 
@@ -22,18 +23,25 @@ class Recorded(Implementation):
         self.profile = Profile(NAME, "offline", tuple(TARGETS), follows_cases=True)
 
     def call(self, call: Call) -> Outcome:
-        """Those of the outputs that were recorded."""
+        """Return the outputs that were recorded. Only a gradient may be missing from a full run."""
         case = call.case
         outputs = {name: case.expected[name] for name in call.outputs if name in case.expected}
         if not outputs:
-            raise Skip(f"no {' or '.join(call.outputs)} was recorded")
+            skip = Skip if call.target.gradient else FallsBack
+            raise skip(f"no {' or '.join(call.outputs)} was recorded")
         if case.source.partition(",")[0] == "reference":
-            raise Skip("its record is the reference's own output, not a kernel's")
+            raise FallsBack("its record is the reference's own output, not a kernel's")
         if case.cast:
-            raise Skip("the inputs were rounded anew after the values were recorded")
+            raise FallsBack("the inputs were rounded anew after the values were recorded")
         if case.atol > self.request.atol:
-            raise Skip(f"the record was rounded; to judge it, pass --atol {case.atol:g}")
+            raise FallsBack(f"the record was rounded; to judge it, pass --atol {case.atol:g}")
         for name, array in outputs.items():
-            if array.dtype != call.outputs[name].dtype:
-                raise Skip(f"{name} was recorded in {array.dtype}, not {call.outputs[name].dtype}")
+            if array.dtype != (dtype := call.outputs[name].dtype):
+                info = dtypes.limits(array.dtype)
+                if self.request.rtol < float(info.eps) / 2:
+                    raise FallsBack(
+                        f"{name} was recorded in {array.dtype}, not {dtype}; to judge it, pass "
+                        f"--rtol {float(info.eps):.1g} --atol {float(info.smallest_subnormal):.1g}"
+                    )
+                outputs[name] = dtypes.cast(array, dtype)
         return Outcome(outputs)

@@ -18,9 +18,8 @@ CUDA_C = """
 #include "roicheck.h"
 ROICHECK_PLUGIN;
 ROICHECK_ACCEPTS("no-all");
-__device__ float sink;
 
-__global__ void gather(const int *indices, const float *grad_out, float *grad_x, int small, int large) {
+__global__ void gather(int *indices, float *grad_out, float *grad_x, int small, int large) {
     __shared__ int tile[128];
     int64_t first = int64_t(blockIdx.x) * small;
     for (int start = 0; start < small; start += 64) {
