@@ -146,4 +146,4 @@ def test_torch_is_imported_early_only_if_that_changes_nothing(
     monkeypatch.setattr(process, "Process", lambda device, environment, *preload: preload)
     (tmp_path / "ops.py").write_text(source)
     process.start_early("cpu", "kernel.py", [tmp_path / "missing.py", tmp_path / "ops.py"])
-    assert process.start("cpu", {}) == preloaded
+    assert process.start("cpu", "kernel.py", {}) == preloaded

@@ -88,4 +88,5 @@ class Verification:
         is_small = request.suite == "standard" and not request.fixtures
         needed = _SMALL_CASE_BYTES if is_small else 3 * request.max_bytes
         room = min(environment.cores(), int(environment.free_memory() // needed), self.count)
-        return [_LONG_SECONDS * (self.count < n * _CASES_PER_PROCESS) for n in range(1, room)]
+        work = self.count * DEVICES[request.device].slowdown
+        return [_LONG_SECONDS * (work < n * _CASES_PER_PROCESS) for n in range(1, room)]

@@ -16,7 +16,16 @@ from roicheck.errors import Unavailable
 PACKAGE = Path(__file__).parent
 
 _FLAGS = (
-    *("-shared", "-fPIC", "-O2", "-fvisibility=hidden", "-frounding-math", "-fno-strict-aliasing"),
+    *(
+        "-shared",
+        "-fPIC",
+        "-O2",
+        "-fno-plt",
+        "-fno-semantic-interposition",
+        "-fvisibility=hidden",
+        "-frounding-math",
+        "-fno-strict-aliasing",
+    ),
     # Both would take a jump from one coroutine's stack to another for an attack.
     *("-U_FORTIFY_SOURCE", "-fcf-protection=none"),
 )

@@ -1,6 +1,7 @@
 """Compiling a kernel of PTX for the host, and launching it."""
 
 import ctypes
+import operator
 import pickle
 import re
 from collections.abc import Sequence
@@ -180,7 +181,7 @@ class Kernel:
     def _refusal(self, grid: Shape, block: Shape, dynamic_bytes: int) -> str:
         layout = self.layout
         for what, shape, limits in (("grid", grid, MOST_GRID), ("block", block, MOST_BLOCK)):
-            if not all(0 < size <= most for size, most in zip(shape, limits, strict=True)):
+            if min(shape) < 1 or any(map(operator.gt, shape, limits)):
                 return f"its {what} is {shape}, and must be from (1, 1, 1) to {limits}"
         if prod(block) > layout.most_threads:
             return f"its block has {prod(block):,} threads, and may have {layout.most_threads:,}"

@@ -107,7 +107,8 @@ class EmulatedHarness(Harness):
     def _batch(
         self, caller: Caller, call: Call, name: str, values: Sequence[Array]
     ) -> list[Arrays]:
-        with watched(Watch(_races(call))):
+        # A probe only measures the forward, whose races are for its own cases to find.
+        with watched(Watch(Races.NONE)):
             return super()._batch(caller, call, name, values)
 
     def _reads_that_matter(self, call: Call, outcome: Outcome, watch: Watch) -> list[SourceLine]:

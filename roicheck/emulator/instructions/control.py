@@ -67,10 +67,8 @@ def barrier(op: Operation) -> None:
     name, count = [*(op.translator.get(each, "u32") for each in operands), integer(0)][:2]
     is_aligned = op.name == "bar" or "aligned" in op.instruction.modifiers
     detail = op.translator.barrier_count | (0 if is_aligned else _UNALIGNED)
-    votes, voters = ir.split(op.call("i64", "barrier", name, count, vote, detail, op.site), 2)
-    if reduction == "popc":
-        op.result(votes)
-    elif reduction:
-        op.result(
-            ir.compare("eq", votes, voters) if reduction == "and" else ir.compare("ne", votes, 0)
-        )
+    op.call("void", "barrier", name, count, vote, detail, op.site)
+    if reduction:
+        votes, voters = ir.split(op.call("i64", "barrier_votes"), 2)
+        everyone, anyone = ir.compare("eq", votes, voters), ir.compare("ne", votes, 0)
+        op.result({"popc": votes, "and": everyone, "or": anyone}[reduction])

@@ -25,6 +25,7 @@ typedef unsigned __int128 Wide;
 
 enum { SLOT_BITS = 40, SLOTS = 1 << 20, HOST_SLOTS = 256, WINDOW_BITS = 20 };
 enum { MOST_THREADS = 1024, MOST_OPERANDS = 32, MOST_SUSPECTS = 64, POISON = 0xFF };
+enum { SITES = 1 << 18, NO_SITE = -1, EVERY_SITE = -2 };
 
 /* The `how` of an access is a sum of these flags and its space. */
 enum {
@@ -112,13 +113,14 @@ typedef struct {
     Region *windows;
     u32 written_count, window_count, grid[3], block[3], dynamic_bytes, races;
     u32 reverses_blocks, reverses_threads; /* whether they run from the last to the first */
-    int32_t filled_site; /* unwritten reads here get `filler`; -1 is no site, and -2 is all */
+    int32_t filled_site; /* unwritten reads here get `filler` */
     u32 filler, unwritten_count;
     Fault fault, unwritten[MOST_SUSPECTS];
 } Launch;
 
 /* scheduler.c */
 extern Launch *launch;
+extern u32 launch_number;
 extern u64 block_number;
 _Noreturn void fail(Fault fault);
 void take_turns(Thread *t);

@@ -7,6 +7,7 @@ enum { MOST_IDLE_POLLS = 1 << 22 };
 /* The first HOST_SLOTS are pinned and managed memory, which kernels reach by host addresses. */
 EXPORT Region allocations[SLOTS];
 u64 idle_polls;
+static u32 noted_in_launch[SITES]; /* when each site last read what was never written */
 
 static Region *host_region(u64 address) {
     for (Region *region = allocations; region < allocations + HOST_SLOTS; region++)
@@ -67,15 +68,14 @@ void reset_windows(u32 thread_count) {
 /* A read of unwritten memory is no fault in itself. The first at each site is noted, and the caller
  * can run the kernel again with another filler, to see whether it reaches an output. */
 static bool is_filled(u32 site) {
-    return launch->filled_site == -2 || launch->filled_site == (int32_t)site;
+    return launch->filled_site == EVERY_SITE || launch->filled_site == (int32_t)site;
 }
 
 u8 filler_for(Fault read) {
-    u32 known = 0;
-    while (known < launch->unwritten_count && launch->unwritten[known].access.site != read.access.site)
-        known++;
-    if (known == launch->unwritten_count && known < MOST_SUSPECTS)
+    u32 *noted = noted_in_launch + read.access.site;
+    if (*noted != launch_number && launch->unwritten_count < MOST_SUSPECTS)
         launch->unwritten[launch->unwritten_count++] = read;
+    *noted = launch_number;
     return is_filled(read.access.site) ? launch->filler : POISON;
 }
 
@@ -141,14 +141,16 @@ INLINE Region *checked_store(Thread *t, u64 address, u32 size, u32 how, u32 site
     return region;
 }
 
-/* Most loads are legal, plain, of written bytes, and from an allocation that nothing writes. */
-INLINE const u8 *quick_load(u64 address, u32 size, u32 how) {
+/* Most loads are legal, plain, and from an allocation that nothing writes. */
+INLINE const u8 *quick_load(u64 address, u32 size, u32 how, u32 site) {
     const Region *region = allocations + (address >> SLOT_BITS) % SLOTS;
     u64 within = address - region->start;
     bool is_plain = !(how & ~GLOBAL) && launch->written && !region->next_watched && region->bytes;
     if (!is_plain || within >= region->size || size > region->size - within) return 0;
-    if (address & (size - 1) || (region->states && number_at(region->states + within, size))) return 0;
-    return region->bytes + within;
+    if (address & (size - 1)) return 0;
+    if (!region->states || !number_at(region->states + within, size)) return region->bytes + within;
+    bool is_noted = noted_in_launch[site] == launch_number && launch->filled_site == NO_SITE;
+    return is_noted ? region->bytes + within : 0;
 }
 
 #define ACCESSES(size)                                                                          \
@@ -157,7 +159,7 @@ INLINE const u8 *quick_load(u64 address, u32 size, u32 how) {
         return checked_load(t, address, size, how, site);                                       \
     }                                                                                           \
     EXPORT const u8 *ptx_load##size(Thread *t, u64 address, u32 how, u32 site) {                \
-        return quick_load(address, size, how) ?: load##size(t, address, how, site);             \
+        return quick_load(address, size, how, site) ?: load##size(t, address, how, site);       \
     }                                                                                           \
     EXPORT void ptx_store##size(Thread *t, u64 address, u32 how, u32 site, u64 low, u64 high) { \
         checked_store(t, address, size, how, site, (const u8 *)(u64[]){low, high});             \

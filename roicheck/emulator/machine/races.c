@@ -3,7 +3,7 @@
 
 #include <sys/mman.h>
 
-enum { SITES = 1 << 18, SMALL_BYTES = 1 << 15 };
+enum { SMALL_BYTES = 1 << 15 };
 
 typedef struct {
     u32 start, released; /* the ticks of its start, and of its last fence */
@@ -17,7 +17,7 @@ static Region end_of_list, *watched = &end_of_list;
 /* A plain read that races with atomics is harmless if a conditional atomic then checks it, as in
  * `old = *p; atomicCAS(p, old, ...)`. So such races wait here until the launch has ended. */
 static Fault suspects[MOST_SUSPECTS];
-static u32 suspect_count, launch_number, checked_in_launch[SITES];
+static u32 suspect_count, checked_in_launch[SITES];
 
 /* Large stretches of zeros take memory only where they are written. */
 static void *zeros(u64 size) {
@@ -62,7 +62,7 @@ void set_element_size(Region *region, u32 bits) {
 }
 
 void start_race_checks(u64 block_count) {
-    ticks = (Ticks){0}, suspect_count = 0, launch_number++;
+    ticks = (Ticks){0}, suspect_count = 0;
     blocks = zeros(blocks_bytes = block_count * sizeof(Block));
 }
 

@@ -15,6 +15,7 @@ enum { MOST_TURNS = 256 };
 enum { UNALIGNED = 1 << 31 }; /* in a barrier's detail: threads may come from different code */
 
 Launch *launch;
+u32 launch_number;
 u64 block_number;
 static Thread threads[MOST_THREADS], *newest;
 static Warp warps[MOST_THREADS / 32];
@@ -59,8 +60,14 @@ SWITCHES static void add_coroutine(void) {
     if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
-SWITCHES static void resume(Thread *t) {
-    if (!__builtin_setjmp(scheduler)) jump_to(*t->resume);
+/* Each lane that is ready runs until it ends or takes turns. */
+SWITCHES static void resume_lanes(Warp *warp) {
+    volatile u32 left = warp->ready;
+    __builtin_setjmp(scheduler);
+    if (!left) return;
+    u32 lane = launch->reverses_threads ? 31 - __builtin_clz(left) : __builtin_ctz(left);
+    left ^= 1u << lane;
+    jump_to(*warp->lanes[lane].resume);
 }
 
 SWITCHES void take_turns(Thread *t) {
@@ -130,11 +137,7 @@ EXPORT u32 ptx_active_mask(Thread *t, u32 instruction) {
 
 static void run_warp(Warp *warp) {
     for (u32 turn = 0; warp->ready && turn < MOST_TURNS; turn++) {
-        for (u32 left = warp->ready; left;) {
-            u32 lane = launch->reverses_threads ? 31 - __builtin_clz(left) : __builtin_ctz(left);
-            left ^= 1u << lane;
-            resume(warp->lanes + lane);
-        }
+        resume_lanes(warp);
         complete_collectives(warp);
     }
 }
@@ -143,14 +146,16 @@ static void run_warp(Warp *warp) {
 
 static void barrier(Thread *lanes, u32 members) {}
 
-/* `detail` numbers the instruction. The result is the votes, and above them the voters. */
-EXPORT u64 ptx_barrier(Thread *t, u32 name, u32 count, u32 vote, u32 detail, u32 site) {
+/* `detail` numbers the instruction. */
+EXPORT void ptx_barrier(Thread *t, u32 name, u32 count, u32 vote, u32 detail, u32 site) {
     if (count && (count + 31) / 32 != warp_count)
         fail((Fault){"partial barrier", access_by(t, site, 0)});
     t->operands[0] = vote;
     wait_at(t, barrier, name, detail, site);
-    return barrier_votes | (u64)barrier_voters << 32;
 }
+
+/* The votes at the last barrier, and above them the number of voters. */
+EXPORT u64 ptx_barrier_votes(Thread *t) { return barrier_votes | (u64)barrier_voters << 32; }
 
 static bool is_alive(const Thread *t) { return t->warp->alive >> t->index % 32 & 1; }
 
@@ -229,7 +234,7 @@ static void run_grid(void) {
 }
 
 EXPORT void run_launch(Launch *next) {
-    launch = next;
+    launch = next, launch_number++;
     if (!__builtin_setjmp(abandon)) run_grid();
     forget_history();
 }

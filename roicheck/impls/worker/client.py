@@ -90,7 +90,9 @@ class Worker(Implementation):
         if self._owed:
             self.stop()
         if self._process is None:
-            self._process = process.start(self.source.device, self.environment)
+            self._process = process.start(
+                self.source.device, self.source.location, self.environment
+            )
             patience = max(self.timeout, _LOADING_SECONDS)
             (self.profile,) = self._answers(load, [(self.source,)], patience)
         return self._process

@@ -167,10 +167,19 @@ _early: dict[str, Process] = {}
 
 def start_early(device: str, impl: object, operators: Iterable[Path]) -> None:
     """Have a process do its imports while this one does its own, which halves the start-up."""
-    kernels = "roicheck.cuda.runtime" if DEVICES[device].runs_cuda else "roicheck.cpu.jit"
-    preload = [kernels] if impl == "numba" else []
-    preload += ["torch"] * any(map(_starts_with_torch, operators))
-    _early[device] = Process(device, {}, *preload)
+    preload = ["torch"] * any(map(_starts_with_torch, operators))
+    _early[device] = Process(device, {}, *_needed_by(impl, device), *preload)
+
+
+def _needed_by(impl: object, device: str) -> list[str]:
+    """The slow modules that an implementation is sure to import."""
+    if impl != "numba":
+        return []
+    return [
+        "roicheck.impls.worker.quick_numba_cuda"
+        if DEVICES[device].runs_cuda
+        else "roicheck.cpu.jit"
+    ]
 
 
 def _starts_with_torch(file: Path) -> bool:
@@ -185,10 +194,10 @@ def _starts_with_torch(file: Path) -> bool:
     return False
 
 
-def start(device: str, environment: Mapping[str, str]) -> Process:
-    return (
-        _early.pop(device) if device in _early and not environment else Process(device, environment)
-    )
+def start(device: str, impl: object, environment: Mapping[str, str]) -> Process:
+    if device in _early and not environment:
+        return _early.pop(device)
+    return Process(device, environment, *_needed_by(impl, device))
 
 
 def discard_early() -> None:

@@ -28,6 +28,7 @@ def main(socket_fd: int, started_fd: int, device: str, preload: list[str]) -> No
     connection.setblocking(True)
     connection.set_inheritable(False)
     server = _Server(connection)
+    gc.disable()  # until the implementation is loaded, since imports leave little garbage
     distrust_old_kernels()
     # Loading does all this again, and can then report what is missing.
     with suppress(RoicheckError):
@@ -91,6 +92,7 @@ class _Server:
         prepare(source.device, self.forewarn)
         self._harness = load(source)
         gc.freeze()  # or a collection, perhaps inside a timed call, walks every imported module
+        gc.enable()
         return self._harness.profile
 
 
