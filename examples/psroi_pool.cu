@@ -1,8 +1,8 @@
 // psroi_pool and its gradient in CUDA C, for float32 and float64 tensors in NCHW.
 //
-//     roicheck run --impl examples/psroi_pool.cu --device cuda --cflags=-arch=native
+//     roicheck run --impl examples/psroi_pool.cu --device cuda
 //
-// The last flag compiles for the GPU at hand, which a double atomicAdd needs before CUDA 13.
+// Without a GPU, --device cudasim runs it on the emulator.
 #include <algorithm>
 
 #include <cuda_runtime.h>

@@ -1,7 +1,7 @@
 """roi_align in Triton, as a plug-in.
 
 roicheck run --impl examples/triton_kernel.py --device cuda
-TRITON_INTERPRET=1 roicheck run --impl examples/triton_kernel.py --case awkward    # no GPU
+roicheck run --impl examples/triton_kernel.py --device cudasim    # without a GPU
 """
 
 import math

@@ -253,7 +253,7 @@ def test_the_spinning_kernel_assembles(tmp_path, architecture):
 )
 def test_nvcc_builds_for_the_gpu_present_unless_told_otherwise(tmp_path, flags, native):
     compiler = f"sh -c 'echo \"$@\" > {tmp_path}/words' nvcc"
-    compiling.build(tmp_path / "kernel.cu", tmp_path, compiler, flags)
+    compiling.build(tmp_path / "kernel.cu", tmp_path, compiler, flags, "cuda")
     assert ("-arch=native" in (tmp_path / "words").read_text().split()) == native
 
 

@@ -15,7 +15,7 @@ from roicheck import kernels
 from roicheck.cli import main
 
 F32 = np.float32
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 class Page:
@@ -142,6 +142,12 @@ def test_from_a_torch_reference(cli):
     Path("my_kernels.py").write_text(faulty.replace(".sqrt() + eps)", " + eps).sqrt()"))
     assert cli(page.command("run rms_norm")).status == 0
     assert cli(page.command("init rms_norm_grad")).status == 0
+
+
+def test_a_race_on_the_emulator(cli):
+    page, example = Page("docs/emulator.md"), (ROOT / "examples" / "psroi_pool.cu").read_text()
+    Path("my_kernel.cu").write_text(re.sub(r"atomicAdd\(&(.*), share\)", r"\1 += share", example))
+    assert_shows(cli(page.command("my_kernel.cu")), page.blocks("text")[0])
 
 
 def test_the_worked_examples_of_pooling():

@@ -94,6 +94,16 @@ def test_an_edit_to_a_helper_of_a_function_in_numbas_cache(cli, plugin):
         assert cli("run --case nchw_simple --impl", kernels).status == status
 
 
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_truncated_file_in_numbas_cache_is_no_crash(cli, plugin, suffix):
+    setup = "import numba; gain = numba.njit(cache=True)(lambda: 1)"
+    kernels = plugin(PYTHON.format(setup=setup, inside="", gain="gain()"))
+    assert cli("run --case nchw_simple --impl", kernels).status == 0
+    (cached,) = Path().rglob(f"*.{suffix}")
+    cached.write_bytes(cached.read_bytes()[:40])
+    assert cli("run --case nchw_simple --impl", kernels).status == 0
+
+
 def test_an_edit_to_a_plugin_that_is_named_as_a_module(plugin):
     source = plugin(PYTHON.format(setup="", inside="", gain="GAIN")).read_text()
     write("kernels.py", f"GAIN = 1\n{source}")
