@@ -112,6 +112,7 @@ class Kernel:
     def __init__(self, program: Program, name: str) -> None:
         self.program, self.name = program, name
         self.most_dynamic_bytes: int | None = None  # if the host has opted in to more
+        self.has_replicas = False  # whether several threads may hold one value, as in Triton
 
     @cached_property
     def _compiled(self) -> tuple[Layout, int]:
@@ -156,10 +157,12 @@ class Kernel:
             grid=grid,
             block=block,
             dynamic_bytes=dynamic_bytes,
-            races=watch.races,
+            races=self._races(watch),
             # A GPU starts blocks in order, and a kernel that waits for earlier ones relies on that.
             reverses_blocks=watch.is_reversed and not layout.may_wait,
-            reverses_threads=watch.is_reversed,
+            # The replica that stores has to run first, so that the others' reads can be filled.
+            reverses_threads=watch.is_reversed and not self.has_replicas,
+            has_replicas=self.has_replicas,
             filled_site=self._filled_site(watch),
             filler=watch.filler or 0,
         )
@@ -171,6 +174,12 @@ class Kernel:
                 watch.unwritten_reads[line] = explainer.message(read)
         if launch.fault.kind:
             raise explainer.error(launch.fault)
+
+    def _races(self, watch: Watch) -> machine.Races:
+        """A replica's late read gets the filler too, and only the race detector can find it."""
+        if self.has_replicas and watch.filler is not None:
+            return max(watch.races, machine.Races.READS)
+        return watch.races
 
     def _filled_site(self, watch: Watch) -> int:
         if watch.filled_line is None:

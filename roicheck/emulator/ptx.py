@@ -9,7 +9,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from roicheck.emulator.errors import Unsupported
-from roicheck.emulator.source_lines import LineTable, SourceLine
+from roicheck.emulator.source_lines import LineTable, SourceLine, without_lines_of_inline_asm
 
 
 @dataclass(eq=False)
@@ -118,6 +118,7 @@ class Module:
     def __init__(self, text: str) -> None:
         self.variables: dict[str, Variable] = {}
         self.functions: dict[str, Function] = {}
+        text = without_lines_of_inline_asm(text)
         text = _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text).rstrip()
         self._lines, at = LineTable(text), 0
         while at < len(text):

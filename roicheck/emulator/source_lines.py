@@ -12,6 +12,12 @@ _LIBRARY = re.compile(
     r"|/triton/language/|/numba(_cuda)?/(cuda|numba|core|np|cpython)/|^<|^$"
 )
 _PLACE = r"(\d+\s+\d+\s+\d+)"
+_INLINE_ASM = re.compile(r"// begin inline asm.*?// end inline asm", re.S)
+
+
+def without_lines_of_inline_asm(ptx: str) -> str:
+    """LLVM counts the lines of inline assembly as the source's, and each load of Triton is such."""
+    return _INLINE_ASM.sub(lambda found: re.sub(r"\.loc\s.*", "", found[0]), ptx)
 
 
 class SourceLine(NamedTuple):

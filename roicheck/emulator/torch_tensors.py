@@ -8,6 +8,7 @@ import functools
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,22 @@ import torch
 
 from roicheck.emulator import machine, memory
 from roicheck.emulator.errors import Unsupported
+from roicheck.emulator.kernel import CAPABILITY, MOST_SHARED_BYTES, USUAL_SHARED_BYTES
+from roicheck.emulator.stand_in.driver import DEVICE_NAME, MEMORY_BYTES, MULTIPROCESSORS
 from roicheck.emulator.watch import Watch
+
+_PROPERTIES = SimpleNamespace(
+    name=DEVICE_NAME,
+    major=CAPABILITY[0],
+    minor=CAPABILITY[1],
+    total_memory=MEMORY_BYTES,
+    multi_processor_count=MULTIPROCESSORS,
+    max_threads_per_multi_processor=2048,
+    regs_per_multiprocessor=65536,
+    shared_memory_per_block=USUAL_SHARED_BYTES,
+    shared_memory_per_block_optin=MOST_SHARED_BYTES,
+    warp_size=32,
+)
 
 
 class _Label(NamedTuple):
@@ -73,6 +89,10 @@ def install() -> None:
         setattr(torch.Tensor, name, replacement)
     for name, replacement in {
         "synchronize": lambda device=None: None,
+        "current_device": lambda: 0,
+        "get_device_name": lambda device=None: _PROPERTIES.name,
+        "get_device_capability": lambda device=None: CAPABILITY,
+        "get_device_properties": lambda device=None: _PROPERTIES,
         "_lazy_init": _refuse_cuda,
         "device": _NoDevice,
     }.items():

@@ -84,7 +84,7 @@ class _Driver(CudaDriver):
 def _load(name: str, ptx: str, shared_bytes: int, device: int) -> tuple[Any, ...]:
     """The module, the kernel, its registers and spills, and the most threads of a block."""
     kernel = Program(ptx).kernel(name)
-    kernel.most_dynamic_bytes = MOST_SHARED_BYTES
+    kernel.most_dynamic_bytes, kernel.has_replicas = MOST_SHARED_BYTES, True
     return kernel.program, kernel, 32, 0, 1024
 
 

@@ -72,7 +72,7 @@ class Launch(ctypes.Structure):
         ("windows", POINTER(Region)),
         *_fields(c_uint32, "written_count window_count"),
         *_fields(c_uint32 * 3, "grid block"),
-        *_fields(c_uint32, "dynamic_bytes races reverses_blocks reverses_threads"),
+        *_fields(c_uint32, "dynamic_bytes races reverses_blocks reverses_threads has_replicas"),
         ("filled_site", c_int32),
         *_fields(c_uint32, "filler unwritten_count"),
         ("fault", Record),

@@ -113,6 +113,7 @@ typedef struct {
     Region *windows;
     u32 written_count, window_count, grid[3], block[3], dynamic_bytes, races;
     u32 reverses_blocks, reverses_threads; /* whether they run from the last to the first */
+    u32 has_replicas; /* whether several threads may hold one value of the source, as in Triton */
     int32_t filled_site; /* unwritten reads here get `filler` */
     u32 filler, unwritten_count;
     Fault fault, unwritten[MOST_SUSPECTS];

@@ -90,6 +90,14 @@ static const u8 *read_unwritten(Thread *t, const u8 *bytes, const u8 *states, Fa
     return filled;
 }
 
+/* A replica that loads what another has already stored does harm only if its value is used. */
+static const u8 *read_late(const u8 *bytes) {
+    static u8 filled[16];
+    u8 filler = filler_for(late_replica);
+    late_replica.kind = 0;
+    return filler == POISON ? bytes : memset(filled, filler, sizeof filled);
+}
+
 /* A thread that finds a flag or a lock as it was lets the others run. */
 static void poll(Thread *t, u64 address, u32 how, u32 site) {
     bool is_repeated = t->polled == address;
@@ -115,6 +123,7 @@ INLINE const u8 *checked_load(Thread *t, u64 address, u32 size, u32 how, u32 sit
     if (UNLIKELY(!launch->written)) watch(region);
     /* An atomic's order is checked once, by its store. */
     if (!(how & ATOMIC)) check_order(t, region, address, size, how, site, 0);
+    if (UNLIKELY(late_replica.kind)) return read_late(region->bytes + offset);
     if (region->states && UNLIKELY(number_at(region->states + offset, size))) {
         Fault read = {0, access_by(t, site, how), .address = address, .size = size};
         return read_unwritten(t, region->bytes + offset, region->states + offset, read);

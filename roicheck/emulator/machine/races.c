@@ -10,6 +10,7 @@ typedef struct {
 } Block;
 
 Ticks ticks;
+Fault late_replica;
 static Block *blocks;
 static u64 blocks_bytes;
 static Region end_of_list, *watched = &end_of_list;
@@ -62,7 +63,7 @@ void set_element_size(Region *region, u32 bits) {
 }
 
 void start_race_checks(u64 block_count) {
-    ticks = (Ticks){0}, suspect_count = 0;
+    ticks = (Ticks){0}, suspect_count = 0, late_replica.kind = 0;
     blocks = zeros(blocks_bytes = block_count * sizeof(Block));
 }
 
@@ -140,12 +141,19 @@ static u32 site_of_read(const Fault *race) {
 void report_race(const Thread *t, const Region *region, u64 element, Stamp now, Stamp earlier) {
     bool both_write = now.how & earlier.how & WRITE;
     if (both_write && region->space == GLOBAL && launch->races == READ_RACES) return;
+    /* Replicas of a sum, which may differ in their last bit, all go to one place. */
+    if (both_write && region->space == SHARED && launch->has_replicas) return;
     if (earlier.how & REDUNDANT && !both_write && distance(t, region, earlier) == SAME_WARP) return;
     if (is_handed_over(t, earlier)) return;
     u32 bits = region->element_bits;
     Access other = {block_at(earlier.tick), earlier.thread, earlier.site, earlier.how};
     u64 address = ((region->start >> bits) + element) << bits;
     Fault race = {"race", access_by(t, now.site, now.how), other, address, 1u << bits};
+    /* All the replicas of a small tile load it, and only the first stores it. */
+    if (launch->has_replicas && !(now.how & WRITE) && other.block == block_number) {
+        late_replica = race;
+        return;
+    }
     if (both_write || !((now.how | earlier.how) & ATOMIC)) fail(race);
     for (u32 i = 0; i < suspect_count; i++)
         if (site_of_read(suspects + i) == site_of_read(&race)) return;

@@ -16,6 +16,7 @@ typedef struct {
 } Ticks;
 
 extern Ticks ticks;
+extern Fault late_replica; /* the race of the load that is being made, if it may be harmless */
 
 void start_race_checks(u64 block_count);
 void finish_race_checks(void);
