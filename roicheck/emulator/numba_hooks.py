@@ -10,6 +10,7 @@ from typing import Any
 
 from roicheck.emulator import cache
 from roicheck.emulator.errors import Unsupported
+from roicheck.emulator.source_lines import joined
 from roicheck.emulator.stand_in import driver
 from roicheck.errors import Unavailable
 
@@ -47,10 +48,11 @@ def _stop_at_ptx() -> None:
         if linker.lto:
             linker.lineinfo = True
             return ObjectCode.from_ptx(linked_ptx(linker))
-        if len(linker._object_codes) > 1:
-            raise Unsupported("a Numba kernel that is linked from several parts without LTO")
+        if any(part.code_type != "ptx" for part in linker._object_codes):
+            raise Unsupported("a Numba kernel that is linked to machine code")
         linker.linker, linker._complete, linker._info_log = True, True, ""
-        return linker._object_codes[0]
+        parts = [bytes(part.code).rstrip(b"\0").decode() for part in linker._object_codes]
+        return ObjectCode.from_ptx(joined(parts).encode())
 
     _Linker.complete = complete
     # NVIDIA's compilers ask the driver for its private functions, though they need none of them.
@@ -59,7 +61,7 @@ def _stop_at_ptx() -> None:
 
 def _keep_source_lines() -> None:
     """Compile every kernel and device function as with lineinfo=True, which changes no code."""
-    from numba.cuda import dispatcher
+    from numba.cuda import cgutils, dispatcher
     from numba.cuda.debuginfo import CUDADIBuilder
 
     compile_cuda = dispatcher.compile_cuda
@@ -67,7 +69,16 @@ def _keep_source_lines() -> None:
     def with_lines(*arguments: Any, **options: Any) -> Any:
         return compile_cuda(*arguments, **options | {"lineinfo": not options.get("debug")})
 
-    dispatcher.compile_cuda = with_lines
+    @functools.wraps(CUDADIBuilder._set_module_flags)
+    def flags_as_nvrtc_sets_them(builder: Any) -> None:
+        """Numba's own flags conflict with those of the C++ that it links in for float16."""
+        must_agree, version = map(builder._const_int, (1, builder.DEBUG_INFO_VERSION))
+        flags = cgutils.get_or_insert_named_metadata(builder.module, "llvm.module.flags")
+        flag = builder.module.add_metadata([must_agree, "Debug Info Version", version])
+        if flag not in flags.operands:
+            flags.add(flag)
+
+    dispatcher.compile_cuda, CUDADIBuilder._set_module_flags = with_lines, flags_as_nvrtc_sets_them
     # Lines are all that is needed, and NVVM fails on some kernels if it is told of variables too.
     CUDADIBuilder.mark_variable = CUDADIBuilder.update_variable = lambda *_, **__: None
 

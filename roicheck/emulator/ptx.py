@@ -127,6 +127,11 @@ class Module:
             at = found.end()
             if found["variable"] and _TYPE.search(found["variable"]):  # a texture has no type
                 variable = _variable(found["variable"])
+                if self.variables.get(variable.name, variable).initial not in (
+                    [],
+                    variable.initial,
+                ):
+                    raise Unsupported(f"two linked parts that both define {variable.name}")
                 self.variables[variable.name] = variable
             elif found["end"] == "{":
                 body, at = self._body(text, at)
@@ -223,6 +228,15 @@ def names_in(operands: Iterable[Any]) -> Iterator[Register | Variable]:
             yield from names_in(operand)
         elif isinstance(operand, Register | Variable):
             yield operand
+
+
+def names_read(code: Code) -> set[Register | Variable]:
+    """All that may be a source. The first operand of a load, an atomic or a move is none."""
+    found: set[Register | Variable] = set()
+    for item in code:
+        if isinstance(item, Instruction):
+            found.update(names_in(item.operands[item.opcode in ("ld", "atom", "mov") :]))
+    return found
 
 
 def callee(call: Instruction) -> Any:

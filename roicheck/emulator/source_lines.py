@@ -20,6 +20,12 @@ def without_lines_of_inline_asm(ptx: str) -> str:
     return _INLINE_ASM.sub(lambda found: re.sub(r"\.loc\s.*", "", found[0]), ptx)
 
 
+def joined(modules: list[str]) -> str:
+    """Several modules of PTX as one, in which each has numbers of its own for its files."""
+    number = re.compile(r"((?:\.file|\.loc|inlined_at)\s+)(?=\d)")
+    return "\n".join(number.sub(rf"\g<1>{i}000", ptx) for i, ptx in enumerate(modules, 1))
+
+
 class SourceLine(NamedTuple):
     file: str  # empty for a line of the PTX itself
     number: int

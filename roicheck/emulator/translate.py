@@ -25,6 +25,7 @@ from roicheck.emulator.ptx import (
     Variable,
     bits_of,
     literal,
+    names_read,
 )
 from roicheck.emulator.source_lines import SourceLine
 
@@ -53,6 +54,7 @@ class Translator:
         function, code = module.functions[kernel], module.code(kernel)
         self.ir, self.layout = Builder(), _launch_bounds(function.attributes)
         self.carry, self.barrier_count = Register(1), 0
+        self.used = names_read(code)
         self._storage: dict[Register | Variable, Value] = {}
         self._labels: dict[Label, str] = {}
         self._windows: dict[Variable | None, int] = {}

@@ -141,6 +141,14 @@ template <bool FENCED> __device__ void sum_in_the_last_block(const float *x, flo
 
 KERNEL(lacks_a_fence) { sum_in_the_last_block<false>(x, out); }
 
+KERNEL(adds_between_two_atomics) {
+    __threadfence();
+    atomicAdd(out + 1, 1);
+    if (T == 0) out[0] += 1;  // adds_between_two_atomics
+    __threadfence();
+    atomicAdd(out + 2, 1);
+}
+
 KERNEL(waits_for_its_copy_after_the_barrier) {
     __shared__ float tile[64];
     __pipeline_memcpy_async(tile + T, x + I, 4);
@@ -315,6 +323,27 @@ KERNEL(sums_after_an_asynchronous_copy) {
 // Right kernels that compute other things.
 
 KERNEL(has_a_fence) { sum_in_the_last_block<true>(x, out); }
+
+KERNEL(moves_down_in_place) {
+    volatile float *has_read = out + 127;
+    float own = out[1 + blockIdx.x];
+    __syncthreads();
+    if (T) return;
+    while (*has_read < blockIdx.x) {}
+    *has_read = blockIdx.x + 1;
+    out[blockIdx.x] = own + x[7];
+}
+
+KERNEL(loads_three_as_four) {
+    __shared__ __align__(16) float three[3];
+    if (T < 3) three[T] = x[T];
+    __syncthreads();
+    float a, b, c, spare;
+    asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(a), "=f"(b), "=f"(c), "=f"(spare)
+                 : "l"(__cvta_generic_to_shared(three)));
+    out[I] = a + 2 * b + 4 * c;
+}
 
 KERNEL(returns_early) {
     __shared__ float tile[40];

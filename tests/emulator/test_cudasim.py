@@ -235,6 +235,29 @@ def test_numba(cli):
     assert line_of(Path("k.py"), "RACE") in check["message"]
 
 
+FLOAT16 = """
+import numpy as np
+from numba import cuda
+
+@cuda.jit(OPTIONS)
+def double(halves):
+    halves[cuda.threadIdx.x] += halves[cuda.threadIdx.x]  # HARMLESS_READ
+
+def unpool(x):
+    halves = cuda.to_device(np.ones(4, np.float16))
+    double[1, 4](halves)
+    assert halves.copy_to_host().tolist() == [2] * 4
+    double[1, 5](halves)
+"""
+
+
+@pytest.mark.parametrize("options", ["", "debug=True, opt=False"])
+def test_numbas_float16_is_linked_in_and_keeps_its_lines(cli, options):
+    source = written("k.py", FLOAT16.replace("OPTIONS", options))
+    (check,) = failures(cli("run --device cudasim --case simple --impl", source))
+    assert f"a scratch array at {line_of(source, 'HARMLESS_READ')};" in check["message"]
+
+
 def test_triton(cli):
     def run(device="indices.device", reach="count"):
         source = written("k.py", TRITON.replace("DEVICE", device).replace("REACH", reach))

@@ -39,6 +39,7 @@ FAULTS = {
     "races_on_half_of_a_word": "it has a race on a1, between the write at @ and",
     "overwrites_what_was_read": "it has a race on a1, between the write at @ and the read",
     "lacks_a_fence": "it has a race on a1, between the read at @ and the write",
+    "adds_between_two_atomics": "it has a race on a1, between the read at @ and the write at @",
     "waits_for_its_copy_after_the_barrier": "it has a race on the shared array tile",
     "has_a_barrier_in_each_branch": "it has a divergent barrier at @;",
     "goes_round_a_barrier": "thread 0 of block 0 waits there, and thread 40 has gone round it",
@@ -110,6 +111,8 @@ def test_what_only_seems_wrong_raises_no_alarm(is_reversed, watch):
     watch.is_reversed = is_reversed
     assert run("has_a_fence").sum() == X.sum() + X[64 * is_reversed :][:64].sum()
     assert run("returns_early")[:64].tolist() == [*range(39, -1, -1), *[0] * 24]
+    assert run("moves_down_in_place")[:3].tolist() == [7, 7, 0]
+    assert set(run("loads_three_as_four")) == {10}
     assert run("writes_neighbouring_bytes").view(np.uint8)[:128].tolist() == [*range(1, 129)]
     assert run("sets_a_flag_from_every_thread")[0] == 1
     assert run("tests_before_an_atomic").view(np.int32)[0] == 127

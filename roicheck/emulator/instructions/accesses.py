@@ -6,6 +6,7 @@ from roicheck.emulator.ir import Value, integer
 from roicheck.emulator.machine import BARRIERS_BEHIND, SPACES, How
 
 _CONDITIONAL = ("cas", "min", "max", "and", "or")
+_OWN_SPACES = SPACES["shared"], SPACES["local"]  # whose arrays the compiler itself aligns
 
 
 def space_of(op: Operation) -> int:
@@ -45,6 +46,20 @@ def _note_barriers_behind(op: Operation) -> None:
         op.ir.store(op.ir.apply("or", op.ir.load(64, word), behind), word)
 
 
+def _load_used_parts(op: Operation, targets: list[object], address: Value, how: int) -> Value:
+    """The compiler widens three loads to a vector of four, which may reach past the array."""
+    size = op.bits // 8
+    op.call("void", "require_alignment", address, size * len(targets), how, op.site)
+    return op.ir.join(
+        [
+            _load(op, op.ir.apply("add", address, size * index), op.bits, how)
+            if target in op.translator.used
+            else integer(0, op.bits)
+            for index, target in enumerate(targets)
+        ]
+    )
+
+
 @handles("ld ldu")
 def load(op: Operation) -> None:
     targets, place = as_list(op.operands[0]), op.operands[1]
@@ -52,6 +67,8 @@ def load(op: Operation) -> None:
     op.take("v2", "v4")
     if parameter := op.translator.named_parameter(place):
         whole = op.ir.load(bits, parameter)
+    elif len(targets) > 1 and how in _OWN_SPACES and not op.translator.used.issuperset(targets):
+        whole = _load_used_parts(op, targets, op.translator.address(place), how)
     else:
         whole = _load(op, op.translator.address(place), bits, how)
     for target, part in zip(targets, op.ir.split(whole, len(targets)), strict=True):
@@ -82,6 +99,7 @@ def atomic(op: Operation) -> None:
     op.take("noftz")
     how = space_of(op) | _ordering(op) | How.STRONG | How.ATOMIC
     how |= How.CONDITIONAL if name in _CONDITIONAL else 0
+    how |= 0 if first and op.operands[0] in op.translator.used else How.BLIND
     address = op.translator.address(op.operands[first])
     old, given = _load(op, address, op.bits, how), op.source(first + 1)
     new = _float_sum(op, old, given, address) if op.is_float else _updated(op, name, old, given)

@@ -27,6 +27,7 @@ class How(IntFlag):
     STRONG = 2
     ATOMIC = 4
     CONDITIONAL = 16
+    BLIND = 32
 
 
 class Races(IntEnum):

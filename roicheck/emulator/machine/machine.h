@@ -34,6 +34,7 @@ enum {
     ATOMIC = 4,
     REDUNDANT = 8,    /* several threads of a warp have written this same value */
     CONDITIONAL = 16, /* an atomic that compares first, such as cas and max */
+    BLIND = 32,       /* an atomic whose result is not used, so that nothing can wait for it */
 };
 enum { GENERIC = 0, GLOBAL = 1 << 8, SHARED = 2 << 8, LOCAL = 3 << 8, SPACE = 3 << 8 };
 

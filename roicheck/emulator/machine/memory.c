@@ -116,7 +116,7 @@ INLINE Wide number_at(const u8 *bytes, u32 size) {
 INLINE const u8 *checked_load(Thread *t, u64 address, u32 size, u32 how, u32 site) {
     if (UNLIKELY(how & STRONG)) {
         if (!(how & ATOMIC)) poll(t, address, how, site);
-        ticks.acquired = ticks.now;
+        if (!(how & BLIND)) ticks.acquired = ticks.now;
     }
     u64 offset;
     Region *region = locate(t, address, size, how, site, &offset);
@@ -133,7 +133,7 @@ INLINE const u8 *checked_load(Thread *t, u64 address, u32 size, u32 how, u32 sit
 
 INLINE Region *checked_store(Thread *t, u64 address, u32 size, u32 how, u32 site, const u8 *value) {
     /* Taking turns before each volatile access keeps a warp in step, as old kernels expect. */
-    if (UNLIKELY((how & (STRONG | ATOMIC)) == STRONG)) take_turns(t);
+    if (UNLIKELY((how & (STRONG | ATOMIC)) == STRONG)) take_turns(t), note_flag();
     u64 offset;
     Region *region = locate(t, address, size, how |= WRITE, site, &offset);
     u8 *bytes = region->bytes + offset, *states = region->states ? region->states + offset : 0;
@@ -185,12 +185,16 @@ void store(Thread *t, u64 address, u32 size, u32 how, u32 site, u64 value) {
     checked_store(t, address, size, how, site, (const u8 *)&value);
 }
 
+EXPORT void ptx_require_alignment(Thread *t, u64 address, u32 size, u32 how, u32 site) {
+    if (address & (size - 1))
+        fail((Fault){"misaligned", access_by(t, site, how), .address = address, .size = size});
+}
+
 /* cp.async writes at once, but its bytes count as unwritten until the thread has waited. */
 EXPORT void ptx_copy_async(Thread *t, u64 target, u64 source, u32 size, u32 valid, u32 site) {
     u8 value[16] = {0};
+    if (valid) ptx_require_alignment(t, source, size, GLOBAL, site);
     if (valid >= size) memcpy(value, checked_load(t, source, size, GLOBAL, site), size);
-    else if (valid && source & (size - 1))
-        fail((Fault){"misaligned", access_by(t, site, GLOBAL), .address = source, .size = size});
     else
         for (u32 i = 0; i < valid; i++) value[i] = load(t, source + i, 1, GLOBAL, site);
     Region *region = checked_store(t, target, size, SHARED, site, value);

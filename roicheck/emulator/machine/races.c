@@ -6,7 +6,7 @@
 enum { SMALL_BYTES = 1 << 15 };
 
 typedef struct {
-    u32 start, released; /* the ticks of its start, and of its last fence */
+    u32 start, released, flagged; /* the ticks of its start, its last fence and its last flag */
 } Block;
 
 Ticks ticks;
@@ -110,6 +110,10 @@ EXPORT void ptx_release(Thread *t) {
     blocks[block_number].released = t->warp->released = next_tick();
 }
 
+/* A volatile store needs no fence to say that the block has read its input. CUB relies on that
+ * when it selects in place. */
+void note_flag(void) { blocks[block_number].flagged = ticks.now; }
+
 static u64 block_at(u32 tick) {
     u64 low = 0, high = block_number;
     while (low < high) {
@@ -126,7 +130,9 @@ static bool is_handed_over(const Thread *t, Stamp earlier) {
     u64 block = block_at(earlier.tick);
     const Warp *warp = t->warp - t->index / 32 + earlier.thread / 32;
     u32 released = block == block_number ? warp->released : blocks[block].released;
-    return released > earlier.tick && ticks.acquired > earlier.tick;
+    bool is_flagged = block != block_number && !(earlier.how & WRITE) &&
+                      blocks[block].flagged > earlier.tick;
+    return (released > earlier.tick || is_flagged) && ticks.acquired > earlier.tick;
 }
 
 void note_conditional_atomic(const Thread *t, Stamp read) {

@@ -23,6 +23,7 @@ void finish_race_checks(void);
 void forget_history(void);
 void note_block_start(void);
 void note_barrier(void);
+void note_flag(void);
 void note_warp_sync(Warp *warp, u32 members);
 void note_conditional_atomic(const Thread *t, Stamp last_read);
 void report_race(const Thread *t, const Region *region, u64 element, Stamp now, Stamp earlier);
