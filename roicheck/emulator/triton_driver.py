@@ -1,6 +1,7 @@
 """A driver for Triton that runs each kernel's PTX on the emulator, on torch's CPU tensors."""
 
 import struct
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -10,6 +11,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import CudaDriver
 
+from roicheck.emulator import cache
 from roicheck.emulator.errors import Fault, HostPointer, Unsupported
 from roicheck.emulator.kernel import CAPABILITY, MOST_SHARED_BYTES, Program
 from roicheck.emulator.stand_in.driver import MULTIPROCESSORS
@@ -39,6 +41,8 @@ def install() -> None:
 
         construct = CompiledKernel.__init__
         triton.runtime.driver.set_active(_Driver())
+        # The autotuner can store its choice, which a GPU must never take for a measured one.
+        triton.knobs.cache.dir = str(cache.folder() / "triton")
     except (ImportError, AttributeError, TypeError) as error:
         raise Unavailable(
             f"the emulator does not fit Triton {triton.__version__} ({error}): "
@@ -103,6 +107,9 @@ class _Launcher:
             raise
         except (Fault, Unsupported) as error:
             Watch.current.stop(error)
+            raise
+        except Exception:  # whatever it was, it is ours and not the kernel's
+            Watch.current.stop(Unsupported(f"this launch:\n{traceback.format_exc()}"))
             raise
 
     def _launch(self, grid: tuple[int, ...], kernel: Any, arguments: Sequence[Any]) -> None:

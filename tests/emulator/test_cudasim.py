@@ -177,6 +177,32 @@ def test_what_the_emulator_lacks_is_no_verdict(cuda_c, fault, name):
     assert name in ran.text
 
 
+HOST_CALLS = """
+#include <cassert>
+#include "roicheck.h"
+ROICHECK_PLUGIN;
+__device__ float table[5];
+
+ROICHECK_KERNEL(unpool) {
+    char *rows, back[2][3];
+    size_t pitch, size;
+    cudaPointerAttributes given, own;
+    assert(!cudaMallocPitch(&rows, &pitch, 3, 2) && pitch > 3);
+    assert(!cudaMemset2D(rows, pitch, 7, 3, 2));
+    assert(!cudaMemcpy2D(back, 3, rows, pitch, 3, 2, cudaMemcpyDeviceToHost) && back[1][2] == 7);
+    assert(!cudaGetSymbolSize(&size, table) && size == 20);
+    assert(!cudaPointerGetAttributes(&given, in[0].data) && given.type == cudaMemoryTypeDevice);
+    assert(!cudaPointerGetAttributes(&own, back) && own.type == cudaMemoryTypeUnregistered);
+    return roicheck_refuse(attrs, "all is well");
+}
+"""
+
+
+def test_everyday_calls_of_the_runtime(cli):
+    source, flags = written("k.cu", HOST_CALLS), "--cflags=--default-stream=per-thread"
+    assert "all is well" in cli("run --device cudasim --case simple --impl", source, flags).text
+
+
 def test_a_library_with_nvidias_runtime_is_no_verdict(cli, tmp_path):
     library = compiling.build(
         ROOT / "examples/psroi_pool.cu", tmp_path, None, "-arch=sm_80", "cuda"

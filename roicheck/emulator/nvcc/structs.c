@@ -4,6 +4,7 @@
 #include <string.h>
 
 int cuDeviceGetName(char *, int, int);
+int cuPointerGetAttribute(void *, int, const void *);
 int cuFuncGetAttribute(int *, int, const void *);
 
 static int of_device(enum cudaDeviceAttr which) {
@@ -43,6 +44,13 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *p, int device) {
     p->l2CacheSize = of_device(cudaDevAttrL2CacheSize);
     p->textureAlignment = of_device(cudaDevAttrTextureAlignment);
     p->unifiedAddressing = of_device(cudaDevAttrUnifiedAddressing);
+    return cudaSuccess;
+}
+
+cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *a, const void *pointer) {
+    memset(a, 0, sizeof *a);
+    /* For the host's own memory both fail, and zero stands for unregistered. */
+    cuPointerGetAttribute(&a->type, 2, pointer), cuPointerGetAttribute(&a->devicePointer, 3, pointer);
     return cudaSuccess;
 }
 

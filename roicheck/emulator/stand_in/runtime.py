@@ -9,10 +9,11 @@ from ctypes import c_int, c_uint32, c_uint64, string_at
 
 from roicheck.emulator import memory
 from roicheck.emulator.errors import Fault
-from roicheck.emulator.stand_in.calls import Int32, exports, give, handles, new_handle
-from roicheck.emulator.stand_in.driver import launch, program_of
+from roicheck.emulator.stand_in.calls import Int32, Status, exports, give, handles, new_handle
+from roicheck.emulator.stand_in.driver import allocate, fill, launch, program_of
 
 _HOST_TO_HOST, _HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE = range(4)
+_PITCH = 512
 
 _configurations: list[tuple[int, ...]] = []
 
@@ -27,6 +28,8 @@ def register_binary(wrapper: int) -> int:
 
 @exports("__cudaRegisterFatBinaryEnd __cudaUnregisterFatBinary")
 @exports("cudaFuncSetCacheConfig cudaDeviceSetCacheConfig cudaDeviceSetLimit")
+@exports("cudaFuncSetSharedMemConfig cudaDeviceSetSharedMemConfig cudaSetDeviceFlags")
+@exports("cudaEventRecordWithFlags cudaMemPrefetchAsync cudaMemAdvise")
 def succeed() -> None:
     pass
 
@@ -68,6 +71,19 @@ def copy_rows(
         copy(target + row * target_pitch, source + row * source_pitch, width, kind)
 
 
+@exports("cudaMallocPitch", waits=True)
+def allocate_rows(result: int, pitch: int, width: int, rows: int) -> Status | None:
+    padded = width + -width % _PITCH
+    give(pitch, padded)
+    return allocate(result, padded * rows)
+
+
+@exports("cudaMemset2D cudaMemset2DAsync", waits=True)
+def fill_rows(target: int, pitch: int, byte: Int32, width: int, rows: int) -> None:
+    for row in range(rows):
+        fill(target + row * pitch, byte, width)
+
+
 @exports("cudaMemcpyToSymbol cudaMemcpyToSymbolAsync", waits=True)
 def copy_to_symbol(symbol: int, source: int, size: int, offset: int) -> None:
     memory.copy(handles[symbol].address + offset, source, size)
@@ -81,6 +97,17 @@ def copy_from_symbol(target: int, symbol: int, size: int, offset: int) -> None:
 @exports("cudaGetSymbolAddress")
 def symbol_address(result: int, symbol: int) -> None:
     give(result, handles[symbol].address)
+
+
+@exports("cudaGetSymbolSize")
+def symbol_size(result: int, symbol: int) -> None:
+    give(result, handles[symbol].size)
+
+
+@exports("cudaDeviceGetStreamPriorityRange")
+def priorities(least: int, greatest: int) -> None:
+    give(least, 0, c_int)
+    give(greatest, 0, c_int)
 
 
 @exports("cudaStreamIsCapturing")
