@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from roicheck.emulator import cache
-from roicheck.emulator.errors import Unsupported
 from roicheck.emulator.source_lines import joined
 from roicheck.emulator.stand_in import driver
+from roicheck.emulator.watch import refuse
 from roicheck.errors import Unavailable
 
 _FITS = "0.30"
@@ -45,11 +45,11 @@ def _stop_at_ptx() -> None:
 
     @functools.wraps(_Linker.complete)
     def complete(linker: Any) -> Any:
+        if {part.code_type for part in linker._object_codes} != {"ltoir" if linker.lto else "ptx"}:
+            refuse("a Numba kernel that syncs its grid, or is linked to compiled code")
         if linker.lto:
             linker.lineinfo = True
             return ObjectCode.from_ptx(linked_ptx(linker))
-        if any(part.code_type != "ptx" for part in linker._object_codes):
-            raise Unsupported("a Numba kernel that is linked to machine code")
         linker.linker, linker._complete, linker._info_log = True, True, ""
         parts = [bytes(part.code).rstrip(b"\0").decode() for part in linker._object_codes]
         return ObjectCode.from_ptx(joined(parts).encode())

@@ -15,10 +15,9 @@ import numpy as np
 import torch
 
 from roicheck.emulator import machine, memory
-from roicheck.emulator.errors import Unsupported
 from roicheck.emulator.kernel import CAPABILITY, MOST_SHARED_BYTES, USUAL_SHARED_BYTES
 from roicheck.emulator.stand_in.driver import DEVICE_NAME, MEMORY_BYTES, MULTIPROCESSORS
-from roicheck.emulator.watch import Watch
+from roicheck.emulator.watch import refuse
 
 _PROPERTIES = SimpleNamespace(
     name=DEVICE_NAME,
@@ -104,9 +103,7 @@ class _NoDevice(nullcontext):
 
 
 def _refuse_cuda() -> None:
-    error = Unsupported("torch.cuda or its tensors. Create tensors with device=x.device")
-    Watch.current.stop(error)
-    raise error
+    refuse("torch.cuda or its tensors. Create tensors with device=x.device")
 
 
 def _poisoning(create: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:

@@ -16,7 +16,7 @@ from roicheck.emulator.errors import Fault, HostPointer, Unsupported
 from roicheck.emulator.kernel import CAPABILITY, MOST_SHARED_BYTES, Program
 from roicheck.emulator.stand_in.driver import MULTIPROCESSORS
 from roicheck.emulator.torch_tensors import Storages
-from roicheck.emulator.watch import Watch
+from roicheck.emulator.watch import Watch, refuse
 from roicheck.errors import Unavailable
 
 _FITS = "3.8"
@@ -103,14 +103,12 @@ class _Launcher:
         try:
             self._launch((x, y, z), kernel, rest[4:])
         except HostPointer as fault:
-            Watch.current.stop(Unsupported(f"a pointer that Triton reads from a tensor: {fault}"))
-            raise
+            refuse(f"a pointer that Triton reads from a tensor: {fault}")
         except (Fault, Unsupported) as error:
             Watch.current.stop(error)
             raise
         except Exception:  # whatever it was, it is ours and not the kernel's
-            Watch.current.stop(Unsupported(f"this launch:\n{traceback.format_exc()}"))
-            raise
+            refuse(f"this launch:\n{traceback.format_exc()}")
 
     def _launch(self, grid: tuple[int, ...], kernel: Any, arguments: Sequence[Any]) -> None:
         metadata, sizes = self._metadata, [each.size for each in kernel.layout.parameters]

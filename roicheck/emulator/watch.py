@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, NoReturn
 
 from roicheck.emulator.errors import Fault, Unsupported
 from roicheck.emulator.machine import Races
@@ -34,3 +34,9 @@ class Watch:
 
 
 Watch.current = Watch()
+
+
+def refuse(what: str) -> NoReturn:
+    """Raise Unsupported through the user's Python, where it would pass for a crash of theirs."""
+    Watch.current.stop(error := Unsupported(what))
+    raise error

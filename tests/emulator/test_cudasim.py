@@ -284,6 +284,14 @@ def test_numbas_float16_is_linked_in_and_keeps_its_lines(cli, options):
     assert f"a scratch array at {line_of(source, 'HARMLESS_READ')};" in check["message"]
 
 
+def test_a_sync_of_numbas_whole_grid_is_our_limit(cli):
+    written("helper.py", HELPER.format(1))
+    source = written("k.py", NUMBA.replace("BARRIER", "cuda.cg.this_grid().sync()"))
+    ran = cli("run --device cudasim --case awkward --impl", source)
+    assert ran.status == 3
+    assert "syncs its grid" in ran.text
+
+
 def test_triton(cli):
     def run(device="indices.device", reach="count"):
         source = written("k.py", TRITON.replace("DEVICE", device).replace("REACH", reach))
