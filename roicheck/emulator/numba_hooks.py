@@ -61,7 +61,8 @@ def _stop_at_ptx() -> None:
 
 def _keep_source_lines() -> None:
     """Compile every kernel and device function as with lineinfo=True, which changes no code."""
-    from numba.cuda import cgutils, dispatcher
+    from numba.cuda import dispatcher
+    from numba.cuda.cgutils import get_or_insert_named_metadata
     from numba.cuda.debuginfo import CUDADIBuilder
 
     compile_cuda = dispatcher.compile_cuda
@@ -73,7 +74,7 @@ def _keep_source_lines() -> None:
     def flags_as_nvrtc_sets_them(builder: Any) -> None:
         """Numba's own flags conflict with those of the C++ that it links in for float16."""
         must_agree, version = map(builder._const_int, (1, builder.DEBUG_INFO_VERSION))
-        flags = cgutils.get_or_insert_named_metadata(builder.module, "llvm.module.flags")
+        flags = get_or_insert_named_metadata(builder.module, "llvm.module.flags")
         flag = builder.module.add_metadata([must_agree, "Debug Info Version", version])
         if flag not in flags.operands:
             flags.add(flag)
