@@ -198,7 +198,7 @@ def test_a_record_of_another_convention_is_skipped():
     result = verify(Request(), impl, TARGETS["psroi_pool"], case)
     assert result.status == "pass"
     assert theirs.item() != answer("psroi_pool", case).item()
-    assert "it follows openvino" in result.skipped_checks[0]
+    assert "it follows openvino" in next(iter(result.skipped_checks))
 
 
 def test_a_record_of_an_unlisted_convention_may_differ_by_rounding(cli, plugin):

@@ -47,6 +47,7 @@ class Comparison:
             vacuous=bool(message) and not self.failed,
             message=message,
             wrong=int(np.count_nonzero(self.wrong)) if self.failed else 0,
+            code="wrong_values" if self.failed else "weak" if message else "",
         )
 
 

@@ -1,12 +1,14 @@
 """The checks of what a kernel does to memory, and of what it remembers."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from roicheck.checks.compare import Comparison, identical, measure
 from roicheck.checks.strays import read_outside
 from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Array, bits
-from roicheck.core.results import Check
+from roicheck.core.results import Check, Code
 from roicheck.errors import Skip
 from roicheck.impls.base import Call, Outcome, Poison, poison_value
 
@@ -16,45 +18,61 @@ _OLD_ANSWER = "the next call, with the same shapes and other values, returns the
 _RACE_CALLS, _RACE = 3, "a race, or state that it keeps between calls"
 
 
+class _Problem(NamedTuple):
+    code: Code
+    message: str
+
+
+def _verdict(name: str, trial: Trial, problems: list[_Problem]) -> list[Check]:
+    """One check, with every message and the code of the first problem."""
+    if not problems:
+        return [Check(name, trial.output, "pass")]
+    message = "; ".join(problem.message for problem in problems)
+    return [Check(name, trial.output, "fail", message=message, code=problems[0].code)]
+
+
 def memory(trial: Trial) -> list[Check]:
     first, dirty = trial.first, trial.call("huge")
-    problems = list(dict.fromkeys(first.damage + dirty.damage))
+    problems = [_Problem("corruption", line) for line in dict.fromkeys(first.damage + dirty.damage)]
     for name in first.outputs:
         unwritten = _poisoned(first, name, "nan") & _poisoned(dirty, name, "huge")
         if unwritten.any():
             problems.append(
-                _stray_read(trial, name, unwritten) or _unwritten(trial, name, unwritten)
+                _stray_read(trial, name, unwritten)
+                or _Problem("unwritten", _unwritten(trial, name, unwritten))
             )
             continue
         differs = _disagreement(trial, dirty, name)
         # If a call with the same poison differs too, the poison is not why, and `repeat` says so.
         if differs.failed and not _disagreement(trial, trial.second, name).failed:
             problems.append(_changing(trial, name, differs.wrong, dirty))
-    return [
-        Check("memory", trial.output, "fail" if problems else "pass", message="; ".join(problems))
-    ]
+    return _verdict("memory", trial, problems)
 
 
-def _changing(trial: Trial, name: str, changed: Array, dirty: Outcome) -> str:
+def _changing(trial: Trial, name: str, changed: Array, dirty: Outcome) -> _Problem:
     count, first = f"{changed.sum():,} element(s)", _element(trial, name, changed)
     # Two calls of a racing kernel can agree by chance.
     calls: list[tuple[Poison, Outcome]] = [("nan", trial.first), ("huge", dirty)]
     for poison, earlier in calls * _RACE_CALLS if trial.impl.profile.is_live else ():
         if _disagreement(trial, trial.call(poison), name, earlier).failed:
-            return f"{count} change between identical calls, from {first}: {_RACE}"
-    return _stray_read(trial, name, changed) or (
+            return _Problem(
+                "race", f"{count} change between identical calls, from {first}: {_RACE}"
+            )
+    return _stray_read(trial, name, changed) or _Problem(
+        "stray_read",
         f"{count} change with the poison, from {first}: it reads outside its inputs, "
-        "or memory that it has not written"
+        "or memory that it has not written",
     )
 
 
-def _stray_read(trial: Trial, name: str, changed: Array) -> str:
+def _stray_read(trial: Trial, name: str, changed: Array) -> _Problem | None:
     call = Call(trial.target, trial.case, trial.convention)
     if not (outside := trial.impl.profile.is_live and read_outside(call, trial.impl.call)):
-        return ""
-    return (
+        return None
+    return _Problem(
+        "stray_read",
         f"it reads outside {' and '.join(outside)}: {changed.sum():,} element(s) change with the "
-        f"poison there, from {_element(trial, name, changed)}"
+        f"poison there, from {_element(trial, name, changed)}",
     )
 
 
@@ -94,17 +112,17 @@ def _disagreement(
 
 
 def repeat(trial: Trial) -> list[Check]:
-    problem = ""
     for name in trial.second.outputs:
         if (differs := _disagreement(trial, trial.second, name)).failed:
-            problem = problem or (
+            message = (
                 f"a second call changes {differs.wrong.sum():,} element(s) by up to "
                 f"{differs.max_error:.3g}, from {_element(trial, name, differs.wrong)}: {_RACE}"
             )
-    if not problem and not trial.repeats(trial.second.outputs):
+            return _verdict("repeat", trial, [_Problem("race", message)])
+    if not trial.repeats(trial.second.outputs):
         trial.notes.append("a second call is within the bound, but not bit-identical")
-    problem = problem or _stale_state(trial)
-    return [Check("repeat", trial.output, "fail" if problem else "pass", message=problem)]
+    stale = _stale_state(trial)
+    return _verdict("repeat", trial, [_Problem("stale", stale)] if stale else [])
 
 
 def _should_change(trial: Trial, sibling: Trial) -> bool:

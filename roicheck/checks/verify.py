@@ -78,6 +78,7 @@ def verify(
     """Unless the case is `alone`, its diagnosis is left for `conclude` to finish."""
     result = Result(
         op=target.name,
+        gradient=target.gradient,
         case=case.id,
         dtype=request.dtype or case.dtype.name,
         device=impl.profile.device,
@@ -148,9 +149,13 @@ def _run_checks(request: Request, trial: Trial, result: Result) -> None:
         if len(trial.outcomes) == 1 and trial.impl.profile.is_timed:
             _ = trial.second  # the first call may have compiled
     except Malformed as problem:
-        result.checks.append(Check(name, trial.output, "fail", message=str(problem)))
+        result.checks.append(
+            Check(name, trial.output, "fail", message=str(problem), code="malformed")
+        )
     except Violation as violation:
-        result.checks.append(Check("memory", trial.output, "fail", message=str(violation)))
+        result.checks.append(
+            Check("memory", trial.output, "fail", message=str(violation), code="violation")
+        )
     except Crash as crash:
         result.status = "timeout" if isinstance(crash, Timeout) else "crash"
         result.diagnosis.append(

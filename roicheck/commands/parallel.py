@@ -18,7 +18,7 @@ _SMALL_CASE_BYTES = 1.5e9  # for a process and its worker, if each has imported 
 @dataclass(frozen=True)
 class Verification:
     request: Request
-    cases: Sequence[str]  # the id of each that is to be verified
+    groups: Sequence[str | None]  # the group of each case that is to be verified
     verify: Callable[[int], Result]  # in this process
     opener: Opener[Result]  # for the same in another
     restart: Callable[[], None]  # the implementation, with no memory of earlier calls
@@ -26,7 +26,7 @@ class Verification:
 
     @property
     def count(self) -> int:
-        return len(self.cases)
+        return len(self.groups)
 
     def results(self, processes: int | None) -> Iterator[Result]:
         """In order. With None, there are as many processes as the machine has room for."""
@@ -69,12 +69,12 @@ class Verification:
         return result
 
     def _pool(self, first: int, delays: list[float]) -> Pool[Result]:
-        """Twins expose what a kernel remembers of the case before, so they stay in one process."""
-        cases = self.cases
+        """The cases of a group expose what a kernel remembers, so they stay in one process."""
+        groups = self.groups
         starts = [
             at
             for at in range(first, self.count)
-            if at == first or not ("twin_" in cases[at - 1] and "twin_" in cases[at])
+            if at == first or not groups[at] or groups[at] != groups[at - 1]
         ]
         batches = [range(*ends) for ends in pairwise([*starts, self.count])]
         return Pool(batches, self.verify, self.opener, delays)

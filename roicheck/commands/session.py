@@ -127,9 +127,9 @@ class Session:
         if not (isinstance(self.impl, Worker) and self.request.is_by_name):
             return map(here, range(len(self)))
         elsewhere = partial(_verifying, self.request, self.impl.source, save)
-        cases = [entry.id for _, entry in self.jobs]
+        groups = [entry.op.role_of(entry.id).group for _, entry in self.jobs]
         return Verification(
-            self.request, cases, here, elsewhere, self.impl.stop, self.account.warnings
+            self.request, groups, here, elsewhere, self.impl.stop, self.account.warnings
         ).results(processes)
 
 

@@ -71,9 +71,9 @@ class Account:
         self.count(
             result.op, "waived" if result.waived else "fail" if result.failed else passed, ran
         )
-        for reason in result.skipped_checks:
+        for reason, name in result.skipped_checks.items():
             # The huge suite is there for its one check.
-            self.omit(result.op, "check", reason, required=reason.startswith("huge "))
+            self.omit(result.op, "check", reason, required=name == "huge")
 
     def count(
         self, op: str, verdict: Verdict, checks: Iterable[str] = CHECKS, number: int = 1

@@ -16,6 +16,7 @@ from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer, Expected
 from roicheck.core.padding import Padding, after_zeros
+from roicheck.core.roles import Role
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Size, Sizes, Spec, Tensor, axes_of, measure_sizes
 from roicheck.errors import InputError
@@ -57,6 +58,7 @@ class Case:
     cast: bool = False  # whether the inputs were rounded anew since `expected` was made
     trusted: bool = True  # whether a kernel is held to `expected`
     is_first_fixture: bool = False  # of its operator, among a user's fixtures
+    variants: frozenset[str] = frozenset()  # the kinds of input to try on it; not in its hash
 
     def __repr__(self) -> str:
         return self.id
@@ -155,6 +157,7 @@ class Operator:
     workloads: Mapping[str, Recipe]  # the large suite
     faults: Sequence[Fault]
     huge: Mapping[str, Recipe] = field(default_factory=dict)  # the huge suite
+    roles: Mapping[str, Role] = field(default_factory=dict)  # of its own cases, by name
     file: Path | None = None  # where a user declared it
 
     # Whether its bounds come from noise. Its rules then have `precision` and `runs`.
@@ -203,6 +206,10 @@ class Operator:
     @property
     def suites(self) -> dict[str, Mapping[str, Recipe]]:
         return {"standard": self.cases, "large": self.workloads, "huge": self.huge}
+
+    def role_of(self, case_id: str) -> Role:
+        """The role that the operator gave its own case of this id. Fixtures do not store roles."""
+        return self.roles.get(case_id.rpartition("/")[2], Role())
 
     @property
     def default_convention(self) -> str:

@@ -7,6 +7,21 @@ from typing import Any, Literal, NamedTuple
 from roicheck.core.dtypes import Array, Shape
 
 Status = Literal["pass", "fail", "skip", "crash", "timeout"]
+# What a check found. Messages are for people, and code decides by these.
+Code = Literal[
+    "",  # nothing is amiss, or the check was skipped
+    "weak",  # it passed, but a wrong kernel could have passed too
+    "wrong_values",
+    "malformed",  # an output is missing, or has the wrong type or shape
+    "not_the_derivative",
+    "corruption",  # a write to an input or beside an array
+    "unwritten",
+    "stray_read",
+    "race",
+    "stale",  # a later call with other values is wrong
+    "violation",  # the emulator stopped the kernel
+    "crash",  # on another kind of input
+]
 
 
 @dataclass(frozen=True)
@@ -23,6 +38,7 @@ class Check:
     vacuous: bool = False  # whether it could hardly have failed
     message: str = ""
     wrong: int = 0  # elements outside their bounds, in a check of values
+    code: Code = ""
 
 
 @dataclass(frozen=True)
@@ -57,6 +73,7 @@ class Result:
     device: str
     impl: str
     convention: str
+    gradient: bool = False  # whether `op` names the gradient of an operator
     status: Status = "skip"
     waived: bool = False
     fell_back: bool = False  # whether it was skipped because another back end would have run it
@@ -78,6 +95,11 @@ class Result:
     weights: list[Weight] = field(default_factory=list)  # behind its worst element
     # What diagnosis needs of it, until the run is over.
     evidence: Any = field(default=None, repr=False, compare=False)
+
+    @property
+    def operator(self) -> str:
+        """The name of the operator, whichever direction was checked."""
+        return self.op.removesuffix("_grad") if self.gradient else self.op
 
     @property
     def failed(self) -> bool:
@@ -106,10 +128,10 @@ class Result:
         return empty or (bool(of_values) and all(check.vacuous for check in of_values))
 
     @property
-    def skipped_checks(self) -> list[str]:
-        """A line for each, as its notes have it."""
+    def skipped_checks(self) -> dict[str, str]:
+        """Each line of the notes that tells of a skipped check, with the name of that check."""
         skipped = (check for check in self.checks if check.status == "skip")
-        return list(dict.fromkeys(f"{c.name} skipped: {c.message}" for c in skipped))
+        return {f"{check.name} skipped: {check.message}": check.name for check in skipped}
 
     def waive(self, reasons: Iterable[str]) -> None:
         """Excuse its failures."""

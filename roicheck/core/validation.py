@@ -26,7 +26,8 @@ def make_case(id: str, op: Operator, attrs: Mapping[str, Any], inputs: Mapping[s
             raise InputError(f"the input {name} is missing")
     dtype = _case_type(op, inputs[op.leading_input])
     arrays = {name: _normal(name, op.tensors[name], a, dtype) for name, a in inputs.items()}
-    case = Case(id, op, op.complete(parse_attributes(op, attrs), arrays), arrays)
+    attrs = op.complete(parse_attributes(op, attrs), arrays)
+    case = Case(id, op, attrs, arrays, variants=op.role_of(id).variants)
     for name, output in op.output_gradients.items():
         if name in arrays:
             require_shape(name, arrays[name], op.outputs(case)[output].shape)

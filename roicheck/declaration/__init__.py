@@ -7,6 +7,7 @@ from typing import Any
 
 from roicheck.core.attributes import Attribute
 from roicheck.core.model import Convention, Fault, Operator
+from roicheck.core.roles import USUAL, Role
 from roicheck.core.tensors import Size, Tensor
 from roicheck.declaration import arguments
 from roicheck.declaration.function import Declaration
@@ -37,6 +38,7 @@ def operator(
     conventions: Mapping[str, Convention] | None = None,
     faults: Sequence[Fault] = (),
     huge: Mapping[str, Any] | None = None,
+    roles: Mapping[str, Role] = USUAL,
 ) -> Callable[[Any], Any]:
     """Declare the function below as an operator's reference. It stays an ordinary function.
 
@@ -63,6 +65,7 @@ def operator(
         conventions: Not public.
         faults: Not public.
         huge: Not public.
+        roles: Not public.
 
     Raises:
         InputError: If the declaration is mistaken.
@@ -76,7 +79,7 @@ def operator(
             raise InputError(f"an operator needs a name of letters, digits and _, not {own_name!r}")
         if inspect.isclass(reference) and issubclass(reference, Operator):
             assert conventions and cases and large
-            suites = {"cases": cases, "workloads": large, "huge": huge or {}}
+            suites = {"cases": cases, "workloads": large, "huge": huge or {}, "roles": roles}
             own: dict[str, Any] = {"conventions": conventions, "faults": faults, **suites}
             return reference(name=own_name, **fields, **own)
         file = Path(inspect.stack(0)[1].filename).resolve()

@@ -12,6 +12,7 @@ import numpy as np
 from roicheck.core import dtypes
 from roicheck.core.model import Case, Convention, Operator, Target
 from roicheck.core.recipes import build_case
+from roicheck.core.roles import SPARSE, Role
 from roicheck.core.stages import MANY
 from roicheck.core.tensors import Spec, Tensor
 from roicheck.declaration.faults import general_faults
@@ -82,7 +83,9 @@ class Declaration:
             _require_derivative(op)
         # A size of 0 is no mistake of an operator that has no answer for it, such as a maximum.
         drawn = {n: d for n, d in self._suite.standard().items() if not d.is_empty or _works(op, d)}
-        return replace(op, cases=drawn | self._by_hand, faults=general_faults(op))
+        roles = {name: Role(drawing.variants) for name, drawing in drawn.items()}
+        roles["sparse"] = SPARSE
+        return replace(op, cases=drawn | self._by_hand, roles=roles, faults=general_faults(op))
 
     def _with_gradient(self, op: Operator) -> Reference:
         """`gradient` takes the outputs' gradients under the names that kernels do."""

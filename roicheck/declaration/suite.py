@@ -4,12 +4,13 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from numpy.random import Generator
 
+from roicheck.core import roles
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Attrs
@@ -36,6 +37,7 @@ class Drawing:
     attrs: Attrs
     kind: str = "ordinary"
     given: Mapping[str, Array] = field(default_factory=dict)
+    variants: frozenset[str] = frozenset()  # the kinds of input to try on the case
 
     def __call__(self, rng: Generator) -> CaseSpec:
         inputs = {
@@ -44,6 +46,9 @@ class Drawing:
             if name not in self.given
         }
         return CaseSpec(self.attrs, inputs | dict(self.given))
+
+    def serving(self, role: roles.Role) -> "Drawing":
+        return replace(self, variants=role.variants)
 
     @property
     def largest(self) -> int:
@@ -83,22 +88,23 @@ class Suite:
         return dict(zip(self.axes, itertools.cycle(sizes)))
 
     def standard(self) -> dict[str, Drawing]:
-        """Of cases that the constraints have made alike, the first."""
+        """Of cases that the constraints have made alike, the first stands for them all."""
         distinct: dict[str, tuple[str, Drawing]] = {}
         for name, drawing in (*self._sizes(), *self._long_axes(), *self._values()):
             if drawing.largest <= _ONE_LONG or not distinct:
-                distinct.setdefault(
-                    repr((drawing.sizes, drawing.attrs, drawing.kind)), (name, drawing)
-                )
+                key = repr((drawing.sizes, drawing.attrs, drawing.kind))
+                name, first = distinct.get(key, (name, drawing))
+                distinct[key] = name, replace(first, variants=first.variants | drawing.variants)
         return dict(distinct.values())
 
     def _sizes(self) -> Iterator[tuple[str, Drawing]]:
-        yield "simple", self.drawing(self.cycled(*_SMALL))
-        yield "awkward", self.drawing(self.cycled(*_PRIMES))
+        yield "simple", self.drawing(self.cycled(*_SMALL)).serving(roles.SMALL)
+        yield "awkward", self.drawing(self.cycled(*_PRIMES)).serving(roles.AWKWARD)
         yield "unit_sizes", self.drawing(self.cycled(1))
         yield "equal_sizes", self.drawing(self.cycled(4))
-        yield "powers_of_two", self.drawing(self._longest(_ALL_LONG, 64, 32, 16, 8, 4, 2))
-        yield "all_long", self.drawing(self._all_long)
+        powers = self._longest(_ALL_LONG, 64, 32, 16, 8, 4, 2)
+        yield "powers_of_two", self.drawing(powers).serving(roles.BLOCKED)
+        yield "all_long", self.drawing(self._all_long).serving(roles.LONG)
         for axis, size in itertools.product(self.axes, (0, 1)):
             drawing = self.drawing(self.cycled(*_SMALL) | {axis: size})
             yield f"{axis}_{drawing.sizes[axis]}", drawing

@@ -45,7 +45,9 @@ def judge(
             with np.errstate(all="ignore"):
                 seen = [*patterns.places(found, axes), *_value_patterns(found)]
             diagnosis += [f"{name}: {checks[-1].message}", *(f"  {line}" for line in seen)]
-            may_be_rounding |= dtypes.is_real(found.got.dtype) and patterns.may_be_rounding(found)
+            with np.errstate(all="ignore"):
+                pattern = patterns.values(found) if dtypes.is_real(found.got.dtype) else None
+            may_be_rounding |= not pattern or pattern.may_be_rounding
     del answer
 
     def passes(precision: str) -> bool:
@@ -81,8 +83,8 @@ def _explaining(
 
 
 def _value_patterns(found: Comparison) -> Iterator[str]:
-    if dtypes.is_real(found.got.dtype):
-        yield from patterns.values(found)
+    if dtypes.is_real(found.got.dtype) and (pattern := patterns.values(found)):
+        yield pattern.words
 
 
 def _record(name: str, rank: int, expected: Expected, found: Comparison) -> Check:

@@ -24,5 +24,6 @@ PS_ROI_ALIGN = pooling_operator(
     cases=cases.recipes(cases.SAMPLES, _NAMES),
     large=cases.recipes({"rfcn_aligned": RFCN_COCO}, _NAMES),
     huge=cases.recipes(cases.HUGE, _NAMES),
+    roles=cases.ROLES,
     faults=(*faults.SAMPLES, *faults.AVERAGE, *faults.POSITION_SENSITIVE),
 )(Pooling)

@@ -28,6 +28,7 @@ PSROI_POOL = pooling_operator(
     cases=cases.recipes(cases.WINDOWS, _NAMES),
     large=cases.recipes({"rfcn_coco": RFCN_COCO}, _NAMES),
     huge=cases.recipes(cases.HUGE, _NAMES),
+    roles=cases.ROLES,
     faults=(
         Fault(
             "area_before_clipping",

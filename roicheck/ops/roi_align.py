@@ -98,6 +98,7 @@ ROI_ALIGN = pooling_operator(
     cases=cases.recipes(_CASES, _NAMES),
     large=cases.recipes(_WORKLOADS, _NAMES),
     huge=cases.recipes(_HUGE, _NAMES),
+    roles=cases.ROLES,
     faults=(
         Fault(
             "no_minimum_size",

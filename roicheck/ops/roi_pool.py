@@ -53,5 +53,6 @@ ROI_POOL = pooling_operator(
     cases=cases.recipes(_CASES, _NAMES),
     large=cases.recipes({"fast_rcnn": BOX_HEAD}, _NAMES),
     huge=cases.recipes(cases.HUGE, _NAMES),
+    roles=cases.ROLES,
     faults=(*faults.WINDOWS, *faults.MAXIMUM),
 )(RoiPool)

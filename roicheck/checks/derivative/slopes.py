@@ -74,6 +74,7 @@ def verdict(
         ambiguous,
         vacuous,
         message,
+        code="not_the_derivative" if ratio > 1 else "weak" if vacuous else "",
     )
 
 

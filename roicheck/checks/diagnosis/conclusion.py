@@ -29,10 +29,10 @@ def concluded(results: Iterable[Result], impl: Implementation | None = None) -> 
     held = 0
     try:
         for result in results:
-            if waiting and _operator(last := waiting[-1]) not in (_operator(result), *failed):
-                held -= sum(map(_release, _of(waiting, _operator(last))))
+            if waiting and (last := waiting[-1]).operator not in (result.operator, *failed):
+                held -= sum(map(_release, _of(waiting, last.operator)))
             if result.failed:
-                failed.add(_operator(result))
+                failed.add(result.operator)
             if result.evidence and held + result.evidence.nbytes > _MOST_BYTES:
                 conclude([result])
             held += result.evidence.nbytes if result.evidence else 0
@@ -50,7 +50,7 @@ def conclude(results: Sequence[Result], impl: Implementation | None = None) -> N
 
     With an implementation, one failure of each kernel that has no cause also gets its weights.
     """
-    for name in dict.fromkeys(_operator(result) for result in results if result.failed):
+    for name in dict.fromkeys(result.operator for result in results if result.failed):
         own = _of(results, name)
         # A waived defect is not the one that a new failure has.
         for waived in {result.waived for result in own if result.failed}:
@@ -70,12 +70,8 @@ def points_to(result: Result, cause: str) -> bool:
     return any(support.suspect.verdict == cause and not support.is_void for support in named)
 
 
-def _operator(result: Result) -> str:
-    return result.op.removesuffix("_grad")
-
-
 def _of(results: Iterable[Result], operator: str) -> list[Result]:
-    return [result for result in results if _operator(result) == operator]
+    return [result for result in results if result.operator == operator]
 
 
 def _release(result: Result) -> int:
@@ -119,7 +115,7 @@ def _conclude(results: list[Result], impl: Implementation | None) -> None:
             kernel.supports = Search(kernel.wrong, kernel.passes).run(suspects)
             suspects = [support.suspect for support in kernel.best]
     # A right gradient is not the derivative of a wrong forward, and that is no second failure.
-    forward_fails = any(not op.endswith("_grad") for op in failing)
+    forward_fails = any(result.op in failing and not result.gradient for result in results)
     for kernel in kernels:
         for result in filter(_only_slopes, kernel.failures if forward_fails else ()):
             result.symptom = _FOLLOWS

@@ -28,7 +28,7 @@ def observe(trial: Trial, result: Result) -> None:
         trial.convention,
         trial.comparisons if compared else {},
         ambiguous=sum({check.output: check.ambiguous for check in compared}.values()),
-        unwritten=any("never written" in check.message for check in result.checks),
+        unwritten=any(check.code == "unwritten" for check in result.checks),
     )
     if not result.failed:
         result.evidence = evidence if evidence.nbytes <= _KEPT_OF_A_PASS else None
@@ -38,9 +38,12 @@ def observe(trial: Trial, result: Result) -> None:
         op, found = trial.target.op, evidence.found
         axes = op.axes(trial.case, name)
         with np.errstate(all="ignore"):
-            result.diagnosis += [*patterns.places(found, axes), *patterns.values(found)]
+            result.diagnosis += patterns.places(found, axes)
+            if pattern := patterns.values(found):
+                result.diagnosis.append(pattern.words)
             result.symptom = result.symptom or patterns.kind(found)
-            evidence.hint = _precision(trial, evidence) if patterns.may_be_rounding(found) else ""
+            if not pattern or pattern.may_be_rounding:
+                evidence.hint = _precision(trial, evidence)
         outlines = op.outlines(trial.case, name, evidence.worst)
         result.picture = patterns.picture(found, name, axes, outlines)
     if evidence.nbytes > _KEPT_OF_A_FAILURE:
@@ -57,7 +60,7 @@ def _symptom(result: Result) -> str:
     first = failed[result.failures[0]]
     if first.name in KINDS:
         return re.sub(r": [\d,]+ of [\d,]+ wrong.*|: \w+ at .*", "", first.message.split("; ")[0])
-    if first.name in _OF_VALUES and first.max_error is None:
+    if first.code == "malformed":
         return re.sub(r"has shape .*", "has the wrong shape", _general(first.message))
     plain = [c for c in failed.values() if c.name not in (*_OF_VALUES, "finite_difference")]
     if plain:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,26 +55,31 @@ def _subset(name: str, hit: Array, seen: Array, size: int) -> str | None:
     return f"{several} {', '.join(map(str, hit))} are" if len(hit) <= 4 and len(seen) > 8 else None
 
 
-def values(found: Comparison) -> Iterator[str]:
+class Pattern(NamedTuple):
+    words: str
+    may_be_rounding: bool = False  # rounding gives no common value, ratio or offset
+
+
+def values(found: Comparison) -> Pattern | None:
+    """What the wrong values have in common, if anything."""
     got, wanted = found.got[found.wrong], found.value[found.wrong]
     if (dtypes.bits(got) == dtypes.bits(poison_value("nan", got.dtype))).all():
-        yield "every wrong element holds the poison: it was never written, or comes from outside"
-    elif np.isnan(got).all():
-        yield "every wrong element is NaN"
-    elif not got.any():
-        yield "the output is all zero" if not found.got.any() else "every wrong element is zero"
-    elif len(got) > 1 and (got == got[0]).all() and (wanted != wanted[0]).any():
-        yield f"every wrong element is {number(got[0])}"
-    elif len(got) >= _ENOUGH and np.isfinite(got).all() and np.isfinite(wanted).all():
+        return Pattern(
+            "every wrong element holds the poison: it was never written, or comes from outside"
+        )
+    if np.isnan(got).all():
+        return Pattern("every wrong element is NaN")
+    if not got.any():
+        return Pattern(
+            "every wrong element is zero" if found.got.any() else "the output is all zero"
+        )
+    if len(got) > 1 and (got == got[0]).all() and (wanted != wanted[0]).any():
+        return Pattern(f"every wrong element is {number(got[0])}")
+    if len(got) >= _ENOUGH and np.isfinite(got).all() and np.isfinite(wanted).all():
         bound = np.zeros(len(got)) if found.bound is None else found.bound[found.wrong]
         if np.ptp(wanted := wanted.astype(np.float64, copy=False)):
-            yield from _relation(got, wanted, bound, found.max_error)
-
-
-def may_be_rounding(found: Comparison) -> bool:
-    """Rounding does not give every wrong element the same value, ratio or offset."""
-    with np.errstate(all="ignore"):
-        return not any(line.startswith("every wrong element") for line in values(found))
+            return _relation(got, wanted, bound, found.max_error)
+    return None
 
 
 def kind(found: Comparison) -> str:
@@ -87,7 +93,7 @@ def kind(found: Comparison) -> str:
     return "small errors" if found.max_error <= _SMALL * largest else "wrong values"
 
 
-def _relation(got: Array, wanted: Array, bound: Array, max_error: float) -> Iterator[str]:
+def _relation(got: Array, wanted: Array, bound: Array, max_error: float) -> Pattern | None:
     """A constant ratio or offset, a permutation, or a loss of precision."""
     # Guessed from a sample, and tried on that before all the rest.
     few, every = slice(None, None, 1 + len(got) // _SAMPLE), slice(None)
@@ -104,20 +110,20 @@ def _relation(got: Array, wanted: Array, bound: Array, max_error: float) -> Iter
 
     relative = max_error / np.abs(wanted).max()
     if abs(ratio - 1) > 1e-5 and follows(lambda right: right * ratio, abs(ratio)):
-        yield f"every wrong element is {ratio:.6g} times the right value"
-    elif abs(offset) > 4 * bound.max() and follows(lambda right: right + offset):
-        yield f"every wrong element is off by {offset:+.6g}"
-    elif relative <= _SMALL:
+        return Pattern(f"every wrong element is {ratio:.6g} times the right value")
+    if abs(offset) > 4 * bound.max() and follows(lambda right: right + offset):
+        return Pattern(f"every wrong element is off by {offset:+.6g}")
+    if relative <= _SMALL:
         narrow = np.dtype(np.float32 if got.itemsize == 8 else np.float16)
         fits = got.itemsize > 2 and (dtypes.cast(got, narrow) == got).all()
-        yield f"the errors are small, at most {relative:.1e} of the largest value" + (
-            f", and every wrong value fits in {narrow}" if fits else ""
-        )
-    elif len(got) <= _SAMPLE:
+        words = f"the errors are small, at most {relative:.1e} of the largest value"
+        return Pattern(words + (f", and every wrong value fits in {narrow}" if fits else ""), True)
+    if len(got) <= _SAMPLE:
         # Any two samples of one distribution agree, once sorted, to about its width over √n.
         room = min(bound.max(), max_error / (10 * len(got) ** 0.5))
         if (np.abs(np.sort(got) - np.sort(wanted)) <= room).all():
-            yield "the values are right, but in the wrong places"
+            return Pattern("the values are right, but in the wrong places", True)
+    return None
 
 
 def picture(found: Comparison, title: str, axes: tuple[str, ...], boxes: Array) -> Picture:

@@ -44,16 +44,16 @@ def check(kind: str, trial: Trial) -> Finding | None:
         problem = None
         for problem in _ATTEMPTS[kind](trial):
             if problem:
-                return Finding(verdict("fail", message=problem))
+                return Finding(verdict("fail", message=problem, code="wrong_values"))
         return None if problem is None else Finding(verdict("pass"))
     except Skip as reason:
         return Finding(verdict("skip", message=str(reason)))
     except Malformed as error:
-        return Finding(verdict("fail", message=f"given {KINDS[kind]}, {error}"))
+        return Finding(verdict("fail", message=f"given {KINDS[kind]}, {error}", code="malformed"))
     except Crash as crash:
         given = " ".join(getattr(crash, "__notes__", [KINDS[kind]]))
         if isinstance(crash, Violation):
-            return Finding(verdict("fail", message=f"given {given}, {crash}"))
+            return Finding(verdict("fail", message=f"given {given}, {crash}", code="violation"))
         how = {Timeout: "hangs", Raised: "raises an error"}.get(type(crash), "crashes")
-        failed = verdict("fail", message=f"it {how} on {given}: {crash}")
+        failed = verdict("fail", message=f"it {how} on {given}: {crash}", code="crash")
         return Finding(failed, stopped=not isinstance(crash, Raised))

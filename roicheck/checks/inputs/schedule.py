@@ -4,32 +4,11 @@ It follows from the request, the implementation's profile and the case alone, so
 verified in any order.
 """
 
-from fnmatch import fnmatchcase
-
 from roicheck.core.kinds import KINDS, ORDINARY
 from roicheck.core.model import Case
 from roicheck.core.request import CHECKS, Request
 from roicheck.impls.base import Profile
 
-_AWKWARD = ("awkward", "*_awkward")
-# A vectorised path is taken only where the sizes are round.
-_ROUND = ("exact", "channels_256", "channels_64", "*aligned_sizes", "powers_of_two")
-# Where 16 bits run out: in a coordinate, and in a sum.
-_LONG = ("wide_plane", "long_sum", "all_long")
-
-# The names of the standard cases that each kind is tried on. A few are enough.
-_CASES = {
-    "strided": (*_AWKWARD, "channels_256", "powers_of_two"),
-    "unaligned": (*_AWKWARD, *_ROUND),
-    "int64": _AWKWARD,
-    "float64": _AWKWARD,
-    "float16": (*_AWKWARD, *_LONG),
-    "bfloat16": (*_AWKWARD, *_LONG),
-    "many": ("simple", "*_simple"),
-    "huge": ("sparse", "*_sparse"),
-    "nonfinite": (*_AWKWARD, "far_away", "*_zeros"),
-    "invalid": ("awkward", "max_awkward", "twin_1"),
-}
 _MOST_WORK = 1e8
 
 
@@ -39,8 +18,7 @@ def usual_kinds(case: Case) -> list[str]:
         # A fixture shows the sizes that its owner needs.
         is_small = case.op.cost(case).work <= _MOST_WORK
         return [kind for kind in KINDS if is_small and kind not in ORDINARY]
-    name = case.id.rpartition("/")[2]
-    return [kind for kind in KINDS if any(fnmatchcase(name, glob) for glob in _CASES[kind])]
+    return [kind for kind in KINDS if kind in case.variants]
 
 
 def kinds_for(request: Request, profile: Profile, case: Case) -> tuple[list[str], list[str]]:

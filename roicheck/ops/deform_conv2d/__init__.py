@@ -178,5 +178,6 @@ DEFORM_CONV2D = operator(
     cases=cases.STANDARD,
     large=cases.LARGE,
     huge=cases.HUGE,
+    roles=cases.ROLES,
     faults=faults.FAULTS,
 )(DeformConv2d)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from roicheck.core import roles
 from roicheck.core.dtypes import Shape
 from roicheck.core.specs import CaseSpec, Chooser, Recipe
 from roicheck.ops.deform_conv2d.shapes import GEOMETRY, output_size
@@ -139,3 +140,12 @@ def drawn(choose: Chooser) -> Recipe:
         choose.one_of([(), (1.0,), (0.0, 1.0, 0.5)]),
         **p.drawn_values(choose),
     )
+
+
+ROLES = {
+    **roles.USUAL,
+    **roles.twins("twin_1", "twin_2_geometry"),
+    **dict.fromkeys(("channels_64", "exact"), roles.ROUND),
+    **dict.fromkeys(("far_away", "mask_with_zeros"), roles.ZERO_WEIGHTS),
+    "wide_plane": roles.LONG,
+}

@@ -117,5 +117,6 @@ GRID_SAMPLE = operator(
     cases=cases.STANDARD,
     large=cases.LARGE,
     huge=cases.HUGE,
+    roles=cases.ROLES,
     faults=faults.FAULTS,
 )(GridSample)

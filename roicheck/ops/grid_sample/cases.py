@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.random import Generator
 
+from roicheck.core import roles
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.specs import CaseSpec, Chooser, Recipe
 from roicheck.ops.sampling import positions as p
@@ -136,3 +137,15 @@ def drawn(choose: Chooser) -> Recipe:
         choose.one_of([False, True]),
         **p.drawn_values(choose),
     )
+
+
+ROLES = {
+    **roles.USUAL,
+    **roles.twins("twin_1", "twin_2_padding", "twin_3_mode"),
+    **dict.fromkeys(("nearest_awkward", "bicubic_awkward"), roles.ODD_SIZES),
+    **dict.fromkeys(("bilinear_zeros", "nearest_zeros", "bicubic_zeros"), roles.ZERO_WEIGHTS),
+    **dict.fromkeys(("input_sparse", "output_sparse"), roles.SPARSE),
+    "channels_64": roles.ROUND,
+    "wide_plane": roles.LONG,
+    "far_away": roles.ZERO_WEIGHTS,
+}

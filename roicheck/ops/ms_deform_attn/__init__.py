@@ -156,5 +156,6 @@ MS_DEFORM_ATTN = operator(
     cases=cases.STANDARD,
     large=cases.LARGE,
     huge=cases.HUGE,
+    roles=cases.ROLES,
     faults=faults.FAULTS,
 )(MsDeformAttn)

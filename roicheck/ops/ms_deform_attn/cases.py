@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.random import Generator
 
+from roicheck.core import roles
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.specs import CaseSpec, Chooser, Recipe
 from roicheck.ops.sampling import positions as p
@@ -130,3 +131,11 @@ def drawn(choose: Chooser) -> Recipe:
         choose.one_of([(), (1.0,), (0.0, 1.0, 0.25)]),
     )
     return replace(setup, **p.drawn_values(choose))
+
+
+ROLES = {
+    **roles.USUAL,
+    **roles.twins("twin_1", "twin_2_levels"),
+    **dict.fromkeys(("far_away", "weights_with_zeros"), roles.ZERO_WEIGHTS),
+    "exact": roles.ROUND,
+}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
+from roicheck.core import roles
 from roicheck.core.dtypes import Shape
 from roicheck.core.model import Attrs
 from roicheck.core.specs import CaseSpec, Chooser, Recipe
@@ -230,3 +231,16 @@ def _drawn_side(choose: Chooser, size: int) -> tuple[float, float]:
         return start, size + choose.integer(-2, 2) / 2
     most = {"any": size + 3, "thin": 1, "inverted": 3}[kind]
     return start, start + choose.integer(0, most * grid) / grid * (-1 if kind == "inverted" else 1)
+
+
+ROLES = {
+    **roles.USUAL,
+    **roles.twins("twin_1", "twin_2_images", "twin_3_scale", "twin_4_ratio", "twin_5_aligned"),
+    **dict.fromkeys(("wide_plane", "long_sum"), roles.LONG),
+    "channels_256": roles.BLOCKED,
+    "exact": roles.ROUND,
+    "far_away": roles.ZERO_WEIGHTS,
+    "max_simple": roles.SMALL,
+    "max_awkward": roles.AWKWARD,
+    "max_sparse": roles.SPARSE,
+}

@@ -175,5 +175,6 @@ ROI_ALIGN_ROTATED = operator(
     cases=cases.STANDARD,
     large=cases.LARGE,
     huge=cases.HUGE,
+    roles=cases.ROLES,
     faults=faults.FAULTS,
 )(RoiAlignRotated)

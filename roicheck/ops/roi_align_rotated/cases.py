@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
+from roicheck.core import roles
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.specs import CaseSpec, Chooser, Recipe
 from roicheck.ops.boxes import shuffled_images
@@ -153,3 +154,12 @@ def drawn(choose: Chooser) -> Recipe:
         choose.one_of([False, True]),
         **p.drawn_values(choose),
     )
+
+
+ROLES = {
+    **roles.USUAL,
+    **roles.twins("twin_1", "twin_2_clockwise", "twin_3_ratio"),
+    **dict.fromkeys(("channels_64", "exact"), roles.ROUND),
+    "wide_plane": roles.LONG,
+    "far_away": roles.ZERO_WEIGHTS,
+}

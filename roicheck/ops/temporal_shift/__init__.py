@@ -126,5 +126,6 @@ TEMPORAL_SHIFT = operator(
     cases=cases.STANDARD,
     large=cases.LARGE,
     huge=cases.HUGE,
+    roles=cases.ROLES,
     faults=faults.FAULTS,
 )(TemporalShift)

@@ -1,5 +1,6 @@
 """The cases of temporal_shift."""
 
+from roicheck.core import roles
 from roicheck.core.dtypes import Shape
 from roicheck.core.specs import CaseSpec, Chooser, Recipe
 
@@ -67,3 +68,17 @@ def drawn(choose: Chooser) -> Recipe:
         choose.one_of(["signed", "special"]),
         choose.one_of(["float32", "float64"]),
     )
+
+
+def _roles(prefix: str) -> dict[str, roles.Role]:
+    twins = (f"{prefix}_{name}" for name in ("twin_1", "twin_2_frames", "twin_3_ratio"))
+    return {
+        f"{prefix}_simple": roles.SMALL,
+        f"{prefix}_awkward": roles.ODD_SIZES,
+        f"{prefix}_aligned_sizes": roles.ROUND,
+        f"{prefix}_sparse": roles.SPARSE,
+        **roles.twins(*twins, first_tries=()),
+    }
+
+
+ROLES = _roles("nchw") | _roles("nhwc")

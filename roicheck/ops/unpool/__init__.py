@@ -186,6 +186,7 @@ def _unpool(name: str, data_format: str, space: tuple[str, ...]) -> Operator:
         cases=cases.standard(len(space)),
         large=cases.large(len(space)),
         huge=cases.huge(len(space)),
+        roles=cases.ROLES,
         faults=faults.FAULTS,
     )(Unpool)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from roicheck.core import roles
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.specs import CaseSpec, Chooser, Recipe
 
@@ -152,3 +153,6 @@ def drawn(choose: Chooser, rank: int) -> Recipe:
     values = choose.one_of(["signed", "negative", "relu", "special"])
     dtype = choose.one_of(["float32", "float64"])
     return lambda rng: replace(recipe(rng), values=values, grad_values=values, dtype=dtype)
+
+
+ROLES = roles.USUAL | {"channels_64": roles.ROUND}
