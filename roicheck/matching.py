@@ -15,7 +15,7 @@ from roicheck.core.dtypes import Array
 from roicheck.core.results import Check, Result
 from roicheck.core.tolerance import Tolerance
 from roicheck.errors import InputError
-from roicheck.estimation import Reference
+from roicheck.estimation import Estimator
 from roicheck.estimation.arguments import Arguments, parameters
 from roicheck.estimation.calling import Function, blaming, not_an_output, several
 from roicheck.estimation.judging import Estimate, judge
@@ -94,7 +94,7 @@ class _Match:
     ) -> None:
         self.kernel, self.function = kernel, function
         self.arguments, self.tolerance = arguments, tolerance
-        self.reference = Reference(partial(self._call, function), arguments.kind)
+        self.reference = Estimator(partial(self._call, function), arguments.kind)
         self.backend = self.reference.backend
         self.inputs = {name: self.backend.to_numpy(x) for name, x in arguments.arrays.items()}
         self.updated: list[str] = []  # the inputs that the reference changes in place

@@ -10,7 +10,7 @@ from roicheck import InputError
 from roicheck.checks.compare import compare
 from roicheck.core.expected import Expected
 from roicheck.core.stages import FEW, MANY, STAGES
-from roicheck.estimation import Reference, TooLarge, settle
+from roicheck.estimation import Estimator, TooLarge, settle
 
 torch = pytest.importorskip("torch")
 
@@ -29,7 +29,7 @@ def passes(got, expected):
 
 
 def forward(function, arrays, runs=8, **inputs):
-    (expected,) = Reference(function, arrays).forward(inputs, {}, runs=runs)
+    (expected,) = Estimator(function, arrays).forward(inputs, {}, runs=runs)
     return expected
 
 
@@ -102,7 +102,7 @@ def test_ties_may_be_sorted_either_way_unless_the_sort_is_stable(arrays, xp):
 
 @pytest.mark.parametrize("maximum", [lambda x: x.amax(0, True), lambda x: x.max(0, True).values])
 def test_tied_maxima_share_one_gradient(maximum):
-    (expected,) = Reference(maximum).backward({"x": single(3, 1, 3)}, {}, {0: single(2)}, ["x"])
+    (expected,) = Estimator(maximum).backward({"x": single(3, 1, 3)}, {}, {0: single(2)}, ["x"])
     for legal in ((2, 0, 0), (0, 0, 2), (1, 0, 1)):
         assert passes(single(*legal), expected)
     for wrong in ((2, 0, 2), (0, 0, 0), (0, 2, 0), (3, 0, -1)):
@@ -110,14 +110,14 @@ def test_tied_maxima_share_one_gradient(maximum):
 
 
 def test_a_maximum_inside_another_operator_keeps_its_gradient():
-    reference = Reference(lambda x: torch.linalg.vector_norm(x, np.inf, keepdim=True))
+    reference = Estimator(lambda x: torch.linalg.vector_norm(x, np.inf, keepdim=True))
     (expected,) = reference.backward({"x": single(0.3, -0.7)}, {}, {0: single(2)}, ["x"], runs=4)
     assert passes(single(0, -2), expected) and not passes(single(0, 0), expected)
 
 
 def test_a_kink_leaves_the_other_gradients_sharp():
     inputs = {"x": single(0.3, 0.5, 0.1)}
-    reference = Reference(lambda x: (x * 3.3 - 0.99).relu())
+    reference = Estimator(lambda x: (x * 3.3 - 0.99).relu())
     (expected,) = reference.backward(inputs, {}, {0: single(1, 1, 1)}, ["x"], runs=FEW)
     assert passes(single(0, 3.3, 0), expected) and passes(single(3.3, 3.3, 0), expected)
     assert not passes(single(3.4, 3.3, 0), expected) and expected.bound.max() < 1e-4
@@ -238,7 +238,7 @@ def test_specs_give_the_types_that_a_kernel_returns(arrays, xp):
     def function(x):
         return x.sum(1) + xp.zeros(2, dtype=xp.float64), x.argmax()
 
-    specs = Reference(function, arrays).specs({"x": np.ones((2, 3), np.float16)}, {})
+    specs = Estimator(function, arrays).specs({"x": np.ones((2, 3), np.float16)}, {})
     assert specs == [((2,), np.float16), ((), np.int64)]
 
 
@@ -252,7 +252,7 @@ def test_a_numpy_gradient_is_given_or_found_by_differences():
 
     inputs, grad = {"x": normal(3, 5), "w": normal(5, 2, seed=1)}, normal(3, 2, seed=2)
     right = gradient(**inputs, grad_out=grad, scale=3.0)
-    for reference in (Reference(function, "numpy", gradient), Reference(function, "numpy")):
+    for reference in (Estimator(function, "numpy", gradient), Estimator(function, "numpy")):
         answer = reference.backward(inputs, {"scale": 3.0}, {0: grad}, ["x", "w"], runs=FEW)
         for got, expected in zip(right, answer, strict=True):
             assert passes(got, expected) and not passes(got * 1.001, expected)

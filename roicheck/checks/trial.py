@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from roicheck.checks.compare import Comparison, compare, identical
-from roicheck.checks.oracle import Oracle
 from roicheck.core import dtypes
-from roicheck.core.expected import Answer
+from roicheck.core.expected import Answer, Expected
 from roicheck.core.model import Arrays, Case, Target
-from roicheck.core.stages import STAGES
+from roicheck.core.reference import Reference
+from roicheck.core.tolerance import Tolerance
 from roicheck.impls.base import Call, Implementation, Outcome, Poison
 
 
@@ -17,9 +19,10 @@ class Trial:
     target: Target
     case: Case
     convention: str
+    reference: Reference
     explicit: bool = False  # whether the convention was chosen, so that its quirks are accepted
     seed: int = 0
-    oracle: Oracle = field(default_factory=Oracle)
+    tolerance: Tolerance = field(default_factory=Tolerance)
     follows_reference: bool = True  # false if it is held to recorded values alone
     notes: list[str] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)  # every call's, without its arrays
@@ -54,17 +57,36 @@ class Trial:
             self._refine()
         return self._answers[-1]
 
+    @property
+    def has_own_reference(self) -> bool:
+        """Whether the kernel is held to its operator's reference, and not to `--reference`."""
+        return self.reference is self.target.op.reference
+
     def least_answer(self) -> Answer | None:
-        """Where the bound is estimated: the part of it that takes no noisy run to know."""
-        if not self.target.op.is_estimated or self.oracle.other:
-            return None
-        return self.oracle.answer(self.target, self.case, self.convention, runs=0)
+        """The answer with only the cheap part of its bound, if the rest is expensive."""
+        precision = self.tolerance.precision
+        answer = self.reference.least_answer(self.target, self.case, self.convention, precision)
+        return answer and self._loosened(answer)
 
     def _refine(self) -> None:
         stage = len(self._answers)
         self._answers[:] = [{}] * stage  # their memory is needed
-        runs = STAGES[stage].runs
-        self._answers.append(self.oracle.answer(self.target, self.case, self.convention, runs))
+        how = self.convention, self.tolerance.precision, self.reference.stages[stage].runs
+        self._answers.append(self._loosened(self.reference.answer(self.target, self.case, *how)))
+
+    def _loosened(self, answer: Answer) -> Answer:
+        """Add atol + rtol·|value| to the bounds. Bools, and indices and counts, stay exact."""
+        atol, rtol = self.tolerance.atol, self.tolerance.rtol
+
+        def loosened(name: str, expected: Expected) -> Expected:
+            tensor = self.target.op.tensors[name]
+            is_quantised = self.reference.has_quantised_integers and tensor.dtype != "bool"
+            if not (tensor.is_real or is_quantised):
+                return expected
+            size = np.nan_to_num(np.abs(expected.value.astype(np.float64)), posinf=0)
+            return expected.widened(atol + rtol * size)
+
+        return {name: loosened(name, answer[name]) for name in answer} if atol or rtol else answer
 
     @property
     def comparisons(self) -> dict[str, Comparison]:
@@ -82,23 +104,24 @@ class Trial:
 
     def compare(self, outputs: Arrays) -> dict[str, Comparison]:
         found = {name: compare(outputs, name, self.answer[name], self.explicit) for name in outputs}
-        if not self.target.op.is_estimated or self._is_settled(outputs, found):
+        if self._is_settled(outputs, found):
             return found
         del found
         self._refine()
         return self.compare(outputs)
 
     def _is_settled(self, outputs: Arrays, found: dict[str, Comparison]) -> bool:
-        clear = STAGES[len(self._answers) - 1].clear
+        stages = self.reference.stages
+        clear = stages[len(self._answers) - 1].clear
         # The last rounding of any 16-bit result brings its ratio near 1, so the bound is cut.
-        return len(self._answers) == len(STAGES) or not any(
+        return len(self._answers) == len(stages) or not any(
             each.failed or compare(outputs, name, self.answer[name].narrowed(clear)).failed
             for name, each in found.items()
             if each.error_over_bound > clear
         )
 
     def right_outputs(self) -> Arrays:
-        return self.oracle.outputs(self.target, self.case, self.convention)
+        return self.reference.outputs(self.target, self.case, self.convention)
 
     @property
     def eps(self) -> float:

@@ -17,7 +17,7 @@ _RECORD_AT_FAULT = (
 
 
 def reference(trial: Trial) -> list[Check]:
-    if not trial.oracle.other:
+    if trial.has_own_reference:
         _note_convention(trial)
         _note_departures(trial)
     return [_record("reference", trial, name, found) for name, found in trial.comparisons.items()]
@@ -37,7 +37,7 @@ def recorded(trial: Trial) -> list[Check]:
     elif _differences(trial, their_answer := _answer_under(trial, theirs)):
         ours = f"{trial.convention} (to hold a kernel to it, pass --convention {theirs})"
         reason = f"it follows {theirs}, which gives another answer here than "
-        reason += "--reference" if trial.oracle.other else ours
+        reason += ours if trial.has_own_reference else "--reference"
     if reason:
         return [Check("recorded", name, "skip", message=reason) for name in names]
     return [
@@ -80,7 +80,7 @@ def _where_unlisted(record: Array, value: Array, bound: Array, working: np.dtype
 
 def _answer_under(trial: Trial, convention: str) -> Answer:
     rules = trial.target.rules(convention)
-    same = rules == trial.target.rules(trial.convention) and not trial.oracle.other
+    same = rules == trial.target.rules(trial.convention) and trial.has_own_reference
     return trial.answer if same else trial.target.answer(trial.case, rules)
 
 
@@ -143,11 +143,7 @@ def _mismatch(check: str, trial: Trial, name: str, found: Comparison) -> str:
     return (
         f"{found.wrong.sum():,} of {found.wrong.size:,} wrong. Worst is {trial.name_of(name, at)}: "
         f"got {got}, {'recorded' if check == 'recorded' else 'expected'} {right}"
-        + (
-            f" ± {bound:.2g}{' (estimated)' * trial.target.op.is_estimated}"
-            if bound
-            else " exactly"
-        )
+        + (f" ± {bound:.2g}{trial.reference.remark}" if bound else " exactly")
         + (", or another legal value" if is_free else "")
         + (f"; {origin}" if origin else "")
         + _RECORD_AT_FAULT * (check == "recorded" and not trial.comparisons[name].failed)

@@ -10,13 +10,14 @@ from roicheck import checks
 from roicheck.checks import inputs
 from roicheck.checks.diagnosis.conclusion import conclude
 from roicheck.checks.diagnosis.observation import observe
+from roicheck.checks.foreign import Foreign
 from roicheck.checks.inputs.schedule import kinds_for
-from roicheck.checks.oracle import Oracle
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
 from roicheck.core.kinds import KINDS
 from roicheck.core.model import Case, Target
 from roicheck.core.recipes import drawn_output_gradients
+from roicheck.core.reference import Reference
 from roicheck.core.request import CHECKS, Request
 from roicheck.core.results import Check, Result
 from roicheck.core.validation import cast_case
@@ -40,13 +41,12 @@ def convention_in_force(request: Request, impl: Implementation, case: Case) -> t
     return case.op.convention_or_default(chosen), chosen in case.op.conventions
 
 
-def oracle_for(request: Request, impl: Implementation) -> Oracle:
-    tolerance = request.tolerance(impl.profile.precision)
+def _reference(request: Request, target: Target) -> Reference:
     if request.reference is None:
-        return Oracle(tolerance)
+        return target.op.reference
     is_cuda_c = str(request.reference).endswith(".cu")
     theirs = replace(request, impl=request.reference, device="cuda" if is_cuda_c else "cpu")
-    return Oracle(tolerance, worker_for(replace(theirs, layout=None, reference=None)))
+    return Foreign(worker_for(replace(theirs, layout=None, reference=None)), target.op.reference)
 
 
 def prepare(request: Request, impl: Implementation, target: Target, case: Case) -> Trial:
@@ -61,9 +61,11 @@ def prepare(request: Request, impl: Implementation, target: Target, case: Case) 
         case = impl.profile.as_received(cast_case(case, dtype))
     except InputError as error:
         raise Skip(f"not valid in {dtype}: {error}") from None
-    oracle = oracle_for(request, impl)
+    reference, tolerance = _reference(request, target), request.tolerance(impl.profile.precision)
     follows = "reference" in request.checks or "recorded" not in request.checks
-    return Trial(impl, target, case, convention, explicit, request.seed, oracle, follows)
+    return Trial(
+        impl, target, case, convention, reference, explicit, request.seed, tolerance, follows
+    )
 
 
 def verify(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer, Expected
 from roicheck.core.padding import Padding, after_zeros
+from roicheck.core.reference import Reference
 from roicheck.core.roles import Role
 from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Size, Sizes, Spec, Tensor, axes_of, measure_sizes
@@ -156,12 +157,10 @@ class Operator:
     cases: Mapping[str, Recipe]  # the standard suite
     workloads: Mapping[str, Recipe]  # the large suite
     faults: Sequence[Fault]
+    reference: Reference
     huge: Mapping[str, Recipe] = field(default_factory=dict)  # the huge suite
     roles: Mapping[str, Role] = field(default_factory=dict)  # of its own cases, by name
     file: Path | None = None  # where a user declared it
-
-    # Whether its bounds come from noise. Its rules then have `precision` and `runs`.
-    is_estimated: ClassVar[bool] = False
 
     def __repr__(self) -> str:
         return self.name

@@ -12,6 +12,7 @@ from roicheck.core.tensors import Size, Tensor
 from roicheck.declaration import arguments
 from roicheck.declaration.function import Declaration
 from roicheck.errors import InputError
+from roicheck.references.formula import Formula
 
 # What has been declared in this process, by file and then by name.
 DECLARED: dict[Path, dict[str, Declaration]] = {}
@@ -81,7 +82,7 @@ def operator(
             assert conventions and cases and large
             suites = {"cases": cases, "workloads": large, "huge": huge or {}, "roles": roles}
             own: dict[str, Any] = {"conventions": conventions, "faults": faults, **suites}
-            return reference(name=own_name, **fields, **own)
+            return reference(name=own_name, reference=Formula(), **fields, **own)
         file = Path(inspect.stack(0)[1].filename).resolve()
         DECLARED.setdefault(file, {})[own_name] = Declaration(
             own_name, fields, reference, arrays, gradient, cases or {}, large or {}

@@ -16,10 +16,11 @@ from roicheck.core.roles import SPARSE, Role
 from roicheck.core.stages import MANY
 from roicheck.core.tensors import Spec, Tensor
 from roicheck.declaration.faults import general_faults
-from roicheck.declaration.hooks import Declared, Rules
+from roicheck.declaration.hooks import Declared
 from roicheck.declaration.suite import Drawing, Suite
 from roicheck.errors import InputError, Skip, unknown
-from roicheck.estimation import Reference
+from roicheck.estimation import Estimator
+from roicheck.references.estimated import Estimated, Rules
 
 _ANY = Tensor(grad=False)
 
@@ -38,15 +39,15 @@ class Declaration:
         """What can be refused at once is, so that the error has the line of the declaration."""
         given = [*self.fields["inputs"], *(a.name for a in self.fields["attributes"])]
         _require_parameters(self.function, given)
-        _ = self._reference, self._by_hand, self._workloads
+        _ = self._estimator, self._by_hand, self._workloads
 
     @cached_property
     def _suite(self) -> Suite:
         return Suite(*(self.fields[name] for name in ("inputs", "attributes", "constraints")))
 
     @cached_property
-    def _reference(self) -> Reference:
-        return Reference(self.function, self.arrays, self.gradient, tuple(self.fields["returns"]))
+    def _estimator(self) -> Estimator:
+        return Estimator(self.function, self.arrays, self.gradient, tuple(self.fields["returns"]))
 
     @cached_property
     def _by_hand(self) -> dict[str, Drawing]:
@@ -74,12 +75,13 @@ class Declaration:
             faults=(),
             huge={"sparse": self._suite.sparse()},
             file=file,
-            reference=self._reference,
+            reference=Estimated(),
+            estimator=self._estimator,
             suite=self._suite,
         )
         op = replace(op, returns=_returns(op, stated))
         if self.gradient:
-            op = replace(op, reference=self._with_gradient(op))
+            op = replace(op, estimator=self._with_gradient(op))
             _require_derivative(op)
         # A size of 0 is no mistake of an operator that has no answer for it, such as a maximum.
         drawn = {n: d for n, d in self._suite.standard().items() if not d.is_empty or _works(op, d)}
@@ -87,13 +89,13 @@ class Declaration:
         roles["sparse"] = SPARSE
         return replace(op, cases=drawn | self._by_hand, roles=roles, faults=general_faults(op))
 
-    def _with_gradient(self, op: Operator) -> Reference:
+    def _with_gradient(self, op: Operator) -> Estimator:
         """`gradient` takes the outputs' gradients under the names that kernels do."""
         assert self.gradient
         given = [*op.inputs, *op.output_gradients, *(a.name for a in op.attributes)]
         _require_parameters(self.gradient, given)
         names = {of: name.removeprefix("grad_") for name, of in op.output_gradients.items()}
-        return replace(self._reference, outputs=[names.get(name, name) for name in op.returns])
+        return replace(self._estimator, outputs=[names.get(name, name) for name in op.returns])
 
 
 def _require_parameters(function: Callable[..., Any], given: list[str]) -> None:
@@ -147,7 +149,7 @@ def _kind(spec: Spec) -> str:
 
 def _require_derivative(op: Declared) -> None:
     """A mistake in `gradient` would be blamed on every right kernel."""
-    case, numerical = _case(op, 2, 3), replace(op, reference=replace(op.reference, gradient=None))
+    case, numerical = _case(op, 2, 3), replace(op, estimator=replace(op.estimator, gradient=None))
     try:
         slopes = Target(numerical, gradient=True).answer(case, Rules(runs=MANY))
     except Skip:
@@ -159,7 +161,7 @@ def _require_derivative(op: Declared) -> None:
         )
         if (excess > 0).any():
             at = np.unravel_index(np.nanargmax(excess), excess.shape)
-            code = getattr(op.reference.gradient, "__code__", None)
+            code = getattr(op.estimator.gradient, "__code__", None)
             raise InputError(
                 f"gradient= is not the derivative of {op.name}: {name}{list(map(int, at))} is "
                 f"{claimed.value[at]:.7g}, but the slope is {found.value[at]:.7g}",

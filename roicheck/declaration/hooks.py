@@ -13,35 +13,27 @@ from roicheck.core.model import Arrays, Attrs, Case, Cost, Operator
 from roicheck.core.padding import Padding, tail
 from roicheck.core.recipes import drawn_output_gradients, generator
 from roicheck.core.specs import Chooser, Recipe
-from roicheck.core.stages import FEW
 from roicheck.core.tensors import Size, Sizes, Spec
 from roicheck.core.validation import revalidate
 from roicheck.declaration import values
 from roicheck.declaration.suite import Drawing, Suite
 from roicheck.errors import InputError, Skip
-from roicheck.estimation import Reference, TooLarge
+from roicheck.estimation import Estimator, TooLarge
+from roicheck.references.estimated import Rules
 
 # An element goes through the reference many times, with noise.
 _WORK_PER_ELEMENT = 100
 
 
-@dataclass(frozen=True)
-class Rules:
-    precision: str | None = None
-    runs: int = FEW
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Declared(Operator):
-    reference: Reference
+    estimator: Estimator
     suite: Suite
     _specs: dict[Hashable, dict[str, Spec]] = field(default_factory=dict, init=False)
 
-    is_estimated = True
-
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
         with self._naming(case):
-            found = self.reference.forward(self._arguments(case), case.attrs, **_how(rules, full))
+            found = self.estimator.forward(self._arguments(case), case.attrs, **_how(rules, full))
             return _fitted(found, self.outputs(case))
 
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
@@ -49,7 +41,7 @@ class Declared(Operator):
         given = {outputs.index(of): case.inputs[name] for name, of in self.output_gradients.items()}
         with self._naming(case):
             arguments = self._arguments(case)
-            found = self.reference.backward(arguments, case.attrs, given, wrt, **_how(rules, full))
+            found = self.estimator.backward(arguments, case.attrs, given, wrt, **_how(rules, full))
         return dict(zip(self.input_gradients, found, strict=True))
 
     def _arguments(self, case: Case) -> Arrays:
@@ -75,7 +67,7 @@ class Declared(Operator):
     def returned(self, case: Case) -> list[Spec]:
         """The reference's own outputs."""
         with self._naming(case):
-            found = self.reference.specs(self._arguments(case), case.attrs)
+            found = self.estimator.specs(self._arguments(case), case.attrs)
             if len(found) != len(self.returns):
                 raise InputError(
                     f"the reference returned {len(found)} array(s), but outputs= names "
@@ -137,7 +129,7 @@ class Declared(Operator):
 
     @property
     def allows_surrogate_gradient(self) -> bool:
-        return self.reference.arrays == "torch"  # by detach(), or a backward of its own
+        return self.estimator.arrays == "torch"  # by detach(), or a backward of its own
 
     def axes(self, case: Case, array: str) -> tuple[str, ...]:
         of = (self.input_gradients | self.output_gradients).get(array, array)

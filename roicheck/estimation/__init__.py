@@ -5,7 +5,7 @@ kernel's rounding errors. docs/estimated-bounds.md has the method and its limits
 """
 
 from roicheck.estimation.differences import TooLarge
+from roicheck.estimation.estimator import Estimator, settle
 from roicheck.estimation.noise import PRECISIONS
-from roicheck.estimation.reference import Reference, settle
 
-__all__ = ["PRECISIONS", "Reference", "TooLarge", "settle"]
+__all__ = ["PRECISIONS", "Estimator", "TooLarge", "settle"]

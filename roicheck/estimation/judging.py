@@ -14,7 +14,7 @@ from roicheck.core.results import Check
 from roicheck.core.stages import FEW
 from roicheck.core.tolerance import PRECISIONS, Tolerance
 from roicheck.errors import InputError
-from roicheck.estimation.reference import settle
+from roicheck.estimation.estimator import settle
 
 # Called with the keywords `precision` and `runs`.
 Estimate = Callable[..., list[Expected]]

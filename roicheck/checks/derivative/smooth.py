@@ -138,7 +138,7 @@ class _Differences:
 
     def _true_slope(self, move: Array) -> tuple[float, float]:
         """The reference's, and how far a kink lets it be from that."""
-        if not self.forward.op.is_estimated:
+        if self.trial.reference.has_proven_gradient:
             # Its gradient is known to be right. Differences would let two kinks hide each other.
             return float((self.comparison.value * move).sum()), 0.0
         given = {name: self.trial.case.inputs[name] for name in self.forward.op.inputs}
@@ -164,7 +164,11 @@ class _Differences:
     def _magnifier(self) -> float:
         """With float64 tensors the reference rounds as the kernel does, over a shorter step."""
         is_float64 = self.trial.case.dtype == np.float64
-        return 1 + (self.step / _TINY_STEP if self.forward.op.is_estimated else 1) * is_float64
+        return (
+            1
+            + (1 if self.trial.reference.has_proven_gradient else self.step / _TINY_STEP)
+            * is_float64
+        )
 
     def _roundings(self) -> Iterator[float]:
         """What the forward's rounding may add to one end: at the least, and then in all."""

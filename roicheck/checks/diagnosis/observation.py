@@ -84,12 +84,12 @@ def _precision(trial: Trial, evidence: Evidence) -> str:
         sizes = ((c.max_error, np.abs(c.value).max(initial=0)) for c in comparisons.values())
         return all(error <= _SMALL * size for error, size in sizes)
 
-    tolerance = trial.oracle.tolerance
+    tolerance = trial.tolerance
     if evidence.work > _HEAVY_WORK or tolerance.precision or not are_small(evidence.comparisons):
         return ""
     for name, types in (("tf32", "TF32 or float16"), ("bfloat16", "bfloat16")):
-        oracle = replace(trial.oracle, tolerance=replace(tolerance, precision=name))
-        found = replace(trial, oracle=oracle).compare(trial.first.outputs)
+        lowered = replace(trial, tolerance=replace(tolerance, precision=name))
+        found = lowered.compare(trial.first.outputs)
         if not any(each.failed for each in found.values()):
             return (
                 f"{types} arithmetic would explain errors of this size; "

@@ -109,7 +109,7 @@ def input_faults(target: Target) -> list[InputFault]:
         (True, InputFault("offset_in_a_float", "huge", "an offset is kept in a float32",
                           misread=_by_float_offsets, inputs=target.inputs)),
         # A declared operator's outputs may all depend on every feature.
-        (op.inputs[first].has_gradient and not op.is_estimated,
+        (op.inputs[first].has_gradient and not op.file,
          InputFault("zero_times_inf", "nonfinite", "features that play no part are multiplied by 0",
                     store=partial(_multiplying_by_zero, first))),
         (wild, InputFault("input_unchecked", "invalid", "invalid input leads to a stray write",

@@ -18,7 +18,7 @@ def non_finite(trial: Trial) -> Iterator[str]:
     features = op.inputs[op.leading_input]
     if features.dtype != "float" or features.values or not features.grad:
         return
-    if trial.oracle.other:
+    if not trial.has_own_reference:
         raise Skip("it is not known what the outputs of --reference depend on")
     names = [op.leading_input]
     if trial.target.gradient and op.dependence(case, op.leading_input) == "linear":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from roicheck.core.dtypes import Array
 from roicheck.core.expected import Answer, Either, Expected, Options
 from roicheck.core.model import Arrays, Case, Target
 from roicheck.core.recipes import generator
+from roicheck.core.tolerance import PRECISIONS
+from roicheck.errors import Skip
 
 _RUNS, _FEW_RUNS, _MANY_ELEMENTS = 6, 2, 2**20
 _STEP = 2.0**-10
@@ -18,8 +21,31 @@ _COORDINATE_ROUNDINGS = 4
 # A departure of more than this share of an element's terms is a jump, not a slope.
 _JUMP = 1e-2
 _SHORT_BITS = 16
+_LOW_ROUNDINGS = 4  # of a 16-bit type, allowed to each term
 
 Compute = Callable[[Case], Arrays]
+
+
+def lowered(
+    answer: Answer, compute: Compute, target: Target, case: Case, precision: str | None
+) -> Answer:
+    """The answer with room for a kernel that computes in a lower precision, if one is given."""
+    if not precision:
+        return answer
+    error = _LOW_ROUNDINGS * PRECISIONS[precision]
+    with np.errstate(all="ignore"):
+        return disturbed(answer, compute, target, case, error, False, partial(_rounded, precision))
+
+
+def _rounded(precision: str, array: Array) -> Array:
+    """Only float16 has a narrower range than float32."""
+    if precision != "float16":
+        fraction, exponent = np.frexp(array)
+        step = PRECISIONS[precision] / 2
+        return np.ldexp(np.round(fraction / step) * step, exponent)
+    if (np.isinf(rounded := array.astype(np.float16)) & np.isfinite(array)).any():
+        raise Skip("its values overflow float16, the precision that was asked for")
+    return rounded
 
 
 def disturbed(

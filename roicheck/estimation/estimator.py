@@ -32,7 +32,7 @@ Runs = int | None
 
 
 @dataclass(frozen=True)
-class Reference:
+class Estimator:
     """A function that says what a kernel should compute. NumPy arrays go in and come out.
 
     `function(**inputs, **attributes)` returns one output or a tuple, and takes the kind of array
