@@ -17,8 +17,8 @@
 
 #define GUARD_BYTES 1024
 #define GUARD 0xFF /* NaN in every floating-point type */
-#define MAX_TENSORS 16
-#define MAX_WORDS 64 /* of attributes, in which each number of a tuple is one */
+#define MAX_TENSORS 64
+#define MAX_WORDS 256 /* of attributes and inputs; each number of a tuple is one */
 
 #ifndef DECLARED
 #define DECLARED(X)
@@ -42,6 +42,7 @@
 #define DECLARE(name) extern roicheck_kernel roicheck_##name __attribute__((weak));
 KERNELS(DECLARE)
 extern const int64_t roicheck_zeroed_grad __attribute__((weak));
+extern const char *const roicheck_scratch __attribute__((weak));
 
 typedef struct {
     int count;
@@ -57,6 +58,8 @@ typedef struct {
     double number[MAX_WORDS];
     roicheck_attribute named[MAX_WORDS];
     roicheck_reply reply;
+    int is_writable[MAX_TENSORS]; /* for each input */
+    int updated[MAX_TENSORS], updates; /* the in-place inputs, which are the last outputs */
 } attribute_table;
 
 static void require(int holds, const char *what) {
@@ -84,7 +87,17 @@ static const char *unquoted(char *text) {
     return text;
 }
 
-/* `aligned 1` sets a field. In the table, `@strides 1 @strides 2` is a tuple and `@mode=max 0` text. */
+static int is_scratch(const char *name) {
+    const char *list = &roicheck_scratch ? roicheck_scratch : "";
+    for (size_t length; *(list += strspn(list, ", ")); list += length) {
+        length = strcspn(list, ", ");
+        if (length == strlen(name) && !strncmp(list, name, length)) return 1;
+    }
+    return 0;
+}
+
+/* `aligned 1` sets a field. In the table, `@strides 1 @strides 2` is a tuple and `@mode=max 0` text.
+ * `<x 0` names input 0, and `>x 0` says that it is updated in place. */
 static roicheck_attrs read_attributes(FILE *calls, attribute_table *table) {
     roicheck_attrs attrs = {.named = table->named, .reply = &table->reply};
     int words;
@@ -94,6 +107,12 @@ static roicheck_attrs read_attributes(FILE *calls, attribute_table *table) {
         require(fscanf(calls, "%255s %lf", word, &table->number[i]) == 2, "calls.txt");
 #define SET(name) if (!strcmp(word, #name)) attrs.name = table->number[i];
         ATTRIBUTES(SET)
+        if (*word == '<' || *word == '>') {
+            int input = table->number[i];
+            require(input >= 0 && input < MAX_TENSORS && table->updates < MAX_TENSORS, "calls.txt");
+            table->is_writable[input] |= *word == '>' || is_scratch(word + 1);
+            if (*word == '>') table->updated[table->updates++] = input;
+        }
         if (*word != '@') continue;
         char *text = strchr(word, '=');
         if (text) *text++ = 0;
@@ -116,6 +135,7 @@ static void read_group(FILE *calls, group *g) {
         require(read == 7 && t->rank <= ROICHECK_MAX_RANK, "calls.txt");
         for (int axis = 0; axis < t->rank; axis++)
             require(fscanf(calls, "%" SCNd64, &t->shape[axis]) == 1, "calls.txt");
+        if (!strcmp(g->file[i], "-")) continue; /* an absent tensor keeps its null pointer */
         char *block = malloc(g->bytes[i] + 2 * GUARD_BYTES);
         require(block != NULL, "that much memory");
         memset(block, GUARD, g->bytes[i] + 2 * GUARD_BYTES);
@@ -125,6 +145,7 @@ static void read_group(FILE *calls, group *g) {
 
 static void load(const group *g) {
     for (int i = 0; i < g->count; i++) {
+        if (!g->tensor[i].data) continue;
         FILE *file = fopen(g->file[i], "rb");
         require(file && fread(g->tensor[i].data, 1, g->bytes[i], file) == g->bytes[i], g->file[i]);
         fclose(file);
@@ -132,7 +153,8 @@ static void load(const group *g) {
 }
 
 static void poison(const group *g, int zeroed) {
-    static const size_t element_bytes[] = {4, 8, 2, 2, 4, 8, 1};
+    /* By type; of a complex one, the bytes of each part. */
+    static const size_t element_bytes[] = {4, 8, 2, 2, 4, 8, 1, 1, 1, 2, 2, 4, 8, 1, 1, 1, 1, 1, 4, 8};
     for (int i = 0; i < g->count; i++) {
         uint64_t value = zeroed ? 0 : g->poison[i];
         size_t step = element_bytes[g->tensor[i].dtype];
@@ -144,15 +166,16 @@ static void poison(const group *g, int zeroed) {
 static int guards_hold(const group *g) {
     for (int i = 0; i < g->count; i++) {
         const unsigned char *data = g->tensor[i].data;
-        for (int at = 0; at < GUARD_BYTES; at++)
+        for (int at = 0; data && at < GUARD_BYTES; at++)
             if (data[-1 - at] != GUARD || data[g->bytes[i] + at] != GUARD) return 0;
     }
     return 1;
 }
 
-static int unchanged(const group *g) {
+static int unchanged(const group *g, const int *is_writable) {
     int same = 1;
     for (int i = 0; i < g->count; i++) {
+        if (is_writable[i] || !g->tensor[i].data) continue;
         FILE *file = fopen(g->file[i], "rb");
         require(file != NULL, g->file[i]);
         for (size_t at = 0; at < g->bytes[i]; at++)
@@ -176,6 +199,7 @@ static void put(const char *name, const char *ending, const void *data, size_t b
 /* Leaves the outputs, or a word in their place, and nothing from an earlier attempt. */
 static void answer(const group *out, const char *ending, const char *word) {
     for (int i = 0; i < out->count; i++) {
+        if (!out->tensor[i].data) continue;
         put(out->file[i], ".error", NULL, 0);
         put(out->file[i], ".skip", NULL, 0);
         put(out->file[i], "", word ? NULL : out->tensor[i].data, out->bytes[i]);
@@ -184,7 +208,8 @@ static void answer(const group *out, const char *ending, const char *word) {
 }
 
 static void release(const group *g) {
-    for (int i = 0; i < g->count; i++) free((char *)g->tensor[i].data - GUARD_BYTES);
+    for (int i = 0; i < g->count; i++)
+        if (g->tensor[i].data) free((char *)g->tensor[i].data - GUARD_BYTES);
 }
 
 int main(void) {
@@ -203,6 +228,11 @@ int main(void) {
         answer(&out, ".error", "the driver died in this call");
         roicheck_kernel *kernel = kernel_named(op);
         int status = kernel ? kernel(in.tensor, out.tensor, &attrs, NULL) : ROICHECK_UNSUPPORTED;
+        for (int i = 0; i < table.updates; i++) {
+            int from = table.updated[i], to = out.count - table.updates + i;
+            require(to >= 0 && out.bytes[to] == in.bytes[from], "calls.txt");
+            memcpy(out.tensor[to].data, in.tensor[from].data, in.bytes[from]);
+        }
 
         if (!kernel)
             answer(&out, ".skip", "the driver was built without this kernel");
@@ -214,7 +244,7 @@ int main(void) {
             answer(&out, ".error", "the kernel returned an error status");
         else if (!guards_hold(&in) || !guards_hold(&out))
             answer(&out, ".error", "the kernel wrote into a guard band");
-        else if (!unchanged(&in))
+        else if (!unchanged(&in, table.is_writable))
             answer(&out, ".error", "the kernel changed an input");
         else
             answer(&out, "", NULL);

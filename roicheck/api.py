@@ -128,7 +128,9 @@ def assert_correct(impl: Impl, op: str, case: Case, **options: Any) -> Result:
     (target,) = targets(request)
     if case.op.name != target.op.name:
         raise InputError(f"{case} is a case of {case.op}, not of {op}")
-    case = replace(case, op=target.op)  # its file may have been edited since
+    case = replace(
+        case, op=target.op.without(case.op.absent)
+    )  # its file may have been edited since
     replayable = replace(request, fixtures=origin.fixtures, suite=origin.suite)
     worker = worker_for(request)
     _warn(worker.profile.warnings)

@@ -23,6 +23,10 @@ class InputError(RoicheckError, ValueError):
     """A wrong argument, fixture or settings file."""
 
 
+class Refused(InputError):
+    """A user's reference, or another function of a declaration, raised an exception."""
+
+
 class Unavailable(RoicheckError):
     """Something that the run needs is missing: a GPU, a package or a compiler."""
 

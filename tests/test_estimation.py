@@ -8,9 +8,11 @@ import pytest
 
 from roicheck import InputError
 from roicheck.checks.compare import compare
+from roicheck.checks.trial import Trial
 from roicheck.core.expected import Expected
 from roicheck.core.stages import FEW, MANY, STAGES
-from roicheck.estimation import Estimator, TooLarge, settle
+from roicheck.estimation import Estimator, TooLarge, kernel_type
+from roicheck.references.estimated import Estimated
 
 torch = pytest.importorskip("torch")
 
@@ -233,13 +235,17 @@ def test_the_reference_cannot_change_the_inputs(arrays, xp):
     np.testing.assert_array_equal(x, normal(5, dtype=float))
 
 
-@both
-def test_specs_give_the_types_that_a_kernel_returns(arrays, xp):
-    def function(x):
-        return x.sum(1) + xp.zeros(2, dtype=xp.float64), x.argmax()
-
-    specs = Estimator(function, arrays).specs({"x": np.ones((2, 3), np.float16)}, {})
-    assert specs == [((2,), np.float16), ((), np.int64)]
+@pytest.mark.parametrize(
+    ("returned", "arrays", "wanted"),
+    [
+        ("float64", "torch", "float16"),
+        ("float32", "torch", "float32"),
+        ("float32", "numpy", "float16"),
+        ("int64", "numpy", "int64"),
+    ],
+)
+def test_a_kernel_need_not_widen_where_its_reference_does_by_accident(returned, arrays, wanted):
+    assert kernel_type(np.dtype(returned), {"x": np.ones(3, np.float16)}, arrays) == wanted
 
 
 def test_a_numpy_gradient_is_given_or_found_by_differences():
@@ -256,8 +262,8 @@ def test_a_numpy_gradient_is_given_or_found_by_differences():
         answer = reference.backward(inputs, {"scale": 3.0}, {0: grad}, ["x", "w"], runs=FEW)
         for got, expected in zip(right, answer, strict=True):
             assert passes(got, expected) and not passes(got * 1.001, expected)
-        (only,) = reference.backward(inputs, {"scale": 3.0}, {0: grad}, ["w"], runs=None)
-        np.testing.assert_allclose(only.value, right[1], 1e-4)
+    (only,) = reference.backward(inputs, {"scale": 3.0}, {0: grad}, ["w"], runs=None)
+    np.testing.assert_allclose(only.value, right[1], 1e-4)
     with pytest.raises(TooLarge, match="gradient="):
         reference.backward({**inputs, "x": normal(999, 5)}, {}, {0: normal(999, 2)}, ["x"])
 
@@ -268,12 +274,13 @@ def test_a_numpy_gradient_is_given_or_found_by_differences():
 def test_only_a_clear_pass_is_settled_by_few_runs(error, asked):
     seen = []
 
-    def estimate(runs):
-        seen.append(runs)
-        return [Expected(np.zeros(1), np.ones(1))]
+    class Counting(Estimated):
+        def answer(self, target, case, convention, precision, runs):
+            seen.append(runs)
+            return {"out": Expected(np.zeros(1), np.ones(1))}
 
-    (settled,) = settle(estimate, lambda answer: error / answer[0].bound[0])
-    assert seen == asked and settled.bound == 1
+    (found,) = Trial(None, None, None, "", Counting()).compare({"out": np.full(1, error)}).values()
+    assert seen == asked and found.error_over_bound == error
 
 
 @pytest.mark.parametrize("seed", range(3))

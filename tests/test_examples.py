@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 from helpers import DATA
 
+from roicheck import InputError
 from roicheck.commands.session import open_session
 from roicheck.core.request import Request
 from roicheck.impls import native
@@ -226,26 +228,12 @@ def test_cuda():
     assert_passes(CUDA_EXAMPLE, "psroi_pool psroi_pool_grad", device="cuda")
 
 
-def test_a_library_of_abi_version_1(tmp_path):
-    (tmp_path / "old.c").write_text("""
-        #include "roicheck.h"
-        ROICHECK_PLUGIN;
-        ROICHECK_KERNEL(temporal_shift) {
-            const int64_t *size = in[0].shape, plane = size[2] * size[3], frame = size[1] * plane;
-            const int64_t band = size[1] * attrs->shift_ratio, frames = attrs->seg_num;
-            if (in[0].dtype != ROICHECK_FLOAT32) return ROICHECK_UNSUPPORTED;
-            for (int64_t i = 0; i < size[0] * frame; i++) {
-                int64_t c = i % frame / plane, by = c < band ? -1 : c < 2 * band;
-                int64_t t = i / frame % frames + by;
-                const float *x = in[0].data;
-                ((float *)out[0].data)[i] = t < 0 || t >= frames ? 0 : x[i + by * frame];
-            }
-            return ROICHECK_OK;
-        }
-    """)
+def test_a_library_of_abi_version_1_must_be_rebuilt(tmp_path):
+    (tmp_path / "old.c").write_text('#include "roicheck.h"\nROICHECK_PLUGIN;\n')
     flags = ["-shared", "-fPIC", f"-I{DATA / 'abi-v1'}"]
     subprocess.run(["cc", *flags, "old.c", "-o", "old.so"], check=True, cwd=tmp_path)
-    assert_passes(tmp_path / "old.so", "temporal_shift", cases=("nchw_simple", "nchw_twin*"))
+    with pytest.raises(InputError, match=r"ABI version 1.*rebuild it"):
+        native.library(tmp_path / "old.so", None)
 
 
 DECLARED = EXAMPLES / "declared"
@@ -284,3 +272,19 @@ def test_the_declared_operators_faults_are_caught_and_located(impl, op, said):
     cases = ("simple", "awkward", "large_negative_values", "*_33", "*_63*", "*_65")
     results = declared(impl, op, cases=cases, checks=("reference",), cflags="-DFAULT")
     assert said in " ".join(grouping.problems(results)[0].results[0].diagnosis)
+
+
+CALLS = EXAMPLES / "calls"
+
+
+@needs_torch
+def test_the_kernels_of_other_calls_pass():
+    cases = ("simple", "awkward", "all_long", "without_weight", "*_33")
+    results = results_of(CALLS / "kernels.py", operators=(CALLS / "operators.py",), cases=cases)
+    assert {result.status for result in results} == {"pass"}
+    assert {r.operator for r in results} == {"add_rms_norm", "varlen_attention", "int8_matmul"}
+
+
+@needs_torch
+def test_the_example_of_a_module():
+    runpy.run_path(str(CALLS / "test_module.py"))["test_fused_gated_mlp"]()

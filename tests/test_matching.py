@@ -1,16 +1,24 @@
 """`assert_matches`, as a user calls it."""
 
+import warnings
 from functools import partial
 
 import numpy as np
 import pytest
 
 from roicheck import InputError
+from roicheck.checks.diagnosis import search
 from roicheck.matching import assert_matches
 
 torch = pytest.importorskip("torch")
 
 pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture(autouse=True)
+def short_search(monkeypatch):
+    """Few of these tests need a cause, and the search for one takes seconds on a large call."""
+    monkeypatch.setattr(search, "_BUDGET", 2e8)
 
 
 def normal(*shape, grad=False):
@@ -45,7 +53,7 @@ def test_a_failure_gives_the_worst_element_and_the_pattern():
         return torch.cat([(x * weight)[:, :32], torch.zeros(4, 3)], 1)
 
     text = failure(kernel, scaled, normal(4, 35), normal(35))
-    assert "kernel does not match scaled\nout: 12 of 140 wrong. Worst is out[" in text
+    assert "kernel does not match scaled\nreference: 12 of 140 wrong. Worst is out[" in text
     assert "only dim-1 indexes 32 and up are wrong" in text and "element is zero" in text
     assert "precision" not in text
 
@@ -85,8 +93,8 @@ def test_nor_does_one_that_an_operator_does_not_sum(function):
         return reference(x) + (reference(x) - reference(x).detach()) * 3e-5
 
     assert_matches(reference, reference, x)
-    assert "\nout: " in failure(off_in_value, reference, x)
-    assert "\ngrad_" in failure(off_in_slope, reference, x)
+    assert "Worst is out" in failure(off_in_value, reference, x)
+    assert "Worst is grad_" in failure(off_in_slope, reference, x)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +112,7 @@ def test_nor_does_one_that_an_operator_does_not_sum(function):
 def test_rounded_positions_and_uneven_sums_are_allowed_for(function):
     reference, x = partial(function, torch.nn.functional), normal(1, 1, 224, 224, grad=True)
     assert_matches(reference, reference, x)
-    assert "\nout: " in failure(lambda x: reference(x) * 1.01, reference, x)
+    assert "Worst is out" in failure(lambda x: reference(x) * 1.01, reference, x)
 
 
 def test_resampling_by_an_exact_scale_keeps_a_tight_bound():
@@ -154,18 +162,22 @@ def test_a_wrong_second_gradient_is_named():
         return x * (2 * weight - weight.detach())
 
     text = failure(kernel, scaled, normal(4, 9, grad=True), normal(9, grad=True))
-    assert "grad_weight: 9 of 9 wrong" in text and "is 2 times" in text and "grad_x" not in text
+    assert (
+        "9 of 9 wrong. Worst is grad_weight" in text
+        and "is 2 times" in text
+        and "grad_x" not in text
+    )
 
 
 @pytest.mark.parametrize(
     ("kernel", "complaint"),
     [
-        (lambda x: x.exp().double(), "type is float64, expected float32"),
-        (lambda x: x.exp()[None], "shape is (1, 5), expected (5,)"),
-        (lambda x: (x.exp(), x), "2 output(s), expected 1"),
-        (lambda x: None, "got NoneType"),
-        (lambda x: x.exp().detach(), "it has no gradient"),
-        (lambda x: x.detach().exp_(), "the kernel changed this input"),
+        (lambda x: x.exp().double(), "has type float64; it must be float32"),
+        (lambda x: x.exp()[None], "has shape (1, 5); it must be (5,)"),
+        (lambda x: (x.exp(), x), "returned out0, out1; it must return out"),
+        (lambda x: None, "it returned None"),
+        (lambda x: x.exp().detach(), "out has no gradient"),
+        (lambda x: x.detach().exp_(), "it changed 5 element(s) of its input"),
     ],
 )
 def test_the_form_of_a_result_comes_first(kernel, complaint):
@@ -181,7 +193,7 @@ def test_several_outputs_integers_and_scalars():
     x = normal(9, grad=True)
     assert len(assert_matches(reference, reference, x).checks) == 4
     text = failure(lambda x: (x.sum() + 1, x.argmin(), x > 0), reference, x)
-    assert "Worst is out0: got" in text and "out1: 1 of 1 wrong" in text and "out2" not in text
+    assert "Worst is out0: got" in text and "Worst is out1: got" in text and "out2" not in text
     assert_matches(torch.sin, torch.sin, torch.tensor(0.3, requires_grad=True))
 
 
@@ -203,15 +215,8 @@ def test_an_input_that_the_reference_updates_is_an_output():
 
     total, x = normal(7), normal(7) * 0.3
     assert_matches(kernel, reference, total, x)
-    assert "updated total: 7 of 7 wrong" in failure(lambda total, x: None, reference, total, x)
+    assert "total is not updated in place" in failure(lambda total, x: None, reference, total, x)
     assert torch.equal(total, normal(7))
-
-
-def test_a_module_can_be_the_reference():
-    module = torch.nn.Linear(6, 3)
-    with pytest.warns(UserWarning, match="were not checked"):
-        assert_matches(lambda x: x @ module.weight.T + module.bias, module, normal(2, 6, grad=True))
-    assert module.weight.grad is None and module.weight.dtype == torch.float32
 
 
 def test_a_view_reaches_the_kernel_as_a_view():
@@ -221,7 +226,7 @@ def test_a_view_reaches_the_kernel_as_a_view():
 
     array, seen = x.numpy()[::-1], []
     assert_matches(lambda x: seen.append(x.strides) or np.exp(x), np.exp, array)
-    assert seen == [array.strides]
+    assert set(seen) == {array.strides}
 
 
 def test_numpy_arrays_work_the_same_way():
@@ -315,8 +320,8 @@ def test_a_reference_that_fails_its_own_bound_is_pointed_out():
         ((torch.exp, torch.exp, 3.0), {}, "none of the inputs"),
         ((torch.exp, torch.exp, normal(3)), {"precision": "fp16"}, "unknown precision"),
         ((torch.exp, torch.exp, normal(3)), {"atol": float("nan")}, "atol must be"),
-        ((torch.exp, torch.exp, normal(3) * 1j), {}, "complex64 is not supported"),
-        ((np.exp, np.exp, np.ones(3) * 1j), {}, "complex"),
+        ((np.sort, np.sort, np.array(["b", "a"])), {}, "str32 is not supported"),
+        ((torch.exp, torch.exp, normal(3)), {"scratch": "y"}, "unknown input to use as scratch"),
         ((torch.exp, lambda x: x @ x[1:], normal(3)), {}, r"line \d+: .*x @ x"),
         ((torch.exp, lambda x: x + torch.rand(3), normal(3)), {}, "draws random numbers"),
     ],
@@ -338,7 +343,7 @@ def test_a_gradient_whose_terms_cancel_exactly_may_keep_their_rounding():
 def test_parameters_whose_gradients_go_unchecked_are_warned_of():
     layer, x = torch.nn.Linear(5, 3), normal(4, 5)
     with pytest.warns(UserWarning, match="gradients of 2 tensor"):
-        assert_matches(layer, layer, x)
+        assert_matches(lambda x: layer(x), lambda x: layer(x), x)
 
     def call(x, weight, bias):
         return torch.func.functional_call(layer, {"weight": weight, "bias": bias}, x)
@@ -427,3 +432,100 @@ def test_a_constant_in_the_inputs_type_may_be_rounded_to_it_or_not():
     assert_matches(reference, reference, x)
     assert_matches(lambda x: (x.float() - 0.3).half(), reference, x)
     assert "wrong" in failure(lambda x: (x.float() - 0.31).half(), reference, x)
+
+
+def under_autocast(function):
+    return torch.autocast("cpu", torch.bfloat16)(function)
+
+
+def test_autocast_sets_the_precision_of_a_reference_that_takes_products():
+    def layer(x, weight):
+        return torch.nn.functional.gelu(x @ weight) * 3
+
+    given = normal(8, 40, grad=True), normal(40, 9, grad=True)
+    assert_matches(under_autocast(layer), under_autocast(layer), *given)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_matches(layer, layer, *given)
+        assert_matches(linear := torch.nn.Linear(40, 9), linear, given[0])
+        assert "wrong" in failure(lambda x, w: layer(x[:, 1:], w[1:]), layer, *given)
+        assert "wrong" in failure(lambda x: x.half().float().exp(), torch.exp, given[0])
+
+
+def flash_attention(x):
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x)
+
+
+def flex_attention(x):
+    from torch.nn.attention.flex_attention import flex_attention
+
+    with warnings.catch_warnings(action="ignore"):  # that it is not compiled
+        return flex_attention(x, x, x, lambda score, b, h, row, key: score + 0.1 * (row - key))
+
+
+INFINITIES = torch.tensor([torch.inf, 0.3, -torch.inf, torch.nan])
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda x: torch.rms_norm(x, (9,)), (normal(4, 9) * 1e-3).requires_grad_()),
+        (lambda x: torch.rms_norm(x, (9,), None, None), normal(4, 9) * 1e-3),
+        (torch.nan_to_num, INFINITIES),
+        (lambda x: x.nan_to_num(1.0, 2.0), INFINITIES.half()),
+        (torch.linalg.matrix_rank, torch.tensor([1.1, 0.3, 1e-9]).diag()),
+        (torch.linalg.pinv, torch.tensor([1.1, 0.3, 1e-9]).diag()),
+        (flash_attention, normal(1, 2, 5, 8, grad=True)),
+        (flex_attention, normal(1, 2, 5, 8)),
+        (partial(torch.nn.functional.rrelu, training=False), normal(30, grad=True)),
+    ],
+)
+def test_torch_passes_against_itself(function, x):
+    def wrong(x):
+        out = function(x)
+        return out * 0.99 if out.is_floating_point() else out + 1
+
+    assert_matches(function, function, x)
+    assert "wrong" in failure(wrong, function, x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        partial(torch.nn.functional.rrelu, training=True),
+        lambda x: torch.nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5),
+        lambda x: x + torch.rand(x.shape, generator=torch.Generator()),
+    ],
+)
+def test_an_operator_that_does_draw_random_numbers_is_refused(function):
+    with pytest.raises(InputError, match="draws random numbers"):
+        assert_matches(function, function, normal(1, 5, 8))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_what_was_stored_in_a_16_bit_input_may_be_read_back_rounded_or_not(dtype):
+    def reference(x, total):
+        return ((total.add_(x)).float() - 1).to(dtype)
+
+    def fused(x, total):
+        wide = total.float() + x
+        total.copy_(wide)
+        return (wide - 1).to(dtype)
+
+    given = (normal(300) / 30).to(dtype), torch.ones(300, dtype=dtype)
+    assert_matches(reference, reference, *given)
+    assert_matches(fused, reference, *given)
+    assert "updated_total" in failure(lambda x, total: reference(x * 1.2, total), reference, *given)
+
+
+def test_none_and_dicts_must_be_where_the_reference_has_them():
+    def reference(given, missing):
+        return {"sum": given["x"].sum(), "rest": (None, given["x"] * 3)}
+
+    given = {"x": normal(5, grad=True), "name": "any"}
+    result = assert_matches(reference, reference, given, None)
+    assert [c.output for c in result.checks] == ["out['sum']", "out['rest'][1]", "grad_given['x']"]
+    said = failure(
+        lambda g, _: {"sum": g["x"].sum(), "rest": (g["x"] * 3, None)}, reference, given, None
+    )
+    assert "it must return out['sum'], out['rest'][1]" in said

@@ -7,7 +7,7 @@ import numpy as np
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
-from roicheck.core.expected import Expected
+from roicheck.core.expected import Expected, difference
 from roicheck.core.model import Index
 from roicheck.core.results import Check
 
@@ -31,6 +31,8 @@ class Comparison:
 
     def shown(self, at: Index) -> tuple[str, str]:
         """An element and its right value, with digits enough to tell them apart."""
+        if self.got.dtype.kind in "iu" and self.value.dtype.kind in "iu":
+            return str(self.got[at]), str(self.value[at])
         digits = 17 if self.got.itemsize == 8 else 9
         return f"{float(self.got[at]):.{digits}g}", f"{float(self.value[at]):.{digits}g}"
 
@@ -74,7 +76,7 @@ def compare(
 
 def stored_bound(expected: Expected, dtype: np.dtype, got: Array | None = None) -> Array | None:
     """The bound once the result is stored in a tensor of this type."""
-    if expected.bound is None or dtype.itemsize > 2:
+    if expected.bound is None or dtype.itemsize != 2:
         return expected.bound
     size = np.abs(expected.value) + expected.bound
     if expected.freedom and got is not None:
@@ -109,11 +111,11 @@ def errors(
     """Each element's error, and that over its bound. A NaN out of place is infinitely wrong."""
     with np.errstate(all="ignore"):
         actual, wanted = got.astype(np.float64), value.astype(np.float64, copy=False)
-        error = np.abs(actual - wanted)
+        error = difference(got, value) if got.dtype.kind in "iu" else np.abs(actual - wanted)
         odd = ~np.isfinite(error)
         if odd.any():
             same = (actual == wanted) | (np.isnan(actual) & np.isnan(wanted))
-            if bound is not None:
+            if bound is not None and dtypes.is_real(got.dtype):
                 overflows = np.abs(wanted) + bound > float(dtypes.limits(got.dtype).max)
                 same |= overflows & (actual == np.copysign(np.inf, wanted))
             error = np.where(odd, np.where(same, 0, np.inf), error)

@@ -136,9 +136,9 @@ def _stale_state(trial: Trial) -> str:
     """What a kernel caches by shape or by address shows only when the values change."""
     small = trial.target.op.cost(trial.case).work < _SMALL_WORK
     is_wrong = trial.follows_reference and any(c.failed for c in trial.comparisons.values())
-    if not small or is_wrong:
+    if not small or is_wrong or not (varied := trial.impl.varied(trial.case)):
         return ""
-    sibling = trial.on(trial.impl.varied(trial.case))
+    sibling = trial.on(varied)
     is_unchanged = trial.repeats(sibling.first.outputs)
     if not trial.follows_reference:
         # It may follow a convention that we do not know, so only an old answer is surely wrong.

@@ -137,7 +137,4 @@ class Trial:
         return self.target.output_names[0]
 
     def name_of(self, output: str, index: tuple[int, ...]) -> str:
-        """An element, in the operator's terms."""
-        axes = self.target.op.axes(self.case, output)
-        place = ", ".join(f"{axis} {at}" for axis, at in zip(axes, index, strict=True))
-        return f"{output} at {place}" if place else output
+        return self.target.op.element(self.case, output, index)

@@ -55,7 +55,7 @@ def _against_record(trial: Trial, name: str, theirs: Expected) -> Comparison:
     if bound is not None:
         bound = _where_unlisted(record, theirs.value, bound, trial.case.working)
     slack: Array | float = trial.case.atol
-    if record.itemsize < own.got.itemsize:
+    if dtypes.is_real(record.dtype) and record.itemsize < own.got.itemsize:
         slack = slack + float(dtypes.limits(record.dtype).eps) * np.abs(record.astype(np.float64))
     if np.any(slack) and dtypes.is_real(record.dtype):
         bound = np.broadcast_to(slack + (0 if bound is None else bound), record.shape).copy()
@@ -154,10 +154,15 @@ def _weakness(found: Comparison, ambiguous: int) -> str:
     """Why a pass says little, if it does."""
     if not found.value.size:
         return "the output is empty, so no value could be wrong"
-    if not (nonzero := np.count_nonzero(found.value)):
+    if not np.isfinite(found.value).any():
+        return "the reference has no finite value"
+    if not found.value.any():
         return "the reference is all zero, so clearing the output is enough"
     if ambiguous > _NEARLY_ALL * found.value.size:
         return "nearly every element has more than one right value"
-    if found.bound is not None and not np.any(np.abs(found.value) > found.bound):
-        return f"the bound is larger than each of the {nonzero} values that are not zero"
-    return ""
+    if found.bound is None:
+        return ""
+    # Zeros would pass for most of the output, with each element weighed by its size.
+    size = np.nan_to_num(np.abs(found.value, dtype=np.float64), posinf=0)
+    is_loose = size.sum(where=size <= found.bound) > size.sum() / 2
+    return "the bound is larger than most of the values" if is_loose else ""

@@ -21,7 +21,7 @@ from roicheck.core.reference import Reference
 from roicheck.core.request import CHECKS, Request
 from roicheck.core.results import Check, Result
 from roicheck.core.validation import cast_case
-from roicheck.errors import FallsBack, InputError, Skip
+from roicheck.errors import FallsBack, InputError, Refused, Skip
 from roicheck.fixtures.write import write_cases
 from roicheck.host import files
 from roicheck.impls.base import Crash, Implementation, Malformed, Timeout, Violation, digest
@@ -52,6 +52,9 @@ def _reference(request: Request, target: Target) -> Reference:
 def prepare(request: Request, impl: Implementation, target: Target, case: Case) -> Trial:
     """The trial of a case as the implementation will receive it. Raises Skip if it cannot."""
     convention, explicit = convention_in_force(request, impl, case)
+    target = target.on(case)
+    if target.gradient and not case.op.has_gradient:
+        raise Skip("none of its tensors has a gradient")
     if target.gradient and not case.has_output_gradients:
         case = replace(case, inputs=drawn_output_gradients(case, request.seed) | case.inputs)
     if not target.gradient:
@@ -188,6 +191,9 @@ def _run_check(name: str, trial: Trial) -> list[Check]:
         return checks.BY_NAME[name](trial)
     except Skip as reason:
         return [Check(name, trial.output, "skip", message=str(reason))]
+    except Refused as error:
+        _ = trial.answer  # this raises if the case itself is refused, and not only a probe
+        return [Check(name, trial.output, "skip", message=f"on other values, {error}")]
 
 
 def _save(trial: Trial, result: Result, folder: Path) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,7 +13,7 @@ import numpy as np
 from roicheck.checks.verify import prepare, verify
 from roicheck.commands.session import Job
 from roicheck.core import layouts
-from roicheck.core.dtypes import Array, bits
+from roicheck.core.dtypes import Array, as_parts, bits, is_extension
 from roicheck.core.model import Attrs, Case, Spec, Target
 from roicheck.core.request import Request
 from roicheck.errors import InputError, Skip
@@ -25,6 +25,7 @@ from roicheck.ops import target_named
 
 # A standard case past this size would be most of the export, so it has to be asked for by name.
 _UNASKED_BYTES = 2**24
+_ABSENT = ("-", 0, 0, 0, 0, 0, 0)  # an optional tensor, in calls.txt
 
 
 class Recorder(Implementation):
@@ -58,7 +59,12 @@ class Recorder(Implementation):
                     name: self._describe(
                         call, name, f"{prefix}.{name}.{self.stamp}{self.suffix}", spec
                     )
-                    | {"poison": int(bits(poison_value(call.poison, spec.dtype)))}
+                    | {"poison": _poison_bits(call, spec.dtype)}
+                    | (
+                        {"inplace": call.target.updates[name]}
+                        if name in call.target.updates
+                        else {}
+                    )
                     for name, spec in outputs.items()
                 },
             }
@@ -71,8 +77,8 @@ class Recorder(Implementation):
             if self.suffix == ".bin":
                 file.write(array.tobytes())
             else:
-                # The .npy format has no bfloat16.
-                np.save(file, bits(array) if array.dtype.name == "bfloat16" else array)
+                # The .npy format has no bfloat16 or float8.
+                np.save(file, bits(array) if is_extension(array.dtype) else array)
         return name
 
     def _describe(self, call: Call, name: str, file: str, spec: Spec) -> dict[str, Any]:
@@ -84,6 +90,11 @@ class Recorder(Implementation):
             "layout": call.layout_of(name, self.layout).name,
             "logical_shape": call.spec_of(name).shape,
         }
+
+
+def _poison_bits(call: Call, dtype: np.dtype) -> int:
+    """The bits of one element of poison, or of each part of a complex one."""
+    return int(bits(as_parts(poison_value(call.poison, dtype))).flat[0])
 
 
 def export(
@@ -143,16 +154,31 @@ def _write_fixtures(folder: Path, cases: Iterable[Case]) -> list[str]:
 
 def _line(call: dict[str, Any]) -> str:
     """A call as words that C can read with fscanf, in the numbers of roicheck.h."""
-    fields = list(_attribute_words(target_named(call["op"]), call["attrs"]))
+    target = target_named(call["op"])
+    fields = [*_attribute_words(target, call["attrs"]), *_input_words(target, call["inputs"])]
     words = [call["op"], len(fields), *(word for field in fields for word in field)]
-    for tensors in (call["inputs"], call["outputs"]):
-        words.append(len(tensors))
-        for tensor in tensors.values():
-            layout, shape = layouts.named(tensor["layout"]), tensor["logical_shape"]
-            words += [tensor["file"], tensor["bytes"], tensor.get("poison", 0)]
-            words += [native.DTYPES.index(tensor["dtype"]), native.ORDERS.index(layout.order)]
-            words += [layout.block, len(shape), *shape]
+    updated = [name for name in target.updates if name in call["outputs"]]
+    for part, names in (("inputs", target.inputs), ("outputs", [*target.returned, *updated])):
+        words.append(len(names))
+        for tensor in map(call[part].get, names):
+            words += _tensor_words(tensor) if tensor else _ABSENT
     return " ".join(map(str, words)) + "\n"
+
+
+def _tensor_words(tensor: dict[str, Any]) -> list[Any]:
+    layout, shape = layouts.named(tensor["layout"]), tensor["logical_shape"]
+    words = [tensor["file"], tensor["bytes"], tensor.get("poison", 0)]
+    words += [native.DTYPES.index(tensor["dtype"]), native.ORDERS.index(layout.order)]
+    return [*words, layout.block, len(shape), *shape]
+
+
+def _input_words(target: Target, given: Collection[str]) -> Iterator[tuple[str, int]]:
+    """`<x 0` gives a name of input 0, for ROICHECK_SCRATCH. `>x 0` says that it is updated in
+    place; those inputs are the last outputs, in this order."""
+    for word in dict.fromkeys([*target.inputs, *target.op.nested, "grad_out"]):
+        yield from ((f"<{word}", target.inputs.index(name)) for name in target.inputs_called(word))
+    for name in (name for name in target.updates.values() if name in given):
+        yield f">{name}", target.inputs.index(name)
 
 
 def _attribute_words(target: Target, attrs: Attrs) -> Iterator[tuple[str, float]]:

@@ -13,6 +13,7 @@ from roicheck.checks.inputs.faults import InputFault, input_faults
 from roicheck.checks.inputs.schedule import usual_kinds
 from roicheck.checks.verify import verify
 from roicheck.commands.session import plan, targets
+from roicheck.core.dtypes import as_parts
 from roicheck.core.expected import Answer
 from roicheck.core.faults import faults_of
 from roicheck.core.kinds import KINDS, ORDINARY
@@ -34,16 +35,19 @@ def faulty(target: Target, fault: Fault) -> object:
     def kernel(state: dict[Any, Any], call: Call, into: Any, **given: Any) -> None:
         case = fault.as_read(call.case, given) if isinstance(fault, InputFault) else call.case
         answer = fault.answer(target, case, target.rules(call.convention), full=False)
-        first, *others = target.rounded(case if call.padding else call.case, answer).values()
-        first_into, *others_into = into if isinstance(into, tuple) else (into,)
-        for buffer, result in zip(others_into, others, strict=True):
-            buffer[...] = result
+        results = target.rounded(case if call.padding else call.case, answer)
+        filled = into if isinstance(into, tuple) else (into,)
+        buffers = dict(zip(target.returned, filled, strict=True))
+        buffers |= {output: given[name] for output, name in target.updates.items()}
+        (result, buffer), *others = ((a, as_parts(buffers[name])) for name, a in results.items())
+        for other, its_buffer in others:
+            its_buffer[...] = other
         if fault.store:
-            fault.store(
-                Store(first, first_into, {name: given[name] for name in target.inputs}, state)
-            )
+            fixed = (name for name in call.target.inputs if name not in target.updates.values())
+            inputs = {name: as_parts(given[name]) for name in fixed}
+            fault.store(Store(result, buffer, inputs, state))
         else:
-            first_into[...] = first
+            buffer[...] = result
 
     return SimpleNamespace(**{target.name: partial(kernel, {})})
 
@@ -70,7 +74,7 @@ def _planted(request: Request, target: Target, cases: list[Case]) -> list[Fault]
         kinds.add("huge")
     # Not every operator can be padded.
     tried = [case for case in cases if {*usual_kinds(case)} & {*ORDINARY}]
-    padded = [padding for case in tried for padding in target.op.paddings(case)]
+    padded = [padding for case in tried for padding in case.op.paddings(case)]
     if not any(padding.is_often_long for padding in padded):
         kinds.discard("many")
     if not padded:
@@ -97,7 +101,9 @@ def _changes(fault: Fault, target: Target, case: Case, rules: Any, right: Answer
         wrong = target.rounded(case, fault.answer(target, case, rules, full=False))
     except InputError:
         return False
-    pairs = ((wrong[name], array) for name, array in target.rounded(case, right).items())
+    pairs = (
+        (wrong[n].astype(float), a.astype(float)) for n, a in target.rounded(case, right).items()
+    )
     return not all(np.allclose(a, b, _NO_CHANGE, _NO_CHANGE, equal_nan=True) for a, b in pairs)
 
 

@@ -23,6 +23,7 @@ from roicheck.impls.base import Implementation, Profile
 from roicheck.impls.loading import Source, is_bundled
 from roicheck.impls.worker.client import Worker
 from roicheck.ops import CONVENTIONS, TARGETS, declared, target_named, unknown_convention
+from roicheck.report.text import some
 
 Job = tuple[Target, suites.Entry]
 
@@ -71,6 +72,11 @@ def open_account(request: Request, profile: Profile, jobs: list[Job] | None = No
         else:
             continue
         account.omit(op, "operator", reason, required=bool(request.ops))
+    if jobs and request.suite == "standard" and not (request.fixtures or request.cases):
+        for name in (name for name in planned if name in profile.targets):
+            if refusals := TARGETS[name].op.refused:
+                reason = f"{some(list(refusals), 3)}, since {next(iter(refusals.values()))}"
+                account.omit(name, "case", reason, len(refusals))
     return account
 
 

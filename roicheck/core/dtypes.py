@@ -1,4 +1,4 @@
-"""The floating-point types of tensors, and how they round."""
+"""The types of tensors, and how they round."""
 
 from typing import Any
 
@@ -10,23 +10,55 @@ from roicheck.errors import missing_extra, unknown
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
+# The types that kernels compute in. A case has one of these.
 NAMES = ("float32", "float64", "float16", "bfloat16")
+# These only store quantised values, so they are compared as integers are.
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu")
+INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+# A case holds a complex tensor as its parts, along one more axis of length 2.
+PARTS = {"complex64": "float32", "complex128": "float64"}
+ALL = (*NAMES, *FLOAT8, *INTEGERS, *PARTS, "bool")
 
 
-def named(name: str) -> np.dtype:
-    if name not in NAMES:
-        raise unknown("type", name, NAMES)
-    if name != "bfloat16":
+def named(name: str, among: tuple[str, ...] = NAMES) -> np.dtype:
+    if name not in among:
+        raise unknown("type", name, among)
+    if name not in ("bfloat16", *FLOAT8):
         return np.dtype(name)
     try:
         import ml_dtypes
     except ImportError:
         raise missing_extra("ml_dtypes", "bfloat16") from None
-    return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(getattr(ml_dtypes, name))
 
 
 def is_real(dtype: np.dtype) -> bool:
     return dtype.type.__name__ in NAMES  # dtype.name takes twenty times as long
+
+
+def is_float8(dtype: np.dtype) -> bool:
+    return dtype.type.__name__ in FLOAT8
+
+
+def is_extension(dtype: np.dtype) -> bool:
+    """Whether a type comes from ml_dtypes, so that torch, HDF5 and .npy files do not know it."""
+    return dtype.type.__module__ == "ml_dtypes"
+
+
+def as_parts(array: Array) -> Array:
+    """A complex array as real and imaginary parts along a new last axis; any other as it is."""
+    return array[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
+
+
+def as_complex(parts: Array) -> Array:
+    """The inverse of `as_parts`. It is a view if the parts are in C order."""
+    return (parts if parts.flags.c_contiguous else parts.copy()).view(complex_of(parts.dtype))[
+        ..., 0
+    ]
+
+
+def complex_of(part: np.dtype) -> np.dtype:
+    return np.dtype(np.complex128 if part == np.float64 else np.complex64)
 
 
 def working(dtype: np.dtype) -> np.dtype:
@@ -35,7 +67,7 @@ def working(dtype: np.dtype) -> np.dtype:
 
 
 def limits(dtype: np.dtype) -> np.finfo:
-    if dtype.name != "bfloat16":
+    if not is_extension(dtype):
         return np.finfo(dtype)
     import ml_dtypes
 
@@ -55,7 +87,7 @@ def sum_rounding(terms: Array, dtype: np.dtype) -> Array:
 
 def final_rounding(magnitude: Array, dtype: np.dtype) -> Array | float:
     """The most that storing a float32 result in a 16-bit tensor changes it: half a step."""
-    if dtype.itemsize > 2:
+    if dtype.itemsize != 2 or not is_real(dtype):
         return 0.0
     info = limits(dtype)
     _, exponent = np.frexp(np.maximum(magnitude, float(info.tiny)))
@@ -63,4 +95,4 @@ def final_rounding(magnitude: Array, dtype: np.dtype) -> Array | float:
 
 
 def bits(array: Array) -> Array:
-    return array.view(f"u{array.itemsize}")
+    return array.view(f"u{array.itemsize}" if array.itemsize <= 8 else f"V{array.itemsize}")

@@ -108,13 +108,21 @@ class Either(Freedom):
         return closest(np.concatenate(owners), np.concatenate(offers), got)
 
 
+def difference(a: Array, b: Array) -> Array:
+    """|a − b| in float64. Integers are subtracted as integers, since float64 has only 53 bits."""
+    if a.dtype.kind in "iu" and b.dtype.kind in "iu":
+        wrapped = a.astype(np.uint64) - b.astype(np.uint64)
+        return np.where(a >= b, wrapped, -wrapped).astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        return np.abs(a.astype(np.float64, copy=False) - b.astype(np.float64, copy=False))
+
+
 def closest(owner: Array, candidates: Array, got: Array) -> Array:
     """For each element of `got`, the closest of the candidates that it owns."""
     offered, wanted = candidates.astype(np.float64), got.astype(np.float64)[owner]
-    with np.errstate(invalid="ignore"):
-        distance = np.abs(offered - wanted)
-    same = (offered == wanted) & (np.signbit(offered) == np.signbit(wanted))
-    distance[offered == wanted] = 0
+    distance, equal = difference(candidates, got[owner]), candidates == got[owner]
+    same = equal & (np.signbit(offered) == np.signbit(wanted))
+    distance[equal] = 0
     distance[same | (np.isnan(offered) & np.isnan(wanted))] = -1
     order = np.lexsort((distance, owner))
     return candidates[order[np.searchsorted(owner[order], np.arange(len(got)))]]

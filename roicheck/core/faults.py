@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Case, Fault, Store, Target
+from roicheck.core.tensors import Tensor
 
 # From the array of a tensor's own flat offsets to the offsets that are used in their place. One
 # that is outside the tensor stands for a zero.
@@ -22,17 +23,21 @@ def faults_of(target: Target) -> list[Fault]:
 
 
 def alter(name: str, change: Callable[[Array], Array]) -> Callable[[Case], Case]:
-    return lambda case: case.with_inputs(**{name: change(case.inputs[name])})
+    def before(case: Case) -> Case:
+        is_given = name in case.inputs
+        return case.with_inputs(**{name: change(case.inputs[name])}) if is_given else case
+
+    return before
 
 
 def alter_floats(
     change: Callable[[Array], Array], gradients: bool = False
 ) -> Callable[[Case], Case]:
-    """Alter every tensor of the case's own type: the forward's inputs, or else the gradients."""
+    """Alter every floating tensor but coordinates: the forward's inputs, or else the gradients."""
 
     def before(case: Case) -> Case:
         names = case.op.output_gradients if gradients else case.op.inputs
-        floats = [name for name in names if case.op.tensors[name].dtype == "float"]
+        floats = [name for name in names if case.op.tensors[name].is_data]
         return case.with_inputs(**{name: change(case.inputs[name]) for name in floats})
 
     return before
@@ -113,7 +118,8 @@ def _store_whole_vectors(store: Store) -> None:
 
 
 def _read_past_the_input(store: Store) -> None:
-    tensor = store.inputs.get("grad_out", next(iter(store.inputs.values())))
+    floats = [array for array in store.inputs.values() if dtypes.is_real(array.dtype)]
+    tensor = store.inputs.get("grad_out", floats[0] if floats else np.empty(0))
     store.into[...] = store.result
     if tensor.size:
         store.into.flat[-1:] += 0 * _memory_from(tensor, tensor.size + 1)[-1]
@@ -121,7 +127,16 @@ def _read_past_the_input(store: Store) -> None:
 
 def _work_in_place(store: Store) -> None:
     store.into[...] = store.result
-    next(iter(store.inputs.values())).flat[:1] = 0
+    for array in list(store.inputs.values())[:1]:
+        array.flat[:1] = 0
+
+
+def _read_only(case: Case) -> list[Tensor]:
+    return [tensor for tensor in case.op.inputs.values() if not tensor.inplace]
+
+
+def _shows_a_stray_read(case: Case, right: Array) -> bool:
+    return right.dtype.kind == "f" and any(tensor.is_real for tensor in _read_only(case))
 
 
 def _cache_by_shape(store: Store) -> None:
@@ -149,9 +164,10 @@ ANY_KERNEL = (
           store=_refuse_empty,
           shows_on=lambda case, right: any(not array.size for array in case.inputs.values())),
     Fault("read_past_end", "out of bounds", "an element past the input is read, with weight 0",
-          store=_read_past_the_input, shows_on=lambda case, right: right.dtype.kind == "f"),
+          store=_read_past_the_input, shows_on=_shows_a_stray_read),
     Fault("input_overwritten", "out of bounds", "an input is used as scratch space",
-          store=_work_in_place),
+          store=_work_in_place,
+          shows_on=lambda case, right: right.size > 0 and bool(_read_only(case))),
     Fault("cached_by_shape", "state", "a result is cached by its shape alone",
           store=_cache_by_shape),
     Fault("one_grid", "launch", "only the first 4,096 elements are computed", after=_one_grid),

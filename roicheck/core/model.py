@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from roicheck.core import dtypes
+from roicheck.core import dtypes, trees
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Answer, Expected
@@ -132,6 +132,8 @@ class Fault:
             if not self.after:
                 return answer
             name = self.output or next(iter(answer))
+            if name not in answer:
+                return answer
             bound = answer[name].bound
             if bound is not None:
                 # The bound has to follow its element wherever the fault moves or scales it.
@@ -161,6 +163,11 @@ class Operator:
     huge: Mapping[str, Recipe] = field(default_factory=dict)  # the huge suite
     roles: Mapping[str, Role] = field(default_factory=dict)  # of its own cases, by name
     file: Path | None = None  # where a user declared it
+    # The arguments that hold several inputs, each as a tree of their names.
+    nested: Mapping[str, Any] = field(default_factory=dict)
+    # A case that lacks optional tensors has an operator without them, cut from this one.
+    cut_from: Operator | None = None
+    _cuts: dict[frozenset[str], Operator] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
         return self.name
@@ -168,8 +175,43 @@ class Operator:
     @cached_property
     def leading_input(self) -> str:
         """The input whose type is the type of a case."""
-        order = {"float": 0, "coordinate": 1}
-        return min(self.inputs, key=lambda name: order.get(self.inputs[name].dtype, 2))
+
+        def rank(name: str) -> tuple[bool, ...]:
+            tensor = self.inputs[name]
+            kind = tensor.dtype == "float", tensor.dtype == "coordinate", tensor.is_real
+            return *kind, not tensor.optional
+
+        return max(self.inputs, key=rank)
+
+    @property
+    def whole(self) -> Operator:
+        """The operator as it was declared, with every optional tensor."""
+        return self.cut_from or self
+
+    @property
+    def absent(self) -> frozenset[str]:
+        declared = self.whole.inputs.keys() | self.whole.returns.keys()
+        return frozenset(declared - self.inputs.keys() - self.returns.keys())
+
+    def without(self, names: Iterable[str]) -> Operator:
+        """The whole operator less some optional tensors, so that no check need know of those."""
+        whole, absent = self.whole, frozenset(names)
+        absent |= {output for output, name in whole.updates.items() if name in absent}
+        if absent and absent not in whole._cuts:
+            inputs = {name: t for name, t in whole.inputs.items() if name not in absent}
+            returns = {name: t for name, t in whole.returns.items() if name not in absent}
+            whole._cuts[absent] = replace(whole, inputs=inputs, returns=returns, cut_from=whole)
+        return whole._cuts[absent] if absent else whole
+
+    @cached_property
+    def updates(self) -> dict[str, str]:
+        """The outputs that are the final values of in-place inputs, each with its input."""
+        return {f"updated_{name}": name for name, t in self.inputs.items() if t.inplace}
+
+    def arguments(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """A Python function's arguments for some arrays: nested, and None for an absent input."""
+        flat = dict.fromkeys(self.whole.inputs) | dict(arrays)
+        return trees.mapped(lambda _, name: flat.pop(name), dict(self.nested)) | flat
 
     @cached_property
     def axis_names(self) -> list[str]:
@@ -183,9 +225,9 @@ class Operator:
     @cached_property
     def output_gradients(self) -> dict[str, str]:
         """What a gradient kernel takes after the inputs, each with its output."""
-        names = [name for name, tensor in self.returns.items() if tensor.has_gradient]
+        names = [name for name, tensor in self.whole.returns.items() if tensor.has_gradient]
         named = {"grad_out" if len(names) == 1 else f"grad_{name}": name for name in names}
-        return named if self.input_gradients else {}
+        return {key: of for key, of in named.items() if of in self.returns and self.input_gradients}
 
     @property
     def has_gradient(self) -> bool:
@@ -196,7 +238,8 @@ class Operator:
         """The declaration of every array that a kernel takes or returns."""
         own = {**self.inputs, **self.returns}
         gradients = self.input_gradients | self.output_gradients if self.has_gradient else {}
-        return own | {name: replace(own[of], values=None) for name, of in gradients.items()}
+        plain = partial(replace, values=None, inplace=False)
+        return own | {name: plain(own[of]) for name, of in gradients.items()}
 
     @property
     def targets(self) -> tuple[Target, ...]:
@@ -205,6 +248,11 @@ class Operator:
     @property
     def suites(self) -> dict[str, Mapping[str, Recipe]]:
         return {"standard": self.cases, "large": self.workloads, "huge": self.huge}
+
+    @property
+    def refused(self) -> Mapping[str, str]:
+        """The drawn cases that the standard suite leaves out, each with the reference's error."""
+        return {}
 
     def role_of(self, case_id: str) -> Role:
         """The role that the operator gave its own case of this id. Fixtures do not store roles."""
@@ -237,9 +285,19 @@ class Operator:
         """Check the inputs, and return the attributes with the derived ones filled in."""
         sizes = self.measure(attrs, inputs)
         for axis, constraint in self.constraints.items():
-            if (allowed := constraint.nearest(sizes[axis], sizes)) != sizes[axis]:
+            try:
+                allowed = constraint.nearest(sizes[axis], sizes)
+            except KeyError:
+                if not self.absent:
+                    raise
+                continue  # it speaks of an axis of an absent input
+            if allowed != sizes[axis]:
                 raise InputError(f"{axis} cannot be {sizes[axis]}; the nearest size is {allowed}")
         return attrs
+
+    def absent_outputs(self, case: Case) -> Iterable[str]:
+        """The optional outputs that a case does not have."""
+        return ()
 
     def outputs(self, case: Case) -> dict[str, Spec]:
         sizes = self.measure(case.attrs, case.inputs)
@@ -295,6 +353,11 @@ class Operator:
         """What each axis of an input or output counts."""
         declared = self.tensors[array].dimensions
         return tuple(axis if isinstance(axis, str) else "position" for axis in declared)
+
+    def element(self, case: Case, array: str, index: Index) -> str:
+        """The name of an element, in the operator's terms."""
+        axes = zip(self.axes(case, array), index, strict=True)
+        return f"{array} at {', '.join(f'{axis} {at}' for axis, at in axes)}" if index else array
 
     def explain(self, case: Case, output: str, index: Index) -> str:
         """What lies behind one element of an output."""
@@ -382,10 +445,36 @@ class Target:
     def output_names(self) -> tuple[str, ...]:
         return tuple(self.op.input_gradients if self.gradient else self.op.returns)
 
+    @property
+    def updates(self) -> dict[str, str]:
+        """The outputs that a kernel leaves in its inputs. A gradient kernel has none."""
+        return {} if self.gradient else self.op.updates
+
+    @property
+    def returned(self) -> tuple[str, ...]:
+        """The outputs that a kernel returns or fills."""
+        return tuple(name for name in self.output_names if name not in self.updates)
+
+    @property
+    def whole(self) -> Target:
+        return Target(self.op.whole, self.gradient)
+
+    def on(self, case: Case) -> Target:
+        """The target without the optional tensors that a case lacks."""
+        return Target(case.op, self.gradient)
+
+    def inputs_called(self, word: str) -> list[str]:
+        """The inputs that a word names: one, those of a nested argument, or with grad_out, every
+        gradient of an output."""
+        if word == "grad_out" and self.gradient:
+            return list(self.op.output_gradients)
+        names = (name for _, name in trees.leaves(self.op.nested.get(word, word)))
+        return [name for name in names if name in self.inputs]
+
     def outputs(self, case: Case) -> dict[str, Spec]:
         if not self.gradient:
-            return self.op.outputs(case)
-        arrays = {name: case.inputs[of] for name, of in self.op.input_gradients.items()}
+            return case.op.outputs(case)
+        arrays = {name: case.inputs[of] for name, of in case.op.input_gradients.items()}
         return {name: Spec(array.shape, array.dtype) for name, array in arrays.items()}
 
     def reads(self, case: Case) -> tuple[str, ...]:
@@ -401,7 +490,7 @@ class Target:
     def answer(self, case: Case, rules: Any, full: bool = True) -> Answer:
         # Moved values may be infinite, and known faults divide by zero on purpose.
         with np.errstate(all="ignore"):
-            return (self.op.gradient if self.gradient else self.op.forward)(case, rules, full)
+            return (case.op.gradient if self.gradient else case.op.forward)(case, rules, full)
 
     def compute(self, case: Case, convention: str) -> Arrays:
         """The reference's outputs, in the types that a kernel would return."""

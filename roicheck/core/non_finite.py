@@ -156,7 +156,7 @@ def _without_zero_factors(target: Target, case: Case, side: int) -> Arrays:
     changed = {}
     for name in target.inputs:
         tensor, array = target.op.tensors[name], case.inputs[name]
-        if tensor.dtype == "float":
+        if tensor.is_data:
             changed[name] = np.where(array == 0, 1, array)
         elif tensor.has_gradient:
             changed[name] = array + side * _NUDGE
@@ -173,15 +173,22 @@ def _takes_points(target: Target) -> bool:
 
 def _is_slope(target: Target, output: str) -> bool:
     """Whether it is a gradient of what places or weighs the points, and not of the features."""
-    return target.gradient and _takes_points(target) and output != f"grad_{target.op.leading_input}"
+    op = target.op
+    return (
+        target.gradient and _takes_points(target) and op.input_gradients[output] != op.leading_input
+    )
 
 
 def _beside_grad_out(target: Target, case: Case, output: str, where: Arrays) -> Array:
-    """The elements that share every common axis with a spoiled element of grad_out."""
-    own, theirs = (target.op.axes(case, name) for name in (output, "grad_out"))
-    spoiled = where.get("grad_out", np.zeros(case.inputs["grad_out"].shape, bool))
-    common = spoiled.any(tuple(at for at, axis in enumerate(theirs) if axis not in own))
-    return np.expand_dims(common, [at for at, axis in enumerate(own) if axis not in theirs])
+    """The elements that share every common axis with a spoiled element of an output's gradient."""
+    own, found = target.op.axes(case, output), np.zeros((), bool)
+    for name in where.keys() & target.op.output_gradients.keys():
+        theirs = target.op.axes(case, name)
+        common = [axis for axis in own if own.count(axis) == theirs.count(axis) == 1]
+        spoiled = np.moveaxis(where[name], [*map(theirs.index, common)], range(len(common)))
+        spoiled = np.asarray(spoiled.any(tuple(range(len(common), spoiled.ndim))))
+        found = found | np.expand_dims(spoiled, [at for at, a in enumerate(own) if a not in common])
+    return found
 
 
 def _contested(target: Target, case: Case, output: str, where: Arrays) -> Array | bool:
@@ -202,7 +209,7 @@ def _widened(target: Target, name: str, mask: Array) -> Array:
     """With their neighbours, in a map: interpolation reads those even where their weight is 0."""
     op = target.op
     interpolates = any(tensor.dtype == "coordinate" for tensor in op.inputs.values())
-    is_map = name.removeprefix("grad_") == op.leading_input and op.tensors[name].layout
+    is_map = op.input_gradients.get(name, name) == op.leading_input and op.tensors[name].layout
     for axis in range(2, mask.ndim) if interpolates and is_map else ():
         before, mask = np.moveaxis(mask, axis, 0), mask.copy()
         after = np.moveaxis(mask, axis, 0)

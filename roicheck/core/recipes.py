@@ -14,7 +14,7 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.model import Arrays, Case, Operator
 from roicheck.core.specs import Recipe
-from roicheck.core.validation import make_case
+from roicheck.core.validation import make_case, normal
 
 
 def generator(seed: int, label: str) -> Generator:
@@ -76,14 +76,11 @@ def build_case(id: str, op: Operator, recipe: Recipe, seed: int, compact: bool =
     spec = recipe(rng)
     dtype = dtypes.named(spec.dtype)
     types = {name: tensor.type_in(dtype) for name, tensor in op.tensors.items()}
-    inputs = {
-        name: dtypes.cast(array, types[name]) if op.tensors[name].is_real else array
-        for name, array in spec.inputs.items()
-    }
+    inputs = {name: normal(name, op.tensors[name], a, dtype) for name, a in spec.inputs.items()}
     for name, shape in spec.shapes.items():
         inputs[name] = fill(rng, spec.values, shape, types[name], compact)
     case = make_case(id, op, spec.attrs, inputs)
-    if spec.grad_values is None or case.has_output_gradients:
+    if spec.grad_values is None or case.has_output_gradients or not case.op.has_gradient:
         return case
     return case.with_inputs(**_output_gradients(case, rng, spec.grad_values, compact))
 

@@ -3,18 +3,20 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from roicheck.core import dtypes
+from roicheck.core import axes, dtypes
+from roicheck.core.axes import Axis
 from roicheck.core.dtypes import Shape
 from roicheck.errors import InputError, unknown
 
 Sizes = dict[str, int]
 
-_FIXED_TYPES = {"int": np.int32, "int64": np.int64, "bool": np.bool_}
-_KINDS = ("float", "coordinate", *_FIXED_TYPES)
+# These follow the type of the case, but for "int", which is int32 and may be handed over as int64.
+_KINDS = ("float", "coordinate", "complex", "int")
 
 
 class Spec(NamedTuple):
@@ -31,58 +33,80 @@ class Tensor:
     """An input or an output of an operator.
 
     Args:
-        axes: A name or a number for each axis, as in "rows width" or ("box", 4). Axes of one
-            name have one size, and the name of a whole-number attribute stands for its value.
-            "" is a 0-d tensor.
-        dtype: "float" for the type of the case, "int" (int32), "int64" or "bool". A "coordinate"
-            is a float that stays float32 beside 16-bit tensors.
+        axes: A name or a number for each axis, as in "rows width" or ("box", 4), or arithmetic on
+            those, as in "rows 2*width". Axes of one name have one size, and the name of a
+            whole-number attribute stands for its value. "" is a 0-d tensor.
+        dtype: "float" for the type of the case, "int" for int32 indices, or a fixed type such as
+            "int8", "float32", "float8_e4m3fn", "complex64" or "bool". A "coordinate" is a float
+            that stays float32 beside 16-bit tensors, and "complex" has two such parts.
         values: What cases may hold. Either a range (low, high), without `high` for integers, or a
             function of a NumPy generator, the shape and the sizes by name, which returns an array.
-        grad: Whether it has a gradient. Floating tensors do unless this is False.
+        grad: False leaves out the gradient that a floating tensor of 16 bits or more has.
+        optional: Whether it may be left out. It is then None in Python, and a null pointer in C.
+        inplace: Whether the operator updates this input. Its final value is one more output,
+            named `updated_<input>`.
         layout: Whether its second axis counts channels, so that `--layout` applies to it.
         meaning: A few words that `roicheck init` puts beside it.
     """
 
-    axes: str | Sequence[str | int] = ""
+    axes: str | Sequence[Axis] = ""
     dtype: str = "float"
     values: tuple[float, float] | Callable[..., Any] | None = None
     grad: bool = True
     _: KW_ONLY
+    optional: bool = False
+    inplace: bool = False
     layout: bool = False
     meaning: str = ""
 
     def __post_init__(self) -> None:
         if not isinstance(self.axes, str | Sequence):
             raise InputError(f"axes must be names or numbers, as in 'rows 4', not {self.axes!r}")
+        if self.dtype not in (*_KINDS, *dtypes.ALL):
+            raise unknown("dtype", str(self.dtype), (*_KINDS, *dtypes.ALL))
         for axis in self.dimensions:
-            if isinstance(axis, str) and not axis.replace(" ", "_").isidentifier():
-                raise InputError(f"the axis {axis!r} must be a name or a whole number")
-        if self.dtype not in _KINDS:
-            raise unknown("dtype", str(self.dtype), _KINDS)
+            axes.names_in(axis)
         if self.values is not None and not callable(self.values) and not _is_range(self.values):
             raise InputError(f"values must be (low, high) or a function, not {self.values!r}")
 
-    @property
-    def dimensions(self) -> tuple[str | int, ...]:
+    @cached_property
+    def dimensions(self) -> tuple[Axis, ...]:
+        """The axes in a case. A complex tensor has one more there, for its two parts."""
         words = self.axes.replace(",", " ").split() if isinstance(self.axes, str) else self.axes
-        return tuple(int(word) if str(word).isdecimal() else str(word) for word in words)
+        own = tuple(int(word) if str(word).isdecimal() else str(word) for word in words)
+        return (*own, 2) if self.is_complex else own
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype in ("complex", *dtypes.PARTS)
 
     @property
     def is_real(self) -> bool:
-        return self.dtype not in _FIXED_TYPES
+        """Whether a case holds it as floating numbers of 16 bits or more."""
+        return self.is_complex or self.dtype in ("float", "coordinate", *dtypes.NAMES)
+
+    @property
+    def is_data(self) -> bool:
+        """Whether it holds floating numbers that are computed with, and not coordinates."""
+        return self.is_real and self.dtype != "coordinate"
+
+    @property
+    def is_index(self) -> bool:
+        return self.dtype in ("int", "int64")
 
     @property
     def has_gradient(self) -> bool:
         return self.grad and self.is_real
 
     def shape(self, sizes: Mapping[str, int]) -> Shape:
-        return tuple(axis if isinstance(axis, int) else sizes[axis] for axis in self.dimensions)
+        return tuple(axes.size_of(axis, sizes) for axis in self.dimensions)
 
     def type_in(self, dtype: np.dtype) -> np.dtype:
-        """Its type in a case of this floating type."""
-        if not self.is_real:
-            return np.dtype(_FIXED_TYPES[self.dtype])
-        return dtype if self.dtype == "float" else dtypes.working(dtype)
+        """The type in which a case of this floating type holds it."""
+        if self.dtype in ("float", "coordinate", "complex"):
+            return dtype if self.dtype == "float" else dtypes.working(dtype)
+        name = "int32" if self.dtype == "int" else dtypes.PARTS.get(self.dtype, self.dtype)
+        return dtypes.named(name, dtypes.ALL)
 
 
 def _is_range(values: Any) -> bool:
@@ -136,9 +160,9 @@ class Size:
 
 
 def axes_of(tensors: Mapping[str, Tensor]) -> list[str]:
-    """Their names, in the order in which they first appear."""
-    axes = (axis for tensor in tensors.values() for axis in tensor.dimensions)
-    return list(dict.fromkeys(axis for axis in axes if isinstance(axis, str)))
+    """The names in the tensors' axes, in the order in which they first appear."""
+    every = (axis for tensor in tensors.values() for axis in tensor.dimensions)
+    return list(dict.fromkeys(name for axis in every for name in axes.names_in(axis)))
 
 
 def measure_sizes(
@@ -146,12 +170,17 @@ def measure_sizes(
 ) -> Sizes:
     """The size of each named axis, or an InputError that names a shape which does not fit."""
     sizes = dict(known)
+    pairs = [p for n, t in tensors.items() for p in zip(t.dimensions, shapes[n], strict=False)]
+    formulas = [pair for pair in pairs if not axes.is_name(pair[0])]
+    # A formula may need a size that only a later one gives.
+    for axis, size in [pair for pair in pairs if pair not in formulas] + 2 * formulas:
+        sizes |= axes.solve(axis, size, sizes)
     for name, tensor in tensors.items():
-        shape, axes = shapes[name], tensor.dimensions
-        for axis, size in zip(axes, shape, strict=False):
-            if isinstance(axis, str):
-                sizes.setdefault(axis, size)
-        if len(shape) != len(axes) or shape != tensor.shape(sizes):
-            wanted = (f"{axis}={sizes[axis]}" if axis in sizes else str(axis) for axis in axes)
+        shape, own = shapes[name], tensor.dimensions
+        unknowns = [each for each in axes_of({name: tensor}) if each not in sizes]
+        if unknowns and len(shape) == len(own):
+            raise InputError(f"the shape of {name} does not tell {' from '.join(unknowns)}")
+        if unknowns or shape != tensor.shape(sizes):
+            wanted = (f"{axis}={sizes[axis]}" if axis in sizes else str(axis) for axis in own)
             raise InputError(f"{name} has shape {shape}; it must be ({', '.join(wanted)})")
     return sizes

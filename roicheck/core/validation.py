@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,17 +16,24 @@ from roicheck.errors import InputError, unknown
 
 def make_case(id: str, op: Operator, attrs: Mapping[str, Any], inputs: Mapping[str, Array]) -> Case:
     """A valid case, or an InputError that names the cause."""
+    op = op.whole
     known = (*op.inputs, *op.output_gradients)
     for name in inputs:
         if name not in known:
             raise unknown(f"input of {op.name}", name, known)
-    for name in op.inputs:
-        if name not in inputs:
+    for name, tensor in op.inputs.items():
+        if name not in inputs and not tensor.optional:
             raise InputError(f"the input {name} is missing")
+    op = op.without(op.inputs.keys() - inputs.keys())
     dtype = _case_type(op, inputs[op.leading_input])
-    arrays = {name: _normal(name, op.tensors[name], a, dtype) for name, a in inputs.items()}
+    arrays = {name: normal(name, op.whole.tensors[name], a, dtype) for name, a in inputs.items()}
     attrs = op.complete(parse_attributes(op, attrs), arrays)
     case = Case(id, op, attrs, arrays, variants=op.role_of(id).variants)
+    if absent := op.absent_outputs(case):
+        op = op.without([*op.absent, *absent])
+        case = replace(case, op=op)
+    for name in arrays.keys() - op.tensors.keys():
+        raise InputError(f"{name} is given, but this case has no such gradient")
     for name, output in op.output_gradients.items():
         if name in arrays:
             require_shape(name, arrays[name], op.outputs(case)[output].shape)
@@ -37,7 +43,7 @@ def make_case(id: str, op: Operator, attrs: Mapping[str, Any], inputs: Mapping[s
 def revalidate(case: Case) -> Case:
     """Check a case that was altered in memory."""
     checked = make_case(case.id, case.op, case.attrs, case.inputs)
-    return replace(case, attrs=checked.attrs, inputs=checked.inputs)
+    return replace(case, op=checked.op, attrs=checked.attrs, inputs=checked.inputs)
 
 
 def cast_case(case: Case, dtype: np.dtype) -> Case:
@@ -78,24 +84,25 @@ def _case_type(op: Operator, leading: Array) -> np.dtype:
     return dtype
 
 
-def _normal(name: str, tensor: Tensor, array: Array, dtype: np.dtype) -> Array:
-    require_numbers(name, array.dtype)
-    convert = dtypes.cast if tensor.is_real else partial(whole_numbers, name)
-    return convert(array, tensor.type_in(dtype))
+def normal(name: str, tensor: Tensor, array: Array, dtype: np.dtype) -> Array:
+    """An array as a case of this floating type holds it."""
+    require_numbers(name, array.dtype, tensor.is_complex)
+    array, dtype = dtypes.as_parts(array), tensor.type_in(dtype)
+    is_whole = dtype.kind in "iub"
+    return whole_numbers(name, array, dtype) if is_whole else dtypes.cast(array, dtype)
 
 
-def require_numbers(name: str, dtype: np.dtype) -> None:
-    if dtype.kind not in "fiub" and not dtypes.is_real(dtype):
+def require_numbers(name: str, dtype: np.dtype, complex_too: bool = False) -> None:
+    if dtype.kind not in "fiub" + "c" * complex_too and not dtypes.is_extension(dtype):
         raise InputError(f"{name} must hold real numbers, not {dtype}")
 
 
 def whole_numbers(name: str, array: Array, dtype: DTypeLike = np.int32) -> Array:
     whole = dtypes.cast(array, np.dtype(dtype))
     if whole is not array:
-        most = f"a whole number below 2^{8 * whole.itemsize - 1}"
-        require_all(
-            whole == array, name, array, f"it must be {'0 or 1' if dtype == np.bool_ else most}"
-        )
+        most = f"a whole number below 2^{8 * whole.itemsize - (whole.dtype.kind == 'i')}"
+        rule = {"b": "0 or 1", "u": f"{most}, and not negative"}.get(whole.dtype.kind, most)
+        require_all(whole == array, name, array, f"it must be {rule}")
     return whole
 
 

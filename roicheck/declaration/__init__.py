@@ -9,7 +9,7 @@ from roicheck.core.attributes import Attribute
 from roicheck.core.model import Convention, Fault, Operator
 from roicheck.core.roles import USUAL, Role
 from roicheck.core.tensors import Size, Tensor
-from roicheck.declaration import arguments
+from roicheck.declaration import arguments, modules
 from roicheck.declaration.function import Declaration
 from roicheck.errors import InputError
 from roicheck.references.formula import Formula
@@ -27,12 +27,13 @@ def is_reference(function: object) -> bool:
 
 def operator(
     *,
-    inputs: Mapping[str, Tensor],
+    inputs: Mapping[str, Any],
     outputs: str | Sequence[str] | Mapping[str, Tensor] = "out",
     attributes: Mapping[str, Any] | Sequence[Attribute] = (),
     sizes: Mapping[str, Size | int | Sequence[int] | Callable[..., int]] | None = None,
     cases: Mapping[str, Any] | None = None,
     large: Mapping[str, Any] | None = None,
+    draw: Callable[..., Mapping[str, Any]] | None = None,
     arrays: str = "torch",
     gradient: Callable[..., Any] | None = None,
     name: str | None = None,
@@ -48,17 +49,21 @@ def operator(
             return torch.softmax(x * scale, -1)
 
     Every command then knows `softmax` and `softmax_grad`, given `--operators` and this file.
+    An `nn.Module` can stand in place of the function, and its parameters are then inputs too.
 
     Args:
-        inputs: A `Tensor` for each array that the function takes, in the order of C kernels.
-        outputs: The name of what it returns, or the names if it returns a tuple. Shapes and types
-            come from the function. A `Tensor` for each name also gives their axes.
+        inputs: A `Tensor` for each array that the function takes, in the order of C kernels. An
+            argument may also be a tuple or a dict of them.
+        outputs: The name of what it returns, or the names if it returns tuples or a dict. Shapes
+            and types come from the function. A `Tensor` for each name also gives axes and types.
         attributes: For each other argument, a list of the values to try. The first is the default.
         sizes: Limits on axes, by name: a `Size`, one size, a list of those allowed, or a function
             of the other sizes.
         cases: More cases for the standard suite, by name. Each maps axes to sizes, attributes to
             values and inputs to arrays. What it leaves out is drawn.
         large: The case of `--suite large` and `bench`, in that form, or several by name.
+        draw: For inputs that belong together, such as tokens and their offsets: a function of a
+            NumPy generator and the sizes, which returns those inputs in a dict.
         arrays: What the function takes and returns: "torch" or "numpy".
         gradient: For a NumPy function, one that also takes `grad_out` and returns each input's
             gradient. Without it, gradients are checked on small cases only.
@@ -83,9 +88,15 @@ def operator(
             suites = {"cases": cases, "workloads": large, "huge": huge or {}, "roles": roles}
             own: dict[str, Any] = {"conventions": conventions, "faults": faults, **suites}
             return reference(name=own_name, reference=Formula(), **fields, **own)
+        own_fields = fields
+        if modules.is_module(reference):
+            state = modules.declared_state(reference)
+            for clash in state.keys() & inputs.keys():
+                raise InputError(f"{clash} comes from the module, so leave it out of inputs")
+            own_fields = arguments.fields({**inputs, **state}, outputs, attributes, sizes or {})
         file = Path(inspect.stack(0)[1].filename).resolve()
         DECLARED.setdefault(file, {})[own_name] = Declaration(
-            own_name, fields, reference, arrays, gradient, cases or {}, large or {}
+            own_name, own_fields, reference, arrays, gradient, draw, cases or {}, large or {}
         )
         _references.append(reference)
         return reference

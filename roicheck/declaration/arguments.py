@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from roicheck.core import trees
 from roicheck.core.attributes import Attribute
 from roicheck.core.tensors import Size, Tensor, axes_of
 from roicheck.errors import InputError, unknown
@@ -16,27 +17,40 @@ _RESERVED = ("into", "device", "call", "op", "convention", "source", "atol", "fo
 
 
 def fields(inputs: Any, outputs: Any, attributes: Any, sizes: Any) -> dict[str, Any]:
-    """Those of an Operator. An output that is only named has None for its Tensor."""
+    """The fields of an Operator. An output that is only named has None for its Tensor."""
     if not isinstance(inputs, Mapping) or not inputs:
         raise InputError('inputs must map names to tensors, as in {"x": Tensor("rows width")}')
+    nested = {
+        name: trees.mapped(lambda path, _: trees.joined(path), tree, (name,))
+        for name, tree in inputs.items()
+        if isinstance(tree, Mapping | tuple | list)
+    }
+    flat = [(trees.joined(path), tensor) for path, tensor in trees.leaves(inputs)]
     if not isinstance(outputs, Mapping):
         names = outputs.replace(",", " ").split() if isinstance(outputs, str) else list(outputs)
         _require_distinct(names)
         outputs = dict.fromkeys(names)
-    for name, tensor in (*inputs.items(), *(item for item in outputs.items() if item[1])):
+    for name, tensor in (*flat, *(item for item in outputs.items() if item[1])):
         if not isinstance(tensor, Tensor):
             raise InputError(f'{name} must be a Tensor, as in Tensor("rows width"), not {tensor!r}')
+        if tensor.inplace and name in outputs:
+            raise InputError(f"{name} is an output; inplace=True is for the input that is updated")
+    if all(tensor.optional for _, tensor in flat):
+        raise InputError("at least one input must not be optional")
     if isinstance(attributes, Mapping):
         attributes = [_attribute(*item) for item in attributes.items()]
     if not all(isinstance(attribute, Attribute) for attribute in attributes):
         raise InputError('attributes must map names to values, as in {"eps": [1e-6, 1e-2]}')
-    gradients = [f"grad_{name}" for name in dict.fromkeys([*inputs, *outputs, "out"])]
-    _require_distinct([*inputs, *outputs, *(a.name for a in attributes), *gradients])
+    tensors = [name for name, _ in flat] + [*outputs]
+    tensors += [f"updated_{name}" for name, tensor in flat if tensor.inplace]
+    gradients = [f"grad_{name}" for name in dict.fromkeys([*tensors, "out"])]
+    _require_distinct([*tensors, *nested, *(a.name for a in attributes), *gradients])
     return {
-        "inputs": dict(inputs),
+        "inputs": dict(flat),
+        "nested": nested,
         "returns": dict(outputs),
         "attributes": tuple(attributes),
-        "constraints": _constraints(sizes, axes_of(inputs), attributes),
+        "constraints": _constraints(sizes, axes_of(dict(flat)), attributes),
     }
 
 

@@ -30,10 +30,18 @@ _SIGNIFICANDS = {"TF32 or float16": 11, "bfloat16": 8}
 
 def general_faults(op: Operator) -> tuple[Fault, ...]:
     """Some of them change nothing in a given operator, as a bias does not change a gradient."""
-    own = [fault for target in op.targets for fault in _of_outputs(target)]
+    own = [*of_updates(op)]
+    own += [fault for target in op.targets for fault in _of_outputs(target)]
     own += [*_of_inputs(op), *_of_sums(op), *_of_attributes(op), *_of_precision(op)]
     shared = [fault for fault in TENSOR_KERNEL if fault.kind != "precision"]
     return tuple(replace(fault, may_be_harmless=True) for fault in (*own, *shared))
+
+
+def of_updates(op: Operator) -> Iterator[Fault]:
+    for output, name in op.updates.items():
+        kept = partial(lambda name, case, value: case.inputs[name], name)
+        summary = f"{name} is not updated in place"
+        yield Fault(f"{name}_not_updated", "ignored", summary, "forward", after=kept, output=output)
 
 
 def _of_outputs(target: Target) -> Iterator[Fault]:
@@ -59,7 +67,7 @@ def _of_outputs(target: Target) -> Iterator[Fault]:
 def _of_inputs(op: Operator) -> Iterator[Fault]:
     for name, tensor in op.inputs.items():
         for word, constant in (("ones", np.ones_like), ("zeros", np.zeros_like)):
-            if len(op.inputs) > 1 and tensor.dtype in ("float", "bool"):
+            if len(op.inputs) > 1 and (tensor.is_data or tensor.dtype == "bool"):
                 summary = f"{name} is ignored, as if it were all {word}"
                 yield Fault(f"{name}_as_{word}", "ignored", summary, before=alter(name, constant))
         axes = tensor.dimensions
@@ -121,7 +129,7 @@ def _zeroed(axis: str, stop: Callable[[int], int], case: Case) -> Case:
 
 
 def _rounded(bits: int, array: Array) -> Array:
-    if array.dtype.kind != "f":
+    if array.dtype.kind != "f" or array.itemsize == 1:
         return array
     fraction, exponent = np.frexp(array)
     return np.asarray(np.ldexp(np.round(fraction * 2**bits), exponent - bits))

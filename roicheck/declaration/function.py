@@ -1,53 +1,74 @@
-"""From a declared function to an operator, by trying the function on a few small cases."""
+"""From a declared function to an operator."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from roicheck.core import dtypes
-from roicheck.core.model import Case, Convention, Operator, Target
-from roicheck.core.recipes import build_case
+from roicheck.core import trees
+from roicheck.core.model import Operator, Target
+from roicheck.core.recipes import build_case, generator
 from roicheck.core.roles import SPARSE, Role
 from roicheck.core.stages import MANY
-from roicheck.core.tensors import Spec, Tensor
+from roicheck.core.tensors import Tensor
+from roicheck.declaration import modules
+from roicheck.declaration.evaluated import Named
 from roicheck.declaration.faults import general_faults
 from roicheck.declaration.hooks import Declared
 from roicheck.declaration.suite import Drawing, Suite
-from roicheck.errors import InputError, Skip, unknown
-from roicheck.estimation import Estimator
-from roicheck.references.estimated import Estimated, Rules
+from roicheck.declaration.trials import Trials
+from roicheck.errors import InputError, Refused, Skip, unknown
+from roicheck.references.estimated import Rules
 
-_ANY = Tensor(grad=False)
+Function = Callable[..., Any]
 
 
 @dataclass(frozen=True)
 class Declaration:
     name: str
     fields: Mapping[str, Any]
-    function: Callable[..., Any]
+    function: Function
     arrays: str
-    gradient: Callable[..., Any] | None
+    gradient: Function | None
+    draw: Function | None
     cases: Mapping[str, Any]
     large: Mapping[str, Any]
 
     def __post_init__(self) -> None:
         """What can be refused at once is, so that the error has the line of the declaration."""
-        given = [*self.fields["inputs"], *(a.name for a in self.fields["attributes"])]
-        _require_parameters(self.function, given)
-        _ = self._estimator, self._by_hand, self._workloads
+        if self.arrays not in ("torch", "numpy"):
+            raise unknown("kind of arrays", self.arrays, ("torch", "numpy"))
+        if self.gradient and self.arrays == "torch":
+            raise InputError("gradient= is for NumPy references; a torch one has autograd")
+        if self.draw is not None and not callable(self.draw):
+            raise InputError(f"draw= must be a function, not {self.draw!r}")
+        _require_parameters(self._function, [*self._arguments, *self._attributes])
+        _ = self._by_hand, self._workloads
+
+    @property
+    def _arguments(self) -> list[str]:
+        """The names of the function's tensor arguments."""
+        homes = {name: path[0] for path, name in trees.leaves(self.fields["nested"])}
+        return list(dict.fromkeys(homes.get(name, name) for name in self.fields["inputs"]))
+
+    @property
+    def _attributes(self) -> list[str]:
+        return [attribute.name for attribute in self.fields["attributes"]]
+
+    @cached_property
+    def _function(self) -> Function:
+        if modules.is_module(self.function):
+            return modules.functional(self.function, self._arguments, self._attributes)
+        return self.function
 
     @cached_property
     def _suite(self) -> Suite:
-        return Suite(*(self.fields[name] for name in ("inputs", "attributes", "constraints")))
-
-    @cached_property
-    def _estimator(self) -> Estimator:
-        return Estimator(self.function, self.arrays, self.gradient, tuple(self.fields["returns"]))
+        declared = (self.fields[name] for name in ("inputs", "attributes", "constraints"))
+        return Suite(*declared, joint=self.draw)  # type: ignore[misc]
 
     @cached_property
     def _by_hand(self) -> dict[str, Drawing]:
@@ -67,35 +88,75 @@ class Declaration:
         """Not made by the decorator, since the function may use what its file defines later."""
         stated = self.fields["returns"]
         op = Declared(
-            **{**self.fields, "returns": dict.fromkeys(stated, _ANY)},
+            **{**self.fields, "returns": {}},
             name=self.name,
-            conventions={"declared": Convention(Rules())},
             cases={},
             workloads=self._workloads or {"large": self._suite.large()},
             faults=(),
             huge={"sparse": self._suite.sparse()},
             file=file,
-            reference=Estimated(),
-            estimator=self._estimator,
+            function=dict,
+            arrays=self.arrays,
             suite=self._suite,
         )
-        op = replace(op, returns=_returns(op, stated))
+        op = replace(op, function=_by_name(op, self._function, list(stated)))
+        trials = Trials(op)
+        op = replace(op, inputs=self._inputs(trials))
+        op = replace(op, returns=trials.returns(op, stated))
         if self.gradient:
-            op = replace(op, estimator=self._with_gradient(op))
-            _require_derivative(op)
-        # A size of 0 is no mistake of an operator that has no answer for it, such as a maximum.
-        drawn = {n: d for n, d in self._suite.standard().items() if not d.is_empty or _works(op, d)}
-        roles = {name: Role(drawing.variants) for name, drawing in drawn.items()}
-        roles["sparse"] = SPARSE
+            given = [*self._arguments, *op.output_gradients, *self._attributes]
+            _require_parameters(self.gradient, given)
+            op = replace(op, gradient_function=_gradients_by_name(op, self.gradient))
+            _require_derivative(op, trials.first)
+        drawn = self._suite.standard()
+        roles = {name: Role(d.variants) for name, d in drawn.items()} | {"sparse": SPARSE}
         return replace(op, cases=drawn | self._by_hand, roles=roles, faults=general_faults(op))
 
-    def _with_gradient(self, op: Operator) -> Estimator:
-        """`gradient` takes the outputs' gradients under the names that kernels do."""
-        assert self.gradient
-        given = [*op.inputs, *op.output_gradients, *(a.name for a in op.attributes)]
-        _require_parameters(self.gradient, given)
-        names = {of: name.removeprefix("grad_") for name, of in op.output_gradients.items()}
-        return replace(self._estimator, outputs=[names.get(name, name) for name in op.returns])
+    def _inputs(self, trials: Trials) -> dict[str, Tensor]:
+        """The inputs, with what only a trial shows: which are drawn together, and which buffers of
+        a module are updated."""
+        inputs = dict(self.fields["inputs"])
+        for name in trials.first.together(generator(0, ""))[0] if self.draw else ():
+            inputs[name] = replace(inputs[name], values=self.draw)
+        if modules.is_module(self.function):
+            for name in trials.written & modules.declared_state(self.function).keys():
+                inputs[name] = replace(inputs[name], inplace=True)
+        return inputs
+
+
+def _by_name(op: Operator, function: Function, names: Sequence[str]) -> Function:
+    """The function as a FunctionOperator calls it."""
+
+    @wraps(function)
+    def named(**given: Any) -> Named:
+        returned = function(**op.arguments(given))
+        try:
+            return trees.by_name(returned, names)
+        except ValueError as error:
+            wanted = ", ".join(names) or "nothing"
+            raise InputError(
+                f"the reference returned {error}, but outputs= names {wanted}"
+            ) from None
+
+    return named
+
+
+def _gradients_by_name(op: Operator, gradient: Function) -> Function:
+    """`gradient` returns the inputs' gradients, or one array for each floating input."""
+    real = [f"grad_{name}" for name, tensor in op.inputs.items() if tensor.is_real]
+
+    @wraps(gradient)
+    def named(**given: Any) -> Named:
+        returned = gradient(**op.arguments(dict.fromkeys(op.output_gradients) | given))
+        present = [name for name, of in op.input_gradients.items() if of in given]
+        count = sum(1 for _ in trees.leaves(returned))
+        for names in (present, list(op.input_gradients), real):
+            if count == len(names):
+                return trees.by_name(returned, names)
+        wanted = ", ".join(op.input_gradients.values())
+        raise InputError(f"gradient= returned {count} array(s), but must return one for {wanted}")
+
+    return named
 
 
 def _require_parameters(function: Callable[..., Any], given: list[str]) -> None:
@@ -112,56 +173,26 @@ def _require_parameters(function: Callable[..., Any], given: list[str]) -> None:
             raise unknown(f"parameter of {name}", missing, parameters)
 
 
-def _case(op: Declared, *sizes: int) -> Case:
-    return build_case(op.name, op, op.suite.drawing(op.suite.cycled(*sizes)), seed=0)
-
-
-def _works(op: Declared, drawing: Drawing) -> bool:
-    try:
-        case = build_case(op.name, op, drawing, seed=0)
-        for target in op.targets:
-            target.compute(case, op.default_convention)
-    except (InputError, Skip):
-        return False
-    return True
-
-
-def _returns(op: Declared, stated: Mapping[str, Tensor | None]) -> dict[str, Tensor]:
-    """An output's axis gets the name of the inputs' axis whose size it has in two trials."""
-    cases = [_case(op, 3, 5, 7, 2, 4, 6, 8), _case(op, 4, 2, 3, 5, 6, 7, 9)]
-    sizes = [op.measure(case.attrs, case.inputs) for case in cases]
-    names = {(sizes[0][axis], sizes[1][axis]): axis for axis in reversed(sizes[0])}
-    returns = {}
-    for (name, tensor), *specs in zip(stated.items(), *map(op.returned, cases), strict=True):
-        pairs = zip(*(spec.shape for spec in specs), strict=False)
-        axes = [names.get(pair, f"axis_{at}") for at, pair in enumerate(pairs)]
-        returns[name] = tensor or Tensor(axes, _kind(specs[0]))
-        if returns[name].is_real != dtypes.is_real(specs[0].dtype):
-            raise InputError(
-                f"{name} is declared as {returns[name].dtype}, but is {specs[0].dtype}"
-            )
-    return returns
-
-
-def _kind(spec: Spec) -> str:
-    return "float" if dtypes.is_real(spec.dtype) else "bool" if spec.dtype == np.bool_ else "int"
-
-
-def _require_derivative(op: Declared) -> None:
+def _require_derivative(op: Declared, fallback: Drawing) -> None:
     """A mistake in `gradient` would be blamed on every right kernel."""
-    case, numerical = _case(op, 2, 3), replace(op, estimator=replace(op.estimator, gradient=None))
     try:
-        slopes = Target(numerical, gradient=True).answer(case, Rules(runs=MANY))
+        case = build_case(op.name, op, op.suite.drawing(op.suite.cycled(2, 3)), seed=0)
+    except Refused:
+        case = build_case(op.name, op, fallback, seed=0)
+    numerical = replace(case, op=replace(op, gradient_function=None).without(case.op.absent))
+    target = Target(op, gradient=True)
+    try:
+        slopes = target.answer(numerical, Rules(runs=MANY))
     except Skip:
         return
-    for name, claimed in Target(op, gradient=True).answer(case, Rules(runs=MANY)).items():
+    for name, claimed in target.answer(case, Rules(runs=MANY)).items():
         found = slopes[name]
         excess = np.abs(claimed.value - found.value) - sum(
             e.bound for e in (claimed, found) if e.bound is not None
         )
         if (excess > 0).any():
             at = np.unravel_index(np.nanargmax(excess), excess.shape)
-            code = getattr(op.estimator.gradient, "__code__", None)
+            code = getattr(inspect.unwrap(op.gradient_function or dict), "__code__", None)
             raise InputError(
                 f"gradient= is not the derivative of {op.name}: {name}{list(map(int, at))} is "
                 f"{claimed.value[at]:.7g}, but the slope is {found.value[at]:.7g}",

@@ -1,102 +1,147 @@
-"""The hooks of an operator whose reference is a user's function."""
+"""The hooks of a declared operator, which follow from its axes and from trying its reference."""
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Shape
-from roicheck.core.expected import Answer, Expected
-from roicheck.core.model import Arrays, Attrs, Case, Cost, Operator
+from roicheck.core.expected import Answer
+from roicheck.core.model import Arrays, Attrs, Case
 from roicheck.core.padding import Padding, tail
-from roicheck.core.recipes import drawn_output_gradients, generator
+from roicheck.core.recipes import build_case, drawn_output_gradients, generator
 from roicheck.core.specs import Chooser, Recipe
-from roicheck.core.tensors import Size, Sizes, Spec
-from roicheck.core.validation import revalidate
+from roicheck.core.tensors import Size, Sizes, Spec, Tensor
+from roicheck.core.validation import normal, revalidate
 from roicheck.declaration import values
+from roicheck.declaration.evaluated import FunctionOperator, Watch
 from roicheck.declaration.suite import Drawing, Suite
-from roicheck.errors import InputError, Skip
-from roicheck.estimation import Estimator, TooLarge
+from roicheck.errors import InputError, Refused, Skip
+from roicheck.estimation import backend
+from roicheck.estimation.calling import blaming, not_an_output
 from roicheck.references.estimated import Rules
 
-# An element goes through the reference many times, with noise.
-_WORK_PER_ELEMENT = 100
+_FLOAT32 = np.dtype(np.float32)
+
+
+class Run(NamedTuple):
+    """What the reference did when it was called as it is."""
+
+    outputs: Arrays  # those that it returned, and that are not None
+    written: list[str]  # the inputs that it wrote to
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Declared(Operator):
-    estimator: Estimator
+class Declared(FunctionOperator):
     suite: Suite
-    _specs: dict[Hashable, dict[str, Spec]] = field(default_factory=dict, init=False)
+    # The outputs' shapes, by whatever they may depend on. Cuts of the operator share it.
+    shapes: dict[Hashable, dict[str, Shape]] = field(default_factory=dict)
 
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
+        self.outputs(case)  # it names the case in an error of its own
         with self._naming(case):
-            found = self.estimator.forward(self._arguments(case), case.attrs, **_how(rules, full))
-            return _fitted(found, self.outputs(case))
+            return super().forward(case, rules, full)
 
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
-        outputs, wrt = list(self.returns), list(self.input_gradients.values())
-        given = {outputs.index(of): case.inputs[name] for name, of in self.output_gradients.items()}
         with self._naming(case):
-            arguments = self._arguments(case)
-            found = self.estimator.backward(arguments, case.attrs, given, wrt, **_how(rules, full))
-        return dict(zip(self.input_gradients, found, strict=True))
-
-    def _arguments(self, case: Case) -> Arrays:
-        """torch indexes by int64, whatever the kernel takes."""
-        arrays = {name: case.inputs[name] for name in self.inputs}
-        return {n: a.astype(np.int64) if a.dtype == np.int32 else a for n, a in arrays.items()}
+            return super().gradient(case, rules, full)
 
     @contextmanager
     def _naming(self, case: Case) -> Iterator[None]:
         try:
             yield
-        except TooLarge:
-            raise Skip("too large for numerical gradients; declare gradient= to check it") from None
         except InputError as error:
-            if str(error).startswith(f"{self.name} with "):
-                raise
             sizes = self.measure(case.attrs, case.inputs) | case.attrs
             listed = ", ".join(f"{name}={value}" for name, value in sizes.items())
-            raise InputError(
-                f"{self.name} with {listed or 'no axes'}: {error}", error.details
-            ) from None
+            message = f"{self.name} with {listed or 'no axes'}: {error}"
+            raise type(error)(message, error.details) from None
 
-    def returned(self, case: Case) -> list[Spec]:
-        """The reference's own outputs."""
+    def run(self, case: Case) -> Run:
+        """Call the reference in float32, since a CPU does not have every operation in 16 bits."""
+        arrays, given = backend(self.arrays), {}
+        for name, array in self.given(case).items():
+            tensor = self.inputs[name]
+            single = dtypes.cast(array, tensor.type_in(_FLOAT32)) if tensor.is_real else array
+            with arrays.isolated():
+                given[name] = arrays.from_numpy(single)
+        watch = Watch(given, self.arrays)
         with self._naming(case):
-            found = self.estimator.specs(self._arguments(case), case.attrs)
-            if len(found) != len(self.returns):
-                raise InputError(
-                    f"the reference returned {len(found)} array(s), but outputs= names "
-                    + ", ".join(self.returns)
-                )
-        return [Spec(*spec) for spec in found]
+            with blaming(self.function), np.errstate(all="ignore"), arrays.isolated():
+                returned = self.function(**self.with_complex(given), **case.attrs)
+            present = {name: item for name, item in returned.items() if item is not None}
+            for item in (item for item in present.values() if not arrays.is_array(item)):
+                raise not_an_output(item, f"a {self.arrays} array")
+        return Run({name: arrays.to_numpy(a) for name, a in present.items()}, watch.written())
+
+    def require_updates(self, run: Run) -> None:
+        for name in (name for name in run.written if not self.inputs[name].inplace):
+            raise InputError(
+                f"the reference of {self.name} writes to its input {name}; declare that with "
+                "Tensor(..., inplace=True), or write to a copy"
+            )
+
+    def _shapes(self, case: Case) -> dict[str, Shape]:
+        arrays = {name: case.inputs[name] for name in self.inputs}
+        whole = (array.tobytes() for array in arrays.values() if not dtypes.is_real(array.dtype))
+        shapes = ((name, array.shape) for name, array in arrays.items())
+        key = *shapes, *case.attrs.values(), hash((*whole,))
+        if key not in self.shapes:
+            self.require_updates(run := self.run(case))
+            outputs = run.outputs | {output: arrays[name] for output, name in self.updates.items()}
+            self.shapes[key] = {name: dtypes.as_parts(a).shape for name, a in outputs.items()}
+        return self.shapes[key]
+
+    def absent_outputs(self, case: Case) -> list[str]:
+        optional = [n for n, t in self.returns.items() if t.optional and n not in self.updates]
+        return [name for name in optional if name not in self._shapes(case)]
 
     def outputs(self, case: Case) -> dict[str, Spec]:
-        arrays = [case.inputs[name] for name in self.inputs]
-        whole = (array.tobytes() for array in arrays if not dtypes.is_real(array.dtype))
-        key = *(array.shape for array in arrays), case.dtype, *case.attrs.values(), hash((*whole,))
-        if key not in self._specs:
-            # In float32, since a CPU does not have every operation in 16 bits.
-            inputs = {name: _at_least_single(case.inputs[name]) for name in self.inputs}
-            found = zip(
-                self.returns.items(), self.returned(case.with_inputs(**inputs)), strict=True
+        shapes = self._shapes(case)
+        for name in self.returns.keys() - shapes.keys():
+            raise InputError(
+                f"the reference of {self.name} returned no {name} in {case}; if it may, say "
+                f'outputs={{"{name}": Tensor(..., optional=True)}}'
             )
-            real = case.dtype if dtypes.is_real(case.dtype) else np.dtype(np.float32)
-            self._specs[key] = {n: Spec(spec.shape, t.type_in(real)) for (n, t), spec in found}
-        return dict(self._specs[key])
+        real = case.dtype if dtypes.is_real(case.dtype) else _FLOAT32
+        return {name: Spec(shapes[name], t.type_in(real)) for name, t in self.returns.items()}
 
-    def cost(self, case: Case) -> Cost:
-        return Cost(_WORK_PER_ELEMENT * super().cost(case).work)
+    @property
+    def suites(self) -> dict[str, Mapping[str, Recipe]]:
+        standard = {name: recipe for name, recipe in self.cases.items() if name not in self.refused}
+        return super().suites | {"standard": standard}
 
-    def from_kernel(self, case: Case, output: str, array: Array) -> Array:
-        """Whole numbers may come in any integer type."""
-        wanted = self.tensors[output].type_in(case.dtype)
-        is_other = array.dtype != wanted and array.dtype.kind in "iu" and wanted.kind == "i"
-        return array.astype(wanted) if is_other and (array.astype(wanted) == array).all() else array
+    @cached_property
+    def refused(self) -> dict[str, str]:
+        drawn = {n: d for n, d in self.cases.items() if isinstance(d, Drawing) and not d.by_hand}
+        errors = {n: error for n, d in drawn.items() if (error := self._refusal(n, d))}
+        # A size of 0 is no mistake of an operator that has no answer for it, such as a maximum.
+        counted = [name for name, drawing in drawn.items() if not drawing.is_empty]
+        if len(refused := [name for name in counted if name in errors]) > len(counted) / 2:
+            first = errors[refused[0]]
+            raise InputError(
+                f"the reference refuses {len(refused)} of the {len(counted)} drawn cases; say what "
+                f"it takes with sizes= and values=. {first}",
+                first.details,
+            )
+        return {name: str(error).splitlines()[0] for name, error in errors.items()}
+
+    def _refusal(self, name: str, drawing: Drawing) -> InputError | None:
+        try:
+            case = build_case(f"{self.name}/{name}", self, drawing, seed=0, compact=True)
+            case.op.outputs(case)
+            for target in case.op.targets if drawing.is_empty else ():
+                target.compute(case, self.default_convention)
+        except InputError as error:
+            if isinstance(error, Refused) or drawing.is_empty:
+                return error
+            raise
+        except Skip:
+            pass
+        return None
 
     def paddings(self, case: Case) -> Iterator[Padding]:
         """Along the first output's first axis, if the reference shows its entries to be apart."""
@@ -126,10 +171,6 @@ class Declared(Operator):
         except (InputError, Skip):
             return False
         return True
-
-    @property
-    def allows_surrogate_gradient(self) -> bool:
-        return self.estimator.arrays == "torch"  # by detach(), or a backward of its own
 
     def axes(self, case: Case, array: str) -> tuple[str, ...]:
         of = (self.input_gradients | self.output_gradients).get(array, array)
@@ -167,13 +208,27 @@ class Declared(Operator):
 
     def keep(self, case: Case, dimension: str, part: range) -> Case:
         """With any other axis that has to shrink in step."""
-        wanted = self.measure(case.attrs, case.inputs)
-        sizes = self.suite.drawing(wanted | {dimension: len(part)}, case.attrs).sizes
-        smaller = replace(case, inputs={name: case.inputs[name] for name in self.inputs})
-        for axis in self.suite.axes:
-            start = part.start if axis == dimension else 0
-            smaller = super().keep(smaller, axis, range(start, start + sizes[axis]))
-        smaller = self._redrawn(smaller, 0)
+        before = self.measure(case.attrs, case.inputs)
+        wanted = self.suite.cycled(2) | before | {dimension: len(part)}
+        drawing = replace(self.suite.drawing(wanted, case.attrs), absent=self.absent)
+
+        def cut(name: str, tensor: Tensor) -> Array:
+            starts = (part.start * (axis == dimension) for axis in tensor.dimensions)
+            ends = zip(starts, tensor.shape(drawing.sizes), strict=True)
+            kept = tuple(slice(start, start + size) for start, size in ends)
+            return np.asarray(case.inputs[name][kept])
+
+        if self.suite.joint:
+            # A part of a ragged input is not valid, so the whole case is drawn anew.
+            dtype = case.dtype.name if dtypes.is_real(case.dtype) else "float32"
+            smaller = build_case(
+                case.id, self.whole, lambda rng: replace(drawing(rng), dtype=dtype), seed=0
+            )
+            if sum(self.measure(smaller.attrs, smaller.inputs).values()) >= sum(before.values()):
+                raise InputError("the inputs that were drawn anew are no smaller")
+        else:
+            inputs = {name: cut(name, tensor) for name, tensor in self.inputs.items()}
+            smaller = self._redrawn(replace(case, inputs=inputs), 0)
         if not case.has_output_gradients:
             return smaller
         return smaller.with_inputs(**drawn_output_gradients(smaller, 0))
@@ -181,30 +236,21 @@ class Declared(Operator):
     def _redrawn(
         self, case: Case, seed: int, names: Collection[str] = (), kind: str = "ordinary"
     ) -> Case:
-        """Those named, and each that has a function, which alone knows what values are valid."""
+        """Redraw the inputs in `names`, and every input that a function draws."""
         sizes, rng = self.measure(case.attrs, case.inputs), generator(seed, "redrawn")
+        joint = self.suite.joint
         drawn = {
-            name: dtypes.cast(values.draw(name, t, rng, sizes, kind), case.inputs[name].dtype)
+            name: values.draw(name, t, rng, sizes, kind)
             for name, t in self.inputs.items()
-            if name in names or callable(t.values)
+            if (name in names or callable(t.values)) and not (joint and t.values is joint)
         }
-        return case.with_inputs(**drawn)
-
-
-def _how(rules: Rules, full: bool) -> dict:
-    return {"precision": rules.precision, "runs": rules.runs if full else None}
-
-
-def _at_least_single(array: Array) -> Array:
-    return array.astype(np.float32) if array.itemsize == 2 else array
-
-
-def _fitted(found: list[Expected], specs: dict[str, Spec]) -> Answer:
-    answer = dict(zip(specs, found, strict=True))
-    for name, expected in answer.items():
-        if expected.value.shape != specs[name].shape:
-            raise InputError(
-                f"the shape of {name} depends on floating values; pad it to a fixed size, "
-                "since a kernel is handed its output"
-            )
-    return answer
+        if joint:
+            wanted = self.suite.drawing(self.suite.cycled(2) | sizes, case.attrs)
+            arrays, attrs = wanted.together(rng)
+            arrays = {name: array for name, array in arrays.items() if name in self.inputs}
+            shapes = (dtypes.as_parts(a).shape == case.inputs[n].shape for n, a in arrays.items())
+            if all(shapes) and attrs == case.attrs:
+                drawn |= arrays
+        return case.with_inputs(
+            **{name: normal(name, self.inputs[name], a, case.dtype) for name, a in drawn.items()}
+        )

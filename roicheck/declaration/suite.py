@@ -3,14 +3,15 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from numpy.random import Generator
 
-from roicheck.core import roles
+from roicheck.core import axes, roles
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Attrs
@@ -25,7 +26,7 @@ _BLOCKS = (32, 64, 128, 1024)
 _EDGES = (*(block + step for block in (4, 8, 16, *_BLOCKS[:3]) for step in (-1, 0, 1)), 257)
 # Of the largest input: where every axis is long, where one is, and in the other suites' cases.
 _ALL_LONG, _ONE_LONG, _LARGE, _SPARSE = 2**12, 2**21, 2**20, 2**16
-_MOST_PAIRS = 40
+_MOST_PAIRS, _MOST_OPTIONAL = 40, 4
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,36 @@ class Drawing:
     kind: str = "ordinary"
     given: Mapping[str, Array] = field(default_factory=dict)
     variants: frozenset[str] = frozenset()  # the kinds of input to try on the case
+    absent: frozenset[str] = frozenset()  # the optional inputs to leave out
+    joint: Callable[..., Any] | None = None  # draws the inputs that belong together
+    by_hand: bool = False  # whether the user wrote the case
 
     def __call__(self, rng: Generator) -> CaseSpec:
+        given, attrs, sizes = dict(self.given), self.attrs, self.sizes
+        if self.joint:
+            arrays, drawn_attrs = self.together(rng)
+            if own := [name for name in arrays if name in given]:
+                for name in arrays.keys() - given.keys() - self.absent:
+                    raise InputError(f"a case that gives {own[0]} must give {name} too")
+            else:
+                given, attrs = arrays | given, drawn_attrs
+                sizes = _fitting(sizes | _whole_numbers(attrs), self.tensors, given)
         inputs = {
-            name: values.draw(name, tensor, rng, self.sizes, self.kind)
+            name: values.draw(name, tensor, rng, sizes, self.kind)
             for name, tensor in self.tensors.items()
-            if name not in self.given
+            if name not in given and name not in self.absent
         }
-        return CaseSpec(self.attrs, inputs | dict(self.given))
+        return CaseSpec(attrs, inputs | {n: a for n, a in given.items() if n not in self.absent})
+
+    def together(self, rng: Generator) -> tuple[dict[str, Array], Attrs]:
+        """The inputs that `joint` draws, and the attributes with any that it sets."""
+        assert self.joint
+        drawn = values.together(self.joint, rng, self.attrs | self.sizes)
+        for key in drawn.keys() - {*self.tensors, *self.attrs}:
+            raise unknown("input from draw=", str(key), [*self.tensors, *self.attrs])
+        arrays = {name: values.as_array(drawn[name]) for name in self.tensors if name in drawn}
+        attrs = {name: np.asarray(drawn[name]).tolist() for name in self.attrs if name in drawn}
+        return arrays, self.attrs | attrs
 
     def serving(self, role: roles.Role) -> "Drawing":
         return replace(self, variants=role.variants)
@@ -64,6 +87,11 @@ class Suite:
     inputs: Mapping[str, Tensor]
     attributes: tuple[Attribute, ...]
     constraints: Mapping[str, Size]
+    joint: Callable[..., Any] | None = None
+
+    @cached_property
+    def optional(self) -> list[str]:
+        return [name for name, tensor in self.inputs.items() if tensor.optional]
 
     @cached_property
     def defaults(self) -> Attrs:
@@ -77,12 +105,12 @@ class Suite:
     def drawing(self, wanted: Sizes, attrs: Attrs | None = None, kind: str = "ordinary") -> Drawing:
         """With the allowed sizes that are nearest to those wanted."""
         attrs = self.defaults | (attrs or {})
-        sizes = wanted | {name: value for name, value in attrs.items() if type(value) is int}
+        sizes = wanted | _whole_numbers(attrs)
         # A size may follow from another that is itself constrained.
         for _, (axis, constraint) in itertools.product(self.constraints, self.constraints.items()):
             with blaming(constraint.equals, f"the size of {axis}"):
                 sizes[axis] = constraint.nearest(wanted.get(axis, sizes[axis]), sizes)
-        return Drawing(self.inputs, sizes, attrs, kind)
+        return Drawing(self.inputs, sizes, attrs, kind, joint=self.joint)
 
     def cycled(self, *sizes: int) -> Sizes:
         return dict(zip(self.axes, itertools.cycle(sizes)))
@@ -90,9 +118,14 @@ class Suite:
     def standard(self) -> dict[str, Drawing]:
         """Of cases that the constraints have made alike, the first stands for them all."""
         distinct: dict[str, tuple[str, Drawing]] = {}
-        for name, drawing in (*self._sizes(), *self._long_axes(), *self._values()):
+        for name, drawing in (
+            *self._sizes(),
+            *self._long_axes(),
+            *self._values(),
+            *self._absences(),
+        ):
             if drawing.largest <= _ONE_LONG or not distinct:
-                key = repr((drawing.sizes, drawing.attrs, drawing.kind))
+                key = repr((drawing.sizes, drawing.attrs, drawing.kind, sorted(drawing.absent)))
                 name, first = distinct.get(key, (name, drawing))
                 distinct[key] = name, replace(first, variants=first.variants | drawing.variants)
         return dict(distinct.values())
@@ -104,14 +137,14 @@ class Suite:
         yield "equal_sizes", self.drawing(self.cycled(4))
         powers = self._longest(_ALL_LONG, 64, 32, 16, 8, 4, 2)
         yield "powers_of_two", self.drawing(powers).serving(roles.BLOCKED)
-        yield "all_long", self.drawing(self._all_long).serving(roles.LONG)
+        yield "all_long", self.drawing(self.all_long).serving(roles.LONG)
         for axis, size in itertools.product(self.axes, (0, 1)):
             drawing = self.drawing(self.cycled(*_SMALL) | {axis: size})
             yield f"{axis}_{drawing.sizes[axis]}", drawing
 
     def _long_axes(self) -> Iterator[tuple[str, Drawing]]:
         """One at a time. Those just short of a block also go through the other attributes."""
-        others = itertools.cycle([attrs for _, attrs in self._other_attributes()] or [{}])
+        others = itertools.cycle([attrs for _, attrs in self.other_attributes()] or [{}])
         for axis, block in itertools.product(self.axes, _BLOCKS):
             short = self.cycled(2, 3)
             if block == _BLOCKS[-1]:
@@ -125,12 +158,29 @@ class Suite:
         awkward = self.cycled(*_PRIMES)
         for kind in values.KINDS:
             yield f"{kind}_values", self.drawing(awkward, kind=kind)
-        for name, attrs in self._other_attributes():
+        for name, attrs in self.other_attributes():
             yield name, self.drawing(awkward, attrs)
             yield f"{name}_tiny_values", self.drawing(awkward, attrs, "tiny")
-            yield f"{name}_all_long", self.drawing(self._all_long, attrs)
+            yield f"{name}_all_long", self.drawing(self.all_long, attrs)
         for attrs in self._pairs_of_attributes():
             yield _name(attrs), self.drawing(awkward, attrs)
+
+    def _absences(self) -> Iterator[tuple[str, Drawing]]:
+        """Without an optional input, a kernel may take other paths for sizes and settings."""
+        awkward = self.cycled(*_PRIMES)
+        for name, absent in self.absences():
+            yield name, replace(self.drawing(awkward), absent=absent)
+            yield f"{name}_all_long", replace(self.drawing(self.all_long), absent=absent)
+            for setting, attrs in self.other_attributes() if len(absent) == 1 else ():
+                yield f"{name}_{setting}", replace(self.drawing(awkward, attrs), absent=absent)
+
+    def absences(self) -> Iterator[tuple[str, frozenset[str]]]:
+        """Every set of optional inputs to leave out; of many, each alone and all but each."""
+        count = len(self.optional)
+        for number in range(1, count + 1):
+            if count <= _MOST_OPTIONAL or number in (1, count - 1, count):
+                for names in itertools.combinations(self.optional, number):
+                    yield f"without_{'_'.join(names)}", frozenset(names)
 
     def _pairs_of_attributes(self) -> list[Attrs]:
         """Two off their defaults at once: one may choose a path on which the other is wrong."""
@@ -141,7 +191,7 @@ class Suite:
         ]
         return pairs[:: 1 + len(pairs) // (_MOST_PAIRS + 1)]
 
-    def _other_attributes(self) -> Iterator[tuple[str, Attrs]]:
+    def other_attributes(self) -> Iterator[tuple[str, Attrs]]:
         for attribute in self.attributes:
             for value in attribute.tried[1:]:
                 yield _name({attribute.name: value}), {attribute.name: value}
@@ -149,7 +199,7 @@ class Suite:
             yield "no_defaults", last
 
     @cached_property
-    def _all_long(self) -> Sizes:
+    def all_long(self) -> Sizes:
         """More than a block in every direction, as far as a small case allows."""
         sizes = self._longest(_ALL_LONG, 35, 19, 9, 5, 3)
         return {axis: size + 2 * (at % 2) for at, (axis, size) in enumerate(sizes.items())}
@@ -173,16 +223,20 @@ class Suite:
         known = [*self.axes, *self.defaults, *self.inputs]
         for key in given.keys() - set(known):
             raise unknown(f"key of the case {name}", str(key), known)
-        arrays = {key: values.as_array(given[key]) for key in self.inputs if key in given}
+        absent = frozenset(key for key in self.inputs if given.get(key, 0) is None)
+        for key in absent - set(self.optional):
+            raise InputError(f"the case {name} leaves out {key}, which is not optional")
+        arrays = {k: values.as_array(given[k]) for k in self.inputs if given.get(k) is not None}
         sizes = {axis: given[axis] for axis in self.axes if axis in given and axis not in arrays}
         if not all(isinstance(size, int) and size >= 0 for size in sizes.values()):
             raise InputError(f"the sizes of the case {name} must be whole numbers, not {sizes}")
-        for key, array in arrays.items():
-            axes = zip(self.inputs[key].dimensions, array.shape, strict=False)
-            sizes |= {axis: size for axis, size in axes if axis in self.axes}
         attrs = {key: given[key] for key in self.defaults if key in given}
+        known_sizes = _whole_numbers(self.defaults | attrs)
+        measured = _fitting(known_sizes, self.inputs, arrays)
+        sizes |= {axis: size for axis, size in measured.items() if axis in self.axes}
         drawing = self.drawing(self.cycled(*_PRIMES) | sizes, attrs)
-        return Drawing(self.inputs, drawing.sizes | sizes, drawing.attrs, given=arrays)
+        sizes = drawing.sizes | sizes
+        return replace(drawing, sizes=sizes, given=arrays, absent=absent, by_hand=True)
 
     def chosen(self, choose: Chooser) -> Drawing:
         """For fuzzing: small sizes, and up to two on the edge of a block."""
@@ -191,7 +245,24 @@ class Suite:
             sizes[choose.one_of(self.axes)] = choose.one_of([*_EDGES, choose.integer(1, 300)])
         attrs = {attribute.name: choose.one_of(attribute.tried) for attribute in self.attributes}
         drawing = self.drawing(sizes, attrs, choose.one_of(["ordinary"] * 3 + [*values.KINDS]))
-        return drawing if drawing.largest <= _LARGE else self.drawing(self.cycled(2), attrs)
+        if drawing.largest > _LARGE:
+            drawing = self.drawing(self.cycled(2), attrs)
+        absent = (name for name in self.optional if choose.one_of([False, False, True]))
+        return replace(drawing, absent=frozenset(absent))
+
+
+def _whole_numbers(attrs: Attrs) -> Sizes:
+    return {name: value for name, value in attrs.items() if type(value) is int}
+
+
+def _fitting(sizes: Sizes, tensors: Mapping[str, Tensor], arrays: Mapping[str, Array]) -> Sizes:
+    """The sizes, with those that some arrays have in place of any that differ."""
+    shapes = ((tensors[name].dimensions, array.shape) for name, array in arrays.items())
+    pairs = [pair for own, shape in shapes for pair in zip(own, shape, strict=False)]
+    found = {str(axis): size for axis, size in pairs if axes.is_name(axis)}
+    for axis, size in pairs:
+        found |= axes.solve(axis, size, found) or axes.solve(axis, size, sizes | found)
+    return sizes | found
 
 
 def _name(settings: Mapping[str, Any]) -> str:

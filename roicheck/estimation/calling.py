@@ -1,5 +1,6 @@
 """Calling a user's reference, and saying what went wrong in the user's own terms."""
 
+import inspect
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from roicheck.core import dtypes
-from roicheck.errors import InputError, RoicheckError
+from roicheck.errors import InputError, Refused, RoicheckError
 
 Function = Callable[..., Any]
 
@@ -25,19 +26,21 @@ _NOT_THEIRS = (
 
 @contextmanager
 def blaming(function: Function | None, what: str = "the reference") -> Iterator[None]:
-    """Turn an exception into an InputError that shows the last line of the user's own code."""
+    """Turn an exception into a refusal that shows the last line of the user's own code."""
     try:
         yield
     except (RoicheckError, MemoryError):
         raise
     except Exception as error:
-        home = getattr(getattr(function, "__code__", None), "co_filename", "")
+        home = getattr(
+            getattr(function and inspect.unwrap(function), "__code__", None), "co_filename", ""
+        )
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [frame for frame in frames if not frame.filename.startswith(_NOT_THEIRS)]
         theirs = theirs or [frame for frame in frames if frame.filename == home]
         message = f"{what} raised {type(error).__name__}: {error}"
         where = "".join(f"  {f.filename}, line {f.lineno}: {f.line}" for f in theirs[-1:])
-        raise InputError(message, where) from error
+        raise Refused(message, where) from error
 
 
 def several(returned: Any) -> list[Any]:
@@ -51,4 +54,4 @@ def not_an_output(returned: Any, wanted: str) -> InputError:
 
 
 def unsupported(dtype: str) -> InputError:
-    return InputError(f"{dtype} is not supported; use bools, integers or {', '.join(dtypes.NAMES)}")
+    return InputError(f"{dtype} is not supported; use one of {', '.join(dtypes.ALL)}")

@@ -1,6 +1,6 @@
 """A user's function as a reference: its values, its gradients and their estimated bounds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected
-from roicheck.core.stages import MANY, STAGES
+from roicheck.core.stages import MANY
 from roicheck.errors import InputError, Unavailable, unknown
 from roicheck.estimation import differences
 from roicheck.estimation.calling import RANDOM, Function, blaming
@@ -37,8 +37,8 @@ class Estimator:
 
     `function(**inputs, **attributes)` returns one output or a tuple, and takes the kind of array
     that `arrays` names. A NumPy function may come with
-    `gradient(**inputs, grad_<output>=..., **attributes)`, which returns the inputs' gradients in
-    order; `outputs` has the names for that. Whatever either raises becomes an InputError.
+    `gradient(**inputs, grad_out=..., **attributes)`, which returns the gradients of `wrt`.
+    `seeds` has its name for each output's gradient. Whatever either raises becomes an InputError.
 
     In the methods, `precision` is None or one of PRECISIONS, and `runs` is the most noisy runs to
     make. With 0, a bound has only its last term, so it is the least that any runs could give. With
@@ -48,35 +48,15 @@ class Estimator:
     function: Function
     arrays: str = "torch"
     gradient: Function | None = None
-    outputs: Sequence[str] = ("out",)
-
-    def __post_init__(self) -> None:
-        if self.arrays not in _BACKENDS:
-            raise unknown("kind of arrays", self.arrays, _BACKENDS)
-        if self.gradient and self.arrays == "torch":
-            raise InputError("gradient= is for NumPy references; a torch one has autograd")
-
-    def specs(self, inputs: Inputs, attrs: Attributes) -> list[tuple[Shape, np.dtype]]:
-        """The shape and type of each output that a kernel should return."""
-        with blaming(self.function), np.errstate(all="ignore"):
-            own = self.backend.returns(partial(self.function, **attrs), inputs)
-        return [(shape, self.kernel_type(dtype, inputs)) for shape, dtype in own]
-
-    def kernel_type(self, returned: np.dtype, inputs: Inputs) -> np.dtype:
-        """The type for a kernel to return, where the function returns this one.
-
-        Ending in float64 does not ask a kernel to. In NumPy, where constants and `np.zeros` widen
-        a result by accident, nor does ending in float32.
-        """
-        widest = max(_real_types(inputs), key=lambda dtype: dtype.itemsize, default=returned)
-        accidental = returned == np.float64 or (returned == np.float32 and self.arrays == "numpy")
-        return widest if accidental and widest.itemsize < returned.itemsize else returned
+    seeds: Sequence[str] = ("grad_out",)
+    inplace: Collection[str] = ()  # the inputs that the function writes to
 
     def forward(
         self, inputs: Inputs, attrs: Attributes, *, precision: str | None = None, runs: Runs = MANY
     ) -> list[Expected]:
         """Each output in float64, with a bound for each element. Integers have none."""
-        evaluate = partial(self.backend.forward, partial(self.function, **attrs), inputs)
+        function = partial(self.function, **attrs)
+        evaluate = partial(self.backend.forward, function, inputs, inplace=self.inplace)
         return _estimate(self.function, evaluate, inputs, precision, runs)
 
     def backward(
@@ -96,14 +76,21 @@ class Estimator:
         """
         if self.arrays == "torch":
             function = partial(self.function, **attrs)
-            evaluate = partial(self.backend.backward, function, inputs, grad_outputs, wrt)
+            evaluate = partial(
+                self.backend.backward, function, inputs, grad_outputs, wrt, inplace=self.inplace
+            )
             return _estimate(self.function, evaluate, inputs, precision, runs, is_gradient=True)
         if not self.gradient:
             return self._by_differences(inputs, attrs, grad_outputs, wrt, precision, runs)
-        given = {**inputs, **{f"grad_{self.outputs[at]}": g for at, g in grad_outputs.items()}}
+        given = {**inputs, **{self.seeds[at]: g for at, g in grad_outputs.items()}}
         evaluate = partial(self.backend.forward, partial(self.gradient, **attrs), given)
         found = _estimate(self.gradient, evaluate, given, precision, runs, is_gradient=True)
-        return _chosen(found, inputs, wrt)
+        for name, expected in zip(wrt, found, strict=True):
+            if (shape := expected.value.shape) != inputs[name].shape:
+                raise InputError(
+                    f"gradient= returned shape {shape} for {name}, {inputs[name].shape}"
+                )
+        return found
 
     def _by_differences(
         self,
@@ -137,24 +124,28 @@ class Estimator:
 
     @property
     def backend(self) -> Any:
-        """The module that knows this kind of array."""
-        try:
-            return import_module(f"roicheck.estimation.{_BACKENDS[self.arrays]}")
-        except ModuleNotFoundError as error:
-            raise Unavailable(f"a torch reference needs {error.name}: pip install torch") from None
+        return backend(self.arrays)
 
 
-def settle(
-    estimate: Callable[[int], list[Expected]], error_over_bound: Callable[[list[Expected]], float]
-) -> list[Expected]:
-    """`estimate(runs)` of the first stage by which the kernel clearly passes, or of the last."""
-    for runs, clear in STAGES[:-1]:
-        answer = estimate(runs)
-        # Not a cut in the ratio, which the last rounding of any 16-bit result brings near 1.
-        if error_over_bound([expected.narrowed(clear) for expected in answer]) <= 1:
-            return answer
-        del answer
-    return estimate(MANY)
+def backend(arrays: str) -> Any:
+    """The module that knows this kind of array."""
+    if arrays not in _BACKENDS:
+        raise unknown("kind of arrays", arrays, _BACKENDS)
+    try:
+        return import_module(f"roicheck.estimation.{_BACKENDS[arrays]}")
+    except ModuleNotFoundError as error:
+        raise Unavailable(f"a torch reference needs {error.name}: pip install torch") from None
+
+
+def kernel_type(returned: np.dtype, inputs: Inputs, arrays: str) -> np.dtype:
+    """The type for a kernel to return, where its reference returns this one.
+
+    Ending in float64 does not ask a kernel to. In NumPy, where constants and `np.zeros` widen a
+    result by accident, nor does ending in float32.
+    """
+    widest = max(_real_types(inputs), key=lambda dtype: dtype.itemsize, default=returned)
+    accidental = returned == np.float64 or (returned == np.float32 and arrays == "numpy")
+    return widest if accidental and widest.itemsize < returned.itemsize else returned
 
 
 def _estimate(
@@ -172,6 +163,8 @@ def _estimate(
         return [Expected(value) for value in values]
     # A reference that computes in float32 cannot ask a float64 kernel for more.
     arithmetic = Arithmetic.of(np.dtype(np.float32), precision) if clean.casts else clean.arithmetic
+    if clean.autocast and not precision:
+        arithmetic = Arithmetic.mixed(clean.autocast)
     arithmetic = replace(arithmetic, closed=clean.escaped)
     size = max(array.size for array in (*inputs.values(), *values))
     runs = min(runs, max(_BUDGET // max(size, 1), _FEWEST))
@@ -229,7 +222,9 @@ def _working(inputs: Inputs) -> np.dtype:
 
 
 def _widened(array: Array) -> Array:
-    return np.asarray(array, np.float64 if dtypes.is_real(array.dtype) else None, order="C")
+    """Computed values in float64. Quantised ones go in float32, which marks them as discrete."""
+    quantised = np.float32 if dtypes.is_float8(array.dtype) else None
+    return np.asarray(array, np.float64 if dtypes.is_real(array.dtype) else quantised, order="C")
 
 
 def _fits(spread: Spread, types: set[np.dtype]) -> bool:
@@ -265,19 +260,3 @@ def _underflow(inputs: Inputs, arithmetic: Arithmetic) -> float:
     """What is lost if a result is flushed to zero, and then multiplied by an input."""
     largest = [_largest(array) for array in inputs.values() if dtypes.is_real(array.dtype)]
     return arithmetic.tiny * min(max([1.0, *largest]), 2.0**24)
-
-
-def _chosen(gradients: list[Expected], inputs: Inputs, wrt: Sequence[str]) -> list[Expected]:
-    """Those of `wrt`, from a function that returns just these, or one for each floating input."""
-    real = [name for name, array in inputs.items() if dtypes.is_real(array.dtype)]
-    names = real if len(gradients) == len(real) else wrt
-    if len(gradients) != len(names):
-        raise InputError(
-            f"gradient= returned {len(gradients)} array(s), but must return one for each of "
-            + ", ".join(wrt)
-        )
-    by_name = dict(zip(names, gradients, strict=True))
-    for name in wrt:
-        if (shape := by_name[name].value.shape) != inputs[name].shape:
-            raise InputError(f"gradient= returned shape {shape} for {name}, {inputs[name].shape}")
-    return [by_name[name] for name in wrt]

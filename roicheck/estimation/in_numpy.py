@@ -1,13 +1,14 @@
 """Evaluating a NumPy reference in float64, with noise after each operation inside it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.dtypes import Array
 from roicheck.estimation.calling import Function, not_an_output, several, unsupported
 from roicheck.estimation.noise import Noise, is_power_of_two, longest
 
@@ -67,7 +68,7 @@ class Noisy(np.ndarray):
     def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
         if _wide(dtype) == dtype:
             return super().astype(dtype, *args, **kwargs)
-        copy = np.array(self, np.float64)
+        copy = np.array(self, _wide(dtype))
         _noise.get().cast(copy, np.dtype(dtype).name)
         return _noisy(copy)
 
@@ -101,9 +102,28 @@ def is_array(item: Any) -> bool:
 
 def to_numpy(item: Any) -> Array:
     array = np.asarray(item)
-    if array.dtype.kind not in "biu" and not dtypes.is_real(array.dtype):
+    if array.dtype.name not in dtypes.ALL:
         raise unsupported(array.dtype.name)
     return array
+
+
+from_numpy = np.array
+as_complex = dtypes.as_complex
+isolated = nullcontext
+
+
+def as_parts(item: Any) -> Any:
+    return dtypes.as_parts(np.asanyarray(item)) if np.iscomplexobj(item) else item
+
+
+def leaves_of(outputs: Any) -> set[int]:
+    """NumPy has no autograd."""
+    return set()
+
+
+def writes(array: Array) -> int:
+    """NumPy does not count the writes to an array."""
+    return 0
 
 
 def replica(array: Array) -> Array:
@@ -117,12 +137,9 @@ def replica(array: Array) -> Array:
     return copy
 
 
-def returns(function: Function, inputs: Mapping[str, Array]) -> list[tuple[Shape, np.dtype]]:
-    returned = several(function(**{name: array.copy() for name, array in inputs.items()}))
-    return [(array.shape, array.dtype) for array in map(_output, returned)]
-
-
-def forward(function: Function, inputs: Mapping[str, Array], noise: Noise) -> list[Array]:
+def forward(
+    function: Function, inputs: Mapping[str, Array], noise: Noise, inplace: Collection[str] = ()
+) -> list[Array]:
     arrays = {name: _noisy(noise.received(array)) for name, array in inputs.items()}
     token = _noise.set(noise)
     try:
@@ -194,7 +211,10 @@ def _is_real(item: Any) -> bool:
 
 
 def _wide(dtype: Any) -> Any:
-    """float64 in place of a narrower floating type."""
+    """float64 in place of a narrower floating type, and complex128 in place of complex64."""
+    if dtype is not None and np.dtype(dtype) == np.complex64:
+        _noise.get().casts.add("float32")
+        return np.dtype(np.complex128)
     if dtype is None or not dtypes.is_real(np.dtype(dtype)) or np.dtype(dtype) == np.float64:
         return dtype
     _noise.get().casts.add(np.dtype(dtype).name)

@@ -74,6 +74,11 @@ class Arithmetic:
             raise unknown("precision", precision, PRECISIONS)
         return Arithmetic(np.dtype(np.float32), *PRECISIONS[precision], lowered=True)
 
+    @staticmethod
+    def mixed(dtype: str) -> "Arithmetic":
+        """The arithmetic of autocast: results in a 16-bit type, and sums in float32."""
+        return Arithmetic(np.dtype(np.float32), HALVES[dtype], FLOAT32, lowered=True)
+
 
 # The format of results and that of sums, from the finest. TF32 has the significand of float16.
 PRECISIONS = {
@@ -99,6 +104,8 @@ class Noise:
         self.sorted_axes: set[tuple[int, int]] = set()  # each sorted array's rank and axis
         self.casts: set[str] = set()  # the narrower types that it asked for
         self.escaped = False  # whether it computed out of the noise's reach
+        self.autocast_in_force: str | None = None  # the type that autocast now gives products
+        self.autocast: str | None = None  # that type, if it took a product meanwhile
         self._before_cast: list[tuple[Array, Array]] = []
 
     def received(self, array: Array) -> Array:
@@ -138,7 +145,7 @@ class Noise:
 
     def uncast(self, output: Array) -> Array:
         """An output without the noise of a last cast: the comparison allows for that rounding."""
-        for after, before in self._before_cast:
+        for after, before in reversed(self._before_cast):
             if after.__array_interface__ == output.__array_interface__:
                 # Unless it has been changed in place since.
                 return before if np.allclose(after, before, 2.0**-7, 0, True) else output
@@ -180,8 +187,11 @@ class Noise:
         if not self.sign:
             return
         if array.dtype == np.complex128:
-            self._scale(array.real, rounding, exact, unit)
-            self._scale(array.imag, rounding, exact, unit)
+            # Each part is a sum of products, which may be as large as the whole number.
+            modulus = np.asarray(np.abs(array))
+            for part in (array.real, array.imag):
+                self._scale(part, rounding, exact, unit)
+                self.cancel(part, modulus)
         elif array.dtype == np.float64:
             for (part,) in _chunks(array):
                 factor = self._steps(part.size, unit or rounding.unit)

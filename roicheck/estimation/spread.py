@@ -30,7 +30,7 @@ class Spread:
     def __init__(self, value: Array, arithmetic: Arithmetic) -> None:
         self.shape, self.value = value.shape, value.reshape(-1)
         self.unit, self.factor = arithmetic.results.unit, arithmetic.factor
-        self.is_real = value.dtype.kind == "f"
+        self.is_real = value.dtype == np.float64
         self.norm = np.zeros(value.size if self.is_real else 0)  # of the smooth departures
         self.pairs = 0
         self.jumps: list[Jumps] = []

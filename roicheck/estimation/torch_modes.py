@@ -1,11 +1,13 @@
 """The modes under which a torch reference runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
+from torch._ops import HigherOrderOperator
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -14,6 +16,7 @@ from roicheck.errors import InputError
 from roicheck.estimation import torch_rules as rules
 from roicheck.estimation.calling import RANDOM, several
 from roicheck.estimation.noise import Noise, is_power_of_two, longest
+from roicheck.estimation.torch_types import name_of
 
 Arguments = list[Any]
 Options = dict[str, Any]
@@ -30,6 +33,8 @@ class Rounding(TorchDispatchMode):
     It lies below autograd, and so sees the backward pass too.
     """
 
+    supports_higher_order_operators = True  # if only to refuse them in our own words
+
     def __init__(self, noise: Noise) -> None:
         super().__init__()
         self.noise = noise
@@ -40,17 +45,20 @@ class Rounding(TorchDispatchMode):
         return False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(op, HigherOrderOperator):
+            raise InputError(f"the reference uses {op.__name__}, which cannot be run in float64")
         rule = _rule(op)
         if rule is None:
             return op(*args, **kwargs or {})
         options = {key: self._widened(item) for key, item in (kwargs or {}).items()}
-        result = rule(self, op, [self._widened(item) for item in args], options)
+        with _refusing_chance(op, [*args, *options.values()]):
+            result = rule(self, op, [self._widened(item) for item in args], options)
         if (
             op is torch.ops.aten._to_copy.default
             and kwargs.get("dtype") in _WIDE
             and _is_real(result)
         ):
-            self.noise.cast(result.detach().numpy(), _name_of(kwargs["dtype"]))
+            self.noise.cast(result.detach().numpy(), name_of(kwargs["dtype"]))
         return result
 
     def move(self, op: Any, args: Arguments, options: Options) -> Any:
@@ -90,6 +98,8 @@ class Rounding(TorchDispatchMode):
         return self._rounded(op(*self._operands(op, args), **options), exact=False)
 
     def sum(self, op: Any, args: Arguments, options: Options) -> Any:
+        if _name(op) in rules.AUTOCAST:
+            self.noise.autocast = self.noise.autocast or self.noise.autocast_in_force
         terms = rules.SUMS[_name(op)](*args)
         return self._rounded(op(*self._operands(op, args, terms), **options), terms)
 
@@ -128,7 +138,7 @@ class Rounding(TorchDispatchMode):
             narrow = item.dtype in _WIDE or not item.is_cpu
             return item.to(_CPU, _WIDE.get(item.dtype, item.dtype)) if narrow else item
         if isinstance(item, torch.dtype) and item in _WIDE:
-            self.noise.casts |= {_name_of(item)} & set(dtypes.NAMES)
+            self.noise.casts |= {name_of(item)} & set(dtypes.NAMES)
             return _WIDE[item]
         if isinstance(item, list | tuple):
             return [self._widened(each) for each in item]
@@ -175,8 +185,6 @@ def _rule(op: Any) -> Callable[..., Any] | None:
     """None for a view."""
     if op is torch.ops.aten.view.dtype:
         raise InputError("the reference reinterprets bits, so it cannot be run in float64")
-    if torch.Tag.nondeterministic_seeded in op.tags:
-        raise InputError(RANDOM)
     if op.is_view:
         return None
     for names, rule in _RULES:
@@ -185,6 +193,21 @@ def _rule(op: Any) -> Callable[..., Any] | None:
     if _name(op) in rules.OPENED and op in decomposition_table:
         return Rounding.open
     return Rounding.function if torch.Tag.pointwise in op.tags else Rounding.closed
+
+
+@contextmanager
+def _refusing_chance(op: Any, arguments: Arguments) -> Iterator[None]:
+    """Refuse an operator that draws random numbers. Many draw only with certain arguments."""
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        yield
+        return
+    if any(isinstance(item, torch.Generator) for item in arguments):
+        raise InputError(RANDOM)
+    state = torch.get_rng_state()
+    yield
+    if not torch.equal(state, torch.get_rng_state()):
+        torch.set_rng_state(state)
+        raise InputError(RANDOM)
 
 
 class Ties(TorchFunctionMode):
@@ -224,10 +247,6 @@ class Ties(TorchFunctionMode):
 def _name(op: Any) -> str:
     """The same for an operator and its in-place form."""
     return op.overloadpacket.__name__.removesuffix("_")
-
-
-def _name_of(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def _is_real(item: Any) -> bool:

@@ -67,7 +67,8 @@ ELEMENTWISE = _names(
     """
     _prelu_kernel _prelu_kernel_backward addr binary_cross_entropy_backward hardsigmoid_backward
     hardswish_backward huber_loss_backward linalg_cross log_sigmoid_backward log_sigmoid_forward
-    mse_loss_backward smooth_l1_loss_backward soft_margin_loss_backward softplus_backward
+    mse_loss_backward rrelu_with_noise rrelu_with_noise_backward smooth_l1_loss_backward
+    soft_margin_loss_backward softplus_backward
     """
 )
 
@@ -135,6 +136,8 @@ SUMS: dict[str, Callable[..., float]] = {
     "convolution": _filter_size,
     "convolution_backward": _filter_uses,
 }
+# Of those, the ones that autocast computes in 16 bits.
+AUTOCAST = _names("addbmm addmm baddbmm bmm convolution mm")
 # Sums whose terms are counted by how much smaller the result is than the largest operand.
 REDUCTIONS = _names(
     """

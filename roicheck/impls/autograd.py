@@ -7,7 +7,7 @@ from typing import Any
 from roicheck.core.model import Case, Target
 from roicheck.errors import InputError
 from roicheck.impls.base import Call
-from roicheck.impls.plugin import Kernel
+from roicheck.impls.plugin import Kernel, named_outputs
 
 Named = dict[str, Any]
 # From a function, its arguments and its outputs' gradients, to the backward pass as a callable.
@@ -44,18 +44,25 @@ class _Derivative(Kernel):
 
     def bind(self, call: Call, inputs: Mapping[str, Any], /, **extras: Any) -> Callable[..., Any]:
         """The forward pass runs here, so that only the backward pass is timed."""
-        op = self.target.op
+        op = call.target.op
         given = {name: inputs[name] for name in op.inputs}
 
         def differentiable_outputs(variables: Named) -> list[Any]:
-            returned = self.forward.bind(call, given | variables, **extras)()
-            outputs = returned if isinstance(returned, tuple | list) else [returned]
-            named = dict(zip(op.returns, outputs, strict=True))
+            # Autograd lets nothing write to a leaf, and a gradient kernel updates no input.
+            arrays = given | variables
+            arrays |= {name: _copy(arrays[name]) for name in op.updates.values()}
+            returned = self.forward.bind(call, arrays, **extras)()
+            named = named_outputs(Target(op), returned) if Target(op).returned else {}
+            named |= {output: arrays[name] for output, name in op.updates.items()}
             return [named[name] for name in op.output_gradients.values()]
 
         variables = {name: inputs[name] for name in op.input_gradients.values()}
         incoming = [inputs[name] for name in op.output_gradients]
         return self.pullback(differentiable_outputs, variables, incoming)
+
+
+def _copy(array: Any) -> Any:
+    return array.clone() if hasattr(array, "clone") else array  # JAX's arrays are immutable
 
 
 def _in_torch(

@@ -56,6 +56,7 @@ class Profile:
     narrow_scale: bool = False  # whether it keeps spatial_scale as a float32
     precision: str | None = None  # a lower one, in which it computes on purpose
     accepts: Mapping[str, bool] = field(default_factory=dict)  # by kind of input, where it says
+    scratch: Mapping[str, frozenset[str]] = field(default_factory=dict)  # inputs, by kernel
     version: str = ""
     gpu: str = ""
     warnings: tuple[str, ...] = ()  # about the plug-in itself, such as a mistyped kernel's name
@@ -105,6 +106,11 @@ class Call:
             return {name: self.padding.renumbered(name, array) for name, array in arrays.items()}
         return arrays
 
+    @property
+    def dirties_heap(self) -> bool:
+        """Whether a kernel that allocates its own outputs is to find poison in them."""
+        return self.poison == "huge" or self.around is not None
+
     def poison_of(self, name: str) -> Poison:
         return self.poison if self.around is None or name in self.around else "zero"
 
@@ -113,33 +119,57 @@ class Call:
         return self.target.outputs(self.case)
 
     def spec_of(self, name: str) -> Spec:
-        """Of an array as the kernel gets it, with any padding, but as NCHW."""
+        """The shape and type of an array as the kernel gets it, with any padding, but as NCHW."""
         array = self.inputs.get(name)
         shape, dtype = self.outputs[name] if array is None else (array.shape, array.dtype)
         if self.padding:
             shape = self.padding.shape(self.target.op.axes(self.case, name), shape)
-        return Spec(shape, dtype)
+        return self._kernels_spec(name, Spec(shape, dtype))
+
+    def _kernels_spec(self, name: str, spec: Spec) -> Spec:
+        is_complex = self.target.op.tensors[name].is_complex
+        return Spec(spec.shape[:-1], dtypes.complex_of(spec.dtype)) if is_complex else spec
+
+    def _kernels_array(self, name: str, array: Array) -> Array:
+        return dtypes.as_complex(array) if self.target.op.tensors[name].is_complex else array
+
+    def writable(self, profile: Profile) -> set[str]:
+        """The inputs that a kernel may write to: those that it updates, and its scratch."""
+        return {*self.target.updates.values(), *profile.scratch.get(self.target.name, ())}
+
+    def delivered(self, outputs: Arrays, inputs: Mapping[str, Array]) -> Arrays:
+        """Update `inputs` from a reference's outputs, and return the rest, as a kernel would."""
+        arrays = {name: self._kernels_array(name, array) for name, array in outputs.items()}
+        for output, name in self.target.updates.items():
+            inputs[name][...] = arrays.pop(output)
+        return arrays
 
     def layout_of(self, name: str, layout: Layout) -> Layout:
         return layout if self.target.op.takes_layout(name) else NCHW
 
     def laid_out(self, layout: Layout) -> tuple[Arrays, dict[str, Spec]]:
         """The inputs, and the outputs' shapes, as a kernel with this layout sees them."""
-        inputs = {name: self.layout_of(name, layout).pack(a) for name, a in self.inputs.items()}
-        return inputs, {
-            name: spec._replace(shape=self.layout_of(name, layout).shape(spec.shape))
-            for name, spec in self.outputs.items()
-        }
+        inputs = {name: self.laid_out_as(name, a, layout) for name, a in self.inputs.items()}
+        return inputs, {name: self.output_spec(name, layout) for name in self.outputs}
 
-    def received(self, name: str, array: Array, layout: Layout) -> Array:
-        """A kernel's output as NCHW, if its type and then its shape are right."""
-        (shape, dtype), layout = self.outputs[name], self.layout_of(name, layout)
+    def laid_out_as(self, name: str, array: Array, layout: Layout = NCHW) -> Array:
+        return self.layout_of(name, layout).pack(self._kernels_array(name, array))
+
+    def output_spec(self, name: str, layout: Layout) -> Spec:
+        shape, dtype = self._kernels_spec(name, self.outputs[name])
+        return Spec(self.layout_of(name, layout).shape(shape), dtype)
+
+    def received(self, name: str, array: Array, layout: Layout = NCHW) -> Array:
+        """A kernel's output as a case would hold it, if its type and then its shape are right."""
+        (shape, dtype), layout = self.output_spec(name, layout), self.layout_of(name, layout)
         array = self.target.op.from_kernel(self.case, name, array)
         if array.dtype != dtype:
             raise Malformed(f"{name} has type {array.dtype}; it must be {dtype}")
-        if array.shape != layout.shape(shape):
-            raise Malformed(f"{name} has shape {array.shape}; it must be {layout.shape(shape)}")
-        return array if layout == NCHW else layout.unpack(array, shape[1])
+        if array.shape != shape:
+            raise Malformed(f"{name} has shape {array.shape}; it must be {shape}")
+        if layout != NCHW:
+            array = layout.unpack(array, self.outputs[name].shape[1])
+        return dtypes.as_parts(array)
 
 
 @dataclass(frozen=True)
@@ -160,8 +190,8 @@ class Implementation(ABC):
         """The outputs for each value of one input. It may run ahead, so make no call meanwhile."""
         return (self.call(call.with_inputs({name: value})).outputs for value in values)
 
-    def varied(self, case: Case) -> Case:
-        """The case for a call with the same shapes and other values."""
+    def varied(self, case: Case) -> Case | None:
+        """The case for a call with the same shapes and other values, if it may be given one."""
         return case.op.varied(case, 1)
 
     def printed(self) -> str:
@@ -188,11 +218,24 @@ def poison_value(poison: Poison, dtype: np.dtype) -> Array:
         return np.zeros((), dtype)
     if dtype == np.bool_:
         return np.array(poison == "nan")
-    if not dtypes.is_real(dtype):
-        return np.array(-0x21524111 if poison == "nan" else 0x7EADBEEF, dtype)
+    if dtype.kind == "c":
+        part = poison_value(poison, np.dtype(dtypes.PARTS[dtype.name]))
+        return dtypes.as_complex(np.stack([part, part]))
+    if dtype.kind in "iu":
+        pattern = np.array(-0x21524111 if poison == "nan" else 0x7EADBEEF)
+        return np.asarray(pattern >> max(32 - 8 * dtype.itemsize, 0)).astype(dtype)
     if poison == "huge":
         return np.array(0.7371 * float(dtypes.limits(dtype).max), dtype)
-    return np.asarray(dtypes.bits(np.array(np.nan, dtype)) | 0x2D).view(dtype)
+    payload = 0 if dtypes.is_float8(dtype) else 0x2D
+    return np.asarray(dtypes.bits(np.array(np.nan, dtype)) | payload).view(dtype)
+
+
+def overwritten(name: str, before: Array, after: Array) -> Iterator[str]:
+    """The line of `Outcome.damage` for an input that a kernel has changed, if it has."""
+    if (changed := dtypes.bits(after) != dtypes.bits(before)).any():
+        first = [int(i) for i in np.unravel_index(changed.argmax(), changed.shape)]
+        count = f"{changed.sum()} element(s)"
+        yield f"it changed {count} of its input {name}, from {first}, which is not named as scratch"
 
 
 def digest(arrays: Mapping[str, Array], *labels: object) -> str:

@@ -14,7 +14,7 @@ from roicheck.core.tensors import Spec
 from roicheck.impls.base import Call, Malformed, Profile
 from roicheck.impls.guards import Guarded, Padded
 from roicheck.impls.memory import Memory
-from roicheck.impls.plugin import Kernel
+from roicheck.impls.plugin import Kernel, named_outputs
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,15 @@ class Caller:
             return Padded(own, self._shape(call, name), call.poison) if call.padding else own
 
         inputs = [guarded(name, Spec(a.shape, a.dtype), a) for name, a in arrays.items()]
-        return inputs, [
-            guarded(name, spec, None, self.zeroes_outputs)
-            for name, spec in specs.items()
-            if self.kernel.fills
-        ]
+        for buffer in inputs:
+            buffer.is_writable = buffer.name in call.writable(self.profile)
+        filled = call.target.returned if self.kernel.fills else ()
+        return inputs, [guarded(name, specs[name], None, self.zeroes_outputs) for name in filled]
+
+    def updated(self, call: Call, inputs: Sequence[Guarded]) -> dict[str, Guarded]:
+        """The buffers of the in-place inputs, by the names of the outputs that they end up as."""
+        buffers = {buffer.name: buffer for buffer in inputs}
+        return {output: buffers[name] for output, name in call.target.updates.items()}
 
     def bind(
         self, call: Call, inputs: Sequence[Guarded], outputs: Sequence[Guarded]
@@ -48,24 +52,20 @@ class Caller:
         return self.kernel.bind(
             call,
             self.memory.handed({buffer.name: buffer.array for buffer in inputs}),
-            into=one_or_all([buffer.array for buffer in outputs]),
+            into=as_into(call, {buffer.name: buffer.array for buffer in outputs}),
             call=call,
             device=self.profile.device,
         )
 
     def named(self, call: Call, returned: Any) -> dict[str, Any]:
         """What a kernel returned, by the name of the output."""
+        if not call.target.returned:
+            return {}
         if returned is None:
             raise Malformed(f"{call.target.name} returned None; return the output, or take `into`")
         if isinstance(returned, list) and all(map(np.isscalar, returned)):
             returned = np.array(returned)  # one output, such as a list of indices
-        values = returned if isinstance(returned, tuple | list) else (returned,)
-        if len(values) != len(call.outputs):
-            wanted = ", ".join(call.outputs)
-            raise Malformed(
-                f"{call.target.name} returned {len(values)} arrays; it must return {wanted}"
-            )
-        return dict(zip(call.outputs, values, strict=True))
+        return named_outputs(call.target, returned)
 
     def fetch(self, call: Call, arrays: dict[str, Any]) -> Arrays:
         """Outputs on the host. They are copies, in case the kernel reuses its buffers."""
@@ -83,7 +83,7 @@ class Caller:
     def _own_part(self, call: Call, name: str, array: Array) -> Array:
         if array.shape != (shape := self._shape(call, name)):
             raise Malformed(f"{name} has shape {array.shape}; it must be {shape}")
-        return tail(array, call.layout_of(name, self.layout).shape(call.outputs[name].shape))
+        return tail(array, call.output_spec(name, self.layout).shape)
 
     def _downloaded(self, spec: Spec, array: Any) -> Array:
         host = self.memory.download(array)
@@ -91,6 +91,7 @@ class Caller:
         return host.view(spec.dtype) if are_bits and spec.dtype.name == "bfloat16" else host
 
 
-def one_or_all(arrays: list[Any]) -> Any:
-    """As `into` has them."""
-    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+def as_into(call: Call, arrays: dict[str, Any]) -> Any:
+    """The outputs as `into` has them: one, or a tuple with None for any that the case lacks."""
+    every = [arrays.get(name) for name in call.target.whole.returned]
+    return every[0] if len(every) == 1 else tuple(every)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from roicheck.core import layouts
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, is_extension
 from roicheck.core.model import Case, Spec
 from roicheck.core.request import Request
 from roicheck.errors import InputError, Skip
@@ -26,7 +26,8 @@ class Dumps(Implementation):
             self.layout = layouts.named(manifest["layout"])
             self._files = {
                 call["key"]: {
-                    name: self._inside(out["file"]) for name, out in call["outputs"].items()
+                    name: (self._inside(out["file"]), out["dtype"])
+                    for name, out in call["outputs"].items()
                 }
                 for call in manifest["calls"]
             }
@@ -72,8 +73,16 @@ class Dumps(Implementation):
         if files is None:
             raise Skip("the export does not have the calls for this")
         _, specs = call.laid_out(self.layout)
-        arrays = {name: _read(files[name], spec) for name, spec in specs.items()}
+        arrays = {name: _output(*files[name], spec) for name, spec in specs.items()}
         return Outcome({name: call.received(name, a, self.layout) for name, a in arrays.items()})
+
+
+def _output(path: Path, exported_type: str, spec: Spec) -> Array:
+    """Some stored exports have int32 for every integer output, whatever its type is now."""
+    if not (exported_type == "int32" != spec.dtype.name and spec.dtype.kind in "iu"):
+        return _read(path, spec)
+    array = _read(path, spec._replace(dtype=np.dtype(np.int32)))
+    return narrow if ((narrow := array.astype(spec.dtype)) == array).all() else array
 
 
 def _read(path: Path, spec: Spec) -> Array:
@@ -85,7 +94,7 @@ def _read(path: Path, spec: Spec) -> Array:
         if path.suffix == ".npy":
             array = np.array(np.load(path, mmap_mode="r"), order="C")
             array = array.astype(array.dtype.newbyteorder("="))
-            is_bits = spec.dtype.name == "bfloat16" and array.dtype.kind in "uV"
+            is_bits = is_extension(spec.dtype) and array.dtype.kind in "uV"
             return array.view(spec.dtype) if is_bits else array
         if (size := path.stat().st_size) != spec.nbytes:
             length = "short" if size < spec.nbytes else "too long"

@@ -13,7 +13,7 @@ from roicheck.core.dtypes import Array, Shape, bits
 from roicheck.core.padding import tail
 from roicheck.core.tensors import Spec
 from roicheck.errors import Skip
-from roicheck.impls.base import Poison, poison_value
+from roicheck.impls.base import Poison, overwritten, poison_value
 from roicheck.impls.memory import Memory
 from roicheck.impls.views import View
 
@@ -32,6 +32,7 @@ class Guarded:
 
     offset: int  # of the first band
     array: Any  # as the kernel gets it
+    is_writable = False  # whether the kernel may change it, though it is an input
 
     def __init__(
         self,
@@ -83,11 +84,8 @@ class Guarded:
                 yield f"it wrote {side} of {self.name}, by {reach} element(s)"
         if self.view and self._gaps_are_written(image):
             yield f"it wrote beside the elements of {self.name}"
-        if self.contents is None:
-            return
-        if (changed := bits(self.read(image)) != bits(self.contents)).any():
-            first = [int(i) for i in np.unravel_index(changed.argmax(), changed.shape)]
-            yield f"it changed {changed.sum()} element(s) of its input {self.name}, from {first}"
+        if self.contents is not None and not self.is_writable:
+            yield from overwritten(self.name, self.contents, self.read(image))
 
     def _gaps_are_written(self, image: Array) -> bool:
         gaps = self._with_bands(image)[self.band : -self.band].copy()

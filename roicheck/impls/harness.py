@@ -52,14 +52,15 @@ class Harness(Implementation):
             _require_room(call, self.memory)
         inputs, outputs = caller.buffers(call)
         arena, fills = Arena(self.memory, inputs + outputs), caller.kernel.fills
-        is_dirty = not fills and (call.poison == "huge" or call.around is not None)
+        is_dirty = not fills and call.dirties_heap
         with _as_verdict(self.memory, may_run_out=bool(call.padding)):
             run = caller.bind(call, inputs, outputs)
             # A call that comes again gets a prepared callable's second answer, which `repeat`
             # then compares with the first.
             for again in range(1 + (caller.kernel.prepares and self._comes_again(call))):
-                if again and caller.zeroes_outputs:
-                    arena.rewrite(outputs)
+                if again:
+                    spent = [buffer for buffer in inputs if buffer.is_writable]
+                    arena.rewrite(spent + outputs if caller.zeroes_outputs else spent)
                 self.memory.wait()
                 with dirty_heap() if is_dirty else nullcontext():
                     returned, seconds = self.memory.wall_time(run)
@@ -68,9 +69,15 @@ class Harness(Implementation):
                 if damage := [line for buffer in inputs + outputs for line in buffer.damage(image)]:
                     break
         arrays |= {buffer.name: buffer.read(image) for buffer in outputs}
+        arrays |= {
+            n: buffer.read(image).copy() for n, buffer in caller.updated(call, inputs).items()
+        }
         return Outcome(caller.received(call, arrays), seconds, tuple(damage))
 
     def probes(self, call: Call, name: str, values: Sequence[Array]) -> Iterator[Arrays]:
+        if call.writable(self.profile):  # then the probes cannot share their other inputs
+            yield from super().probes(call, name, values)
+            return
         caller, done, most = self._caller(call), 0, len(values)
         while done < len(values):
             results = self._batch(caller, call, name, values[done : done + most])
@@ -135,9 +142,9 @@ class Harness(Implementation):
         (varying,) = (buffer for buffer in inputs if buffer.name == name)
         shared = [buffer for buffer in inputs if buffer is not varying]
         room = _BATCH_BYTES // (varying.nbytes + sum(spec.nbytes for spec in call.outputs.values()))
-        values, layout = values[: max(room, 1)], call.layout_of(name, caller.layout)
+        values = values[: max(room, 1)]
         own = [
-            [Guarded(name, varying.spec, call.poison, layout.pack(value))]
+            [Guarded(name, varying.spec, call.poison, call.laid_out_as(name, value, caller.layout))]
             + [Guarded(like.name, like.spec, call.poison, zeroed=like.zeroed) for like in outputs]
             for value in values
         ]

@@ -17,7 +17,17 @@ from roicheck.impls.base import Call
 from roicheck.ops import TARGETS
 
 ABI_VERSION = 2
-DTYPES = (*dtypes.NAMES, "int32", "int64", "bool")
+DTYPES: tuple[str, ...] = (
+    *dtypes.NAMES,
+    "int32",
+    "int64",
+    "bool",
+    "int8",
+    "uint8",
+    "int16",
+    "uint16",
+)
+DTYPES += ("uint32", "uint64", *dtypes.FLOAT8, *dtypes.PARTS)
 ORDERS = ("NCHW", "NHWC", "NCxHWx", "CxNHWx")
 _OK, _UNSUPPORTED = 0, -1
 MAX_RANK = 6
@@ -123,8 +133,11 @@ def library(path: Path, layout_name: str | None) -> object:
     version = constant("roicheck_abi_version", ctypes.c_int64)
     if version is None:
         raise InputError("the library does not say ROICHECK_PLUGIN; see roicheck.h")
-    if not 1 <= version <= ABI_VERSION:
-        raise InputError(f"the library has ABI version {version}, and this roicheck {ABI_VERSION}")
+    if version != ABI_VERSION:
+        raise InputError(
+            f"the library has ABI version {version}, and this roicheck {ABI_VERSION}; "
+            "rebuild it with the roicheck.h that `roicheck list` names"
+        )
     layout = layouts.named(layout_name or text("roicheck_layout") or "NCHW")
     kernels = {
         f"prepare_{name}": partial(_prepare, getattr(handle, f"roicheck_{name}"), target, layout)
@@ -140,6 +153,7 @@ def library(path: Path, layout_name: str | None) -> object:
         LAYOUT=layout.name,
         CONVENTION=text("roicheck_convention"),
         PRECISION=text("roicheck_precision"),
+        SCRATCH=text("roicheck_scratch") or (),
         ZEROED_GRAD=bool(constant("roicheck_zeroed_grad", ctypes.c_int64)),
         **kernels,
     )
@@ -153,9 +167,8 @@ def _prepare(
         return (Tensor * len(described))(*described)
 
     inputs = tensors({name: given[name] for name in target.inputs})
-    outputs = tensors(
-        dict(zip(call.outputs, into if isinstance(into, tuple) else (into,), strict=True))
-    )
+    filled = into if isinstance(into, tuple) else (into,)
+    outputs = tensors(dict(zip(target.returned, filled, strict=True)))
     named, reply = [_named(*item) for item in call.case.attrs.items()], Reply()
     table = {"count": len(named), "named": (Named * len(named))(*named)}
     fields = attribute_fields(target, call.case.attrs)
@@ -176,6 +189,8 @@ def _prepare(
 
 
 def _tensor(call: Call, name: str, array: Any, layout: Layout) -> Tensor:
+    if array is None:
+        return Tensor()
     logical = call.spec_of(name)
     if len(logical.shape) > MAX_RANK:
         raise NotImplementedError(f"roicheck.h describes tensors of at most {MAX_RANK} axes")

@@ -8,12 +8,14 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
+from roicheck.core import trees
 from roicheck.core.kinds import parse_accepts
 from roicheck.core.model import Case, Target
 from roicheck.core.tolerance import Tolerance
-from roicheck.declaration import is_reference
+from roicheck.declaration import is_reference, modules
 from roicheck.errors import InputError, Skip, unknown
-from roicheck.impls.base import Call, Profile
+from roicheck.impls.base import Call, Malformed, Profile
+from roicheck.impls.scratch import parse_scratch
 from roicheck.ops import CONVENTIONS, OPERATORS, TARGETS, unknown_convention
 
 # Beside inputs and attributes, a function may name these. They never arrive through **kwargs.
@@ -30,6 +32,7 @@ CONSTANTS = (
     "NARROW_BOXES",
     "NARROW_SCALE",
     "PRECISION",
+    "SCRATCH",
     "VERSION",
 )
 # How alike a name must be to a kernel's to be refused as a typo, and to be warned of.
@@ -52,7 +55,10 @@ class Kernel:
         function = prepare or getattr(plugin, target.name, None)
         if not callable(function) or is_reference(function):
             return None
-        offered = (*target.inputs, *(a.name for a in target.op.attributes), *_ON_REQUEST)
+        attributes = [attribute.name for attribute in target.op.attributes]
+        if modules.is_module(function):
+            function = modules.functional(function, target.op.arguments({}), attributes)
+        offered = (*target.inputs, *target.op.nested, *attributes, *_ON_REQUEST)
         try:
             parameters = inspect.signature(function).parameters.values()
         except ValueError:
@@ -99,12 +105,31 @@ class Kernel:
 
     def bind(self, call: Call, inputs: Mapping[str, Any], /, **extras: Any) -> Callable[..., Any]:
         """The call to time."""
-        given = {**inputs, **call.case.attrs}
-        if maps := [name for name, tensor in self.target.op.inputs.items() if tensor.layout]:
+        op = call.target.op
+        if maps := [name for name, tensor in op.inputs.items() if tensor.layout]:
             extras["channels"] = call.case.inputs[maps[0]].shape[1]
-        arguments = {name: v for name, v in given.items() if self.takes_all or name in self.names}
-        arguments |= {name: value for name, value in extras.items() if name in self.names}
+        flat = dict.fromkeys(self.target.inputs) | {**inputs, **call.case.attrs}
+        given = flat if "call" in self.names else op.arguments(flat)
+        arguments = {name: v for name, v in (extras | flat | given).items() if name in self.names}
+        arguments |= given if self.takes_all else {}
         return self.function(**arguments) if self.prepares else partial(self.function, **arguments)
+
+
+def named_outputs(target: Target, returned: Any) -> dict[str, Any]:
+    """What a kernel returned, by name. It may give None for an output that the case lacks."""
+    wanted, count = target.returned, sum(1 for _ in trees.leaves(returned))
+    try:
+        found = trees.by_name(returned, wanted if count == len(wanted) else target.whole.returned)
+        if missing := [name for name in wanted if found[name] is None]:
+            raise ValueError(f"{count} arrays" if count < len(wanted) else f"no {missing[0]}")
+    except ValueError as error:
+        message = f"{target.name} returned {error}; it must return {', '.join(wanted)}"
+        raise Malformed(message) from None
+    # Nobody asks for the gradient of an absent input.
+    for name in () if target.gradient else found.keys() - set(wanted):
+        if found[name] is not None:
+            raise Malformed(f"{target.name} returned {name}, where the reference has None")
+    return {name: found[name] for name in wanted}
 
 
 def likely_targets(names: Iterable[str], found: Collection[str]) -> dict[str, str]:
@@ -167,6 +192,7 @@ def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kerne
         narrow_scale=getattr(plugin, "NARROW_SCALE", False),
         precision=Tolerance(getattr(plugin, "PRECISION", None)).precision,
         accepts=parse_accepts(getattr(plugin, "ACCEPTS", ())),
+        scratch=parse_scratch(getattr(plugin, "SCRATCH", ()), [k.target for k in kernels.values()]),
         version=str(getattr(plugin, "VERSION", "")),
         warnings=tuple(_warnings(plugin, kernels)),
     )
@@ -179,7 +205,8 @@ def _warnings(plugin: object, kernels: Mapping[str, Kernel]) -> Iterator[str]:
     # A gradient may well do without some of the forward's inputs.
     for name, kernel in kernels.items():
         is_exempt = kernel.takes_all or kernel.target.gradient or "call" in kernel.names
-        if not is_exempt and (unseen := [n for n in kernel.target.inputs if n not in kernel.names]):
+        seen = {input for word in kernel.names for input in kernel.target.inputs_called(word)}
+        if not is_exempt and (unseen := [n for n in kernel.target.inputs if n not in seen]):
             yield f"{name} has no parameter {' or '.join(unseen)}, so it never sees that input"
 
 

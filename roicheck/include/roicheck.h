@@ -4,7 +4,8 @@
  *     ROICHECK_PLUGIN;
  *     ROICHECK_KERNEL(roi_align) { ...; return ROICHECK_OK; }
  *
- * roicheck owns every buffer. A kernel leaves its inputs alone and writes all of its outputs.
+ * roicheck owns every buffer. A kernel writes all of its outputs. It leaves its inputs alone,
+ * except those that its operator updates in place and those that it names in ROICHECK_SCRATCH.
  * Later releases only add to the end of the enums and of roicheck_attrs.
  */
 #ifndef ROICHECK_H
@@ -25,7 +26,20 @@ enum {
     ROICHECK_BFLOAT16,
     ROICHECK_INT32,
     ROICHECK_INT64,
-    ROICHECK_BOOL /* one byte, 0 or 1 */
+    ROICHECK_BOOL, /* one byte, 0 or 1 */
+    ROICHECK_INT8,
+    ROICHECK_UINT8,
+    ROICHECK_INT16,
+    ROICHECK_UINT16,
+    ROICHECK_UINT32,
+    ROICHECK_UINT64,
+    ROICHECK_FLOAT8_E4M3FN,
+    ROICHECK_FLOAT8_E5M2,
+    ROICHECK_FLOAT8_E4M3FNUZ,
+    ROICHECK_FLOAT8_E5M2FNUZ,
+    ROICHECK_FLOAT8_E8M0FNU,
+    ROICHECK_COMPLEX64, /* the real part, and then the imaginary one */
+    ROICHECK_COMPLEX128
 };
 
 enum {
@@ -38,7 +52,7 @@ enum {
 enum { ROICHECK_AVG, ROICHECK_MAX };
 
 typedef struct {
-    void *data; /* dense; device memory with --device cuda */
+    void *data; /* dense; device memory with --device cuda; NULL if an optional tensor is absent */
     int64_t rank;
     int64_t shape[ROICHECK_MAX_RANK]; /* N, C, H, W, whatever the layout */
     int64_t dtype;
@@ -132,6 +146,9 @@ static inline int roicheck_refuse(const roicheck_attrs *attrs, const char *reaso
  *     roi_align        in: x, rois, batch_index             out: out
  *     roi_align_grad   in: x, rois, batch_index, grad_out   out: grad_x
  *
+ * An absent optional tensor keeps its place. An in-place input is updated through `in`, and has
+ * no place in `out`.
+ *
  * Coordinates are float64 with float64 tensors, else float32. Indices and counts are int32,
  * except that the int64 check hands over int64 inputs.
  * `stream` is the cudaStream_t to launch on; roicheck waits for it afterwards.
@@ -163,5 +180,8 @@ typedef int roicheck_kernel(const roicheck_tensor *in, const roicheck_tensor *ou
 /* The kinds of input that the kernels take, and with "no-" those that they do not:
  * ROICHECK_ACCEPTS("unaligned, nonfinite, invalid, no-int64, no-float16"); */
 #define ROICHECK_ACCEPTS(kinds) ROICHECK_EXPORT const char *const roicheck_accepts = kinds
+
+/* The inputs that the kernels may overwrite: ROICHECK_SCRATCH("x, grad_out"); */
+#define ROICHECK_SCRATCH(names) ROICHECK_EXPORT const char *const roicheck_scratch = names
 
 #endif

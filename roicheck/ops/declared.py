@@ -77,9 +77,11 @@ def _located(error: BaseException, file: Path) -> InputError:
     return InputError(f"{file}, line {frames[-1].lineno}: {what}", f"  {frames[-1].line}")
 
 
-def _found_again(file: Path, name: str) -> Operator:
+def _found_again(file: Path, name: str, absent: frozenset[str]) -> Operator:
     known = OPERATORS.get(name)
-    return known if known and known.file == file else next(o for o in load(file) if o.name == name)
+    if not (known and known.file == file):
+        known = next(op for op in load(file) if op.name == name)
+    return known.without(absent)
 
 
-copyreg.pickle(Declared, lambda op: (_found_again, (op.file, op.name)))  # type: ignore[arg-type,return-value]
+copyreg.pickle(Declared, lambda op: (_found_again, (op.file, op.name, op.absent)))  # type: ignore[arg-type,return-value]

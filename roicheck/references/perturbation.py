@@ -92,9 +92,8 @@ class _Disturbances:
                 dtypes.limits(case.working if not dtypes.is_real(case.dtype) else case.dtype).eps
             ),
         )
-        kinds = {name: op.tensors[name].dtype for name in target.inputs}
-        self.floats = [name for name, kind in kinds.items() if kind == "float"]
-        self.coordinates = [name for name, kind in kinds.items() if kind == "coordinate"]
+        self.floats = [name for name in target.inputs if op.tensors[name].is_data]
+        self.coordinates = [n for n in target.inputs if op.tensors[n].dtype == "coordinate"]
         # The winner of a maximum would change, and with it where the whole gradient goes.
         sources = op.input_gradients.values() if target.gradient else ()
         self.fixed = [name for name in sources if op.dependence(case, name) == "maximum"]

@@ -9,7 +9,6 @@ from the kernel's difference.
 import contextlib
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -21,7 +20,6 @@ from roicheck.core.dtypes import Array
 from roicheck.core.expected import Answer
 from roicheck.core.model import Arrays, Case, Index, Target
 from roicheck.core.results import Check
-from roicheck.core.validation import cast_case
 from roicheck.errors import Skip
 
 _DIRECTIONS = 2
@@ -55,7 +53,11 @@ class _Differences:
     def __init__(self, forward: Forward) -> None:
         self.forward, self.trial, self.point = forward, forward.trial, forward.point
         self.target = Target(forward.op)
-        self.step = 2.0 ** round(math.log2(self.trial.eps) / 3)
+        # Tensors of a fixed type may round more coarsely than the case's own.
+        case = self.trial.case
+        arrays = (self.point, *(case.inputs[name] for name in forward.op.output_gradients))
+        self.eps = max(self.trial.eps, *(float(dtypes.limits(a.dtype).eps) for a in arrays))
+        self.step = 2.0 ** round(math.log2(self.eps) / 3)
         self.comparison = self.trial.comparisons[forward.output]
         self.strayed = False  # whether the forward was seen to depart from the reference
 
@@ -141,8 +143,9 @@ class _Differences:
         if self.trial.reference.has_proven_gradient:
             # Its gradient is known to be right. Differences would let two kinks hide each other.
             return float((self.comparison.value * move).sum()), 0.0
-        given = {name: self.trial.case.inputs[name] for name in self.forward.op.inputs}
-        case = cast_case(replace(self.trial.case, inputs=given), np.dtype(np.float64))
+        real = [name for name, tensor in self.forward.op.inputs.items() if tensor.is_real]
+        case = self.trial.case
+        case = case.with_inputs(**{name: case.inputs[name].astype(np.float64) for name in real})
         point, scale = case.inputs[self.forward.input], _TINY_STEP / self.step
         right = self._reference(case, point + scale * move)
         left = self._reference(case, point - scale * move)
@@ -153,7 +156,7 @@ class _Differences:
 
     def _gradient_error(self, move: Array, terms: Array) -> float:
         expected = self.trial.answer[self.forward.output]
-        error = self.trial.eps * np.abs(terms).sum()
+        error = self.eps * np.abs(terms).sum()
         if self.comparison.bound is not None:
             error += random_sum(self.comparison.bound * np.abs(move))
         if expected.freedom:
@@ -184,8 +187,8 @@ class _Differences:
     def _rounding(self, answer: Answer | None) -> float:
         if answer is None:
             return 0.0
-        names, dtype = self.forward.op.output_gradients.values(), self.trial.case.dtype
-        return self._error({name: stored_bound(answer[name], dtype) for name in names})
+        inputs, gradients = self.trial.case.inputs, self.forward.op.output_gradients.items()
+        return self._error({of: stored_bound(answer[of], inputs[g].dtype) for g, of in gradients})
 
     def _error(self, bounds: dict[str, Array | None]) -> float:
         given = {name: np.zeros(()) if bound is None else bound for name, bound in bounds.items()}

@@ -229,5 +229,5 @@ def _is_affordable(changed: Case, case: Case) -> bool:
 
 
 def _moves_geometry(changed: Case, case: Case) -> bool:
-    geometry = (name for name, tensor in case.op.inputs.items() if tensor.dtype != "float")
+    geometry = (name for name, tensor in case.op.inputs.items() if not tensor.is_data)
     return any(changed.inputs[name] is not case.inputs[name] for name in geometry)

@@ -45,9 +45,11 @@ def counts(target: Target, case: Case) -> dict[str, int]:
 
 
 def settings(case: Case) -> dict[str, object]:
-    """The type, and the attributes that are not sizes."""
+    """The type, the attributes that are not sizes, and whether each optional input is given."""
     named = (a.name for a in case.op.attributes if a.kind not in (int, tuple))
-    return {name: case.attrs.get(name) for name in named} | {"the type": case.dtype.name}
+    optional = (name for name, tensor in case.op.whole.inputs.items() if tensor.optional)
+    given = {name: "given" if name in case.inputs else "absent" for name in optional}
+    return {name: case.attrs.get(name) for name in named} | given | {"the type": case.dtype.name}
 
 
 def magnitudes(target: Target, case: Case) -> dict[str, float]:

@@ -28,11 +28,11 @@ def shared(failures: Sequence[Evidence]) -> list[str]:
         if score >= _STRONG:
             best.setdefault(subject, f"wrong only {words}")
     wrong = {evidence.output for evidence in failures}
-    names = failures[0].target.output_names
+    names = failures[0].target.whole.output_names
     if len(failures) >= _INDEPENDENT and len(names) > 1:
-        right = [n for n in names if not any(e.comparisons[n].failed for e in failures)]
-        if right:
-            spoilt = [name for name in names if name not in right]
+        compared = [pair for evidence in failures for pair in evidence.comparisons.items()]
+        spoilt = [name for name in names if any(n == name and c.failed for n, c in compared)]
+        if any(name not in spoilt for name, _ in compared):
             best = {"": f"wrong only in {' and '.join(spoilt)}"} | best
     return list(best.values())[: _MOST if len(wrong) == 1 else int("" in best)]
 

@@ -99,7 +99,7 @@ def with_input(name: str, change: Change) -> Callable[[Case], Case]:
     def before(case: Case) -> Case:
         old = case.inputs[name]
         changed = case.with_inputs(**{name: dtypes.cast(change(old), old.dtype)})
-        return changed if case.op.tensors[name].dtype == "float" else revalidate(changed)
+        return changed if case.op.tensors[name].is_data else revalidate(changed)
 
     return before
 

@@ -27,7 +27,7 @@ def probe(evidence: Evidence, impl: Implementation) -> list[Weight]:
         return impl.call(Call(target, case, convention)).outputs
 
     names = target.op.output_gradients if target.gradient else target.op.inputs
-    for name in (name for name in names if target.op.tensors[name].dtype == "float"):
+    for name in (name for name in names if target.op.tensors[name].is_data):
         own = partial(_element, evidence, name, partial(target.compute, convention=convention))
         found, at, array = evidence.found, evidence.worst, case.inputs[name]
         try:

@@ -10,7 +10,7 @@ from roicheck.checks.inputs.non_finite import non_finite
 from roicheck.checks.trial import Trial
 from roicheck.core.kinds import KINDS
 from roicheck.core.results import Check
-from roicheck.errors import Skip
+from roicheck.errors import Refused, Skip
 from roicheck.impls.base import Crash, Malformed, Raised, Timeout, Violation
 
 # Each yields, for every way in which it hands the kernel its kind, what went wrong, or "".
@@ -46,7 +46,7 @@ def check(kind: str, trial: Trial) -> Finding | None:
             if problem:
                 return Finding(verdict("fail", message=problem, code="wrong_values"))
         return None if problem is None else Finding(verdict("pass"))
-    except Skip as reason:
+    except (Skip, Refused) as reason:
         return Finding(verdict("skip", message=str(reason)))
     except Malformed as error:
         return Finding(verdict("fail", message=f"given {KINDS[kind]}, {error}", code="malformed"))

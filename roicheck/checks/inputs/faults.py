@@ -26,7 +26,8 @@ class InputFault(Fault):
 
     def as_read(self, case: Case, handed: Arrays) -> Case:
         arrays = {name: handed[name] for name in case.inputs if self.kind in ORDINARY}
-        return case.with_inputs(**arrays | {n: self.misread(handed[n]) for n in self.inputs})
+        arrays |= {name: self.misread(handed[name]) for name in self.inputs if name in case.inputs}
+        return case.with_inputs(**{name: dtypes.as_parts(a) for name, a in arrays.items()})
 
 
 def _as_dense(array: Array) -> Array:
@@ -72,7 +73,8 @@ def _multiplying_by_zero(name: str, store: Store) -> None:
 def _unchecked(names: list[str], store: Store) -> None:
     """Whatever is wild sends it one element past its output."""
     store.into[...] = store.result
-    if not all((np.abs(store.inputs[name].astype(np.float64)) < 2**24).all() for name in names):
+    arrays = (store.inputs[name] for name in names if name in store.inputs)
+    if not all((np.abs(array.astype(np.float64)) < 2**24).all() for array in arrays):
         as_strided(store.into.reshape(-1), (store.into.size + 1,))[-1] = 1
 
 
@@ -87,7 +89,7 @@ def input_faults(target: Target) -> list[InputFault]:
     # A little rounding need not show in an output that is only a choice.
     are_floats = op.has_gradient and all(op.tensors[name].dtype == "float" for name in read)
     indices = named(lambda tensor: tensor.dtype == "int")
-    wild = named(lambda tensor: tensor.dtype in ("int", "int64", "coordinate"))
+    wild = named(lambda tensor: tensor.is_index or tensor.dtype == "coordinate")
     misreading = partial(InputFault, inputs=read)
     # fmt: off
     faults = [

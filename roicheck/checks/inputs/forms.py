@@ -34,7 +34,7 @@ def strided(trial: Trial) -> Iterator[str]:
 
 
 def unaligned(trial: Trial) -> Iterator[str]:
-    names = (*trial.target.inputs, *trial.target.output_names)
+    names = (*trial.target.inputs, *trial.target.returned)
     fault, form = "it needs {} to be aligned", "an array that is one element off a 16-byte boundary"
     yield _attempt(trial, fault, form, names, partial(_viewed, trial, views.unaligned))
 

@@ -51,7 +51,7 @@ def _invalid_inputs(trial: Trial) -> Iterator[tuple[str, str, Array]]:
     declared = trial.target.op.inputs
     arrays = {name: trial.case.inputs[name] for name in declared if trial.case.inputs[name].size}
     for name, array in arrays.items():
-        if array.dtype.kind != "i":
+        if not declared[name].is_index:
             continue
         indices = [_first_invalid(trial, name), -1, _FAR]
         if array.itemsize == 8 or trial.impl.profile.accepts.get("int64"):

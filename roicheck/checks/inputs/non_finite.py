@@ -61,7 +61,12 @@ def _spread(trial: Trial, handed: Arrays, outputs: Arrays) -> str:
     rules, spoiled = trial.target.rules(trial.convention), trial.case.with_inputs(**handed)
     reaches = reach(trial.target, spoiled, trial.case, trial.answer, rules)
     usual = trial.first.outputs
-    rest = {name: np.where(reaches[name].may, usual[name], outputs[name]) for name in outputs}
+    may = {name: reaches[name].may for name in outputs}
+    if trial.target.op.file:
+        # A huge number can saturate where inf does not, as in a softmax over one element.
+        own = trial.on(spoiled).right_outputs()
+        may = {name: may[name] | ~np.isfinite(own[name]) for name in outputs}
+    rest = {name: np.where(may[name], usual[name], outputs[name]) for name in outputs}
     if wrong := wrong_values(trial, rest):
         return f"it spoils outputs that do not depend on that: {wrong}"
     for name, (_, must, value) in reaches.items():

@@ -105,7 +105,7 @@ def judged_calls(case: Case) -> int:
 
 def bytes_moved(request: Request, target: Target, case: Case) -> int:
     """Of the inputs that a kernel must read, and its outputs."""
-    op = case.op
+    op, target = case.op, target.on(case)
     arrays = case.inputs | op.outputs(case)
     like = op.input_gradients | op.output_gradients if target.gradient else {}
     dtype = dtypes.named(request.dtype) if request.dtype else case.dtype

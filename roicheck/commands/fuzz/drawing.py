@@ -7,11 +7,12 @@ from numpy.random import Generator
 
 from roicheck.core.model import Case, Operator
 from roicheck.core.recipes import build_case, generator
-from roicheck.errors import InputError
+from roicheck.errors import InputError, Refused
 
 T = TypeVar("T")
 
 _AT_AN_EDGE = 0.25  # the share of numbers that are an end of their range, next to one, or 0
+_MOST_REFUSALS = 50  # in a row
 
 
 class _Chooser:
@@ -33,12 +34,17 @@ def draw_case(op: Operator, seed: int, number: int) -> Case:
     """One of the endless series of cases that a seed stands for."""
     id = f"fuzz/{op.name}_{number}"
     choose = _Chooser(generator(seed, f"choices of {id}"))
+    refusals = 0
     while True:
         try:
-            return build_case(id, op, op.draw(choose), seed)
-        except InputError:
-            # The choices do not go together. A user's declaration has said that all of them do.
-            if op.file:
+            case = build_case(id, op, op.draw(choose), seed)
+            case.op.outputs(case)
+            return case
+        except InputError as error:
+            # The choices do not go together. A declaration says that all do, unless its reference
+            # refuses them.
+            refusals += 1
+            if op.file and (refusals == _MOST_REFUSALS or not isinstance(error, Refused)):
                 raise
 
 

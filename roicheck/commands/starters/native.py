@@ -7,11 +7,19 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from roicheck.commands.starters.signature import Argument, Signature
+from roicheck.core import dtypes
 from roicheck.core.attributes import Attribute
 from roicheck.impls.native import has_field
 
 _WIDTH = 96  # of a line, less its indent
-_TYPES = {"float32": "float", "int32": "int32_t", "int64": "int64_t", "bool": "uint8_t"}
+# A type that C lacks is given as its bits, and a complex one as its parts.
+_TYPES = {
+    **dict.fromkeys(("float32", "complex64"), "float"),
+    **dict.fromkeys(("float64", "complex128"), "double"),
+    **dict.fromkeys(("float16", "bfloat16"), "uint16_t"),
+    **dict.fromkeys(("bool", *dtypes.FLOAT8), "uint8_t"),
+    **{name: f"{name}_t" for name in dtypes.INTEGERS},
+}
 
 _HEAD = """\
 // {name}, as a plug-in for roicheck. `roicheck run` compiles it and supplies the header.
@@ -29,8 +37,8 @@ ROICHECK_KERNEL({name}) {{
 
 {variables}
 
-    // TODO: write every element of {outputs}.
-    // What arrives there is poison, not zeros. Then return ROICHECK_OK in place of these lines.
+{task}
+    // Then return ROICHECK_OK in place of these lines.
 {uses}
     return ROICHECK_UNSUPPORTED;  // not written yet
 }}
@@ -46,8 +54,7 @@ struct Problem {{
 __global__ void compute(Problem p, int64_t count) {{
     int64_t stride = int64_t(gridDim.x) * blockDim.x;
     for (int64_t i = int64_t(blockIdx.x) * blockDim.x + threadIdx.x; i < count; i += stride) {{
-        // TODO: write every element of {outputs}.
-        // What arrives there is poison, not zeros.
+{task}
         p.{output}[i] = 0;
     }}
 }}
@@ -76,21 +83,31 @@ class Variable(NamedTuple):
 def c_source(signature: Signature) -> str:
     variables = list(_variables(signature))
     # These keep the compiler quiet about what is not used yet.
-    uses = ", ".join(f"(void){name}" for name in ["attrs", *(v.name for v in variables)]) + ";"
+    uses = (
+        ", ".join(
+            f"(void){name}"
+            for name in ["attrs", *["out"] * (not signature.outputs), *(v.name for v in variables)]
+        )
+        + ";"
+    )
     return _C_FILE.format(
         **_common(signature),
         variables=_block(_remarked(f"{v.type}{v.name} = {v.value};", v.remark) for v in variables),
+        task=_block(f"// {line}" for line in signature.task(_c_name)),
         uses=_block(textwrap.wrap(uses, _WIDTH)),
     )
 
 
 def cuda_source(signature: Signature) -> str:
-    variables, output = list(_variables(signature)), signature.outputs[0]
+    variables = list(_variables(signature))
+    written = [*signature.outputs, *(array for array in signature.inputs if array.is_updated)]
+    output = min(written, key=lambda array: array.is_optional)
     assignments = [f"p.{v.name} = {v.value};" for v in variables]
     return _CUDA_FILE.format(
         **_common(signature),
         fields=_block(_remarked(f"{v.type}{v.name};", v.remark) for v in variables),
         assignments=_block(assignments),
+        task=_block(f"    // {line}" for line in signature.task(_c_name)),
         output=_c_name(output),
         count=" * ".join(size if size.isdigit() else f"p.{size}" for size in output.shape) or "1",
     )
@@ -111,12 +128,13 @@ def _common(signature: Signature) -> dict[str, str]:
         "name": name,
         "head": head,
         "guards": _block(["// Any other case is skipped.", *guards]),
-        "outputs": ", ".join(map(_c_name, signature.outputs)),
     }
 
 
 def _variables(signature: Signature) -> Iterator[Variable]:
-    tensors = [(f"in[{i}]", "const ", array) for i, array in enumerate(signature.inputs)]
+    tensors = [
+        (f"in[{i}]", "const " * (not a.is_updated), a) for i, a in enumerate(signature.inputs)
+    ]
     tensors += [(f"out[{i}]", "", array) for i, array in enumerate(signature.outputs)]
     for tensor, const, array in tensors:
         pointer = f"{const}{_TYPES[array.dtype]} *"

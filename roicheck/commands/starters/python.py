@@ -16,8 +16,7 @@ def {name}(
 ):
 {body}
 
-    # TODO: write every element of {outputs}.
-    # What arrives there is poison, not zeros.
+{task}
     raise NotImplementedError("not written yet")
 '''
 
@@ -28,13 +27,13 @@ def source(signature: Signature) -> str:
         conventions=signature.convention_lines("#", 'CONVENTION = "{}"'),
         parameters=_indented(_parameters(signature)),
         body=_indented(_body(signature)),
-        outputs=", ".join(output.name for output in signature.outputs),
+        task=_indented([f"# {line}" for line in signature.task()]),
     )
 
 
 def _parameters(signature: Signature) -> list[str]:
     lines = [f"{array.name},  # {array.description}" for array in signature.inputs]
-    lines.append("into,  # what to fill")
+    lines += ["into,  # what to fill"] * bool(signature.outputs)
     if signature.attributes:
         lines.append("*,")
     return lines + [f"{a.name},  # {_values(a)}" for a in signature.attributes]
@@ -53,7 +52,12 @@ def _body(signature: Signature) -> list[str]:
     for i, output in enumerate(signature.outputs):
         lines.append(f"{output.name} = into{f'[{i}]' if several else ''}  # {output.description}")
     for array in signature.arrays:
-        if len(array.new_sizes) == len(array.shape) > 1:
+        if array.is_optional:
+            sizes = array.new_sizes.items()
+            lines += [
+                f"{n} = 0 if {array.name} is None else {array.name}.shape[{i}]" for n, i in sizes
+            ]
+        elif len(array.new_sizes) == len(array.shape) > 1:
             lines.append(f"{', '.join(array.shape)} = {array.name}.shape")
         else:
             lines += [f"{size} = {array.name}.shape[{i}]" for size, i in array.new_sizes.items()]

@@ -5,12 +5,16 @@ cases: two that are equal in every case are one size, and share a name.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from roicheck.core.attributes import Attribute
+from roicheck.core.dtypes import complex_of
 from roicheck.core.model import Case, Spec, Target
 from roicheck.core.recipes import build_case
+from roicheck.errors import InputError
 
 
 class Argument(NamedTuple):
@@ -21,11 +25,18 @@ class Argument(NamedTuple):
     dtype: str  # in a float32 case
     meaning: str
     new_sizes: dict[str, int]  # the sizes to read from this array, with their axes
+    is_optional: bool
+    is_updated: bool  # in place, by this kernel
 
     @property
     def description(self) -> str:
         shape = f"{self.dtype + ' ' if self.dtype != 'float32' else ''}({', '.join(self.shape)})"
-        return f"{shape}; {self.meaning}" if self.meaning else shape
+        remarks = [
+            self.meaning,
+            "may be absent" * self.is_optional,
+            "update it in place" * self.is_updated,
+        ]
+        return "; ".join(filter(None, [shape, *remarks]))
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,17 @@ class Signature:
     def arrays(self) -> list[Argument]:
         return self.inputs + self.outputs
 
+    def task(self, spelled: Callable[[Argument], str] = attrgetter("name")) -> list[str]:
+        """The lines of the comment that says what is left to write."""
+        outputs = ", ".join(map(spelled, self.outputs))
+        updated = ", ".join(spelled(array) for array in self.inputs if array.is_updated)
+        tasks = [f"write every element of {outputs}"] * bool(outputs)
+        tasks += [f"update {updated} in place"] * bool(updated)
+        lines = [f"TODO: {', and '.join(tasks)}."]
+        return lines + [
+            f"What arrives {'in an output' if updated else 'there'} is poison, not zeros."
+        ] * bool(outputs)
+
     def convention_lines(self, comment: str, statement: str) -> str:
         """A starter names no convention, since naming one lets that framework's oddities pass."""
         op = self.target.op
@@ -51,11 +73,14 @@ class Signature:
 def signature_of(target: Target) -> Signature:
     op = target.op
     cases = [
-        build_case(name, op, recipe, seed=0, compact=True) for name, recipe in op.cases.items()
+        build_case(name, op, recipe, seed=0, compact=True)
+        for name, recipe in op.suites["standard"].items()
     ]
     attributes = [attribute for attribute in op.attributes if not attribute.informative]
     assumed = {a.name: a.default for a in attributes if a.orders_axes}
     cases = [case for case in cases if all(case.attrs[k] == v for k, v in assumed.items())]
+    if not (cases := [case for case in cases if not case.op.absent]):
+        raise InputError(f"no standard case of {op.name} has every tensor; add one with cases=")
     ranks = [[len(spec.shape) for spec in op.outputs(case).values()] for case in cases]
     cases = [case for case, own in zip(cases, ranks, strict=True) if own == ranks[0]]
     arrays, inputs = _arguments(target, cases), len(target.inputs)
@@ -71,7 +96,8 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
         if attribute.kind is int
     }
     arguments, taken = [], {*target.op.tensors, *cases[0].attrs}
-    for array, spec in specs[0].items():
+    # Sizes are read from the arrays that are always there, where those have them.
+    for array, spec in sorted(specs[0].items(), key=lambda a: target.op.tensors[a[0]].optional):
         axes = target.op.axes(cases[0], array)
         sizes = list(zip(*(each[array].shape for each in specs), strict=True))
         new_sizes = {}
@@ -80,13 +106,18 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
                 names[values] = str(values[0])
             elif values not in names:
                 name = axes[axis].replace(" ", "_") if target.op.file else _plural(axes[axis])
+                name = name if name.isidentifier() else f"{array}_{axis}"  # such as 2*width
                 prefix = "num" if name == array else array
                 names[values] = f"{prefix}_{name}" if name in taken | {*names.values()} else name
                 new_sizes[names[values]] = axis
         shape = tuple(names[values] for values in sizes)
-        meaning = target.op.tensors[array].meaning
-        arguments.append(Argument(array, shape, spec.dtype.name, meaning, new_sizes))
-    return arguments
+        tensor, is_updated = target.op.tensors[array], array in target.updates.values()
+        dtype = (complex_of(spec.dtype) if tensor.is_complex else spec.dtype).name
+        shape = shape[:-1] if tensor.is_complex else shape
+        arguments.append(
+            Argument(array, shape, dtype, tensor.meaning, new_sizes, tensor.optional, is_updated)
+        )
+    return sorted(arguments, key=lambda argument: list(specs[0]).index(argument.name))
 
 
 def _specs(target: Target, case: Case) -> dict[str, Spec]:
@@ -96,7 +127,7 @@ def _specs(target: Target, case: Case) -> dict[str, Spec]:
     if target.gradient:
         outputs = case.op.outputs(case)
         specs |= {name: outputs[of] for name, of in case.op.output_gradients.items()}
-    return specs | target.outputs(case)
+    return specs | {name: target.outputs(case)[name] for name in target.returned}
 
 
 def _plural(axis: str) -> str:

@@ -18,7 +18,7 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Arrays, Case
 from roicheck.impls.base import Call, Malformed
-from roicheck.impls.caller import Caller, one_or_all
+from roicheck.impls.caller import Caller, as_into
 from roicheck.impls.gpu_lock import exclusively
 from roicheck.impls.guards import Arena
 from roicheck.impls.timing.clocks import Timing, clock_for
@@ -111,15 +111,19 @@ class StagedKernel:
         into = {buffer.name: buffer.array for buffer in self._outputs}
         if self._allocates:
             into = {name: self._memory.empty_like(array) for name, array in into.items()}
-            run = partial(run, into=one_or_all(list(into.values())))
+            run = partial(run, into=as_into(self._call, into))
         for array in into.values() if self._caller.zeroes_outputs else ():
             self._memory.clear(array)
         run()
-        return into
+        return into | self._updated()
+
+    def _updated(self) -> Outputs:
+        buffers = self._caller.updated(self._call, self._inputs)
+        return {name: buffer.array for name, buffer in buffers.items()}
 
     def _evaluate(self, run: Callable[[], Any]) -> Outputs:
         returned = self._caller.named(self._call, run())
-        return {name: self._memory.evaluated(array) for name, array in returned.items()}
+        return {name: self._memory.evaluated(a) for name, a in returned.items()} | self._updated()
 
     def _time(self, call: Call) -> Timing:
         work = self._prepare(call)

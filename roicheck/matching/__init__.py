@@ -1,0 +1,192 @@
+"""`assert_matches`: one call as an operator with one case, which `verify` judges as any other."""
+
+import re
+import time
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from roicheck.checks.compare import identical
+from roicheck.checks.diagnosis.conclusion import conclude
+from roicheck.checks.verify import verify
+from roicheck.core import dtypes
+from roicheck.core.request import Request
+from roicheck.core.results import Result
+from roicheck.errors import InputError
+from roicheck.estimation.calling import Function
+from roicheck.impls.base import Profile
+from roicheck.impls.scratch import parse_scratch
+from roicheck.matching.arguments import Arguments, parameters
+from roicheck.matching.in_process import InProcess
+from roicheck.matching.operator import Described, describe
+from roicheck.matching.sides import Sides
+from roicheck.report.text import explanation
+
+# Finite differences would call the kernel on inputs that the caller did not give.
+_CHECKS = ("reference", "memory", "repeat")
+
+
+def assert_matches(
+    kernel: Function,
+    reference: Function,
+    /,
+    *inputs: Any,
+    precision: str | None = None,
+    atol: float = 0.0,
+    rtol: float = 0.0,
+    scratch: str | Iterable[str] = (),
+    **attributes: Any,
+) -> Result:
+    """Assert that a kernel computes what a reference does, as nearly as rounding allows.
+
+        roicheck.assert_matches(my_rms_norm, rms_norm, x, weight, eps=1e-6)
+
+    Both are called as `function(*inputs, **attributes)`, and return arrays or None, alone or in
+    tuples and dicts. Each output must have the reference's type and shape, and each element must
+    lie within its own bound of the reference's float64 value. The bound is estimated by running the
+    reference, on the CPU, with imitated rounding errors. Integers, and values that are only moved,
+    must be exact. At a threshold or a tie, each legal value passes.
+
+    Every input that requires a gradient has it checked as well, through the kernel's autograd,
+    for a random gradient of the outputs. The inputs that the reference writes to are checked like
+    outputs. The kernel is called several times, and must give the same answer each time.
+
+    Either side may be an `nn.Module`. Its parameters are matched by name, get random values, and
+    have their gradients checked. The caller's tensors and modules, their `.grad` and torch's random
+    state are left as they were.
+
+    Args:
+        kernel: the function or module under test. What it raises is passed on.
+        reference: the same operator, in plain torch or NumPy to match the inputs.
+        *inputs: torch tensors on any device, or NumPy arrays, alone or in tuples, lists and dicts;
+            views keep their strides. Anything else is passed as it is.
+        precision: "tf32", "float16" or "bfloat16", for a kernel that computes in it on purpose.
+            Otherwise even 16-bit tensors are held to float32 arithmetic and one final rounding.
+        atol, rtol: widen each bound by atol + rtol·|value|, for a quantised kernel.
+        scratch: the inputs that the kernel may overwrite, by the reference's names for them, as in
+            "logits, grad_out".
+        **attributes: keyword arguments for both functions; tensors among them are inputs too.
+            To pass one that has the name of an option above, bind it with `functools.partial`.
+
+    Returns:
+        The `Result`, with a `Check` for each output and gradient.
+
+    Raises:
+        AssertionError: the kernel is wrong. The message holds the diagnosis.
+        InputError: the arguments are wrong, or the reference raises or draws random numbers.
+
+    Warns:
+        UserWarning: a pass says little, as when an output is empty or all zero.
+    """
+    __tracebackhide__ = True
+    start = time.perf_counter()
+    _require_callable(kernel=kernel, reference=reference)
+    request = Request(impl=kernel, checks=_CHECKS, precision=precision, atol=atol, rtol=rtol)
+    _require_no_clash(reference, [*request.tolerance().given, *["scratch"] * bool(scratch)])
+    arguments = Arguments(reference, inputs, attributes)
+    with _surroundings(arguments):
+        sides = _sides(kernel, reference, arguments)
+        described = describe(_name(reference), sides)
+        result = _verdict(request, sides, described, scratch)
+    result.seconds = time.perf_counter() - start
+    loosened = request.tolerance().given.items()
+    result.notes[:0] = [f"the bound is loosened by {name}={value!r}" for name, value in loosened]
+    if result.failed:
+        text = re.sub(r"--precision (\w+)", r'precision="\1"', explanation(result))
+        raise AssertionError(f"{result.impl} does not match {result.op}\n{text}")
+    doubts = list(_doubts(described))
+    result.notes += [f"weak check: {doubt}" for doubt in doubts]
+    doubts += [f"{check.output}: {check.message}" for check in result.checks if check.vacuous]
+    if doubts:
+        warnings.warn(f"weak check of {result.impl}: {'; '.join(doubts)}", stacklevel=2)
+    return result
+
+
+def _sides(kernel: Function, reference: Function, arguments: Arguments) -> Sides:
+    if arguments.kind != "torch":
+        return Sides(kernel, reference, arguments)
+    from roicheck.matching.modules import sides_for
+
+    return sides_for(kernel, reference, arguments)
+
+
+def _verdict(request: Request, sides: Sides, described: Described, scratch: Any) -> Result:
+    """One result for both directions. The gradient is checked only if the forward passes."""
+    __tracebackhide__ = True
+    case, name = described.case, _name(request.impl)
+    targets = case.op.targets
+    profile = Profile(
+        name, "cpu", tuple(t.name for t in targets), scratch=parse_scratch(scratch, targets)
+    )
+    impl, results = InProcess(sides, profile), []
+    for target in targets:
+        results.append(result := verify(request, impl, target, case, alone=False))
+        if result.failed and not target.gradient and result.evidence.output:
+            result.notes += _same_bits(described, result)
+        conclude([result])
+        if result.failed:
+            result.notes += sides.notes
+            break
+    result.op, result.gradient, result.case, result.convention = case.op.name, False, "", ""
+    result.device = str(next(iter(sides.arrays.values())).device)
+    result.notes = list(dict.fromkeys(note for each in results for note in each.notes))
+    checks = (check for each in results for check in each.checks)
+    result.checks = [c for c in checks if c.name == "reference" or c.status == "fail"]
+    return result
+
+
+def _same_bits(described: Described, failure: Result) -> list[str]:
+    found = failure.evidence.comparisons
+    own = {name: dtypes.as_parts(array) for name, array in described.outputs.items()}
+    if not all(identical(found[name].got, own[name]) for name in found):
+        return []
+    return [
+        f"the reference returns the same bits in {failure.dtype}: it loses precision or range "
+        "there, or its result depends on the type"
+    ]
+
+
+def _doubts(described: Described) -> Iterator[str]:
+    op = described.case.op
+    if described.unchecked:
+        yield (
+            f"the gradients of {described.unchecked} tensor(s) that are not inputs were not "
+            "checked; pass them in, or pass their module itself as the kernel or the reference"
+        )
+    if op.input_gradients and not op.has_gradient:
+        yield "no gradient was checked, since the reference has none"
+
+
+def _require_callable(**sides: Function) -> None:
+    for role, function in sides.items():
+        if not callable(function):
+            kind = type(function).__name__
+            raise InputError(f"the {role} must be a function, not its result or another {kind}")
+
+
+def _require_no_clash(reference: Function, options: list[str]) -> None:
+    unbound = parameters(reference).keys() - getattr(reference, "keywords", {}).keys()
+    for name in unbound & set(options):
+        raise InputError(
+            f"{name}= is an option of assert_matches, but the reference has a parameter of that "
+            "name too; bind that one with functools.partial"
+        )
+
+
+@contextmanager
+def _surroundings(arguments: Arguments) -> Iterator[None]:
+    """With gradients on, wherever the caller stands, and torch's random state put back after."""
+    if arguments.kind != "torch":
+        yield
+        return
+    import torch
+
+    gpus = list({tensor.device for tensor in arguments.arrays.values() if tensor.is_cuda})
+    with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(gpus):
+        yield
+
+
+def _name(function: Any) -> str:
+    function = getattr(function, "func", function)
+    return getattr(function, "__name__", type(function).__name__)

@@ -1,0 +1,77 @@
+"""The arguments and the outputs of one call, with each array among them given a name."""
+
+import inspect
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from roicheck.core import trees
+from roicheck.declaration import modules
+from roicheck.errors import InputError
+from roicheck.estimation.calling import Function
+
+
+class Arguments:
+    """Arrays may be passed by position or keyword, alone or in tuples, lists and dicts."""
+
+    def __init__(
+        self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> None:
+        """The arguments take their names from the parameters of `function`, where it shows any."""
+        known = [name for name in _positional(function) if name not in kwargs]
+        names = [known[at] if at < len(known) else f"input{at}" for at in range(len(args))]
+        self._args, self._kwargs = dict(zip(names, args, strict=True)), dict(kwargs)
+        self.positions = len(args)
+        leaves = dict(trees.leaves(self._args | self._kwargs))
+        torch = sys.modules.get("torch")
+        tensors = {path: x for path, x in leaves.items() if torch and torch.is_tensor(x)}
+        self.kind = "torch" if tensors else "numpy"
+        found = tensors or {path: x for path, x in leaves.items() if isinstance(x, np.ndarray)}
+        if not found:
+            raise InputError("none of the inputs is a torch tensor or a NumPy array")
+        self.arrays = {_subscripted(*path): array for path, array in found.items()}
+        self.nested: dict[str, list[str]] = {}  # the arrays in each argument that holds several
+        for path in (path for path in found if path[1:]):
+            self.nested.setdefault(path[0], []).append(_subscripted(*path))
+
+    @property
+    def names(self) -> list[str]:
+        return [*self._args, *self._kwargs]
+
+    def call(self, function: Function, arrays: Mapping[str, Any], /, **more: Any) -> dict[str, Any]:
+        """The outputs of a function, with these in place of the arrays of the same names."""
+        __tracebackhide__ = True
+
+        def filled(path: trees.Path, item: Any) -> Any:
+            return arrays[name] if (name := _subscripted(*path)) in self.arrays else item
+
+        args, kwargs = trees.mapped(filled, self._args), trees.mapped(filled, self._kwargs)
+        return self._named(function(*args.values(), **kwargs, **more))
+
+    def _named(self, returned: Any) -> dict[str, Any]:
+        """What a function returned, less any None, by names such as out, out1 and out['loss']."""
+        word = "result" if any(re.match(r"out\d*$", name) for name in self.names) else "out"
+        parts = returned if isinstance(returned, tuple | list) else [returned]
+        tree = {f"{word}{at if len(parts) > 1 else ''}": part for at, part in enumerate(parts)}
+        return {_subscripted(*path): item for path, item in trees.leaves(tree) if item is not None}
+
+
+def _subscripted(name: str, *keys: Any) -> str:
+    return name + "".join(f"[{key!r}]" for key in keys)
+
+
+def parameters(function: Any) -> Mapping[str, inspect.Parameter]:
+    """The parameters of a function, or of a module's `forward`. A built-in one may show none."""
+    with suppress(TypeError, ValueError):
+        return inspect.signature(
+            function.forward if modules.is_module(function) else function
+        ).parameters
+    return {}
+
+
+def _positional(function: Function) -> list[str]:
+    return [name for name, p in parameters(function).items() if p.kind < p.VAR_POSITIONAL]

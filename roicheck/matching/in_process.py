@@ -1,0 +1,90 @@
+"""The kernel of `assert_matches` as an implementation, in the caller's process."""
+
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from roicheck.core.model import Case
+from roicheck.declaration.evaluated import Named
+from roicheck.impls.base import Call, Implementation, Malformed, Outcome, Profile, overwritten
+from roicheck.impls.guards import dirty_heap
+from roicheck.matching.sides import Called, Sides
+
+
+class InProcess(Implementation):
+    """It is only ever given the caller's own inputs. What the kernel raises is passed on."""
+
+    def __init__(self, sides: Sides, profile: Profile) -> None:
+        self.profile, self._sides, self._backend = profile, sides, sides.backend
+
+    def varied(self, case: Case) -> None:
+        """The inputs may keep to rules that nobody has told us."""
+
+    def call(self, call: Call) -> Outcome:
+        __tracebackhide__ = True
+        with dirty_heap() if call.dirties_heap else nullcontext():
+            return self._sides.call_kernel(partial(self._outcome, call))
+
+    def _outcome(self, call: Call, called: Called) -> Outcome:
+        __tracebackhide__ = True
+        op = call.target.op
+        outputs, given = self._outputs(call, called), called.inputs
+        if call.target.gradient:
+            seeds = {
+                name: self._tensor(call, name).to(outputs[of].device)
+                for name, of in op.output_gradients.items()
+            }
+            outputs, given = self._gradients(call, outputs, called.leaves, seeds), given | seeds
+        found = {name: self._copied(call, name, item) for name, item in outputs.items()}
+        writable = {*call.writable(self.profile), *op.updates.values()}
+        damage = [
+            line
+            for name in (name for name in given if name not in writable)
+            for line in overwritten(
+                name,
+                call.laid_out_as(name, call.case.inputs[name]),
+                self._backend.to_numpy(given[name]),
+            )
+        ]
+        return Outcome(found, damage=tuple(damage))
+
+    def _outputs(self, call: Call, called: Called) -> Named:
+        """The outputs of the forward pass, if they are those that the reference has."""
+        op = call.target.op
+        wanted = [name for name in op.returns if name not in op.updates]
+        if wanted and called.outputs.keys() != set(wanted):
+            got = ", ".join(called.outputs) or "None"
+            raise Malformed(f"it returned {got}; it must return {', '.join(wanted)}")
+        for name in (name for name in wanted if not self._backend.is_array(called.outputs[name])):
+            kind = type(called.outputs[name]).__name__
+            raise Malformed(f"{name} is a {kind}; it must be an array like the inputs")
+        updated = {output: called.inputs[name] for output, name in op.updates.items()}
+        return {name: called.outputs[name] for name in wanted} | updated
+
+    def _copied(self, call: Call, name: str, item: Any) -> np.ndarray:
+        return call.received(name, np.array(self._backend.to_numpy(item), order="C"))
+
+    def _tensor(self, call: Call, name: str) -> Any:
+        return self._backend.from_numpy(call.laid_out_as(name, call.case.inputs[name]))
+
+    def _gradients(self, call: Call, outputs: Named, leaves: Named, seeds: Named) -> Named:
+        __tracebackhide__ = True
+        import torch
+
+        op = call.target.op
+        roots = {name: outputs[name] for name in op.output_gradients.values()}
+        for name in (name for name, root in roots.items() if not root.requires_grad):
+            raise Malformed(
+                f"{name} has no gradient, but the reference's has; give the kernel a backward "
+                "pass, or detach that output in the reference"
+            )
+        found = dict.fromkeys(op.input_gradients.values())
+        if leaves:
+            every = [*roots.values()], [*leaves.values()], [*seeds.values()]
+            found |= zip(leaves, torch.autograd.grad(*every, allow_unused=True), strict=True)
+        return {
+            name: self._tensor(call, of).zero_() if found[of] is None else found[of]
+            for name, of in op.input_gradients.items()
+        }

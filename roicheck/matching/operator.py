@@ -1,0 +1,106 @@
+"""The operator and the case that one call of a reference amounts to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array
+from roicheck.core.model import Arrays, Case, Index
+from roicheck.core.tensors import Sizes, Spec, Tensor
+from roicheck.core.validation import normal
+from roicheck.declaration.evaluated import FunctionOperator, Watch
+from roicheck.declaration.faults import of_updates
+from roicheck.errors import InputError
+from roicheck.estimation import kernel_type
+from roicheck.estimation.calling import blaming, not_an_output
+from roicheck.matching.sides import Sides
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CallOperator(FunctionOperator):
+    """Every tensor has a fixed type and shape, and its axes have only their numbers."""
+
+    own_types: Mapping[str, np.dtype]  # of the outputs, as the reference returns them
+
+    def from_kernel(self, case: Case, output: str, array: Array) -> Array:
+        """A kernel may end in a wider type than it has to, if its reference does."""
+        tensor = self.tensors[output]
+        if tensor.is_real and output in self.own_types and array.dtype == self.own_types[output]:
+            return dtypes.cast(array, dtypes.named(tensor.dtype, dtypes.ALL))
+        return super().from_kernel(case, output, array)
+
+    def axes(self, case: Case, array: str) -> tuple[str, ...]:
+        return tuple(f"dim-{at} index" for at in range(len(self.tensors[array].dimensions)))
+
+    def element(self, case: Case, array: str, index: Index) -> str:
+        if self.tensors[array].is_complex:
+            return f"{array}{list(index[:-1]) or ''}.{('real', 'imag')[index[-1]]}"
+        return f"{array}{list(index) or ''}"
+
+    def sizes(self, case: Case) -> Sizes:
+        shapes = ((name, case.inputs[name].shape) for name in self.inputs)
+        return {f"{name}.shape[{at}]": n for name, shape in shapes for at, n in enumerate(shape)}
+
+
+class Described(NamedTuple):
+    case: Case
+    outputs: Arrays  # the reference's, in the inputs' own types
+    unchecked: int  # the tensors that get a gradient, and are not among the inputs
+
+
+def describe(name: str, sides: Sides) -> Described:
+    """Call the reference once as it is, to see what it returns, updates and differentiates."""
+    backend, kind = sides.backend, sides.arguments.kind
+    arrays = {key: backend.to_numpy(array) for key, array in sides.arrays.items()}
+    given, leaves = sides.copies()
+    watch = Watch(given, kind)
+    with blaming(sides.reference), np.errstate(all="ignore"):
+        returned = sides.call_reference(**given)
+    sides.expect_updates(written := watch.written())
+    for item in returned.values() if returned or written else [None]:
+        if not backend.is_array(item):
+            raise not_an_output(item, "an array of its inputs' kind")
+    returned |= {f"updated_{key}": given[key] for key in written}
+    outputs = {key: backend.to_numpy(item) for key, item in returned.items()}
+    inputs = {key: np.asarray(dtypes.as_parts(array), order="C") for key, array in arrays.items()}
+
+    def output(key: str, array: Array) -> Tensor:
+        dtype = kernel_type(dtypes.as_parts(array).dtype, inputs, kind)
+        dtype = dtypes.complex_of(dtype) if array.dtype.kind == "c" else dtype
+        return _tensor(Spec(array.shape, dtype), getattr(returned[key], "requires_grad", False))
+
+    tensors = {key: _tensor(Spec(a.shape, a.dtype), key in leaves) for key, a in arrays.items()}
+    op = CallOperator(
+        name=name,
+        inputs={key: replace(tensor, inplace=key in written) for key, tensor in tensors.items()},
+        returns={key: output(key, array) for key, array in outputs.items()},
+        nested=sides.arguments.nested,
+        attributes=(),
+        constraints={},
+        cases={},
+        workloads={},
+        faults=(),
+        file=Path(),
+        function=sides.call_reference,
+        arrays=kind,
+        own_types={key: array.dtype for key, array in outputs.items()},
+    )
+    for key in op.inputs.keys() & {*op.input_gradients, *op.output_gradients}:
+        raise InputError(f"{key} is the name of an input and of a gradient; rename the parameter")
+    # Not the first stream of a small seed, from which callers draw their inputs.
+    rng = np.random.default_rng([0, 1, 2])
+    for key in op.output_gradients:
+        tensor = op.tensors[key]
+        inputs[key] = normal(key, tensor, rng.standard_normal(tensor.shape({})), np.dtype(float))
+    others = backend.leaves_of(returned.values()) - set(map(id, leaves.values()))
+    return Described(
+        Case(name, replace(op, faults=tuple(of_updates(op))), {}, inputs), outputs, len(others)
+    )
+
+
+def _tensor(spec: Spec, has_gradient: bool) -> Tensor:
+    return Tensor(spec.shape, spec.dtype.name, grad=has_gradient)
