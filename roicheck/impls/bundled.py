@@ -64,8 +64,8 @@ def reference(device: str) -> object:
     if device != "cpu":
         raise InputError(f"the reference runs on the CPU only, not with --device {device}")
 
-    def kernel(call: Call, **_: Any) -> tuple[Any, ...]:
-        return tuple(call.target.compute(call.case, call.convention).values())
+    def kernel(call: Call, **given: Any) -> dict[str, Any]:
+        return call.delivered(call.target.compute(call.case, call.convention), given)
 
     # It computes from the case, and would not look at what it is handed.
     return SimpleNamespace(ACCEPTS="no-all", FOLLOWS_CASES=True, **dict.fromkeys(TARGETS, kernel))

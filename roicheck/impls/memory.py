@@ -174,10 +174,11 @@ class TorchMemory(Memory):
     def download(self, array: Any) -> Array:
         if not isinstance(array, self.torch.Tensor):
             return np.asarray(array)
-        tensor = array.detach().cpu()
-        if tensor.dtype != self.torch.bfloat16:
-            return tensor.numpy()
-        return tensor.view(self.torch.int16).numpy().view(dtypes.named("bfloat16"))
+        tensor, name = array.detach().cpu(), str(array.dtype).removeprefix("torch.")
+        if name not in ("bfloat16", *dtypes.FLOAT8):
+            return tensor.numpy(force=True)
+        bits = tensor.view(getattr(self.torch, f"int{8 * tensor.itemsize}"))
+        return bits.numpy().view(dtypes.named(name, dtypes.ALL))
 
     def view(self, raw: Any, offset: int, spec: Spec, view: View | None = None) -> Any:
         dtype = getattr(self.torch, spec.dtype.name)

@@ -20,6 +20,7 @@ from roicheck.impls.loading import Source, is_bundled, is_framework, registrar
 from roicheck.impls.plugin import CONSTANTS
 from roicheck.impls.worker.cleanup import temporary_folder
 from roicheck.impls.worker.client import Worker
+from roicheck.ops import TARGETS
 
 _FILES = (".py", ".so", *compiling.COMPILERS)
 
@@ -56,7 +57,7 @@ def pickled(request: Request) -> bytes:
     }
     ops = request.ops or (name.removeprefix(prefix),)
     if plugin.get("AUTOGRAD") and not _takes_gradients(function):
-        ops = tuple(op.removesuffix("_grad") for op in ops)
+        ops = tuple(TARGETS[op].op.name if op in TARGETS else op for op in ops)
     plugin |= {prefix + op: function for op in ops}
     # By value, so that what a test has patched in the module reaches the worker.
     if inspect.isfunction(function) and (module := inspect.getmodule(function)):
