@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from roicheck.checks.inputs.faults import InputFault, input_faults
-from roicheck.checks.inputs.schedule import usual_kinds
 from roicheck.checks.verify import verify
 from roicheck.commands.session import plan, targets
 from roicheck.core.dtypes import as_parts
@@ -73,7 +72,7 @@ def _planted(request: Request, target: Target, cases: list[Case]) -> list[Fault]
     if request.suite == "huge":
         kinds.add("huge")
     # Not every operator can be padded.
-    tried = [case for case in cases if {*usual_kinds(case)} & {*ORDINARY}]
+    tried = [case for case in cases if case.variants & {*ORDINARY}]
     padded = [padding for case in tried for padding in case.op.paddings(case)]
     if not any(padding.is_often_long for padding in padded):
         kinds.discard("many")
@@ -134,7 +133,7 @@ def _score_kind(
     """Only its own check may catch it, and only on a case that a run would try."""
     impl, named = Harness(faulty(target, fault), fault.name, "cpu"), (fault.kind,)
     for case in cases:
-        is_tried = fault.kind in (*request.checks, *usual_kinds(case))
+        is_tried = fault.kind in (*request.checks, *case.variants)
         if is_tried and verify(replace(request, checks=named), impl, target, case, False).failed:
             return Score(target.name, fault.name, fault.kind, fault.summary, case.id, named)
     return None

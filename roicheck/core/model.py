@@ -58,7 +58,6 @@ class Case:
     atol: float = 0.0
     cast: bool = False  # whether the inputs were rounded anew since `expected` was made
     trusted: bool = True  # whether a kernel is held to `expected`
-    is_first_fixture: bool = False  # of its operator, among a user's fixtures
     variants: frozenset[str] = frozenset()  # the kinds of input to try on it; not in its hash
 
     def __repr__(self) -> str:

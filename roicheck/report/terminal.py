@@ -80,7 +80,7 @@ def _cases(results: Iterable[Result]) -> Table:
             result.largest("max_error", c) for c in ("reference", "recorded", "finite_difference")
         ]
         made.add_row(
-            text.visible(result.case.removeprefix(result.op.removesuffix("_grad") + "/")),
+            text.visible(result.case.removeprefix(result.operator + "/")),
             text.shapes(result.shapes),
             result.dtype.replace("float", "f"),
             *map(text.error, errors),

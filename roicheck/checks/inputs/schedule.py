@@ -9,22 +9,10 @@ from roicheck.core.model import Case
 from roicheck.core.request import CHECKS, Request
 from roicheck.impls.base import Profile
 
-_MOST_WORK = 1e8
-
-
-def usual_kinds(case: Case) -> list[str]:
-    """Those that a case is tried with, unless it is known that they are not accepted."""
-    if case.is_first_fixture:
-        # A fixture shows the sizes that its owner needs.
-        is_small = case.op.cost(case).work <= _MOST_WORK
-        return [kind for kind in KINDS if is_small and kind not in ORDINARY]
-    return [kind for kind in KINDS if kind in case.variants]
-
 
 def kinds_for(request: Request, profile: Profile, case: Case) -> tuple[list[str], list[str]]:
     """Those that count towards the verdict, and those that can only give a warning."""
-    unasked = _unasked(request, profile)
-    kinds = [kind for kind in usual_kinds(case) if kind in unasked] if unasked else []
+    kinds = [kind for kind in _unasked(request, profile) if kind in case.variants]
     presumed = KINDS if request.strict else ORDINARY
     counted = [kind for kind in kinds if profile.accepts.get(kind, kind in presumed)]
     return counted, [kind for kind in kinds if kind not in (*counted, *profile.accepts)]
