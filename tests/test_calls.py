@@ -1,5 +1,6 @@
 """What a call can be, beyond what tests/calls shows: declarations, fixtures, C and exports."""
 
+import json
 import shutil
 import subprocess
 import textwrap
@@ -174,6 +175,11 @@ def test_a_drawn_case_that_the_reference_refuses_is_left_out_and_counted(cli):
     assert "picky/n_33" not in {result["case"] for result in ran.results}
 
 
+def test_a_case_may_be_refused_for_its_values(load):
+    op = load(PICKY.replace("len(x) != 33", "(x < 500).all()"))
+    assert list(op.refused) == ["offset_values"]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -291,6 +297,21 @@ def test_a_c_kernel_gets_the_same_verdict_live_and_offline(cli, old, new, compla
         ran = cli(f"run --impl {impl}")
         assert [result["status"] == "pass" for result in ran.results] == [not complaint] * 2
         assert complaint in ran.text
+
+
+def test_an_export_with_int32_for_a_narrower_output_still_opens(cli):
+    source = """
+        @operator(inputs={"x": Tensor("n", grad=False)}, outputs=%s, arrays="numpy")
+        def sign(x):
+            return np.sign(x).astype(np.int8)
+    """
+    write("ops.py", source % '{"out": Tensor("n", "int")}')
+    assert cli("export sign --operators ops.py --case n_33 --out trip").status == 0
+    for call in json.loads(Path("trip/manifest.json").read_text())["calls"]:
+        x = np.fromfile(Path("trip", call["inputs"]["x"]["file"]), np.float32)
+        np.sign(x).astype(np.int32).tofile(Path("trip", call["outputs"]["out"]["file"]))
+    write("ops.py", source % '"out"')
+    assert cli("run --impl trip").status == 0
 
 
 def test_fixtures_keep_every_type_and_what_is_absent(cli):

@@ -11,6 +11,7 @@ import pytest
 from helpers import ROOT, answer, box_case
 from onnx import TensorProto, helper
 
+import roicheck
 from roicheck import kernels
 from roicheck.cli import main
 
@@ -148,6 +149,20 @@ def test_a_race_on_the_emulator(cli):
     page, example = Page("docs/emulator.md"), (ROOT / "examples" / "psroi_pool.cu").read_text()
     Path("my_kernel.cu").write_text(re.sub(r"atomicAdd\(&(.*), share\)", r"\1 += share", example))
     assert_shows(cli(page.command("my_kernel.cu")), page.blocks("text")[0])
+
+
+def test_the_declarations_and_modules_among_the_calls(tmp_path):
+    torch = pytest.importorskip("torch")
+    blocks = Page("docs/calls.md").blocks("python")
+    preamble = "import numpy as np, torch\nfrom roicheck import Tensor, operator\n"
+    (file := tmp_path / "ops.py").write_text(
+        preamble + "".join(b for b in blocks if "Tensor(" in b)
+    )
+    names = ["add_relu", "biased", "against", "sums", "norm"]
+    results = roicheck.run(*names, operators=file, impl="reference", cases="awkward")
+    assert [result.status for result in results] == ["pass"] * len(names)
+    (block,) = (block for block in blocks if "layer = " in block)
+    exec(block, {"torch": torch, "roicheck": roicheck, "x": torch.ones(2, 8) / 3})
 
 
 def test_the_worked_examples_of_pooling():

@@ -476,6 +476,7 @@ INFINITIES = torch.tensor([torch.inf, 0.3, -torch.inf, torch.nan])
         (torch.linalg.matrix_rank, torch.tensor([1.1, 0.3, 1e-9]).diag()),
         (torch.linalg.pinv, torch.tensor([1.1, 0.3, 1e-9]).diag()),
         (flash_attention, normal(1, 2, 5, 8, grad=True)),
+        (torch.exp, torch.complex(normal(5), normal(5)).conj().imag),
         (flex_attention, normal(1, 2, 5, 8)),
         (partial(torch.nn.functional.rrelu, training=False), normal(30, grad=True)),
     ],
@@ -516,6 +517,19 @@ def test_what_was_stored_in_a_16_bit_input_may_be_read_back_rounded_or_not(dtype
     assert_matches(reference, reference, *given)
     assert_matches(fused, reference, *given)
     assert "updated_total" in failure(lambda x, total: reference(x * 1.2, total), reference, *given)
+
+
+def test_a_float8_product_can_be_the_reference():
+    def plain(a, b, scale_a, scale_b):
+        return (a.float() @ b.float() * scale_a * scale_b).bfloat16()
+
+    def reference(a, b, scale_a, scale_b):
+        return torch._scaled_mm(a, b, scale_a, scale_b, out_dtype=torch.bfloat16)
+
+    a, b = (normal(rows, 32).to(torch.float8_e4m3fn) for rows in (16, 48))
+    given = a, b.T, torch.tensor(0.3), torch.tensor(0.7)
+    assert_matches(plain, reference, *given)
+    assert "wrong" in failure(lambda a, b, first, _: plain(a, b, first, first), reference, *given)
 
 
 def test_none_and_dicts_must_be_where_the_reference_has_them():

@@ -133,3 +133,14 @@ def test_a_function_with_weights_of_its_own_is_compared_on_the_modules_values():
     for sides in ((lambda x: twin(x), layer), (layer, lambda x: twin(x))):
         with pytest.warns(UserWarning, match="gradients of 2 tensor"):
             assert_matches(*sides, x)
+
+
+def test_a_module_that_was_made_in_inference_mode_has_only_its_outputs_checked():
+    with torch.inference_mode():
+        layer = nn.Linear(4, 3)
+        assert outputs(assert_matches(layer, layer, normal(2, 4))) == ["out"]
+
+
+def test_a_lazy_module_must_have_been_called():
+    with pytest.raises(InputError, match="call it once first"):
+        assert_matches(nn.LazyLinear(3), nn.Linear(4, 3), normal(2, 4))

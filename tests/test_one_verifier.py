@@ -125,3 +125,24 @@ def test_loose_bounds_count_the_same_on_every_route(tmp_path, name, kernel, opti
     assert judged(roicheck.run, name, operators=file, impl=kernel, cases="simple") == verdict
     assert judged(roicheck.assert_correct, kernel, name, case) == verdict
     assert judged(roicheck.assert_matches, kernel, reference, case.inputs["x"]) == verdict
+
+
+NORMS = """
+from torch.nn import functional as F
+from roicheck import Tensor, operator
+
+@operator(inputs={"x": Tensor("n c w")})
+def group_norm(x):
+    return F.group_norm(x, 1)
+
+@operator(inputs={"x": Tensor("n c")})
+def batch_norm(x):
+    return F.batch_norm(x, None, None, training=True)
+"""
+
+
+def test_a_norm_of_torch_may_refuse_some_drawn_cases(tmp_path):
+    (file := tmp_path / "norms.py").write_text(NORMS)
+    for op in declared.load(file):
+        names = [case.id for case in roicheck.cases(op.name, operators=file)]
+        assert "unit_sizes" in op.refused and len(names) == len(op.cases) - len(op.refused) > 25

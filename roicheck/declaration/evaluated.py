@@ -102,7 +102,7 @@ class FunctionOperator(Operator):
         return self.arrays == "torch"  # by detach(), or a backward of its own
 
 
-class Watch:
+class Writes:
     """Tells which of some arrays, of a backend's kind, are written to after it is made."""
 
     def __init__(self, arrays: Named, kind: str) -> None:

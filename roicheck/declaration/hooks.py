@@ -18,7 +18,7 @@ from roicheck.core.specs import Chooser, Recipe
 from roicheck.core.tensors import Size, Sizes, Spec, Tensor
 from roicheck.core.validation import normal, revalidate
 from roicheck.declaration import values
-from roicheck.declaration.evaluated import FunctionOperator, Watch
+from roicheck.declaration.evaluated import FunctionOperator, Writes
 from roicheck.declaration.suite import Drawing, Suite
 from roicheck.errors import InputError, Refused, Skip
 from roicheck.estimation import backend
@@ -68,14 +68,14 @@ class Declared(FunctionOperator):
             single = dtypes.cast(array, tensor.type_in(_FLOAT32)) if tensor.is_real else array
             with arrays.isolated():
                 given[name] = arrays.from_numpy(single)
-        watch = Watch(given, self.arrays)
+        writes = Writes(given, self.arrays)
         with self._naming(case):
             with blaming(self.function), np.errstate(all="ignore"), arrays.isolated():
                 returned = self.function(**self.with_complex(given), **case.attrs)
             present = {name: item for name, item in returned.items() if item is not None}
             for item in (item for item in present.values() if not arrays.is_array(item)):
                 raise not_an_output(item, f"a {self.arrays} array")
-        return Run({name: arrays.to_numpy(a) for name, a in present.items()}, watch.written())
+        return Run({name: arrays.to_numpy(a) for name, a in present.items()}, writes.written())
 
     def require_updates(self, run: Run) -> None:
         for name in (name for name in run.written if not self.inputs[name].inplace):
@@ -132,7 +132,9 @@ class Declared(FunctionOperator):
     def _refusal(self, name: str, drawing: Drawing) -> InputError | None:
         try:
             case = build_case(f"{self.name}/{name}", self, drawing, seed=0, compact=True)
-            case.op.outputs(case)
+            assert isinstance(case.op, Declared)
+            # The shapes of the outputs may be known from another case, which had other values.
+            self.require_updates(case.op.run(case))
             for target in case.op.targets if drawing.is_empty else ():
                 target.compute(case, self.default_convention)
         except InputError as error:

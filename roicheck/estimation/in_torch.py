@@ -72,6 +72,7 @@ def replica(tensor: torch.Tensor) -> torch.Tensor:
     storage = tensor.untyped_storage().clone()
     copy = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     copy.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+    copy = torch._neg_view(copy) if tensor.is_neg() else copy
     return torch.conj(copy) if tensor.is_conj() else copy
 
 

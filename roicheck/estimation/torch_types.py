@@ -97,6 +97,7 @@ class OwnTypes(TorchFunctionMode):
             args, kwargs = _with_defaults(function, args, kwargs, self._promoted(given[:1]))
         if isinstance(function, HigherOrderOperator) and function.__name__ == "flex_attention":
             function = import_module("torch._higher_order_ops.flex_attention").math_attention
+        function = _scaled_product if function is torch._scaled_mm else function
         self._noise.autocast_in_force = _autocast()
         if function in _FROM_DATA and kwargs.get("dtype") in self._of_inputs:
             wide = function(*args, **kwargs | {"dtype": torch.float64})
@@ -140,6 +141,23 @@ def _with_defaults(
         return args, kwargs
     given = {name: value for name, value in given.items() if value is not None}
     return args[:1], defaults(first, dtype, given) | given
+
+
+def _scaled_product(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    scale_a: torch.Tensor,
+    scale_b: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    scale_result: torch.Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    use_fast_accum: bool = False,
+) -> torch.Tensor:
+    """torch._scaled_mm, which takes no float64 scales, for those of a tensor or of its rows."""
+    if scale_result is not None:
+        raise NotImplementedError("scale_result is not supported; apply it after the product")
+    product = (a.double() * scale_a) @ (b.double() * scale_b)
+    return (product if bias is None else product + bias).to(out_dtype or a.dtype)
 
 
 def _autocast() -> str | None:

@@ -46,15 +46,21 @@ class ModuleSides(Sides):
         # An empty nn.Sequential is false, so `or` will not do.
         found = [m for m in (module_of(reference), module_of(kernel)) if m is not None]
         self._source, self._holder = found[0], found[-1]
+        for name, tensor in (pair for module in found for pair in modules.state(module).items()):
+            if torch.nn.parameter.is_lazy(tensor):
+                raise InputError(f"the module has no {name} yet; call it once first")
         _require_alike(self._source, self._holder)
         own, trained = modules.state(self._source), modules.parameters(self._source)
+        held = modules.state(self._holder)
         saved, rng = modules.saved_state(self._source), generator(0, "parameters")
         self._names = {f"self.{n}" if n in arguments.names else n: n for n in own}
         for input, name in self._names.items():
             array = self.backend.to_numpy(own[name])
             array = modules.random_values(rng, array, name in trained) if name in saved else array
             values = self.backend.from_numpy(array).to(own[name].device)
-            self.arrays[input] = values.requires_grad_(own[name].requires_grad)
+            # What was made in inference mode cannot have a gradient, whatever it says.
+            is_tracked = own[name].requires_grad and not held.get(name, own[name]).is_inference()
+            self.arrays[input] = values.requires_grad_(is_tracked)
         # The kernel's module keeps the buffers that it computes for itself.
         self._loaded = {i: n for i, n in self._names.items() if n in saved}
         self.notes = [_RANDOM] if module_of(kernel) is None and trained else []
@@ -107,7 +113,11 @@ class ModuleSides(Sides):
             outputs = self.arguments.call(self.kernel, given, **keywords)
             now = modules.state(self._holder)
             given |= {input: now[name] for input, name in loaded.items()}
-            leaves |= {input: held[input] for input in loaded if held[input].requires_grad}
+            leaves |= {
+                input: held[input]
+                for input in loaded
+                if held[input].requires_grad and self.arrays[input].requires_grad
+            }
             return then(Called(outputs, given, leaves))
 
     def _keywords(self, function: Function, tensors: Mapping[str, Any]) -> Named:

@@ -12,7 +12,7 @@ from roicheck.core.dtypes import Array
 from roicheck.core.model import Arrays, Case, Index
 from roicheck.core.tensors import Sizes, Spec, Tensor
 from roicheck.core.validation import normal
-from roicheck.declaration.evaluated import FunctionOperator, Watch
+from roicheck.declaration.evaluated import FunctionOperator, Writes
 from roicheck.declaration.faults import of_updates
 from roicheck.errors import InputError
 from roicheck.estimation import kernel_type
@@ -57,10 +57,10 @@ def describe(name: str, sides: Sides) -> Described:
     backend, kind = sides.backend, sides.arguments.kind
     arrays = {key: backend.to_numpy(array) for key, array in sides.arrays.items()}
     given, leaves = sides.copies()
-    watch = Watch(given, kind)
+    writes = Writes(given, kind)
     with blaming(sides.reference), np.errstate(all="ignore"):
         returned = sides.call_reference(**given)
-    sides.expect_updates(written := watch.written())
+    sides.expect_updates(written := writes.written())
     for item in returned.values() if returned or written else [None]:
         if not backend.is_array(item):
             raise not_an_output(item, "an array of its inputs' kind")
