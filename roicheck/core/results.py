@@ -73,8 +73,8 @@ class Result:
     device: str
     impl: str
     convention: str
-    gradient: bool = False  # whether `op` names the gradient of an operator
     status: Status = "skip"
+    gradient: bool = False  # whether `op` names the gradient of an operator
     waived: bool = False
     fell_back: bool = False  # whether it was skipped because another back end would have run it
     loosened: str = ""  # how the bounds were, as in "precision=tf32"
