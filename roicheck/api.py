@@ -129,7 +129,7 @@ def assert_correct(impl: Impl, op: str, case: Case, **options: Any) -> Result:
     if case.op.name != target.op.name:
         raise InputError(f"{case} is a case of {case.op}, not of {op}")
     case = replace(
-        case, op=target.op.without(case.op.absent)
+        case, op=target.op.without(case.signature.absent)
     )  # its file may have been edited since
     replayable = replace(request, fixtures=origin.fixtures, suite=origin.suite)
     worker = worker_for(request)

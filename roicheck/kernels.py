@@ -36,7 +36,7 @@ def _signature(target: Target) -> Signature:
     inputs = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in target.inputs]
     defaults = {
         a.name: Parameter.empty if a.default is None and not a.derived else a.default
-        for a in target.op.attributes
+        for a in target.signature.attributes
     }
     keywords = [
         Parameter(name, Parameter.KEYWORD_ONLY, default=default)
@@ -50,7 +50,7 @@ def _signature(target: Target) -> Signature:
 def _admit(target: Target, case: Case, limits: dict[str, float]) -> None:
     for name, unit, need in (
         ("max_bytes", "bytes", sum(spec.nbytes for spec in target.outputs(case).values())),
-        ("max_work", "operations", case.op.cost(case).work),
+        ("max_work", "operations", case.op.reference.cost(case).work),
     ):
         if need > limits[name]:
             raise InputError(
@@ -84,7 +84,7 @@ def _function(target: Target) -> Callable[..., Any]:
 
     kernel.__name__ = kernel.__qualname__ = target.name
     kernel.__doc__ = (
-        f"The built-in {target.name}, in the {target.op.default_convention} convention."
+        f"The built-in {target.name}, in the {target.op.reference.default_convention} convention."
     )
     kernel.__signature__ = signature  # type: ignore[attr-defined]
     return kernel

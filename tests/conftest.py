@@ -81,7 +81,7 @@ def plugin(tmp_path):
             target = TARGETS[name]
             inputs = {key: given.pop(key) for key in target.inputs}
             case = make_case("", target.op, given, inputs)
-            outputs = tuple(target.compute(case, target.op.default_convention).values())
+            outputs = tuple(target.compute(case, target.op.reference.default_convention).values())
             return outputs if len(outputs) > 1 else outputs[0]
     """
 

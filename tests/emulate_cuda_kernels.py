@@ -268,7 +268,7 @@ def check_nms_and_iou_on_invalid_values():
         for array in inputs.values():
             is_float = array.dtype.kind == "f"
             array.flat[::3] = [np.nan, np.inf, -np.inf, 3e38] if is_float else [-(2**31), 2**31 - 1]
-        (spec,) = case.op.outputs(case).values()
+        (spec,) = case.signature.outputs(case).values()
         call(case.op.name, inputs | case.attrs | INVALID, np.empty(*spec))
 
 

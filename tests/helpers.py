@@ -32,7 +32,7 @@ def run_script(name, *arguments):
 
 def standard(case_id, seed=0):
     op, name = case_id.split("/")
-    return build_case(case_id, OPERATORS[op], OPERATORS[op].cases[name], seed, compact=True)
+    return build_case(case_id, OPERATORS[op], OPERATORS[op].samples.cases[name], seed, compact=True)
 
 
 def box_case(op, x, boxes, bins=(1, 1), grad_out=None, **attrs):
@@ -45,7 +45,9 @@ def box_case(op, x, boxes, bins=(1, 1), grad_out=None, **attrs):
 
 def answer(name, case, convention=None):
     target = TARGETS[name]
-    outputs = tuple(target.compute(case, convention or target.op.default_convention).values())
+    outputs = tuple(
+        target.compute(case, convention or target.op.reference.default_convention).values()
+    )
     return outputs if len(outputs) > 1 else outputs[0]
 
 

@@ -36,7 +36,7 @@ def clock(monkeypatch):
 def compute(x, rois, batch_index, target="roi_align", **more):
     compute.ticks[0] += 0.01
     case = CASE.with_inputs(x=x, rois=rois, batch_index=batch_index, **more)
-    (output,) = TARGETS[target].compute(case, case.op.default_convention).values()
+    (output,) = TARGETS[target].compute(case, case.op.reference.default_convention).values()
     return output
 
 

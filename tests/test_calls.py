@@ -60,7 +60,7 @@ def test_an_outputs_axes_are_told_apart_whatever_sizes_they_may_have(load, sizes
         def matmul(a, b):
             return a @ b
     """)
-    assert op.returns["out"].dimensions == axes
+    assert op.signature.returns["out"].dimensions == axes
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -195,8 +195,8 @@ def test_refusing_most_cases_or_ones_own_is_an_error(cli, old, new, message):
 
 def test_cases_that_a_limit_makes_alike_keep_their_kinds_of_input(load):
     op = load(PICKY.replace("arrays=", 'sizes={"n": Size(multiple=4)}, arrays='))
-    assert "awkward" not in op.cases
-    assert {"many", "strided", "invalid"} <= op.role_of("picky/simple").variants
+    assert "awkward" not in op.samples.cases
+    assert {"many", "strided", "invalid"} <= op.samples.role_of("picky/simple").variants
 
 
 RAGGED = """
@@ -223,10 +223,12 @@ RAGGED = """
 def test_inputs_that_are_drawn_together_stay_valid(load):
     op = load(RAGGED)
     cases = roicheck.cases("ragged", operators=op.file)
-    cases += [op.varied(case, 1) for case in cases]
-    cases += [op.keep(case, "batch", range(4)) for case in cases if len(case.inputs["x"]) > 99]
+    cases += [op.samples.varied(case, 1) for case in cases]
+    cases += [
+        op.samples.keep(case, "batch", range(4)) for case in cases if len(case.inputs["x"]) > 99
+    ]
     for case in cases:
-        x, offsets, gain = (case.inputs[name] for name in op.inputs)
+        x, offsets, gain = (case.inputs[name] for name in op.signature.inputs)
         assert offsets[-1] == len(x) == len(gain)
         assert case.attrs["longest"] == np.diff(offsets).max(initial=1)
     assert {1, 1026} <= {len(case.inputs["offsets"]) for case in cases}

@@ -30,7 +30,7 @@ F32 = np.float32
 
 @cache
 def small_cases(op):
-    return [case for case in roicheck.cases(op) if case.op.cost(case).work < 3e6]
+    return [case for case in roicheck.cases(op) if case.op.reference.cost(case).work < 3e6]
 
 
 def failures(name, kernel):
@@ -229,7 +229,7 @@ def test_many_skips_are_summarised(cli, plugin):
 
 def changes_a_case(op, fault):
     target = Target(op, gradient=fault.only == "gradient")
-    rules = target.rules(op.default_convention)
+    rules = target.rules(op.reference.default_convention)
     for case in small_cases(op.name):
         with suppress(InputError, Skip, LookupError, ValueError):
             right, wrong = (
@@ -245,7 +245,7 @@ def test_every_variation_changes_a_case_of_some_operator():
     """One that raises would silently never be a cause."""
     forms = defaultdict(list)
     for op in REGISTRY.builtin:
-        for fault in (fault for fault in op.variations() if not fault.by_freedom):
+        for fault in (fault for fault in op.hints.variations if not fault.by_freedom):
             forms[fault.summary].append((op, fault))
     assert not [words for words in forms if not any(changes_a_case(*form) for form in forms[words])]
 

@@ -5,14 +5,14 @@ import sys
 
 import numpy as np
 import pytest
+from roicheck.core.stages import STAGES
 
 from roicheck import InputError
 from roicheck.checks.compare import compare
 from roicheck.checks.trial import Trial
 from roicheck.core.expected import Expected
-from roicheck.core.stages import FEW, MANY, STAGES
 from roicheck.estimation import Estimator, TooLarge, kernel_type
-from roicheck.references.estimated import Estimated
+from roicheck.references.estimated import FEW, MANY, Estimated
 
 torch = pytest.importorskip("torch")
 

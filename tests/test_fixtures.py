@@ -280,7 +280,7 @@ def test_limits_can_be_adjusted(cli, tmp_path):
 def test_the_committed_suite_is_what_generate_writes(op):
     stored = roicheck.cases(op)
     assert sorted(case.id for case in stored) == sorted(
-        f"{op}/{name}" for name in OPERATORS[op].cases
+        f"{op}/{name}" for name in OPERATORS[op].samples.cases
     )
     for case in stored:
         fresh = standard(case.id)

@@ -38,10 +38,12 @@ def test_a_seed_draws_the_same_cases():
 @pytest.mark.parametrize("op", OPERATORS.values(), ids=str)
 def test_every_cut_of_a_case_is_a_valid_case(op):
     for case in draw_cases(op, 0, 15):
-        for dimension, size in op.sizes(case).items():
+        for dimension, size in op.samples.sizes(case).items():
             if size > 1 and not (dimension.startswith("bin") and case.attrs.get("aligned")):
                 assert (
-                    op.sizes(revalidate(op.keep(case, dimension, range(1, size))))[dimension]
+                    op.samples.sizes(revalidate(op.samples.keep(case, dimension, range(1, size))))[
+                        dimension
+                    ]
                     == size - 1
                 )
 

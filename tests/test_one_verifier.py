@@ -59,12 +59,14 @@ def by_assert_correct(plugin, name):
 
 def by_assert_matches(plugin, name):
     case, reference = case_of(name), contents("operators.py")[name]
-    tensors = {key: from_numpy(case.inputs[key]) for key in case.op.inputs}
-    for key, tensor in case.op.inputs.items():
+    tensors = {key: from_numpy(case.inputs[key]) for key in case.signature.inputs}
+    for key, tensor in case.signature.inputs.items():
         tensors[key] = torch.view_as_complex(tensors[key]) if tensor.is_complex else tensors[key]
         tensors[key].requires_grad_(tensor.has_gradient)
     is_module = isinstance(reference, torch.nn.Module)
-    positional, named = ([tensors["x"]], {}) if is_module else ([], case.op.arguments(tensors))
+    positional, named = (
+        ([tensors["x"]], {}) if is_module else ([], case.signature.arguments(tensors))
+    )
     scratch = contents(plugin)["SCRATCH"].get(name, ())
     try:
         result = roicheck.assert_matches(
@@ -145,4 +147,7 @@ def test_a_norm_of_torch_may_refuse_some_drawn_cases(tmp_path):
     (file := tmp_path / "norms.py").write_text(NORMS)
     for op in declared.load(file):
         names = [case.id for case in roicheck.cases(op.name, operators=file)]
-        assert "unit_sizes" in op.refused and len(names) == len(op.cases) - len(op.refused) > 25
+        assert (
+            "unit_sizes" in op.refused
+            and len(names) == len(op.samples.cases) - len(op.refused) > 25
+        )

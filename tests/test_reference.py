@@ -93,7 +93,7 @@ def test_halves_round_away_from_zero():
 def test_gradient_is_the_adjoint_of_the_forward(op):
     for case in draw_cases(OPERATORS[op], seed=1, count=30):
         x, g = case.inputs["x"], case.inputs["grad_out"]
-        rules = TARGETS[op].rules(case.op.default_convention)
+        rules = TARGETS[op].rules(case.op.reference.default_convention)
         out = TARGETS[op].answer(case, rules)["out"].value
         grad_x = TARGETS[f"{op}_grad"].answer(case, rules)["grad_x"].value
         scale = np.abs(g).sum(dtype=float) * float(np.abs(x).max())

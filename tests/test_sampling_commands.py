@@ -20,7 +20,7 @@ from roicheck.ops import TARGETS
 def planted(name, fault_name, checks=("reference",)):
     """A function from a case to the result of a kernel that has this fault."""
     target = TARGETS[name]
-    (fault,) = (fault for fault in target.op.faults if fault.name == fault_name)
+    (fault,) = (fault for fault in target.op.hints.faults if fault.name == fault_name)
     impl = Harness(faulty(target, fault), fault_name, "cpu")
     return lambda case, **options: verify(Request(checks=checks), impl, target, case, **options)
 

@@ -26,7 +26,7 @@ def case_of(name, attrs, **inputs):
     """With a grad_out of ones."""
     op, arrays = OPERATORS[name], {key: np.asarray(array) for key, array in inputs.items()}
     case = make_case(f"{name}/test", op, attrs, arrays)
-    return case.with_inputs(grad_out=np.ones(*op.outputs(case)["out"]))
+    return case.with_inputs(grad_out=np.ones(*op.signature.outputs(case)["out"]))
 
 
 def on_a_row(g, row=ROW, **attrs):
@@ -206,15 +206,15 @@ def test_a_narrowed_case_computes_the_same_element(name):
     op, rng = OPERATORS[name], np.random.default_rng(0)
     for case in draw_cases(op, seed=3, count=DRAWS):
         for target in op.targets:
-            for output, right in target.compute(case, op.default_convention).items():
+            for output, right in target.compute(case, op.reference.default_convention).items():
                 if not right.size:
                     continue
                 index = tuple(rng.integers(right.shape).tolist())
-                narrow, place = op.narrow(case, output, index)
-                again = target.compute(revalidate(narrow), op.default_convention)[output]
+                narrow, place = op.hints.narrow(case, output, index)
+                again = target.compute(revalidate(narrow), op.reference.default_convention)[output]
                 room = 1e-6 * float(np.abs(right).max())
                 assert again[place] == pytest.approx(right[index], abs=room), (case.id, output)
-                assert op.explain(case, output, index)
+                assert op.hints.explain(case, output, index)
 
 
 @pytest.mark.parametrize(

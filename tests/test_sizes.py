@@ -27,7 +27,7 @@ SIMPLE = standard("roi_align/simple")
 
 
 def huge(op, name="sparse"):
-    return build_case(f"{op}/{name}", OPERATORS[op], OPERATORS[op].huge[name], seed=0)
+    return build_case(f"{op}/{name}", OPERATORS[op], OPERATORS[op].samples.huge[name], seed=0)
 
 
 def verdict(kernel, case=SIMPLE, name="roi_align", accepts="", **options):
@@ -38,13 +38,13 @@ def verdict(kernel, case=SIMPLE, name="roi_align", accepts="", **options):
 @pytest.mark.parametrize("op", REGISTRY.builtin, ids=str)
 def test_padding_leaves_the_answer_for_a_cases_own_entries(op):
     case = standard(f"{op.name}/{'nhwc_' * (op.name == 'temporal_shift')}awkward")
-    paddings = list(op.paddings(case))
+    paddings = list(op.samples.paddings(case))
     assert paddings or op.name in ("nms", "distribute_fpn_proposals")
     for padding in paddings:
         longer = revalidate(case.padded(replace(padding, count=3 * padding.step)))
         for target in op.targets:
-            padded = target.compute(longer, op.default_convention)
-            for name, own in target.compute(case, op.default_convention).items():
+            padded = target.compute(longer, op.reference.default_convention)
+            for name, own in target.compute(case, op.reference.default_convention).items():
                 np.testing.assert_allclose(tail(padded[name], own.shape), own, atol=1e-6)
 
 
@@ -126,7 +126,7 @@ def test_arrays_that_are_only_read_may_be_larger_than_the_memory():
 def test_offsets_into_x_are_tried_past_24_and_31_bits(monkeypatch, narrowed, bits):
     """The kernel reads only the image that it needs, so x takes no memory."""
     case = huge("roi_align")
-    on_images = [padding for padding in case.op.paddings(case) if padding.axis == "image"]
+    on_images = [padding for padding in case.op.samples.paddings(case) if padding.axis == "image"]
     monkeypatch.setattr(type(case.op), "paddings", lambda op, case: on_images)
 
     def gathering(x, rois, batch_index, **attributes):
@@ -156,4 +156,4 @@ def test_a_declared_operator_is_padded_only_where_its_entries_are_apart(tmp_path
     )
     names = ("by_row", "by_column", "by_position", "limited", "positive")
     cases = roicheck.cases(*names, operators=file, cases="simple")
-    assert [case.op.name for case in cases if list(case.op.paddings(case))] == ["by_row"]
+    assert [case.op.name for case in cases if list(case.op.samples.paddings(case))] == ["by_row"]

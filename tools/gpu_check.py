@@ -113,7 +113,7 @@ class Plan:
             (rank, name, case)
             for op in self.operators
             for name in _names(op)
-            for rank, case in enumerate(op.workloads)
+            for rank, case in enumerate(op.samples.workloads)
         ]
         return [(name, case) for _, name, case in sorted(ranked, key=lambda entry: entry[0])]
 

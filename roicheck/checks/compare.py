@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, Index
 from roicheck.core.expected import Expected, difference
-from roicheck.core.model import Index
 from roicheck.core.results import Check
 
 _CHUNK = 2**17  # elements at a time, so that the temporaries stay in the cache

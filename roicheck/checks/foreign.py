@@ -6,9 +6,9 @@ import numpy as np
 
 from roicheck.checks.compare import compare
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.expected import Answer, Expected
-from roicheck.core.model import Arrays, Case, Target
+from roicheck.core.model import Case, Target
 from roicheck.core.reference import Reference
 from roicheck.errors import InputError, Skip
 from roicheck.impls.base import Call, Crash, Implementation, Malformed
@@ -22,6 +22,7 @@ class Foreign(Reference):
     """The operator's own reference knows more, so it is used wherever the two agree."""
 
     def __init__(self, impl: Implementation, own: Reference) -> None:
+        super().__init__(own.conventions)
         self.impl, self.own = impl, own
         self.stages, self.remark = own.stages, own.remark
         self.has_proven_gradient = own.has_proven_gradient

@@ -134,7 +134,7 @@ def _should_change(trial: Trial, sibling: Trial) -> bool:
 
 def _stale_state(trial: Trial) -> str:
     """What a kernel caches by shape or by address shows only when the values change."""
-    small = trial.target.op.cost(trial.case).work < _SMALL_WORK
+    small = trial.target.op.reference.cost(trial.case).work < _SMALL_WORK
     is_wrong = trial.follows_reference and any(c.failed for c in trial.comparisons.values())
     if not small or is_wrong or not (varied := trial.impl.varied(trial.case)):
         return ""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from roicheck.core.model import Arrays
+from roicheck.core.dtypes import Arrays
 from roicheck.impls.base import Call, Outcome, Poison
 
 # Far more than another order of summation changes a value, and far less than poison does.

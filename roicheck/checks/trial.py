@@ -6,8 +6,9 @@ import numpy as np
 
 from roicheck.checks.compare import Comparison, compare, identical
 from roicheck.core import dtypes
+from roicheck.core.dtypes import Arrays
 from roicheck.core.expected import Answer, Expected
-from roicheck.core.model import Arrays, Case, Target
+from roicheck.core.model import Case, Target
 from roicheck.core.reference import Reference
 from roicheck.core.tolerance import Tolerance
 from roicheck.impls.base import Call, Implementation, Outcome, Poison
@@ -79,7 +80,7 @@ class Trial:
         atol, rtol = self.tolerance.atol, self.tolerance.rtol
 
         def loosened(name: str, expected: Expected) -> Expected:
-            tensor = self.target.op.tensors[name]
+            tensor = self.target.signature.tensors[name]
             is_quantised = self.reference.has_quantised_integers and tensor.dtype != "bool"
             if not (tensor.is_real or is_quantised):
                 return expected
@@ -137,4 +138,4 @@ class Trial:
         return self.target.output_names[0]
 
     def name_of(self, output: str, index: tuple[int, ...]) -> str:
-        return self.target.op.element(self.case, output, index)
+        return self.target.signature.element(self.case, output, index)

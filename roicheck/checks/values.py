@@ -28,7 +28,7 @@ def recorded(trial: Trial) -> list[Check]:
     names = [name for name in trial.target.outputs(case) if name in case.expected]
     if not names:
         return []
-    theirs = case.op.convention_or_default(case.convention)
+    theirs = case.op.reference.convention_or_default(case.convention)
     reason = None
     if not case.trusted:
         reason = "the recorded values are known to be wrong (--impl recorded diagnoses them)"
@@ -94,15 +94,15 @@ def _differences(trial: Trial, other: Answer) -> int:
 
 def _note_convention(trial: Trial) -> None:
     op = trial.target.op
-    summary = op.conventions[trial.convention].summary
+    summary = op.reference.conventions[trial.convention].summary
     if summary:
         usual = trial.target.answer(
-            trial.case, trial.target.rules(op.default_convention), full=False
+            trial.case, trial.target.rules(op.reference.default_convention), full=False
         )
         if count := _differences(trial, usual):
             trial.notes.append(
                 f"the {trial.convention} convention ({summary}) differs from the default, "
-                f"{op.default_convention}, in {count} element(s)"
+                f"{op.reference.default_convention}, in {count} element(s)"
             )
     for name, comparison in trial.comparisons.items():
         if comparison.tolerated and (quirk := trial.answer[name].quirk):
@@ -136,7 +136,7 @@ def _mismatch(check: str, trial: Trial, name: str, found: Comparison) -> str:
     assert found.worst is not None
     at = found.worst
     bound = 0 if found.bound is None else found.bound[at]
-    origin = trial.target.op.explain_error(trial.case, name, at, found.got, found.value)
+    origin = trial.target.op.hints.explain_error(trial.case, name, at, found.got, found.value)
     freedom = trial.answer[name].freedom
     is_free = freedom and np.ravel_multi_index(at, found.got.shape) in freedom.elements
     got, right = found.shown(at)

@@ -36,9 +36,9 @@ def convention_in_force(request: Request, impl: Implementation, case: Case) -> t
         else impl.profile.conventions.get(case.op.name)
     )
     chosen = request.convention or own
-    if chosen == "torch" and chosen not in case.op.conventions:
+    if chosen == "torch" and chosen not in case.op.reference.conventions:
         chosen = "torchvision"
-    return case.op.convention_or_default(chosen), chosen in case.op.conventions
+    return case.op.reference.convention_or_default(chosen), chosen in case.op.reference.conventions
 
 
 def _reference(request: Request, target: Target) -> Reference:
@@ -53,7 +53,7 @@ def prepare(request: Request, impl: Implementation, target: Target, case: Case) 
     """The trial of a case as the implementation will receive it. Raises Skip if it cannot."""
     convention, explicit = convention_in_force(request, impl, case)
     target = target.on(case)
-    if target.gradient and not case.op.has_gradient:
+    if target.gradient and not case.signature.has_gradient:
         raise Skip("none of its tensors has a gradient")
     if target.gradient and not case.has_output_gradients:
         case = replace(case, inputs=drawn_output_gradients(case, request.seed) | case.inputs)
@@ -90,7 +90,7 @@ def verify(
         impl=impl.profile.name,
         convention=request.reference_name or convention_in_force(request, impl, case)[0],
         loosened=str(request.tolerance(impl.profile.precision)),
-        shapes={name: case.inputs[name].shape for name in case.op.inputs},
+        shapes={name: case.inputs[name].shape for name in case.signature.inputs},
         replay=replaying(request, target, case),
         fixture_hash=digest(case.inputs | case.expected, case.attrs, case.convention, case.atol),
     )

@@ -79,7 +79,7 @@ def capture(
     limits, status = Limits(max_bytes, max_work), 0
     with temporary_folder() as folder:
         spool = Spool(folder)
-        watched = {name: OPERATORS[row.op].has_gradient for name, row in table.items()}
+        watched = {name: OPERATORS[row.op].signature.has_gradient for name, row in table.items()}
         spool.create(watched, max_calls, max_bytes)
         if is_onnx:
             require_installed("onnxruntime")

@@ -47,10 +47,10 @@ def _operators() -> "Table":
             else a.name
             if a.default is None and not a.optional
             else f"{a.name}={a.default}"
-            for a in op.attributes
+            for a in op.signature.attributes
         ]
         names = [name for name, target in TARGETS.items() if target.op is op]
-        made.add_row("\n".join(names), " ".join(attributes), " ".join(op.conventions))
+        made.add_row("\n".join(names), " ".join(attributes), " ".join(op.reference.conventions))
     return made
 
 

@@ -87,11 +87,13 @@ def read(
     limits = Limits(request.max_bytes, request.max_work)
     matches = dumped.find(op, specs, limits, ignored)
     saved, arrays = dumped.read(op, matches)
-    matches.require([op.leading_input])
+    matches.require([op.signature.leading_input])
     dtype = dtypes.named(request.dtype) if request.dtype else None
     arrays = dumped.retyped(op, arrays, dtype)
     attrs, layout = {**saved, **attrs}, layouts.named(request.layout or "NCHW")
-    if missing := [a.name for a in op.attributes if a.is_required and a.name not in attrs]:
+    if missing := [
+        a.name for a in op.signature.attributes if a.is_required and a.name not in attrs
+    ]:
         raise InputError(f"{op.name} needs {' '.join(f'--attr {name}=...' for name in missing)}")
     try:
         case = dumped.assemble(id, op, attrs, arrays, limits, layout, channels)
@@ -123,9 +125,9 @@ def _readable(stored: naming.Stored) -> Iterator[dtypes.Array]:
 
 def _narrowed(case: Case, name: str) -> Case | None:
     """The case in a narrower type, if that holds its outputs exactly."""
-    dtype = case.op.inputs[case.op.leading_input].type_in(dtypes.named(name))
+    dtype = case.signature.inputs[case.signature.leading_input].type_in(dtypes.named(name))
     real = {key: array for key, array in case.expected.items() if dtypes.is_real(array.dtype)}
-    evidence = list(real.values()) or [case.inputs[case.op.leading_input]]
+    evidence = list(real.values()) or [case.inputs[case.signature.leading_input]]
     if dtype.itemsize >= case.dtype.itemsize or not dumped.holds(dtype, evidence):
         return None
     rounded = {key: dtypes.cast(array, dtype) for key, array in real.items()}

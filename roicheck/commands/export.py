@@ -13,8 +13,9 @@ import numpy as np
 from roicheck.checks.verify import prepare, verify
 from roicheck.commands.session import Job
 from roicheck.core import layouts
+from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Array, as_parts, bits, is_extension
-from roicheck.core.model import Attrs, Case, Spec, Target
+from roicheck.core.model import Case, Spec, Target
 from roicheck.core.request import Request
 from roicheck.errors import InputError, Skip
 from roicheck.fixtures.write import write_cases
@@ -107,7 +108,10 @@ def export(
     left_out = {}
     for target, entry in jobs:
         case = entry.load()
-        if unasked and sum(s.nbytes for s in case.op.outputs(case).values()) > _UNASKED_BYTES:
+        if (
+            unasked
+            and sum(s.nbytes for s in case.signature.outputs(case).values()) > _UNASKED_BYTES
+        ):
             left_out[case.id] = "it is large; name it with --case to export it"
             continue
         try:
@@ -175,7 +179,7 @@ def _tensor_words(tensor: dict[str, Any]) -> list[Any]:
 def _input_words(target: Target, given: Collection[str]) -> Iterator[tuple[str, int]]:
     """`<x 0` gives a name of input 0, for ROICHECK_SCRATCH. `>x 0` says that it is updated in
     place; those inputs are the last outputs, in this order."""
-    for word in dict.fromkeys([*target.inputs, *target.op.nested, "grad_out"]):
+    for word in dict.fromkeys([*target.inputs, *target.signature.nested, "grad_out"]):
         yield from ((f"<{word}", target.inputs.index(name)) for name in target.inputs_called(word))
     for name in (name for name in target.updates.values() if name in given):
         yield f">{name}", target.inputs.index(name)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from roicheck.checks.verify import prepare
-from roicheck.core.dtypes import Shape
-from roicheck.core.model import Arrays, Case, Operator, Spec
+from roicheck.core.dtypes import Arrays, Shape
+from roicheck.core.model import Case, Operator, Spec
 from roicheck.core.recipes import build_case
 from roicheck.core.request import Request
 from roicheck.core.validation import parse_attributes
@@ -26,11 +26,11 @@ def invent(
     op: Operator, name: str, shape: Shape, boxes: int, attrs: Mapping[str, Any], request: Request
 ) -> Case:
     """One random case of a given size."""
-    if op.inputs[op.leading_input].dtype == "float" and not shape:
+    if op.signature.inputs[op.signature.leading_input].dtype == "float" and not shape:
         raise InputError(f"a case of {op.name} needs --shape")
     limits = Limits(request.max_bytes, request.max_work)
     limits.admit_bytes("the case", Spec(shape, np.dtype(np.float64)).nbytes + 64 * boxes)
-    invented = op.invent(shape, boxes, parse_attributes(op, attrs))
+    invented = op.samples.invent(shape, boxes, parse_attributes(op, attrs))
     dtype = "float64" if request.dtype == "float64" else "float32"
 
     def built(**changes: Any) -> Case:

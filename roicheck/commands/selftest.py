@@ -15,8 +15,9 @@ from roicheck.commands.session import plan, targets
 from roicheck.core.dtypes import as_parts
 from roicheck.core.expected import Answer
 from roicheck.core.faults import faults_of
+from roicheck.core.hints import Fault, Store
 from roicheck.core.kinds import KINDS, ORDINARY
-from roicheck.core.model import Case, Fault, Store, Target
+from roicheck.core.model import Case, Target
 from roicheck.core.request import CHECKS, Request
 from roicheck.core.results import Score
 from roicheck.errors import InputError, Skip
@@ -57,7 +58,7 @@ def survey(request: Request) -> list[tuple[Target, Fault, list[Case]]]:
     for target, entry in plan(request):
         cases.setdefault(target, []).append(entry.load())
     for found in cases.values():
-        found.sort(key=lambda case: case.op.cost(case).work)
+        found.sort(key=lambda case: case.op.reference.cost(case).work)
     faults = {target: _planted(request, target, found) for target, found in cases.items()}
     return [(target, fault, found) for target, found in cases.items() for fault in faults[target]]
 
@@ -73,7 +74,7 @@ def _planted(request: Request, target: Target, cases: list[Case]) -> list[Fault]
         kinds.add("huge")
     # Not every operator can be padded.
     tried = [case for case in cases if case.variants & {*ORDINARY}]
-    padded = [padding for case in tried for padding in case.op.paddings(case)]
+    padded = [padding for case in tried for padding in case.op.samples.paddings(case)]
     if not any(padding.is_often_long for padding in padded):
         kinds.discard("many")
     if not padded:
@@ -84,7 +85,7 @@ def _planted(request: Request, target: Target, cases: list[Case]) -> list[Fault]
 
 def _harmful(target: Target) -> Iterator[Fault]:
     """Its known faults, less those that change no value in any of its own standard cases."""
-    faults, rules = faults_of(target), target.rules(target.op.default_convention)
+    faults, rules = faults_of(target), target.rules(target.op.reference.default_convention)
     doubtful = [fault for fault in faults if fault.may_be_harmless]
     for entry in suites.generated("standard", [target.op], seed=0) if doubtful else ():
         with suppress(Skip):

@@ -133,7 +133,7 @@ class Session:
         if not (isinstance(self.impl, Worker) and self.request.is_by_name):
             return map(here, range(len(self)))
         elsewhere = partial(_verifying, self.request, self.impl.source, save)
-        groups = [entry.op.role_of(entry.id).group for _, entry in self.jobs]
+        groups = [entry.op.samples.role_of(entry.id).group for _, entry in self.jobs]
         return Verification(
             self.request, groups, here, elsewhere, self.impl.stop, self.account.warnings
         ).results(processes)

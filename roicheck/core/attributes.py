@@ -8,6 +8,8 @@ import numpy as np
 
 from roicheck.errors import InputError, unknown
 
+Attrs = dict[str, Any]
+
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
 

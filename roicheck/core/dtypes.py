@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from roicheck.errors import missing_extra, unknown
 
 Array = NDArray[Any]
+Arrays = dict[str, Array]
+Index = tuple[int, ...]
 Shape = tuple[int, ...]
 
 # The types that kernels compute in. A case has one of these.

@@ -9,7 +9,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
-from roicheck.core.model import Case, Fault, Store, Target
+from roicheck.core.hints import Fault, Store
+from roicheck.core.model import Case, Target
 from roicheck.core.tensors import Tensor
 
 # From the array of a tensor's own flat offsets to the offsets that are used in their place. One
@@ -19,7 +20,7 @@ Move = Callable[[Array], Array]
 
 def faults_of(target: Target) -> list[Fault]:
     direction = "gradient" if target.gradient else "forward"
-    return [fault for fault in target.op.faults if fault.only in (None, direction)]
+    return [fault for fault in target.op.hints.faults if fault.only in (None, direction)]
 
 
 def alter(name: str, change: Callable[[Array], Array]) -> Callable[[Case], Case]:
@@ -36,8 +37,8 @@ def alter_floats(
     """Alter every floating tensor but coordinates: the forward's inputs, or else the gradients."""
 
     def before(case: Case) -> Case:
-        names = case.op.output_gradients if gradients else case.op.inputs
-        floats = [name for name in names if case.op.tensors[name].is_data]
+        names = case.signature.output_gradients if gradients else case.signature.inputs
+        floats = [name for name in names if case.signature.tensors[name].is_data]
         return case.with_inputs(**{name: change(case.inputs[name]) for name in floats})
 
     return before
@@ -132,7 +133,7 @@ def _work_in_place(store: Store) -> None:
 
 
 def _read_only(case: Case) -> list[Tensor]:
-    return [tensor for tensor in case.op.inputs.values() if not tensor.inplace]
+    return [tensor for tensor in case.signature.inputs.values() if not tensor.inplace]
 
 
 def _shows_a_stray_read(case: Case, right: Array) -> bool:

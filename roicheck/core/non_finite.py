@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.expected import Answer, Freedom
-from roicheck.core.model import Arrays, Case, Operator, Target
+from roicheck.core.model import Case, Target
+from roicheck.core.reference import Reference
 
 _HUGE = 1e36
 # An output this large has a weight on a huge number that no rounding of coordinates takes away.
@@ -50,20 +51,20 @@ class Anything(Freedom):
 
 def places(target: Target, case: Case) -> Arrays:
     """Where they are, for each input that has any."""
-    names = (name for name in target.inputs if target.op.tensors[name].dtype == "float")
+    names = (name for name in target.inputs if target.signature.tensors[name].dtype == "float")
     finite = {name: np.isfinite(case.inputs[name]) for name in names}
     return {name: ~mask for name, mask in finite.items() if not mask.all()}
 
 
 def allowed(reference: Callable[..., Answer]) -> Callable[..., Answer]:
-    """Decorates an operator's `forward` or `gradient` that takes only finite numbers."""
+    """Decorates a reference's `forward` or `gradient` that takes only finite numbers."""
 
     @wraps(reference)
-    def extended(op: Operator, case: Case, rules: Any, full: bool) -> Answer:
-        target = Target(op, gradient=reference.__name__ == "gradient")
+    def extended(self: Reference, case: Case, rules: Any, full: bool) -> Answer:
+        target = Target(case.op, gradient=reference.__name__ == "gradient")
         if places(target, case):
             return _answer(target, case, rules, full)
-        return reference(op, case, rules, full)
+        return reference(self, case, rules, full)
 
     return extended
 
@@ -155,7 +156,7 @@ def _without_zero_factors(target: Target, case: Case, side: int) -> Arrays:
     """
     changed = {}
     for name in target.inputs:
-        tensor, array = target.op.tensors[name], case.inputs[name]
+        tensor, array = target.signature.tensors[name], case.inputs[name]
         if tensor.is_data:
             changed[name] = np.where(array == 0, 1, array)
         elif tensor.has_gradient:
@@ -164,26 +165,28 @@ def _without_zero_factors(target: Target, case: Case, side: int) -> Arrays:
 
 
 def _takes_maximum(target: Target, case: Case) -> bool:
-    return target.op.dependence(case, target.op.leading_input) == "maximum"
+    return target.op.reference.dependence(case, target.signature.leading_input) == "maximum"
 
 
 def _takes_points(target: Target) -> bool:
-    return any(t.dtype == "coordinate" and t.has_gradient for t in target.op.inputs.values())
+    return any(t.dtype == "coordinate" and t.has_gradient for t in target.signature.inputs.values())
 
 
 def _is_slope(target: Target, output: str) -> bool:
     """Whether it is a gradient of what places or weighs the points, and not of the features."""
     op = target.op
     return (
-        target.gradient and _takes_points(target) and op.input_gradients[output] != op.leading_input
+        target.gradient
+        and _takes_points(target)
+        and op.signature.input_gradients[output] != op.signature.leading_input
     )
 
 
 def _beside_grad_out(target: Target, case: Case, output: str, where: Arrays) -> Array:
     """The elements that share every common axis with a spoiled element of an output's gradient."""
-    own, found = target.op.axes(case, output), np.zeros((), bool)
-    for name in where.keys() & target.op.output_gradients.keys():
-        theirs = target.op.axes(case, name)
+    own, found = target.signature.axes(case, output), np.zeros((), bool)
+    for name in where.keys() & target.signature.output_gradients.keys():
+        theirs = target.signature.axes(case, name)
         common = [axis for axis in own if own.count(axis) == theirs.count(axis) == 1]
         spoiled = np.moveaxis(where[name], [*map(theirs.index, common)], range(len(common)))
         spoiled = np.asarray(spoiled.any(tuple(range(len(common), spoiled.ndim))))
@@ -195,21 +198,26 @@ def _contested(target: Target, case: Case, output: str, where: Arrays) -> Array 
     """Whole planes of a maximum's gradient: beside a NaN, any sample may be taken to win."""
     if not (target.gradient and _takes_maximum(target, case)):
         return False
-    op, input = target.op, target.op.input_gradients[output]
+    op, input = target.op, target.signature.input_gradients[output]
     spoiled = np.zeros(case.inputs[input].shape, bool)
-    planes = op.planes(case, input, spoiled)
+    planes = op.reference.planes(case, input, spoiled)
     if input in where:
-        planes[op.planes(case, input, where[input]).any(tuple(range(2, planes.ndim)))] = True
-    for name in where.keys() & op.output_gradients.keys():
-        planes[op.plane_sums(case, input, where[name]) > 0] = True
+        planes[op.reference.planes(case, input, where[input]).any(tuple(range(2, planes.ndim)))] = (
+            True
+        )
+    for name in where.keys() & op.signature.output_gradients.keys():
+        planes[op.reference.plane_sums(case, input, where[name]) > 0] = True
     return spoiled
 
 
 def _widened(target: Target, name: str, mask: Array) -> Array:
     """With their neighbours, in a map: interpolation reads those even where their weight is 0."""
     op = target.op
-    interpolates = any(tensor.dtype == "coordinate" for tensor in op.inputs.values())
-    is_map = op.input_gradients.get(name, name) == op.leading_input and op.tensors[name].layout
+    interpolates = any(tensor.dtype == "coordinate" for tensor in op.signature.inputs.values())
+    is_map = (
+        op.signature.input_gradients.get(name, name) == op.signature.leading_input
+        and op.signature.tensors[name].layout
+    )
     for axis in range(2, mask.ndim) if interpolates and is_map else ():
         before, mask = np.moveaxis(mask, axis, 0), mask.copy()
         after = np.moveaxis(mask, axis, 0)

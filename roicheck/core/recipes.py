@@ -11,9 +11,9 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array, Shape
-from roicheck.core.model import Arrays, Case, Operator
-from roicheck.core.specs import Recipe
+from roicheck.core.dtypes import Array, Arrays, Shape
+from roicheck.core.model import Case, Operator
+from roicheck.core.samples import Recipe
 from roicheck.core.validation import make_case, normal
 
 
@@ -75,12 +75,14 @@ def build_case(id: str, op: Operator, recipe: Recipe, seed: int, compact: bool =
     rng = generator(seed, id)
     spec = recipe(rng)
     dtype = dtypes.named(spec.dtype)
-    types = {name: tensor.type_in(dtype) for name, tensor in op.tensors.items()}
-    inputs = {name: normal(name, op.tensors[name], a, dtype) for name, a in spec.inputs.items()}
+    types = {name: tensor.type_in(dtype) for name, tensor in op.signature.tensors.items()}
+    inputs = {
+        name: normal(name, op.signature.tensors[name], a, dtype) for name, a in spec.inputs.items()
+    }
     for name, shape in spec.shapes.items():
         inputs[name] = fill(rng, spec.values, shape, types[name], compact)
     case = make_case(id, op, spec.attrs, inputs)
-    if spec.grad_values is None or case.has_output_gradients or not case.op.has_gradient:
+    if spec.grad_values is None or case.has_output_gradients or not case.signature.has_gradient:
         return case
     return case.with_inputs(**_output_gradients(case, rng, spec.grad_values, compact))
 
@@ -91,5 +93,5 @@ def drawn_output_gradients(case: Case, seed: int) -> Arrays:
 
 
 def _output_gradients(case: Case, rng: Generator, kind: str, compact: bool) -> Arrays:
-    specs, names = case.op.outputs(case), case.op.output_gradients
+    specs, names = case.signature.outputs(case), case.signature.output_gradients
     return {name: fill(rng, kind, *specs[output], compact) for name, output in names.items()}

@@ -25,7 +25,7 @@ class Registry:
         if targets != self.targets:
             _refill(self.targets, targets)
             _refill(self.operators, {target.op.name: target.op for target in targets.values()})
-            names = {name for op in self.operators.values() for name in op.conventions}
+            names = {name for op in self.operators.values() for name in op.reference.conventions}
             self.conventions[:] = sorted(names)
 
     def target_named(self, name: str) -> Target:

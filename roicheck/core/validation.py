@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from roicheck.core import dtypes
+from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Array
-from roicheck.core.model import Attrs, Case, Operator
+from roicheck.core.model import Case, Operator
 from roicheck.core.tensors import Tensor
 from roicheck.errors import InputError, unknown
 
@@ -17,26 +18,28 @@ from roicheck.errors import InputError, unknown
 def make_case(id: str, op: Operator, attrs: Mapping[str, Any], inputs: Mapping[str, Array]) -> Case:
     """A valid case, or an InputError that names the cause."""
     op = op.whole
-    known = (*op.inputs, *op.output_gradients)
+    known = (*op.signature.inputs, *op.signature.output_gradients)
     for name in inputs:
         if name not in known:
             raise unknown(f"input of {op.name}", name, known)
-    for name, tensor in op.inputs.items():
+    for name, tensor in op.signature.inputs.items():
         if name not in inputs and not tensor.optional:
             raise InputError(f"the input {name} is missing")
-    op = op.without(op.inputs.keys() - inputs.keys())
-    dtype = _case_type(op, inputs[op.leading_input])
-    arrays = {name: normal(name, op.whole.tensors[name], a, dtype) for name, a in inputs.items()}
-    attrs = op.complete(parse_attributes(op, attrs), arrays)
-    case = Case(id, op, attrs, arrays, variants=op.role_of(id).variants)
-    if absent := op.absent_outputs(case):
-        op = op.without([*op.absent, *absent])
+    op = op.without(op.signature.inputs.keys() - inputs.keys())
+    dtype = _case_type(op, inputs[op.signature.leading_input])
+    arrays = {
+        name: normal(name, op.whole.signature.tensors[name], a, dtype) for name, a in inputs.items()
+    }
+    attrs = op.signature.complete(parse_attributes(op, attrs), arrays)
+    case = Case(id, op, attrs, arrays, variants=op.samples.role_of(id).variants)
+    if absent := op.signature.absent_outputs(case):
+        op = op.without([*op.signature.absent, *absent])
         case = replace(case, op=op)
-    for name in arrays.keys() - op.tensors.keys():
+    for name in arrays.keys() - op.signature.tensors.keys():
         raise InputError(f"{name} is given, but this case has no such gradient")
-    for name, output in op.output_gradients.items():
+    for name, output in op.signature.output_gradients.items():
         if name in arrays:
-            require_shape(name, arrays[name], op.outputs(case)[output].shape)
+            require_shape(name, arrays[name], op.signature.outputs(case)[output].shape)
     return case
 
 
@@ -48,8 +51,8 @@ def revalidate(case: Case) -> Case:
 
 def cast_case(case: Case, dtype: np.dtype) -> Case:
     """The same case with tensors of another type. Coordinates stay at float32 or wider."""
-    first = case.op.leading_input
-    dtype = case.op.inputs[first].type_in(dtype)
+    first = case.signature.leading_input
+    dtype = case.signature.inputs[first].type_in(dtype)
     if dtype == case.dtype:
         return case
     inputs = case.inputs | {first: dtypes.cast(case.inputs[first], dtype)}
@@ -61,7 +64,7 @@ def cast_case(case: Case, dtype: np.dtype) -> Case:
 
 
 def parse_attributes(op: Operator, given: Mapping[str, Any]) -> Attrs:
-    declared = {attribute.name: attribute for attribute in op.attributes}
+    declared = {attribute.name: attribute for attribute in op.signature.attributes}
     for name in given:
         if name not in declared:
             raise unknown(f"attribute of {op.name}", name, declared)
@@ -78,9 +81,11 @@ def parse_attributes(op: Operator, given: Mapping[str, Any]) -> Attrs:
 
 def _case_type(op: Operator, leading: Array) -> np.dtype:
     dtype = leading.dtype.newbyteorder("=") if leading.dtype.kind == "f" else leading.dtype
-    if op.inputs[op.leading_input].dtype == "float" and not dtypes.is_real(dtype):
+    if op.signature.inputs[op.signature.leading_input].dtype == "float" and not dtypes.is_real(
+        dtype
+    ):
         known = ", ".join(dtypes.NAMES)
-        raise InputError(f"{op.leading_input} is {dtype}; it must be one of {known}")
+        raise InputError(f"{op.signature.leading_input} is {dtype}; it must be one of {known}")
     return dtype
 
 

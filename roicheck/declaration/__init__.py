@@ -1,4 +1,4 @@
-"""Declaring an operator. Users' operators and the built-in ones both come through `operator`."""
+"""`@operator`, which declares a user's function as the reference of an operator."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -6,13 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from roicheck.core.attributes import Attribute
-from roicheck.core.model import Convention, Fault, Operator
-from roicheck.core.roles import USUAL, Role
 from roicheck.core.tensors import Size, Tensor
 from roicheck.declaration import arguments, modules
 from roicheck.declaration.function import Declaration
 from roicheck.errors import InputError
-from roicheck.references.formula import Formula
 
 # What has been declared in this process, by file and then by name.
 DECLARED: dict[Path, dict[str, Declaration]] = {}
@@ -37,10 +34,6 @@ def operator(
     arrays: str = "torch",
     gradient: Callable[..., Any] | None = None,
     name: str | None = None,
-    conventions: Mapping[str, Convention] | None = None,
-    faults: Sequence[Fault] = (),
-    huge: Mapping[str, Any] | None = None,
-    roles: Mapping[str, Role] = USUAL,
 ) -> Callable[[Any], Any]:
     """Declare the function below as an operator's reference. It stays an ordinary function.
 
@@ -68,26 +61,16 @@ def operator(
         gradient: For a NumPy function, one that also takes `grad_out` and returns each input's
             gradient. Without it, gradients are checked on small cases only.
         name: The operator's, if not the function's.
-        conventions: Not public.
-        faults: Not public.
-        huge: Not public.
-        roles: Not public.
 
     Raises:
         InputError: If the declaration is mistaken.
     """
-    # A built-in operator decorates a class of hooks, which has its own reference and bounds.
     fields = arguments.fields(inputs, outputs, attributes, sizes or {})
 
     def declare(reference: Any) -> Any:
         own_name = name or getattr(reference, "__name__", "")
         if not own_name.isidentifier() or not own_name.isascii():
             raise InputError(f"an operator needs a name of letters, digits and _, not {own_name!r}")
-        if inspect.isclass(reference) and issubclass(reference, Operator):
-            assert conventions and cases and large
-            suites = {"cases": cases, "workloads": large, "huge": huge or {}, "roles": roles}
-            own: dict[str, Any] = {"conventions": conventions, "faults": faults, **suites}
-            return reference(name=own_name, reference=Formula(), **fields, **own)
         own_fields = fields
         if modules.is_module(reference):
             state = modules.declared_state(reference)

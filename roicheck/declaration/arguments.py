@@ -17,7 +17,7 @@ _RESERVED = ("into", "device", "call", "op", "convention", "source", "atol", "fo
 
 
 def fields(inputs: Any, outputs: Any, attributes: Any, sizes: Any) -> dict[str, Any]:
-    """The fields of an Operator. An output that is only named has None for its Tensor."""
+    """The fields of a Signature. An output that is only named has None for its Tensor."""
     if not isinstance(inputs, Mapping) or not inputs:
         raise InputError('inputs must map names to tensors, as in {"x": Tensor("rows width")}')
     nested = {

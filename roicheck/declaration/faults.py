@@ -10,7 +10,8 @@ import numpy as np
 
 from roicheck.core.dtypes import Array
 from roicheck.core.faults import TENSOR_KERNEL, alter, zero_from
-from roicheck.core.model import Case, Fault, Operator, Target
+from roicheck.core.hints import Fault
+from roicheck.core.model import Case, Operator, Target
 from roicheck.core.tensors import axes_of
 
 # Where a loop stops short, given the size of its axis.
@@ -38,7 +39,7 @@ def general_faults(op: Operator) -> tuple[Fault, ...]:
 
 
 def of_updates(op: Operator) -> Iterator[Fault]:
-    for output, name in op.updates.items():
+    for output, name in op.signature.updates.items():
         kept = partial(lambda name, case, value: case.inputs[name], name)
         summary = f"{name} is not updated in place"
         yield Fault(f"{name}_not_updated", "ignored", summary, "forward", after=kept, output=output)
@@ -47,7 +48,10 @@ def of_updates(op: Operator) -> Iterator[Fault]:
 def _of_outputs(target: Target) -> Iterator[Fault]:
     only: Literal["forward", "gradient"] = "gradient" if target.gradient else "forward"
     for name in target.output_names:
-        fault, axes = partial(Fault, only=only, output=name), target.op.tensors[name].dimensions
+        fault, axes = (
+            partial(Fault, only=only, output=name),
+            target.signature.tensors[name].dimensions,
+        )
         for at, axis in enumerate(axes):
             for key, (part, stop) in _SHORT_LOOPS.items():
                 summary = f"{name} is not computed for {part} along {axis}"
@@ -58,16 +62,16 @@ def _of_outputs(target: Target) -> Iterator[Fault]:
             swap = _if_rank(len(axes), partial(lambda a, b, case, v: _swapped(a, b, v), a, b))
             yield fault(f"{name}_axes_{a}_{b}_swapped", "axes swapped", summary, after=swap)
         for key, word, factor in (("doubled", "twice", 2), ("negated", "minus", -1)):
-            if target.op.tensors[name].is_real:
+            if target.signature.tensors[name].is_real:
                 scale = partial(lambda factor, case, value: factor * value, factor)
                 summary = f"{name} is {word} the right value"
                 yield fault(f"{name}_{key}", "constant factor", summary, after=scale)
 
 
 def _of_inputs(op: Operator) -> Iterator[Fault]:
-    for name, tensor in op.inputs.items():
+    for name, tensor in op.signature.inputs.items():
         for word, constant in (("ones", np.ones_like), ("zeros", np.zeros_like)):
-            if len(op.inputs) > 1 and (tensor.is_data or tensor.dtype == "bool"):
+            if len(op.signature.inputs) > 1 and (tensor.is_data or tensor.dtype == "bool"):
                 summary = f"{name} is ignored, as if it were all {word}"
                 yield Fault(f"{name}_as_{word}", "ignored", summary, before=alter(name, constant))
         axes = tensor.dimensions
@@ -79,18 +83,20 @@ def _of_inputs(op: Operator) -> Iterator[Fault]:
 
 def _of_sums(op: Operator) -> Iterator[Fault]:
     """An axis that the outputs lack is summed over, and a term left out is like a zero."""
-    for axis in axes_of(op.inputs):
-        for key, (part, stop) in _SHORT_LOOPS.items() if axis not in axes_of(op.returns) else ():
+    for axis in axes_of(op.signature.inputs):
+        for key, (part, stop) in (
+            _SHORT_LOOPS.items() if axis not in axes_of(op.signature.returns) else ()
+        ):
             summary = f"the sum over {axis} leaves out {part}"
             before = partial(_zeroed, axis, stop)
             yield Fault(f"sum_{axis}_{key}", "short loop", summary, "forward", before=before)
 
 
 def _of_attributes(op: Operator) -> Iterator[Fault]:
-    for attribute in op.attributes:
+    for attribute in op.signature.attributes:
         name = attribute.name
         for value in dict.fromkeys([attribute.default, *[0.0] * (attribute.kind is float)]):
-            if name not in axes_of(op.inputs):
+            if name not in axes_of(op.signature.inputs):
                 fixed = partial(lambda attrs, case: case.with_attrs(**attrs), {name: value})
                 summary = f"{name} is ignored, as if it were {value}"
                 yield Fault(f"{name}_as_{value}", "ignored", summary, before=fixed)
@@ -122,7 +128,7 @@ def _zeroed(axis: str, stop: Callable[[int], int], case: Case) -> Case:
     return case.with_inputs(
         **{
             name: zero_from(tensor.dimensions.index(axis), stop)(case, case.inputs[name])
-            for name, tensor in case.op.inputs.items()
+            for name, tensor in case.signature.inputs.items()
             if axis in tensor.dimensions and tensor.is_real
         }
     )

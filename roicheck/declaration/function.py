@@ -10,19 +10,22 @@ from typing import Any
 import numpy as np
 
 from roicheck.core import trees
+from roicheck.core.hints import Hints
 from roicheck.core.model import Operator, Target
 from roicheck.core.recipes import build_case, generator
 from roicheck.core.roles import SPARSE, Role
-from roicheck.core.stages import MANY
+from roicheck.core.signature import Signature
 from roicheck.core.tensors import Tensor
 from roicheck.declaration import modules
-from roicheck.declaration.evaluated import Named
 from roicheck.declaration.faults import general_faults
-from roicheck.declaration.hooks import Declared
+from roicheck.declaration.reference import DeclaredReference
+from roicheck.declaration.samples import DeclaredSamples
+from roicheck.declaration.signature import DeclaredSignature
 from roicheck.declaration.suite import Drawing, Suite
 from roicheck.declaration.trials import Trials
 from roicheck.errors import InputError, Refused, Skip, unknown
-from roicheck.references.estimated import Rules
+from roicheck.estimation import MANY
+from roicheck.references.estimated import Named, Rules
 
 Function = Callable[..., Any]
 
@@ -86,31 +89,32 @@ class Declaration:
 
     def operator(self, file: Path) -> Operator:
         """Not made by the decorator, since the function may use what its file defines later."""
-        stated = self.fields["returns"]
-        op = Declared(
-            **{**self.fields, "returns": {}},
-            name=self.name,
-            cases={},
-            workloads=self._workloads or {"large": self._suite.large()},
-            faults=(),
-            huge={"sparse": self._suite.sparse()},
-            file=file,
-            function=dict,
-            arrays=self.arrays,
-            suite=self._suite,
-        )
-        op = replace(op, function=_by_name(op, self._function, list(stated)))
-        trials = Trials(op)
-        op = replace(op, inputs=self._inputs(trials))
-        op = replace(op, returns=trials.returns(op, stated))
+        stated, suite = self.fields["returns"], self._suite
+        bare = Signature(**{**self.fields, "returns": {}})
+        reference = DeclaredReference(_by_name(bare, self._function, list(stated)), self.arrays)
+        signature = DeclaredSignature(**{**self.fields, "returns": {}}, reference=reference)
+        op = Operator(self.name, signature, reference, file=file)
+        trials = Trials(op, suite, reference)
+        op = replace(op, signature=replace(signature, inputs=self._inputs(trials)))
+        op = replace(op, signature=replace(op.signature, returns=trials.returns(op, stated)))
         if self.gradient:
-            given = [*self._arguments, *op.output_gradients, *self._attributes]
+            given = [*self._arguments, *op.signature.output_gradients, *self._attributes]
             _require_parameters(self.gradient, given)
-            op = replace(op, gradient_function=_gradients_by_name(op, self.gradient))
-            _require_derivative(op, trials.first)
-        drawn = self._suite.standard()
-        roles = {name: Role(d.variants) for name, d in drawn.items()} | {"sparse": SPARSE}
-        return replace(op, cases=drawn | self._by_hand, roles=roles, faults=general_faults(op))
+            gradient = _gradients_by_name(op.signature, self.gradient)
+            numerical = op
+            op = replace(op, reference=DeclaredReference(reference.function, self.arrays, gradient))
+            _require_derivative(op, numerical, self.gradient, suite, trials.first)
+        drawn = suite.standard()
+        samples = DeclaredSamples(
+            cases=drawn | self._by_hand,
+            workloads=self._workloads or {"large": suite.large()},
+            huge={"sparse": suite.sparse()},
+            roles={name: Role(d.variants) for name, d in drawn.items()} | {"sparse": SPARSE},
+            name=self.name,
+            suite=suite,
+            reference=reference,
+        )
+        return replace(op, samples=samples, hints=Hints(faults=general_faults(op)))
 
     def _inputs(self, trials: Trials) -> dict[str, Tensor]:
         """The inputs, with what only a trial shows: which are drawn together, and which buffers of
@@ -124,12 +128,12 @@ class Declaration:
         return inputs
 
 
-def _by_name(op: Operator, function: Function, names: Sequence[str]) -> Function:
-    """The function as a FunctionOperator calls it."""
+def _by_name(signature: Signature, function: Function, names: Sequence[str]) -> Function:
+    """The function as an Estimated reference calls it."""
 
     @wraps(function)
     def named(**given: Any) -> Named:
-        returned = function(**op.arguments(given))
+        returned = function(**signature.arguments(given))
         try:
             return trees.by_name(returned, names)
         except ValueError as error:
@@ -141,19 +145,21 @@ def _by_name(op: Operator, function: Function, names: Sequence[str]) -> Function
     return named
 
 
-def _gradients_by_name(op: Operator, gradient: Function) -> Function:
+def _gradients_by_name(signature: Signature, gradient: Function) -> Function:
     """`gradient` returns the inputs' gradients, or one array for each floating input."""
-    real = [f"grad_{name}" for name, tensor in op.inputs.items() if tensor.is_real]
+    real = [f"grad_{name}" for name, tensor in signature.inputs.items() if tensor.is_real]
 
     @wraps(gradient)
     def named(**given: Any) -> Named:
-        returned = gradient(**op.arguments(dict.fromkeys(op.output_gradients) | given))
-        present = [name for name, of in op.input_gradients.items() if of in given]
+        returned = gradient(
+            **signature.arguments(dict.fromkeys(signature.output_gradients) | given)
+        )
+        present = [name for name, of in signature.input_gradients.items() if of in given]
         count = sum(1 for _ in trees.leaves(returned))
-        for names in (present, list(op.input_gradients), real):
+        for names in (present, list(signature.input_gradients), real):
             if count == len(names):
                 return trees.by_name(returned, names)
-        wanted = ", ".join(op.input_gradients.values())
+        wanted = ", ".join(signature.input_gradients.values())
         raise InputError(f"gradient= returned {count} array(s), but must return one for {wanted}")
 
     return named
@@ -173,16 +179,19 @@ def _require_parameters(function: Callable[..., Any], given: list[str]) -> None:
             raise unknown(f"parameter of {name}", missing, parameters)
 
 
-def _require_derivative(op: Declared, fallback: Drawing) -> None:
+def _require_derivative(
+    op: Operator, numerical: Operator, gradient: Function, suite: Suite, fallback: Drawing
+) -> None:
     """A mistake in `gradient` would be blamed on every right kernel."""
     try:
-        case = build_case(op.name, op, op.suite.drawing(op.suite.cycled(2, 3)), seed=0)
+        case = build_case(op.name, op, suite.drawing(suite.cycled(2, 3)), seed=0)
     except Refused:
         case = build_case(op.name, op, fallback, seed=0)
-    numerical = replace(case, op=replace(op, gradient_function=None).without(case.op.absent))
     target = Target(op, gradient=True)
     try:
-        slopes = target.answer(numerical, Rules(runs=MANY))
+        slopes = target.answer(
+            replace(case, op=numerical.without(case.signature.absent)), Rules(runs=MANY)
+        )
     except Skip:
         return
     for name, claimed in target.answer(case, Rules(runs=MANY)).items():
@@ -192,7 +201,7 @@ def _require_derivative(op: Declared, fallback: Drawing) -> None:
         )
         if (excess > 0).any():
             at = np.unravel_index(np.nanargmax(excess), excess.shape)
-            code = getattr(inspect.unwrap(op.gradient_function or dict), "__code__", None)
+            code = getattr(inspect.unwrap(gradient), "__code__", None)
             raise InputError(
                 f"gradient= is not the derivative of {op.name}: {name}{list(map(int, at))} is "
                 f"{claimed.value[at]:.7g}, but the slope is {found.value[at]:.7g}",

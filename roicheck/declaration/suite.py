@@ -12,10 +12,9 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core import axes, roles
-from roicheck.core.attributes import Attribute
+from roicheck.core.attributes import Attribute, Attrs
 from roicheck.core.dtypes import Array
-from roicheck.core.model import Attrs
-from roicheck.core.specs import CaseSpec, Chooser
+from roicheck.core.samples import CaseSpec, Chooser
 from roicheck.core.tensors import Size, Sizes, Tensor, axes_of
 from roicheck.declaration import values
 from roicheck.errors import InputError, unknown

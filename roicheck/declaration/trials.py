@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array
-from roicheck.core.model import Arrays
+from roicheck.core.dtypes import Array, Arrays
+from roicheck.core.model import Operator
 from roicheck.core.recipes import build_case
 from roicheck.core.tensors import Sizes, Tensor
-from roicheck.declaration.hooks import Declared, Run
-from roicheck.declaration.suite import Drawing
+from roicheck.declaration.reference import DeclaredReference, Run, require_updates
+from roicheck.declaration.suite import Drawing, Suite
 from roicheck.errors import InputError, Refused
 from roicheck.estimation import kernel_type
 
@@ -30,8 +30,8 @@ class Trial(NamedTuple):
 class Trials:
     """One trial for each value of an attribute, and for each set of optional inputs."""
 
-    def __init__(self, op: Declared) -> None:
-        self._op, suite = op, op.suite
+    def __init__(self, op: Operator, suite: Suite, reference: DeclaredReference) -> None:
+        self._op, self._suite, self._reference = op, suite, reference
         self._refusals: list[Refused] = []
         starts = [suite.drawing(suite.cycled(*sizes)) for sizes in _SIZES]
         others = (drawing for drawing in suite.standard().values() if not drawing.is_empty)
@@ -46,14 +46,14 @@ class Trials:
     def written(self) -> set[str]:
         return {name for trial in self._trials for name in trial.run.written}
 
-    def returns(self, op: Declared, stated: Mapping[str, Tensor | None]) -> dict[str, Tensor]:
+    def returns(self, op: Operator, stated: Mapping[str, Tensor | None]) -> dict[str, Tensor]:
         """The outputs: those that the function returns, and then the inputs that it updates."""
         returns = {}
         for trial in self._trials:
-            op.require_updates(trial.run)
+            require_updates(op, trial.run)
         for name, tensor in stated.items():
             showing = [trial for trial in self._trials if name in trial.run.outputs]
-            if not showing and list(stated) == ["out"] and op.updates:
+            if not showing and list(stated) == ["out"] and op.signature.updates:
                 continue  # it only works in place
             if not showing:
                 raise InputError(f"the reference of {op.name} returned None or nothing for {name}")
@@ -62,8 +62,8 @@ class Trials:
             tensor = tensor or self._inferred(name, showing[0])
             is_optional = tensor.optional or len(showing) < len(self._trials)
             returns[name] = replace(tensor, optional=is_optional)
-        for output, name in op.updates.items():
-            returns[output] = replace(op.inputs[name], values=None, inplace=False)
+        for output, name in op.signature.updates.items():
+            returns[output] = replace(op.signature.inputs[name], values=None, inplace=False)
         if not returns:
             raise InputError(f"{op.name} has no output, and no input with inplace=True")
         return returns
@@ -72,15 +72,14 @@ class Trials:
         for drawing in drawings:
             try:
                 case = build_case(self._op.name, self._op, drawing, seed=0)
-                assert isinstance(case.op, Declared)
-                sizes = case.op.measure(case.attrs, case.inputs)
-                yield Trial(drawing, case.inputs, sizes, case.op.run(case))
+                sizes = case.signature.measure(case.attrs, case.inputs)
+                yield Trial(drawing, case.inputs, sizes, self._reference.run(case))
             except Refused as error:
                 self._refusals.append(error)
 
     def _inferred(self, name: str, first: Trial) -> Tensor:
         """An output's axis gets the name of the inputs' axis whose size it has in every trial."""
-        suite, start = self._op.suite, first.drawing
+        suite, start = self._suite, first.drawing
 
         def resized(*choices: Sizes) -> Iterator[Trial]:
             drawings = (suite.drawing(start.sizes | sizes, start.attrs) for sizes in choices)
@@ -104,11 +103,12 @@ class Trials:
         if dtype.name in ("int32", "int64"):
             # torch gives every index and count as int64, and kernels mostly as int32.
             return "int" if all((a.astype(np.int32) == a).all() for a in arrays) else "int64"
-        has_floats = any(tensor.is_real for tensor in self._op.inputs.values())
+        signature = self._op.signature
+        has_floats = any(tensor.is_real for tensor in signature.inputs.values())
         if dtype == np.float64 and not has_floats:
             dtype = np.dtype(np.float32)
-        dtype = kernel_type(dtype, inputs, self._op.arrays)
-        follows = self._op.inputs[self._op.leading_input].dtype in ("float", "coordinate")
+        dtype = kernel_type(dtype, inputs, self._reference.arrays)
+        follows = signature.inputs[signature.leading_input].dtype in ("float", "coordinate")
         is_complex = arrays[0].dtype.kind == "c"
         if follows and dtype == np.float32:
             return "complex" if is_complex else "float"

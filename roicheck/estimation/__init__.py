@@ -5,7 +5,7 @@ kernel's rounding errors. docs/estimated-bounds.md has the method and its limits
 """
 
 from roicheck.estimation.differences import TooLarge
-from roicheck.estimation.estimator import Estimator, backend, kernel_type
+from roicheck.estimation.estimator import FEW, MANY, Estimator, backend, kernel_type
 from roicheck.estimation.noise import PRECISIONS
 
-__all__ = ["PRECISIONS", "Estimator", "TooLarge", "backend", "kernel_type"]
+__all__ = ["FEW", "MANY", "PRECISIONS", "Estimator", "TooLarge", "backend", "kernel_type"]

@@ -12,12 +12,14 @@ import numpy as np
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected
-from roicheck.core.stages import MANY
 from roicheck.errors import InputError, Unavailable, unknown
 from roicheck.estimation import differences
 from roicheck.estimation.calling import RANDOM, Function, blaming
 from roicheck.estimation.noise import Arithmetic, Noise
 from roicheck.estimation.spread import Spread
+
+# A run is two evaluations of the reference, with equal and opposite noise.
+FEW, MANY = 2, 32
 
 # Large cases get fewer runs: about this many elements in all, but not under _FEWEST.
 _BUDGET = 2**25

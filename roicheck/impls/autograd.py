@@ -25,7 +25,7 @@ def with_derivatives(plugin: object, kernels: dict[str, Kernel]) -> dict[str, Ke
     for name, kernel in kernels.items():
         found[name] = kernel
         gradient = Target(kernel.target.op, gradient=True)
-        if gradient.op.has_gradient and gradient.name not in kernels:
+        if gradient.signature.has_gradient and gradient.name not in kernels:
             if kernel.fills:
                 raise InputError(f"AUTOGRAD needs {name} to return its output, not to take `into`")
             found[gradient.name] = _Derivative(
@@ -45,19 +45,19 @@ class _Derivative(Kernel):
     def bind(self, call: Call, inputs: Mapping[str, Any], /, **extras: Any) -> Callable[..., Any]:
         """The forward pass runs here, so that only the backward pass is timed."""
         op = call.target.op
-        given = {name: inputs[name] for name in op.inputs}
+        given = {name: inputs[name] for name in op.signature.inputs}
 
         def differentiable_outputs(variables: Named) -> list[Any]:
             # Autograd lets nothing write to a leaf, and a gradient kernel updates no input.
             arrays = given | variables
-            arrays |= {name: _copy(arrays[name]) for name in op.updates.values()}
+            arrays |= {name: _copy(arrays[name]) for name in op.signature.updates.values()}
             returned = self.forward.bind(call, arrays, **extras)()
             named = named_outputs(Target(op), returned) if Target(op).returned else {}
-            named |= {output: arrays[name] for output, name in op.updates.items()}
-            return [named[name] for name in op.output_gradients.values()]
+            named |= {output: arrays[name] for output, name in op.signature.updates.items()}
+            return [named[name] for name in op.signature.output_gradients.values()]
 
-        variables = {name: inputs[name] for name in op.input_gradients.values()}
-        incoming = [inputs[name] for name in op.output_gradients]
+        variables = {name: inputs[name] for name in op.signature.input_gradients.values()}
+        incoming = [inputs[name] for name in op.signature.output_gradients]
         return self.pullback(differentiable_outputs, variables, incoming)
 
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from roicheck.core import dtypes
 from roicheck.core.devices import DEVICES
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.dtypes import Array, Arrays, Shape
 from roicheck.core.layouts import NCHW, Layout
-from roicheck.core.model import Arrays, Case, Target
+from roicheck.core.model import Case, Target
 from roicheck.core.padding import Padding
 from roicheck.core.tensors import Spec
 from roicheck.core.validation import revalidate
@@ -74,7 +74,7 @@ class Profile:
         attrs, inputs = dict(case.attrs), dict(case.inputs)
         if self.narrow_scale and "spatial_scale" in attrs:
             attrs["spatial_scale"] = float(case.working.type(np.float32(attrs["spatial_scale"])))
-        coordinates = [name for name, t in case.op.inputs.items() if t.dtype == "coordinate"]
+        coordinates = [name for name, t in case.signature.inputs.items() if t.dtype == "coordinate"]
         if self.narrow_boxes and coordinates and case.dtype.itemsize == 2:
             inputs |= {name: dtypes.cast(inputs[name], case.dtype) for name in coordinates}
         elif attrs == case.attrs or case.working == np.float32:
@@ -123,15 +123,15 @@ class Call:
         array = self.inputs.get(name)
         shape, dtype = self.outputs[name] if array is None else (array.shape, array.dtype)
         if self.padding:
-            shape = self.padding.shape(self.target.op.axes(self.case, name), shape)
+            shape = self.padding.shape(self.target.signature.axes(self.case, name), shape)
         return self._kernels_spec(name, Spec(shape, dtype))
 
     def _kernels_spec(self, name: str, spec: Spec) -> Spec:
-        is_complex = self.target.op.tensors[name].is_complex
+        is_complex = self.target.signature.tensors[name].is_complex
         return Spec(spec.shape[:-1], dtypes.complex_of(spec.dtype)) if is_complex else spec
 
     def _kernels_array(self, name: str, array: Array) -> Array:
-        return dtypes.as_complex(array) if self.target.op.tensors[name].is_complex else array
+        return dtypes.as_complex(array) if self.target.signature.tensors[name].is_complex else array
 
     def writable(self, profile: Profile) -> set[str]:
         """The inputs that a kernel may write to: those that it updates, and its scratch."""
@@ -145,7 +145,7 @@ class Call:
         return arrays
 
     def layout_of(self, name: str, layout: Layout) -> Layout:
-        return layout if self.target.op.takes_layout(name) else NCHW
+        return layout if self.target.signature.takes_layout(name) else NCHW
 
     def laid_out(self, layout: Layout) -> tuple[Arrays, dict[str, Spec]]:
         """The inputs, and the outputs' shapes, as a kernel with this layout sees them."""
@@ -162,7 +162,7 @@ class Call:
     def received(self, name: str, array: Array, layout: Layout = NCHW) -> Array:
         """A kernel's output as a case would hold it, if its type and then its shape are right."""
         (shape, dtype), layout = self.output_spec(name, layout), self.layout_of(name, layout)
-        array = self.target.op.from_kernel(self.case, name, array)
+        array = self.target.signature.from_kernel(self.case, name, array)
         if array.dtype != dtype:
             raise Malformed(f"{name} has type {array.dtype}; it must be {dtype}")
         if array.shape != shape:
@@ -192,7 +192,7 @@ class Implementation(ABC):
 
     def varied(self, case: Case) -> Case | None:
         """The case for a call with the same shapes and other values, if it may be given one."""
-        return case.op.varied(case, 1)
+        return case.op.samples.varied(case, 1)
 
     def printed(self) -> str:
         """What it has printed since this was last asked."""

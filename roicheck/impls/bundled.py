@@ -35,14 +35,14 @@ def launcher(target: Target, device: str, deterministic: bool = False) -> Callab
 
 def launch_arguments(target: Target, given: dict[str, Any]) -> dict[str, Any]:
     """Without the attributes that only serve to derive others."""
-    unused = {attribute.name for attribute in target.op.attributes if attribute.informative}
+    unused = {attribute.name for attribute in target.signature.attributes if attribute.informative}
     return {name: value for name, value in given.items() if name not in unused}
 
 
 def builtin(device: str, deterministic: bool = False) -> object:
     def kernel(target: Target, into: Any, **given: Any) -> None:
         # NumPy does not count bfloat16 as a kind of float.
-        if given[target.op.leading_input].dtype.kind != "f":
+        if given[target.signature.leading_input].dtype.kind != "f":
             raise NotImplementedError("the built-in kernels have no bfloat16")
         if device == "cpu":
             given |= {name: _as_launched(target, name, given[name]) for name in target.inputs}
@@ -55,7 +55,7 @@ def builtin(device: str, deterministic: bool = False) -> object:
 
 def _as_launched(target: Target, name: str, array: np.ndarray) -> np.ndarray:
     """Contiguous, and with int32 indices. One that is out of range stays so."""
-    if array.dtype == np.int64 and target.op.tensors[name].dtype == "int":
+    if array.dtype == np.int64 and target.signature.tensors[name].dtype == "int":
         array = array.clip(-(2**31), 2**31 - 1).astype(np.int32)
     return np.asarray(array, order="C")
 

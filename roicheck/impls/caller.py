@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.dtypes import Array, Arrays, Shape
 from roicheck.core.layouts import Layout
-from roicheck.core.model import Arrays
 from roicheck.core.padding import tail
 from roicheck.core.tensors import Spec
 from roicheck.impls.base import Call, Malformed, Profile

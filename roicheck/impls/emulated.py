@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from roicheck.core.devices import EMULATOR
-from roicheck.core.dtypes import Array
-from roicheck.core.model import Arrays
+from roicheck.core.dtypes import Array, Arrays
 from roicheck.emulator import machine, numba_hooks, stand_in
 from roicheck.emulator.errors import Fault, Trap, Unsupported
 from roicheck.emulator.machine import Races
@@ -82,7 +81,7 @@ def watched(watch: Watch) -> Iterator[Watch]:
 def _races(call: Call) -> Races:
     if not call.is_valid:
         return Races.NONE
-    return Races.READS if call.target.op.allows_write_races(call.case) else Races.ALL
+    return Races.READS if call.target.op.reference.allows_write_races(call.case) else Races.ALL
 
 
 def _glance(call: Call) -> Arrays:

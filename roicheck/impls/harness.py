@@ -9,8 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from roicheck.core import layouts
-from roicheck.core.dtypes import Array
-from roicheck.core.model import Arrays
+from roicheck.core.dtypes import Array, Arrays
 from roicheck.errors import Skip, Unavailable
 from roicheck.host import environment
 from roicheck.impls.autograd import with_derivatives

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from roicheck.core import dtypes, layouts
-from roicheck.core.attributes import Attribute
+from roicheck.core.attributes import Attribute, Attrs
 from roicheck.core.layouts import Layout
-from roicheck.core.model import Attrs, Target
+from roicheck.core.model import Target
 from roicheck.errors import InputError, unknown
 from roicheck.impls.base import Call
 from roicheck.ops import TARGETS
@@ -101,7 +101,7 @@ def attribute_fields(target: Target, attrs: Attrs) -> dict[str, float]:
     """The attributes that have fields. A choice is its position among the choices."""
     return {
         a.name: a.choices.index(attrs[a.name]) if a.choices else attrs[a.name] + 0
-        for a in filter(has_field, target.op.attributes)
+        for a in filter(has_field, target.signature.attributes)
     }
 
 

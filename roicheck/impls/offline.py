@@ -43,7 +43,7 @@ def varied(case: Case, revision: int) -> Case:
     """The other values that an export of this revision holds for a case."""
     # Before 3, a declared operator's standard cases were varied as any others are.
     seen = case if revision >= 3 else replace(case, id="")
-    other = replace(case.op.varied(seen, 1), id=case.id)
+    other = replace(case.op.samples.varied(seen, 1), id=case.id)
     # Before 2, unpool's indices moved by one element rather than by whole planes.
     if revision < 2 and "indices" in case.inputs:
         return other.with_inputs(indices=np.roll(case.inputs["indices"], 1))

@@ -55,10 +55,10 @@ class Kernel:
         function = prepare or getattr(plugin, target.name, None)
         if not callable(function) or is_reference(function):
             return None
-        attributes = [attribute.name for attribute in target.op.attributes]
+        attributes = [attribute.name for attribute in target.signature.attributes]
         if modules.is_module(function):
-            function = modules.functional(function, target.op.arguments({}), attributes)
-        offered = (*target.inputs, *target.op.nested, *attributes, *_ON_REQUEST)
+            function = modules.functional(function, target.signature.arguments({}), attributes)
+        offered = (*target.inputs, *target.signature.nested, *attributes, *_ON_REQUEST)
         try:
             parameters = inspect.signature(function).parameters.values()
         except ValueError:
@@ -83,7 +83,7 @@ class Kernel:
 
     def require_attributes(self, case: Case) -> None:
         """Skip a case that depends on an attribute which the function does not take."""
-        for attribute in self.target.op.attributes:
+        for attribute in self.target.signature.attributes:
             name, value = attribute.name, case.attrs[attribute.name]
             if self.takes_all or name in self.names or attribute.informative:
                 continue
@@ -98,18 +98,18 @@ class Kernel:
         if self.fills or self.target.gradient:
             return False
         try:
-            guessed = case.op.complete(case.attrs | {derived: None}, case.inputs)
+            guessed = case.signature.complete(case.attrs | {derived: None}, case.inputs)
         except InputError:
             return True
-        return case.op.outputs(case.with_attrs(**guessed)) != case.op.outputs(case)
+        return case.signature.outputs(case.with_attrs(**guessed)) != case.signature.outputs(case)
 
     def bind(self, call: Call, inputs: Mapping[str, Any], /, **extras: Any) -> Callable[..., Any]:
         """The call to time."""
         op = call.target.op
-        if maps := [name for name, tensor in op.inputs.items() if tensor.layout]:
+        if maps := [name for name, tensor in op.signature.inputs.items() if tensor.layout]:
             extras["channels"] = call.case.inputs[maps[0]].shape[1]
         flat = dict.fromkeys(self.target.inputs) | {**inputs, **call.case.attrs}
-        given = flat if "call" in self.names else op.arguments(flat)
+        given = flat if "call" in self.names else op.signature.arguments(flat)
         arguments = {name: v for name, v in (extras | flat | given).items() if name in self.names}
         arguments |= given if self.takes_all else {}
         return self.function(**arguments) if self.prepares else partial(self.function, **arguments)

@@ -62,7 +62,7 @@ def _kernels(operator: Operator, ops: dict[str, Any]) -> dict[str, Callable[...,
         kernels = {f"prepare_{operator.name}": partial(_forward, signature, forward)}
     else:
         forward, kernels = None, {operator.name: _by_name(op, operator.name)}
-    if not operator.has_gradient or _has_formula(op):
+    if not operator.signature.has_gradient or _has_formula(op):
         return kernels
     if gradient in ops:
         return kernels | {gradient: _by_name(ops[gradient], gradient)}
@@ -80,14 +80,14 @@ def _has_formula(op: Any) -> bool:
 
 
 def _our_names(target: str) -> list[str]:
-    return [*TARGETS[target].inputs, *(a.name for a in TARGETS[target].op.attributes)]
+    return [*TARGETS[target].inputs, *(a.name for a in TARGETS[target].op.signature.attributes)]
 
 
 def _has_our_names(op: Any, target: str) -> bool:
     """Whether it takes every input as we name it, and needs nothing that we do not have."""
     own = op._schema.arguments
     needed = {argument.name for argument in own if not argument.has_default_value()}
-    takes_inputs = {*TARGETS[target].op.inputs} <= {argument.name for argument in own}
+    takes_inputs = {*TARGETS[target].op.signature.inputs} <= {argument.name for argument in own}
     return takes_inputs and needed <= {*_our_names(target)}
 
 

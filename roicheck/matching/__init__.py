@@ -154,7 +154,7 @@ def _doubts(described: Described) -> Iterator[str]:
             f"the gradients of {described.unchecked} tensor(s) that are not inputs were not "
             "checked; pass them in, or pass their module itself as the kernel or the reference"
         )
-    if op.input_gradients and not op.has_gradient:
+    if op.signature.input_gradients and not op.signature.has_gradient:
         yield "no gradient was checked, since the reference has none"
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from roicheck.core.model import Case
-from roicheck.declaration.evaluated import Named
 from roicheck.impls.base import Call, Implementation, Malformed, Outcome, Profile, overwritten
 from roicheck.impls.guards import dirty_heap
 from roicheck.matching.sides import Called, Sides
+from roicheck.references.estimated import Named
 
 
 class InProcess(Implementation):
@@ -34,11 +34,11 @@ class InProcess(Implementation):
         if call.target.gradient:
             seeds = {
                 name: self._tensor(call, name).to(outputs[of].device)
-                for name, of in op.output_gradients.items()
+                for name, of in op.signature.output_gradients.items()
             }
             outputs, given = self._gradients(call, outputs, called.leaves, seeds), given | seeds
         found = {name: self._copied(call, name, item) for name, item in outputs.items()}
-        writable = {*call.writable(self.profile), *op.updates.values()}
+        writable = {*call.writable(self.profile), *op.signature.updates.values()}
         damage = [
             line
             for name in (name for name in given if name not in writable)
@@ -53,14 +53,14 @@ class InProcess(Implementation):
     def _outputs(self, call: Call, called: Called) -> Named:
         """The outputs of the forward pass, if they are those that the reference has."""
         op = call.target.op
-        wanted = [name for name in op.returns if name not in op.updates]
+        wanted = [name for name in op.signature.returns if name not in op.signature.updates]
         if wanted and called.outputs.keys() != set(wanted):
             got = ", ".join(called.outputs) or "None"
             raise Malformed(f"it returned {got}; it must return {', '.join(wanted)}")
         for name in (name for name in wanted if not self._backend.is_array(called.outputs[name])):
             kind = type(called.outputs[name]).__name__
             raise Malformed(f"{name} is a {kind}; it must be an array like the inputs")
-        updated = {output: called.inputs[name] for output, name in op.updates.items()}
+        updated = {output: called.inputs[name] for output, name in op.signature.updates.items()}
         return {name: called.outputs[name] for name in wanted} | updated
 
     def _copied(self, call: Call, name: str, item: Any) -> np.ndarray:
@@ -74,17 +74,17 @@ class InProcess(Implementation):
         import torch
 
         op = call.target.op
-        roots = {name: outputs[name] for name in op.output_gradients.values()}
+        roots = {name: outputs[name] for name in op.signature.output_gradients.values()}
         for name in (name for name, root in roots.items() if not root.requires_grad):
             raise Malformed(
                 f"{name} has no gradient, but the reference's has; give the kernel a backward "
                 "pass, or detach that output in the reference"
             )
-        found = dict.fromkeys(op.input_gradients.values())
+        found = dict.fromkeys(op.signature.input_gradients.values())
         if leaves:
             every = [*roots.values()], [*leaves.values()], [*seeds.values()]
             found |= zip(leaves, torch.autograd.grad(*every, allow_unused=True), strict=True)
         return {
             name: self._tensor(call, of).zero_() if found[of] is None else found[of]
-            for name, of in op.input_gradients.items()
+            for name, of in op.signature.input_gradients.items()
         }

@@ -8,20 +8,23 @@ from typing import NamedTuple
 import numpy as np
 
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array
-from roicheck.core.model import Arrays, Case, Index
+from roicheck.core.dtypes import Array, Arrays, Index
+from roicheck.core.hints import Hints
+from roicheck.core.model import Case, Operator
+from roicheck.core.samples import Samples
 from roicheck.core.tensors import Sizes, Spec, Tensor
 from roicheck.core.validation import normal
-from roicheck.declaration.evaluated import FunctionOperator, Writes
 from roicheck.declaration.faults import of_updates
+from roicheck.declaration.signature import FunctionSignature
 from roicheck.errors import InputError
 from roicheck.estimation import kernel_type
 from roicheck.estimation.calling import blaming, not_an_output
 from roicheck.matching.sides import Sides
+from roicheck.references.estimated import Estimated, Writes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CallOperator(FunctionOperator):
+class _CallSignature(FunctionSignature):
     """Every tensor has a fixed type and shape, and its axes have only their numbers."""
 
     own_types: Mapping[str, np.dtype]  # of the outputs, as the reference returns them
@@ -41,8 +44,10 @@ class CallOperator(FunctionOperator):
             return f"{array}{list(index[:-1]) or ''}.{('real', 'imag')[index[-1]]}"
         return f"{array}{list(index) or ''}"
 
+
+class _CallSamples(Samples):
     def sizes(self, case: Case) -> Sizes:
-        shapes = ((name, case.inputs[name].shape) for name in self.inputs)
+        shapes = ((name, case.inputs[name].shape) for name in case.signature.inputs)
         return {f"{name}.shape[{at}]": n for name, shape in shapes for at, n in enumerate(shape)}
 
 
@@ -74,32 +79,24 @@ def describe(name: str, sides: Sides) -> Described:
         return _tensor(Spec(array.shape, dtype), getattr(returned[key], "requires_grad", False))
 
     tensors = {key: _tensor(Spec(a.shape, a.dtype), key in leaves) for key, a in arrays.items()}
-    op = CallOperator(
-        name=name,
+    signature = _CallSignature(
         inputs={key: replace(tensor, inplace=key in written) for key, tensor in tensors.items()},
         returns={key: output(key, array) for key, array in outputs.items()},
         nested=sides.arguments.nested,
-        attributes=(),
-        constraints={},
-        cases={},
-        workloads={},
-        faults=(),
-        file=Path(),
-        function=sides.call_reference,
-        arrays=kind,
         own_types={key: array.dtype for key, array in outputs.items()},
     )
-    for key in op.inputs.keys() & {*op.input_gradients, *op.output_gradients}:
+    for key in signature.inputs.keys() & {*signature.input_gradients, *signature.output_gradients}:
         raise InputError(f"{key} is the name of an input and of a gradient; rename the parameter")
     # Not the first stream of a small seed, from which callers draw their inputs.
     rng = np.random.default_rng([0, 1, 2])
-    for key in op.output_gradients:
-        tensor = op.tensors[key]
+    for key in signature.output_gradients:
+        tensor = signature.tensors[key]
         inputs[key] = normal(key, tensor, rng.standard_normal(tensor.shape({})), np.dtype(float))
     others = backend.leaves_of(returned.values()) - set(map(id, leaves.values()))
-    return Described(
-        Case(name, replace(op, faults=tuple(of_updates(op))), {}, inputs), outputs, len(others)
-    )
+    reference = Estimated(sides.call_reference, kind)
+    op = Operator(name, signature, reference, _CallSamples(), file=Path())
+    op = replace(op, hints=Hints(faults=tuple(of_updates(op))))
+    return Described(Case(name, op, {}, inputs), outputs, len(others))
 
 
 def _tensor(spec: Spec, has_gradient: bool) -> Tensor:

@@ -1,7 +1,5 @@
 """The operators. Nothing outside this package knows one by name."""
 
-import copyreg
-
 from roicheck.core.model import Operator
 from roicheck.core.registry import Registry
 from roicheck.errors import InputError, unknown
@@ -46,8 +44,3 @@ def operator_named(name: str) -> Operator:
 def unknown_convention(name: str) -> InputError:
     hint = "for one that is not listed, give an implementation that follows it as --reference"
     return InputError(f"{unknown('convention', name, CONVENTIONS)} ({hint})")
-
-
-# An operator holds functions, so it goes to another process by name.
-for _hooks in {type(op) for op in REGISTRY.builtin}:
-    copyreg.pickle(_hooks, lambda op: (operator_named, (op.name,)))

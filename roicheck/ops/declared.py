@@ -9,7 +9,6 @@ from types import ModuleType
 
 from roicheck.core.model import Operator
 from roicheck.declaration import DECLARED
-from roicheck.declaration.hooks import Declared
 from roicheck.errors import InputError, RoicheckError, Unavailable
 from roicheck.host import search_path
 from roicheck.ops import OPERATORS, REGISTRY
@@ -77,11 +76,12 @@ def _located(error: BaseException, file: Path) -> InputError:
     return InputError(f"{file}, line {frames[-1].lineno}: {what}", f"  {frames[-1].line}")
 
 
-def _found_again(file: Path, name: str, absent: frozenset[str]) -> Operator:
+def _found_again(file: Path | None, name: str, absent: frozenset[str]) -> Operator:
     known = OPERATORS.get(name)
-    if not (known and known.file == file):
-        known = next(op for op in load(file) if op.name == name)
-    return known.without(absent)
+    if file and not (known and known.file == file):
+        return next(op for op in load(file) if op.name == name).without(absent)
+    return OPERATORS[name].without(absent)
 
 
-copyreg.pickle(Declared, lambda op: (_found_again, (op.file, op.name, op.absent)))  # type: ignore[arg-type,return-value]
+# An operator holds functions, so it goes to another process by name.
+copyreg.pickle(Operator, lambda op: (_found_again, (op.file, op.name, op.signature.absent)))

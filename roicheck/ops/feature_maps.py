@@ -4,7 +4,7 @@ import numpy as np
 
 from roicheck.core.dtypes import Array
 from roicheck.core.faults import TENSOR_KERNEL, alter, zero_from
-from roicheck.core.model import Fault
+from roicheck.core.hints import Fault
 from roicheck.core.tensors import Tensor
 from roicheck.errors import InputError
 

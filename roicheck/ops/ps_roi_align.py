@@ -2,28 +2,25 @@
 
 import math
 
-from roicheck.core.model import Convention
+from roicheck.core.reference import Convention
 from roicheck.ops.pooling import cases, faults
 from roicheck.ops.pooling.operator import (
     BINS_AND_SCALE,
     OUTPUT_CHANNELS,
     SAMPLING_RATIO,
-    Pooling,
+    PoolingReference,
     pooling_operator,
 )
 from roicheck.ops.pooling.samples import Sampling
 from roicheck.ops.psroi_pool import RFCN_COCO
 
 _ATTRIBUTES = (*BINS_AND_SCALE, SAMPLING_RATIO, OUTPUT_CHANNELS)
-_NAMES = [attribute.name for attribute in _ATTRIBUTES]
 
 PS_ROI_ALIGN = pooling_operator(
-    name="ps_roi_align",
-    attributes=_ATTRIBUTES,
-    conventions={"torchvision": Convention(Sampling(quirk=(math.nan, math.nan)))},
-    cases=cases.recipes(cases.SAMPLES, _NAMES),
-    large=cases.recipes({"rfcn_aligned": RFCN_COCO}, _NAMES),
-    huge=cases.recipes(cases.HUGE, _NAMES),
-    roles=cases.ROLES,
+    "ps_roi_align",
+    _ATTRIBUTES,
+    PoolingReference({"torchvision": Convention(Sampling(quirk=(math.nan, math.nan)))}),
+    standard=cases.SAMPLES,
+    large={"rfcn_aligned": RFCN_COCO},
     faults=(*faults.SAMPLES, *faults.AVERAGE, *faults.POSITION_SENSITIVE),
-)(Pooling)
+)

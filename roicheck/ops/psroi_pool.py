@@ -1,34 +1,39 @@
 """psroi_pool: each bin is the mean of a window in a channel of its own."""
 
-from roicheck.core.model import Convention, Fault
+from roicheck.core.hints import Fault
+from roicheck.core.reference import Convention
 from roicheck.ops.pooling import boxes, cases, faults
-from roicheck.ops.pooling.operator import BINS_AND_SCALE, OUTPUT_CHANNELS, Pooling, pooling_operator
+from roicheck.ops.pooling.operator import (
+    BINS_AND_SCALE,
+    OUTPUT_CHANNELS,
+    PoolingReference,
+    pooling_operator,
+)
 from roicheck.ops.pooling.windows import Windows
 
 _ATTRIBUTES = (*BINS_AND_SCALE, OUTPUT_CHANNELS)
-_NAMES = [attribute.name for attribute in _ATTRIBUTES]
 
 RFCN_COCO = cases.Setup((2, 81, 50, 84), (7, 7), boxes.realistic(600, (2, 32)), 1 / 16, ratio=2)
 
 PSROI_POOL = pooling_operator(
-    name="psroi_pool",
-    attributes=_ATTRIBUTES,
-    conventions={
-        "paddle": Convention(Windows()),
-        "openvino": Convention(
-            Windows(end_before_rounding=1, end_after_rounding=0),
-            "a box ends at R(b + 1), not R(b) + 1",
-        ),
-        "torchvision": Convention(
-            Windows(scales_first=True, end_after_rounding=0, shortest=1, limit=lambda s: s - 1),
-            "corners are rounded after scaling, and the forward omits the last row and column",
-            gradient_rules=Windows(scales_first=True, end_after_rounding=0, shortest=1),
-        ),
-    },
-    cases=cases.recipes(cases.WINDOWS, _NAMES),
-    large=cases.recipes({"rfcn_coco": RFCN_COCO}, _NAMES),
-    huge=cases.recipes(cases.HUGE, _NAMES),
-    roles=cases.ROLES,
+    "psroi_pool",
+    _ATTRIBUTES,
+    PoolingReference(
+        {
+            "paddle": Convention(Windows()),
+            "openvino": Convention(
+                Windows(end_before_rounding=1, end_after_rounding=0),
+                "a box ends at R(b + 1), not R(b) + 1",
+            ),
+            "torchvision": Convention(
+                Windows(scales_first=True, end_after_rounding=0, shortest=1, limit=lambda s: s - 1),
+                "corners are rounded after scaling, and the forward omits the last row and column",
+                gradient_rules=Windows(scales_first=True, end_after_rounding=0, shortest=1),
+            ),
+        }
+    ),
+    standard=cases.WINDOWS,
+    large={"rfcn_coco": RFCN_COCO},
     faults=(
         Fault(
             "area_before_clipping",
@@ -46,4 +51,4 @@ PSROI_POOL = pooling_operator(
         *faults.AVERAGE,
         *faults.POSITION_SENSITIVE,
     ),
-)(Pooling)
+)

@@ -5,17 +5,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from roicheck.core.attributes import Attribute
-from roicheck.core.model import Arrays, Attrs, Convention, Fault
+from roicheck.core.attributes import Attribute, Attrs
+from roicheck.core.dtypes import Arrays
+from roicheck.core.hints import Fault
+from roicheck.core.reference import Convention
 from roicheck.errors import InputError
 from roicheck.ops.pooling import boxes, cases, faults
 from roicheck.ops.pooling.axis import AxisSamples
 from roicheck.ops.pooling.cases import Setup
-from roicheck.ops.pooling.operator import BINS_AND_SCALE, SAMPLING_RATIO, Pooling, pooling_operator
+from roicheck.ops.pooling.operator import (
+    BINS_AND_SCALE,
+    SAMPLING_RATIO,
+    PoolingReference,
+    PoolingSignature,
+    pooling_operator,
+)
 from roicheck.ops.pooling.samples import ClippedBins, Sampling
 
 
-class RoiAlign(Pooling):
+class _Signature(PoolingSignature):
     def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
         attrs = super().complete(attrs, inputs)
         if attrs["aligned"] and attrs["sampling_ratio"] <= 0:
@@ -36,7 +44,6 @@ _ATTRIBUTES = (
     Attribute("aligned", bool, False, suspects=(False, True)),
     Attribute("mode", str, "avg", choices=("avg", "max"), suspects=("avg", "max")),
 )
-_NAMES = [attribute.name for attribute in _ATTRIBUTES]
 
 _IN_MAX_MODE = (
     *("simple", "awkward", "no_boxes", "border", "border_adaptive", "empty", "inverted"),
@@ -76,29 +83,32 @@ def _on_grid(rois: np.ndarray) -> np.ndarray:
 
 
 ROI_ALIGN = pooling_operator(
-    name="roi_align",
-    attributes=_ATTRIBUTES,
-    conventions={
-        "mnn": Convention(Sampling(quirk=(math.nan, float(np.finfo(np.float32).min)))),
-        "torchvision": Convention(Sampling()),
-        "paddle": Convention(
-            Sampling(quirk=(math.nan, math.nan)),
-            "the gradient makes aligned boxes at least a pixel long",
-            gradient_rules=Sampling(length=lambda raw, aligned: max(raw, 1)),
-        ),
-        "onnxruntime": Convention(
-            Sampling(contenders=AxisSamples.with_taps_apart), "largest weighted corner"
-        ),
-        "openvino": Convention(
-            Sampling(quirk=(math.nan, 0.0), contenders=AxisSamples.with_zero_sample),
-            "a maximum is at least 0",
-        ),
-        "ncnn": Convention(ClippedBins(), "each bin is clipped to the map before it is sampled"),
-    },
-    cases=cases.recipes(_CASES, _NAMES),
-    large=cases.recipes(_WORKLOADS, _NAMES),
-    huge=cases.recipes(_HUGE, _NAMES),
-    roles=cases.ROLES,
+    "roi_align",
+    _ATTRIBUTES,
+    PoolingReference(
+        {
+            "mnn": Convention(Sampling(quirk=(math.nan, float(np.finfo(np.float32).min)))),
+            "torchvision": Convention(Sampling()),
+            "paddle": Convention(
+                Sampling(quirk=(math.nan, math.nan)),
+                "the gradient makes aligned boxes at least a pixel long",
+                gradient_rules=Sampling(length=lambda raw, aligned: max(raw, 1)),
+            ),
+            "onnxruntime": Convention(
+                Sampling(contenders=AxisSamples.with_taps_apart), "largest weighted corner"
+            ),
+            "openvino": Convention(
+                Sampling(quirk=(math.nan, 0.0), contenders=AxisSamples.with_zero_sample),
+                "a maximum is at least 0",
+            ),
+            "ncnn": Convention(
+                ClippedBins(), "each bin is clipped to the map before it is sampled"
+            ),
+        }
+    ),
+    standard=_CASES,
+    large=_WORKLOADS,
+    huge=_HUGE,
     faults=(
         Fault(
             "no_minimum_size",
@@ -122,4 +132,5 @@ ROI_ALIGN = pooling_operator(
         *faults.AVERAGE,
         *faults.MAXIMUM,
     ),
-)(RoiAlign)
+    signature=_Signature,
+)

@@ -4,13 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from roicheck.core.model import Convention
+from roicheck.core.reference import Convention
 from roicheck.ops.pooling import cases, faults
-from roicheck.ops.pooling.operator import BINS_AND_SCALE, Pooling, pooling_operator
+from roicheck.ops.pooling.operator import (
+    BINS_AND_SCALE,
+    PoolingReference,
+    pooling_operator,
+)
 from roicheck.ops.pooling.windows import Windows
 from roicheck.ops.roi_align import BOX_HEAD
 
-_NAMES = [attribute.name for attribute in BINS_AND_SCALE]
 _WINDOWS = Windows(scales_first=True, shortest=1)
 _UNROUNDED = Windows(
     round=float,
@@ -27,32 +30,32 @@ _CASES = cases.WINDOWS | {
 }
 
 
-class RoiPool(Pooling):
+class _MaximumReference(PoolingReference):
     mode = "max"
 
 
 ROI_POOL = pooling_operator(
-    name="roi_pool",
-    attributes=BINS_AND_SCALE,
-    conventions={
-        "paddle": Convention(replace(_WINDOWS, edge_type=np.float32)),
-        "torchvision": Convention(_WINDOWS),
-        "onnxruntime": Convention(_WINDOWS),
-        "openvino": Convention(_WINDOWS),
-        "mnn": Convention(
-            replace(_WINDOWS, summed=True, edge_type=np.float32),
-            "each window edge is the one before plus the bin size",
-        ),
-        "mmcv": Convention(
-            _UNROUNDED,
-            "corners are not rounded, and a box ends at (b + 1)·s",
-            # The forward skips such a box, which leaves the offset of each maximum at 0.
-            gradient_rules=replace(_UNROUNDED, malformed=(0, 1)),
-        ),
-    },
-    cases=cases.recipes(_CASES, _NAMES),
-    large=cases.recipes({"fast_rcnn": BOX_HEAD}, _NAMES),
-    huge=cases.recipes(cases.HUGE, _NAMES),
-    roles=cases.ROLES,
+    "roi_pool",
+    BINS_AND_SCALE,
+    _MaximumReference(
+        {
+            "paddle": Convention(replace(_WINDOWS, edge_type=np.float32)),
+            "torchvision": Convention(_WINDOWS),
+            "onnxruntime": Convention(_WINDOWS),
+            "openvino": Convention(_WINDOWS),
+            "mnn": Convention(
+                replace(_WINDOWS, summed=True, edge_type=np.float32),
+                "each window edge is the one before plus the bin size",
+            ),
+            "mmcv": Convention(
+                _UNROUNDED,
+                "corners are not rounded, and a box ends at (b + 1)·s",
+                # The forward skips such a box, which leaves the offset of each maximum at 0.
+                gradient_rules=replace(_UNROUNDED, malformed=(0, 1)),
+            ),
+        }
+    ),
+    standard=_CASES,
+    large={"fast_rcnn": BOX_HEAD},
     faults=(*faults.WINDOWS, *faults.MAXIMUM),
-)(RoiPool)
+)

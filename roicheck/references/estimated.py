@@ -1,11 +1,26 @@
 """The reference of a user's function, whose bound is estimated from noisy runs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
+from typing import Any
 
-from roicheck.core.expected import Answer
+import numpy as np
+
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Arrays
+from roicheck.core.expected import Answer, Expected
 from roicheck.core.model import Case, Target
-from roicheck.core.reference import Reference
-from roicheck.core.stages import FEW, STAGES
+from roicheck.core.reference import Convention, Cost, Reference, Stage
+from roicheck.core.signature import Signature
+from roicheck.core.tensors import Spec
+from roicheck.errors import InputError, Skip
+from roicheck.estimation import FEW, MANY, Estimator, TooLarge, backend
+
+Named = dict[str, Any]
+
+# An element goes through the reference many times, with noise.
+_WORK_PER_ELEMENT = 100
 
 
 @dataclass(frozen=True)
@@ -17,10 +32,27 @@ class Rules:
 
 
 class Estimated(Reference):
-    stages = STAGES
+    """Both functions take each input and attribute by name, as `arrays` says, and return a dict.
+
+    `function` gives the outputs that are returned, and `gradient_function` the inputs' gradients.
+    """
+
+    # Among a million elements, one run overrates some bound up to 3.5 times, and two up to 2.7.
+    stages = (Stage(1, 1 / 5), Stage(FEW, 1 / 3), Stage(MANY, 1))
     remark = " (estimated)"
     has_proven_gradient = False
     has_quantised_integers = True
+
+    def __init__(
+        self,
+        function: Callable[..., Named],
+        arrays: str,
+        gradient_function: Callable[..., Named] | None = None,
+    ) -> None:
+        super().__init__({"declared": Convention(Rules())})
+        self.function, self.arrays, self.gradient_function = function, arrays, gradient_function
+        self.allows_surrogate_gradient = arrays == "torch"  # by detach(), or a backward of its own
+        self._estimators: dict[Signature, Estimator] = {}
 
     def answer(
         self, target: Target, case: Case, convention: str, precision: str | None, runs: int
@@ -31,3 +63,93 @@ class Estimated(Reference):
         self, target: Target, case: Case, convention: str, precision: str | None
     ) -> Answer:
         return self.answer(target, case, convention, precision, runs=0)
+
+    def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
+        specs, estimator = case.signature.outputs(case), self._estimator(case.signature)
+        found = estimator.forward(reference_inputs(case), case.attrs, **_how(rules, full))
+        return {n: _fitted(n, each, specs[n]) for n, each in zip(specs, found, strict=True)}
+
+    def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
+        signature = case.signature
+        outputs, wrt = list(signature.returns), list(signature.input_gradients.values())
+        seeds = {outputs.index(of): case.inputs[g] for g, of in signature.output_gradients.items()}
+        try:
+            found = self._estimator(signature).backward(
+                reference_inputs(case), case.attrs, seeds, wrt, **_how(rules, full)
+            )
+        except TooLarge:
+            raise Skip("too large for numerical gradients; declare gradient= to check it") from None
+        return dict(zip(signature.input_gradients, found, strict=True))
+
+    def cost(self, case: Case) -> Cost:
+        return Cost(_WORK_PER_ELEMENT * super().cost(case).work)
+
+    def with_complex(self, signature: Signature, given: Named) -> Named:
+        """The arguments, with the parts of each complex tensor viewed as one."""
+        names = (
+            name for name in given.keys() & signature.tensors if signature.tensors[name].is_complex
+        )
+        return given | {name: backend(self.arrays).as_complex(given[name]) for name in names}
+
+    def _estimator(self, signature: Signature) -> Estimator:
+        def listing(function: Callable[..., Named], names: list[str]) -> Callable[..., list[Any]]:
+            @wraps(function)
+            def listed(**given: Any) -> list[Any]:
+                outputs = function(**self.with_complex(signature, given))
+                outputs |= {output: given[name] for output, name in signature.updates.items()}
+                return [backend(self.arrays).as_parts(outputs.get(name)) for name in names]
+
+            return listed
+
+        if signature not in self._estimators:
+            written = self.gradient_function
+            seeds = {of: name for name, of in signature.output_gradients.items()}
+            self._estimators[signature] = Estimator(
+                listing(self.function, list(signature.returns)),
+                self.arrays,
+                written and listing(written, list(signature.input_gradients)),
+                [seeds.get(name, name) for name in signature.returns],
+                tuple(signature.updates.values()),
+            )
+        return self._estimators[signature]
+
+
+def reference_inputs(case: Case) -> Arrays:
+    """The inputs for a user's function. torch indexes by int64, whatever a kernel takes."""
+    return {
+        name: case.inputs[name].astype(np.int64) if tensor.dtype == "int" else case.inputs[name]
+        for name, tensor in case.signature.inputs.items()
+    }
+
+
+class Writes:
+    """Tells which of some arrays, of a backend's kind, are written to after it is made."""
+
+    def __init__(self, arrays: Named, kind: str) -> None:
+        self._arrays, self._backend = arrays, backend(kind)
+        self._before = {name: self._state(array) for name, array in arrays.items()}
+
+    def written(self) -> list[str]:
+        return [name for name, a in self._arrays.items() if self._state(a) != self._before[name]]
+
+    def _state(self, array: Any) -> tuple[int, int]:
+        return self._backend.writes(array), hash(self._backend.to_numpy(array).tobytes())
+
+
+def _how(rules: Rules, full: bool) -> dict[str, Any]:
+    return {"precision": rules.precision, "runs": rules.runs if full else None}
+
+
+def _fitted(name: str, expected: Expected, spec: Spec) -> Expected:
+    value = expected.value
+    if value.shape != spec.shape:
+        raise InputError(
+            f"the shape of {name} depends on floating values; pad it to a fixed size, "
+            "since a kernel is handed its output"
+        )
+    if spec.dtype.kind in "iu" and (dtypes.cast(value, spec.dtype) != value).any():
+        raise InputError(
+            f"{name} does not fit in {spec.dtype}; give its type, as in "
+            f'outputs={{"{name}": Tensor(..., "int64")}}'
+        )
+    return expected

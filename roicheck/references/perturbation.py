@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.expected import Answer, Either, Expected, Options
-from roicheck.core.model import Arrays, Case, Target
+from roicheck.core.model import Case, Target
 from roicheck.core.recipes import generator
 from roicheck.core.tolerance import PRECISIONS
 from roicheck.errors import Skip
@@ -63,7 +63,7 @@ def disturbed(
     are short numbers and the geometry is exact. So is its answer to inputs that are `rounded`.
     """
     disturbances = _Disturbances(target, case)
-    real = [name for name in answer if target.op.tensors[name].is_real]
+    real = [name for name in answer if target.signature.tensors[name].is_real]
     squares = {name: np.zeros(answer[name].value.shape) for name in real}
     for other in map(compute, disturbances.of_values()):
         for name in real:
@@ -84,7 +84,7 @@ def disturbed(
 class _Disturbances:
     def __init__(self, target: Target, case: Case) -> None:
         self.case, op = case, target.op
-        self.runs = _RUNS if op.cost(case).work < 100 * _MANY_ELEMENTS else _FEW_RUNS
+        self.runs = _RUNS if op.reference.cost(case).work < 100 * _MANY_ELEMENTS else _FEW_RUNS
         self.step = max(
             _STEP,
             8
@@ -92,11 +92,13 @@ class _Disturbances:
                 dtypes.limits(case.working if not dtypes.is_real(case.dtype) else case.dtype).eps
             ),
         )
-        self.floats = [name for name in target.inputs if op.tensors[name].is_data]
-        self.coordinates = [n for n in target.inputs if op.tensors[n].dtype == "coordinate"]
+        self.floats = [name for name in target.inputs if op.signature.tensors[name].is_data]
+        self.coordinates = [
+            n for n in target.inputs if op.signature.tensors[n].dtype == "coordinate"
+        ]
         # The winner of a maximum would change, and with it where the whole gradient goes.
-        sources = op.input_gradients.values() if target.gradient else ()
-        self.fixed = [name for name in sources if op.dependence(case, name) == "maximum"]
+        sources = op.signature.input_gradients.values() if target.gradient else ()
+        self.fixed = [name for name in sources if op.reference.dependence(case, name) == "maximum"]
 
     def of_values(self) -> Iterator[Case]:
         rng, names = generator(0, "values"), [n for n in self.floats if n not in self.fixed]

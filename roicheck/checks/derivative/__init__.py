@@ -7,7 +7,7 @@ import numpy as np
 from roicheck.checks.derivative import linear, maximum, smooth
 from roicheck.checks.derivative.forward import Centre, Forward
 from roicheck.checks.trial import Trial
-from roicheck.core.model import Dependence
+from roicheck.core.reference import Dependence
 from roicheck.core.results import Check
 from roicheck.errors import Skip
 
@@ -22,12 +22,12 @@ def finite_difference(trial: Trial) -> list[Check]:
     if not trial.target.gradient:
         return []
     _ = trial.first
-    centre, gradients = Centre(), trial.target.op.input_gradients
+    centre, gradients = Centre(), trial.target.signature.input_gradients
     return [_with_respect_to(trial, input, output, centre) for output, input in gradients.items()]
 
 
 def _with_respect_to(trial: Trial, input: str, output: str, centre: Centre) -> Check:
-    method = _METHODS[trial.target.op.dependence(trial.case, input)]
+    method = _METHODS[trial.target.op.reference.dependence(trial.case, input)]
     try:
         if not trial.case.inputs[input].size:
             raise Skip(f"{input} is empty")

@@ -9,8 +9,8 @@ import numpy as np
 
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array
-from roicheck.core.model import Arrays, Target
+from roicheck.core.dtypes import Array, Arrays
+from roicheck.core.model import Target
 from roicheck.core.recipes import drawn_output_gradients, generator
 from roicheck.errors import Skip
 from roicheck.impls.base import Call
@@ -72,7 +72,7 @@ class Forward:
 
 def _with_telling_gradients(trial: Trial) -> Trial:
     """A constant grad_out hides every indexing fault, and a NaN in it hides its whole plane."""
-    given = (trial.case.inputs[name] for name in trial.target.op.output_gradients)
+    given = (trial.case.inputs[name] for name in trial.target.signature.output_gradients)
     if all(np.isfinite(g).all() and (g.size <= 1 or g.min() != g.max()) for g in given):
         return trial
     return trial.on(trial.case.with_inputs(**drawn_output_gradients(trial.case, trial.seed)))

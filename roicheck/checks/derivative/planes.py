@@ -10,9 +10,8 @@ from roicheck.checks.compare import stored_bound
 from roicheck.checks.derivative.forward import Forward
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, Index
 from roicheck.core.expected import Expected
-from roicheck.core.model import Index
 from roicheck.errors import Skip
 
 # Each position of a plane costs a call, so only cases this small get every one.
@@ -28,7 +27,7 @@ class Prober:
         """`template` is a value of the input whose error bound covers the probes to be made."""
         self.forward, self.op = forward, forward.op
         self.shape, self.dtype = template.shape, template.dtype
-        ((self.grad_out, self.out),) = self.op.output_gradients.items()
+        ((self.grad_out, self.out),) = self.op.signature.output_gradients.items()
         self.expected: Expected = forward.trial_at(template).answer[self.out]
         # Setting some of grad_out to zero only lowers the gradient's bound, so this one covers it.
         self.covering: Expected = forward.trial.answer[forward.output]
@@ -47,7 +46,7 @@ class Prober:
         return trial.on(trial.case.with_inputs(**{self.grad_out: g}))
 
     def _planes(self, array: Array) -> Array:
-        return self.op.planes(self.trial.case, self.forward.input, array)
+        return self.op.reference.planes(self.trial.case, self.forward.input, array)
 
     def require_headroom(self, *arrays: Array) -> None:
         largest = float(dtypes.limits(self.dtype).max) * 0.9
@@ -61,7 +60,7 @@ class Prober:
 
     @property
     def affords_every_position(self) -> bool:
-        work = self.positions * self.op.cost(self.trial.case).work
+        work = self.positions * self.op.reference.cost(self.trial.case).work
         return self.positions <= _MOST_POSITIONS and work <= _MOST_WORK
 
     def unit(self, position: int) -> Array:
@@ -94,7 +93,7 @@ class Prober:
         return idle if idle.any() else None
 
     def sums(self, like_out: Array) -> Array:
-        return self.op.plane_sums(self.trial.case, self.forward.input, like_out).ravel()
+        return self.op.reference.plane_sums(self.trial.case, self.forward.input, like_out).ravel()
 
     @cached_property
     def reference(self) -> Array:

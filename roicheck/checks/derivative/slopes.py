@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from roicheck.checks.derivative.forward import Forward
-from roicheck.core.dtypes import Array
-from roicheck.core.model import Index
+from roicheck.core.dtypes import Array, Index
 from roicheck.core.results import Check
 
 # Whole numbers keep an exact case exact, and several sizes keep two equal errors from cancelling.

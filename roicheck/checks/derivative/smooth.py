@@ -16,9 +16,9 @@ from roicheck.checks.compare import stored_bound
 from roicheck.checks.derivative.forward import Forward
 from roicheck.checks.derivative.slopes import STEPS, Slopes, random_sum, verdict
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, Arrays, Index
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Case, Index, Target
+from roicheck.core.model import Case, Target
 from roicheck.core.results import Check
 from roicheck.errors import Skip
 
@@ -31,7 +31,7 @@ _CLEAR = 0.2
 
 def check(forward: Forward) -> Check:
     differences, trial = _Differences(forward), forward.trial
-    is_dear = forward.op.cost(trial.case).work > _ONE_DIRECTION_WORK
+    is_dear = forward.op.reference.cost(trial.case).work > _ONE_DIRECTION_WORK
     count = 1 if is_dear else _DIRECTIONS
     steps = (STEPS / STEPS.max()).astype(np.float32)
     slopes = [
@@ -42,7 +42,7 @@ def check(forward: Forward) -> Check:
     if found.status == "fail" and agrees:
         if not np.isfinite([(each.claimed, each.measured) for each in slopes]).all():
             raise Skip(f"the forward or its gradient overflows {trial.case.dtype}")
-        if forward.op.allows_surrogate_gradient:
+        if forward.op.reference.allows_surrogate_gradient:
             raise Skip("the reference's own gradient is not the derivative of its forward")
     return found
 
@@ -55,7 +55,10 @@ class _Differences:
         self.target = Target(forward.op)
         # Tensors of a fixed type may round more coarsely than the case's own.
         case = self.trial.case
-        arrays = (self.point, *(case.inputs[name] for name in forward.op.output_gradients))
+        arrays = (
+            self.point,
+            *(case.inputs[name] for name in forward.op.signature.output_gradients),
+        )
         self.eps = max(self.trial.eps, *(float(dtypes.limits(a.dtype).eps) for a in arrays))
         self.step = 2.0 ** round(math.log2(self.eps) / 3)
         self.comparison = self.trial.comparisons[forward.output]
@@ -132,7 +135,7 @@ class _Differences:
 
     def _ends(self, direction: Array) -> list[Array]:
         """Each element moves in proportion to itself, so it keeps its sign, and stays in range."""
-        declared = self.forward.op.inputs[self.forward.input].values
+        declared = self.forward.op.signature.inputs[self.forward.input].values
         low, high = (-np.inf, np.inf) if declared is None or callable(declared) else declared
         point = self.point.astype(dtypes.working(self.point.dtype), copy=False)
         step, limits = point * direction * self.step, (np.fmin(point, low), np.fmax(point, high))
@@ -143,7 +146,7 @@ class _Differences:
         if self.trial.reference.has_proven_gradient:
             # Its gradient is known to be right. Differences would let two kinks hide each other.
             return float((self.comparison.value * move).sum()), 0.0
-        real = [name for name, tensor in self.forward.op.inputs.items() if tensor.is_real]
+        real = [name for name, tensor in self.forward.op.signature.inputs.items() if tensor.is_real]
         case = self.trial.case
         case = case.with_inputs(**{name: case.inputs[name].astype(np.float64) for name in real})
         point, scale = case.inputs[self.forward.input], _TINY_STEP / self.step
@@ -187,7 +190,10 @@ class _Differences:
     def _rounding(self, answer: Answer | None) -> float:
         if answer is None:
             return 0.0
-        inputs, gradients = self.trial.case.inputs, self.forward.op.output_gradients.items()
+        inputs, gradients = (
+            self.trial.case.inputs,
+            self.forward.op.signature.output_gradients.items(),
+        )
         return self._error({of: stored_bound(answer[of], inputs[g].dtype) for g, of in gradients})
 
     def _error(self, bounds: dict[str, Array | None]) -> float:
@@ -202,7 +208,7 @@ class _Differences:
     def _weighted(self, outputs: Arrays) -> Array:
         parts = [
             np.multiply(self.trial.case.inputs[gradient], outputs[name], dtype=np.float64).ravel()
-            for gradient, name in self.forward.op.output_gradients.items()
+            for gradient, name in self.forward.op.signature.output_gradients.items()
         ]
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
 

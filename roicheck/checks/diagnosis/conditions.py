@@ -86,12 +86,12 @@ def in_common(failures: Sequence[Evidence], passes: Sequence[Evidence]) -> str:
 
 
 def _unusual(case: Case) -> Iterator[str]:
-    for attribute in case.op.attributes:
+    for attribute in case.signature.attributes:
         if attribute.default not in (None, value := case.attrs.get(attribute.name)):
             yield f"{attribute.name} is {value}"
     sizes = facts.sizes(case)
     yield from (f"{name} is 1" for name in ("height", "width") if sizes.get(name) == 1)
-    yield from (words for words, holds in case.op.facts(case).items() if np.any(holds))
+    yield from (words for words, holds in case.op.hints.facts(case).items() if np.any(holds))
 
 
 def _joined(
@@ -111,7 +111,7 @@ def _clauses(cases: Sequence[Evidence]) -> Iterator[Clause]:
         shared = (name for name in rows[0] if all(name in row for row in rows))
         return {name: np.array([row[name] for row in rows]) for name in shared}
 
-    own = cases[0].target.op.facts(cases[0].case)
+    own = cases[0].target.op.hints.facts(cases[0].case)
     for name, values in table(lambda e: facts.settings(e.case)).items():
         yield from _of_setting(name, values)
     for words, holds in table(lambda e: facts.flags(e.target, e.case)).items():

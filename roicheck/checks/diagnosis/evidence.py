@@ -10,8 +10,9 @@ import numpy as np
 
 from roicheck.checks.compare import Comparison, compare, errors, measure
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array
-from roicheck.core.model import Arrays, Case, Fault, Index, Target
+from roicheck.core.dtypes import Array, Arrays, Index
+from roicheck.core.hints import Fault
+from roicheck.core.model import Case, Target
 from roicheck.errors import InputError, Skip
 
 NO_FAULT = Fault("", "", "")
@@ -70,7 +71,7 @@ class Evidence:
 
     @cached_property
     def work(self) -> float:
-        return self.target.op.cost(self.case).work
+        return self.target.op.reference.cost(self.case).work
 
     @property
     def size(self) -> int:
@@ -224,10 +225,10 @@ def _eps(dtype: np.dtype) -> float:
 def _is_affordable(changed: Case, case: Case) -> bool:
     if changed.attrs == case.attrs and not _moves_geometry(changed, case):
         return True
-    most = max(_ALWAYS_AFFORDABLE, _MOST_GROWTH * sum(case.op.cost(case)))
-    return sum(changed.op.cost(changed)) <= most
+    most = max(_ALWAYS_AFFORDABLE, _MOST_GROWTH * sum(case.op.reference.cost(case)))
+    return sum(changed.op.reference.cost(changed)) <= most
 
 
 def _moves_geometry(changed: Case, case: Case) -> bool:
-    geometry = (name for name, tensor in case.op.inputs.items() if not tensor.is_data)
+    geometry = (name for name, tensor in case.signature.inputs.items() if not tensor.is_data)
     return any(changed.inputs[name] is not case.inputs[name] for name in geometry)

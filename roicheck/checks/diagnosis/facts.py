@@ -17,13 +17,13 @@ _SAMPLE = 2**16
 def sizes(case: Case) -> dict[str, int]:
     """The whole-number attributes, and the size of each named axis."""
     found = {}
-    for attribute in case.op.attributes:
+    for attribute in case.signature.attributes:
         name, value = attribute.name, case.attrs.get(attribute.name)
         if type(value) is int:
             found[name] = value
         elif type(value) is tuple and not attribute.informative:
             found |= {f"{name}[{at}]": each for at, each in enumerate(value)}
-    for axis, size in case.op.sizes(case).items():
+    for axis, size in case.op.samples.sizes(case).items():
         found[axis if case.op.file else _size_of(axis)] = size
     return found
 
@@ -37,8 +37,8 @@ def _size_of(axis: str) -> str:
 
 def counts(target: Target, case: Case) -> dict[str, int]:
     """The elements of each tensor, and of each of its planes."""
-    shapes = {name: case.inputs[name].shape for name in target.op.inputs}
-    shapes |= {name: spec.shape for name, spec in target.op.outputs(case).items()}
+    shapes = {name: case.inputs[name].shape for name in target.signature.inputs}
+    shapes |= {name: spec.shape for name, spec in target.signature.outputs(case).items()}
     found = {f"the size of {name}": math.prod(s) for name, s in shapes.items() if len(s) > 1}
     planes = {name: shape[2:] for name, shape in shapes.items() if len(shape) > 3}
     return found | {f"the size of a plane of {name}": math.prod(s) for name, s in planes.items()}
@@ -46,8 +46,8 @@ def counts(target: Target, case: Case) -> dict[str, int]:
 
 def settings(case: Case) -> dict[str, object]:
     """The type, the attributes that are not sizes, and whether each optional input is given."""
-    named = (a.name for a in case.op.attributes if a.kind not in (int, tuple))
-    optional = (name for name, tensor in case.op.whole.inputs.items() if tensor.optional)
+    named = (a.name for a in case.signature.attributes if a.kind not in (int, tuple))
+    optional = (name for name, tensor in case.op.whole.signature.inputs.items() if tensor.optional)
     given = {name: "given" if name in case.inputs else "absent" for name in optional}
     return {name: case.attrs.get(name) for name in named} | given | {"the type": case.dtype.name}
 
@@ -63,7 +63,7 @@ def magnitudes(target: Target, case: Case) -> dict[str, float]:
 
 def flags(target: Target, case: Case) -> dict[str, bool]:
     """The operator's own facts, and then those of any tensor."""
-    found = {words: bool(np.any(holds)) for words, holds in case.op.facts(case).items()}
+    found = {words: bool(np.any(holds)) for words, holds in case.op.hints.facts(case).items()}
     for name in target.inputs:
         is_real = dtypes.is_real(case.inputs[name].dtype)
         kinds = _kinds(_sample(case.inputs[name]), is_real, case.inputs[name].ndim)

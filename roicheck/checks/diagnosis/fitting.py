@@ -16,7 +16,8 @@ from roicheck.checks.diagnosis.suspects import by_summary, setting
 from roicheck.checks.diagnosis.variations import AS_IF, affine, with_input
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
-from roicheck.core.model import Case, Fault
+from roicheck.core.hints import Fault
+from roicheck.core.model import Case
 
 Formula = Callable[[dict[str, float]], float]
 
@@ -48,13 +49,13 @@ def of_inputs(evidence: Evidence) -> Iterator[Suspect]:
     if not dtypes.is_real(evidence.found.got.dtype):
         return
     faults: list[Fault] = []
-    for attribute in op.attributes:
+    for attribute in op.signature.attributes:
         name, start = attribute.name, case.attrs[attribute.name]
         if attribute.kind is float and start:
             for value in _solved(evidence, partial(_fixed, name), start, start / 100):
                 faults += [_fixed(name, short) for short in _short(value, _ROUGHLY)]
                 faults += [_scaled(name, *factor) for factor in _factors(value / start, case)]
-    for name in (name for name, tensor in op.inputs.items() if tensor.is_real):
+    for name in (name for name, tensor in op.signature.inputs.items() if tensor.is_real):
         for shift in _solved(evidence, partial(_shifted, name), 0, 0.01):
             faults += [_shifted(name, short) for short in _short(shift, _ROUGHLY)]
         for value in _solved(evidence, partial(_multiplied_by, name), 1, 0.01):
@@ -192,7 +193,7 @@ def _limited(evidence: Evidence, summary: str, clamp: Callable[[Array], Array]) 
     """With its gradient, to which an output that is held at the limit adds nothing."""
     yield _fault(evidence, summary, lambda case, value: clamp(value))
     op, output = evidence.target.op, evidence.output
-    for name in (name for name, of in op.output_gradients.items() if of == output):
+    for name in (name for name, of in op.signature.output_gradients.items() if of == output):
 
         def before(case: Case, name: str = name) -> Case:
             out = evidence.target.compute(case, evidence.convention)[output or ""]
@@ -208,7 +209,7 @@ def _short_loops(evidence: Evidence) -> Iterator[Fault]:
     fill = found.got[evidence.worst]
     if fill != 0 and not evidence.unwritten:
         return
-    axes = evidence.target.op.axes(evidence.case, name)
+    axes = evidence.target.signature.axes(evidence.case, name)
     for axis, noun in (*enumerate(axes), (None, "element")):
         wrong = found.wrong.ravel() if axis is None else np.moveaxis(found.wrong, axis, 0)
         first = int(wrong.reshape(len(wrong), -1).any(1).argmax())

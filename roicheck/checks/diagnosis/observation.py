@@ -36,7 +36,7 @@ def observe(trial: Trial, result: Result) -> None:
     result.evidence, result.symptom = evidence, _symptom(result)
     if name := evidence.output:
         op, found = trial.target.op, evidence.found
-        axes = op.axes(trial.case, name)
+        axes = op.signature.axes(trial.case, name)
         with np.errstate(all="ignore"):
             result.diagnosis += patterns.places(found, axes)
             if pattern := patterns.values(found):
@@ -44,7 +44,7 @@ def observe(trial: Trial, result: Result) -> None:
             result.symptom = result.symptom or patterns.kind(found)
             if not pattern or pattern.may_be_rounding:
                 evidence.hint = _precision(trial, evidence)
-        outlines = op.outlines(trial.case, name, evidence.worst)
+        outlines = op.hints.outlines(trial.case, name, evidence.worst)
         result.picture = patterns.picture(found, name, axes, outlines)
     if evidence.nbytes > _KEPT_OF_A_FAILURE:
         conclude([result])

@@ -50,11 +50,11 @@ def _regions(evidence: Evidence) -> Iterator[tuple[Region, float]]:
                 share = (seen & inside).sum() / seen.sum()
                 yield (subject, words), -math.log10(share) * min(hit.sum(), _INDEPENDENT)
 
-    for axis, name in enumerate(op.axes(evidence.case, evidence.output)):
+    for axis, name in enumerate(op.signature.axes(evidence.case, evidence.output)):
         others = tuple(other for other in range(found.wrong.ndim) if other != axis)
         hit, seen = (np.asarray(mask.any(others)) for mask in (found.wrong, telling))
         yield from scored(name, _along(name, len(hit)), hit, seen)
-    for words, holds in () if evidence.target.gradient else op.facts(evidence.case).items():
+    for words, holds in () if evidence.target.gradient else op.hints.facts(evidence.case).items():
         if (inside := np.asarray(holds)).ndim and _spans(inside.shape, found.wrong.shape):
             # Elements that share an entry of the fact go together.
             along = [axis for axis, size in enumerate(inside.shape) if size != 1]

@@ -8,7 +8,7 @@ from roicheck.checks.diagnosis import fitting
 from roicheck.checks.diagnosis.evidence import Evidence, Suspect
 from roicheck.checks.diagnosis.suspects import both, by_summary, listed, unlisted
 from roicheck.checks.diagnosis.variations import AS_IF, variations
-from roicheck.core.model import Fault
+from roicheck.core.hints import Fault
 
 # A cause must reproduce this share of the failures that it can be tried on, and predict hardly any
 # failure that did not happen. The rest is left for rounding that differs from the suspect's.
@@ -135,10 +135,10 @@ class Search:
     def _mends_worst(self, witness: Evidence, fault: Fault, convention: str) -> bool:
         assert witness.output
         op = witness.target.op
-        part, index = op.narrow(witness.case, witness.output, witness.worst)
+        part, index = op.hints.narrow(witness.case, witness.output, witness.worst)
         if self._budget <= 0:
             return False
-        self._budget -= op.cost(part).work + _CALL
+        self._budget -= op.reference.cost(part).work + _CALL
         values = witness.predict(fault, convention, part)
         return values is not None and witness.mends_worst(values, index)
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from roicheck.checks.compare import compare
 from roicheck.checks.diagnosis.evidence import Evidence, Suspect
-from roicheck.core.model import Case, Fault, Operator
+from roicheck.core.hints import Fault
+from roicheck.core.model import Case, Operator
 
 
 def listed(evidence: Evidence) -> Iterator[Suspect]:
@@ -15,15 +16,15 @@ def listed(evidence: Evidence) -> Iterator[Suspect]:
     yield from _conventions(evidence)
     yield from _attribute_values(evidence)
     op = evidence.target.op
-    summaries = {fault.summary for fault in op.faults}
-    other_forms = (fault for fault in op.variations() if fault.summary in summaries)
-    yield from by_summary("known fault: ", [*op.faults, *other_forms])
+    summaries = {fault.summary for fault in op.hints.faults}
+    other_forms = (fault for fault in op.hints.variations if fault.summary in summaries)
+    yield from by_summary("known fault: ", [*op.hints.faults, *other_forms])
 
 
 def unlisted(op: Operator) -> list[Fault]:
     """Its variations, apart from those that are other forms of a known fault."""
-    summaries = {fault.summary for fault in op.faults}
-    return [fault for fault in op.variations() if fault.summary not in summaries]
+    summaries = {fault.summary for fault in op.hints.faults}
+    return [fault for fault in op.hints.variations if fault.summary not in summaries]
 
 
 def by_summary(prefix: str, faults: Iterable[Fault]) -> Iterator[Suspect]:
@@ -70,7 +71,9 @@ def _quirks(evidence: Evidence) -> Iterator[Suspect]:
     if not quirk or (found.wrong & ~quirk.where).any():
         return
     outputs = {output: each.got for output, each in evidence.comparisons.items()}
-    answers = {c: target.answer(evidence.case, target.rules(c)) for c in target.op.conventions}
+    answers = {
+        c: target.answer(evidence.case, target.rules(c)) for c in target.op.reference.conventions
+    }
     theirs = [c for c, a in answers.items() if not compare(outputs, name, a[name], True).failed]
     if theirs:
         verdict = (
@@ -82,8 +85,8 @@ def _quirks(evidence: Evidence) -> Iterator[Suspect]:
 
 def _conventions(evidence: Evidence) -> Iterator[Suspect]:
     op = evidence.target.op
-    for name, convention in op.conventions.items():
-        if convention.summary or name == op.default_convention:
+    for name, convention in op.reference.conventions.items():
+        if convention.summary or name == op.reference.default_convention:
             verdict = f"matches the {name} convention: {convention.summary or 'the default'}"
             # Under --reference, even the convention in force may differ from what is expected.
             same = Fault("", "", "", before=lambda case: case)
@@ -92,9 +95,11 @@ def _conventions(evidence: Evidence) -> Iterator[Suspect]:
 
 def _attribute_values(evidence: Evidence) -> Iterator[Suspect]:
     op = evidence.target.op
-    for attribute in op.attributes:
+    for attribute in op.signature.attributes:
         name = attribute.name
-        for value in () if name in op.axis_names else attribute.suspects or attribute.tried:
+        for value in (
+            () if name in op.signature.axis_names else attribute.suspects or attribute.tried
+        ):
             fault = Fault("", "", "", before=setting(name, value))
             yield Suspect(f"matches {name}={value}", (fault,))
 

@@ -12,9 +12,11 @@ from roicheck.checks.diagnosis import indexing
 from roicheck.checks.diagnosis.evidence import Evidence, Suspect
 from roicheck.checks.diagnosis.suspects import by_summary, unlisted
 from roicheck.core import dtypes
+from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Array
 from roicheck.core.faults import Move, gather, scatter
-from roicheck.core.model import Attrs, Case, Fault, Target
+from roicheck.core.hints import Fault
+from roicheck.core.model import Case, Target
 from roicheck.core.validation import revalidate
 
 AS_IF = "behaves as if "
@@ -80,7 +82,7 @@ _MOST_COLUMNS = 6
 
 def variations(evidence: Evidence) -> Iterator[Suspect]:
     target, case = evidence.target, evidence.case
-    inputs = [name for name in target.inputs if name not in target.op.input_gradients]
+    inputs = [name for name in target.inputs if name not in target.signature.input_gradients]
     faults = chain(
         unlisted(target.op),
         _of_attributes(case),
@@ -99,7 +101,7 @@ def with_input(name: str, change: Change) -> Callable[[Case], Case]:
     def before(case: Case) -> Case:
         old = case.inputs[name]
         changed = case.with_inputs(**{name: dtypes.cast(change(old), old.dtype)})
-        return changed if case.op.tensors[name].is_data else revalidate(changed)
+        return changed if case.signature.tensors[name].is_data else revalidate(changed)
 
     return before
 
@@ -115,7 +117,7 @@ def _of_attributes(case: Case) -> Iterator[Fault]:
     def same(value: Any) -> Any:
         return value
 
-    attributes = [a for a in case.op.attributes if not a.informative]
+    attributes = [a for a in case.signature.attributes if not a.informative]
     alike = [(a.name, b.name) for a, b in permutations(attributes, 2) if a.kind is b.kind]
     for a, b in alike:
         if a < b:
@@ -138,9 +140,11 @@ def _of_attributes(case: Case) -> Iterator[Fault]:
 def _of_output(target: Target, case: Case, name: str) -> Iterator[Fault]:
     only: Literal["forward", "gradient"] = "gradient" if target.gradient else "forward"
     fault = partial(Fault, "", "", only=only, output=name)
-    for words, move in indexing.moves(target.op.axes(case, name), target.outputs(case)[name].shape):
+    for words, move in indexing.moves(
+        target.signature.axes(case, name), target.outputs(case)[name].shape
+    ):
         yield fault(f"{name} is written {words}", after=partial(_gathered, move))
-    changes = _ROUNDINGS | _SIGNS if target.op.tensors[name].is_real else {}
+    changes = _ROUNDINGS | _SIGNS if target.signature.tensors[name].is_real else {}
     for words, change in changes.items():
         yield fault(f"{name} is {words}", after=partial(lambda f, case, value: f(value), change))
 
@@ -151,9 +155,9 @@ def _gathered(move: Move, case: Case, value: Array) -> Array:
 
 def _of_input(case: Case, name: str) -> Iterator[Fault]:
     op, shape = case.op, case.inputs[name].shape
-    tensor, axes = op.tensors[name], op.axes(case, name)
-    gradient = next((g for g, of in op.input_gradients.items() if of == name), None)
-    only: Literal["gradient"] | None = None if name in op.inputs else "gradient"
+    tensor, axes = op.signature.tensors[name], op.signature.axes(case, name)
+    gradient = next((g for g, of in op.signature.input_gradients.items() if of == name), None)
+    only: Literal["gradient"] | None = None if name in op.signature.inputs else "gradient"
 
     def forms(summary: str, change: Change, adjoint: Change | None = None) -> Iterator[Fault]:
         """A gradient kernel may make the same slip when it writes, or only when it reads."""
@@ -195,6 +199,6 @@ def _swapped_inputs(case: Case) -> Iterator[Fault]:
     def swap(a: str, b: str, case: Case) -> Case:
         return revalidate(case.with_inputs(**{a: case.inputs[b], b: case.inputs[a]}))
 
-    for (a, first), (b, second) in combinations(case.op.inputs.items(), 2):
+    for (a, first), (b, second) in combinations(case.signature.inputs.items(), 2):
         if (first.dimensions, first.dtype) == (second.dimensions, second.dtype):
             yield Fault("", "", f"{a} and {b} are swapped", before=partial(swap, a, b))

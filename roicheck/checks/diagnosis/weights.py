@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from roicheck.checks.diagnosis.evidence import Evidence
-from roicheck.core.dtypes import Array
-from roicheck.core.model import Arrays, Case
+from roicheck.core.dtypes import Array, Arrays
+from roicheck.core.model import Case
 from roicheck.core.results import Weight
 from roicheck.errors import InputError, Skip
 from roicheck.impls.base import Call, Crash, Implementation, Malformed
@@ -26,8 +26,8 @@ def probe(evidence: Evidence, impl: Implementation) -> list[Weight]:
     def kernel(case: Case) -> Arrays:
         return impl.call(Call(target, case, convention)).outputs
 
-    names = target.op.output_gradients if target.gradient else target.op.inputs
-    for name in (name for name in names if target.op.tensors[name].is_data):
+    names = target.signature.output_gradients if target.gradient else target.signature.inputs
+    for name in (name for name in names if target.signature.tensors[name].is_data):
         own = partial(_element, evidence, name, partial(target.compute, convention=convention))
         found, at, array = evidence.found, evidence.worst, case.inputs[name]
         try:

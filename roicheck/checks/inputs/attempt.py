@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from roicheck.checks.trial import Trial
-from roicheck.core.model import Arrays
+from roicheck.core.dtypes import Arrays
 from roicheck.impls.base import Call, Crash, Outcome
 
 # A call hangs if it takes this many seconds, beyond this many times an ordinary one.

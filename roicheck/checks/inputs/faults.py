@@ -9,9 +9,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, Arrays
+from roicheck.core.hints import Fault, Store
 from roicheck.core.kinds import ORDINARY
-from roicheck.core.model import Arrays, Case, Fault, Store, Target
+from roicheck.core.model import Case, Target
 from roicheck.core.tensors import Tensor
 from roicheck.impls import views
 
@@ -79,15 +80,17 @@ def _unchecked(names: list[str], store: Store) -> None:
 
 
 def input_faults(target: Target) -> list[InputFault]:
-    op, first = target.op, target.op.leading_input
+    op, first = target.op, target.signature.leading_input
 
     def named(test: Callable[[Tensor], bool]) -> list[str]:
-        return [name for name, tensor in op.inputs.items() if test(tensor)]
+        return [name for name, tensor in op.signature.inputs.items() if test(tensor)]
 
     # What it cannot do without: a gradient may never look at the features.
-    read = tuple(op.output_gradients) if target.gradient else (first,)
+    read = tuple(op.signature.output_gradients) if target.gradient else (first,)
     # A little rounding need not show in an output that is only a choice.
-    are_floats = op.has_gradient and all(op.tensors[name].dtype == "float" for name in read)
+    are_floats = op.signature.has_gradient and all(
+        op.signature.tensors[name].dtype == "float" for name in read
+    )
     indices = named(lambda tensor: tensor.dtype == "int")
     wild = named(lambda tensor: tensor.is_index or tensor.dtype == "coordinate")
     misreading = partial(InputFault, inputs=read)
@@ -111,7 +114,7 @@ def input_faults(target: Target) -> list[InputFault]:
         (True, InputFault("offset_in_a_float", "huge", "an offset is kept in a float32",
                           misread=_by_float_offsets, inputs=target.inputs)),
         # A declared operator's outputs may all depend on every feature.
-        (op.inputs[first].has_gradient and not op.file,
+        (op.signature.inputs[first].has_gradient and not op.file,
          InputFault("zero_times_inf", "nonfinite", "features that play no part are multiplied by 0",
                     store=partial(_multiplying_by_zero, first))),
         (wild, InputFault("input_unchecked", "invalid", "invalid input leads to a stray write",

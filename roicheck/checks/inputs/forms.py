@@ -24,7 +24,7 @@ def strided(trial: Trial) -> Iterator[str]:
     if not trial.target.gradient:
         return
     # As out.sum().backward() gives it.
-    names = list(trial.target.op.output_gradients)
+    names = list(trial.target.signature.output_gradients)
     ones = trial.on(
         trial.case.with_inputs(**{n: np.ones_like(trial.case.inputs[n]) for n in names})
     )
@@ -43,7 +43,7 @@ def int64(trial: Trial) -> Iterator[str]:
     def widened(names: Sequence[str]) -> Call:
         return call_of(trial, handed={n: trial.case.inputs[n].astype(np.int64) for n in names})
 
-    if names := [name for name, t in trial.target.op.inputs.items() if t.dtype == "int"]:
+    if names := [name for name, t in trial.target.signature.inputs.items() if t.dtype == "int"]:
         yield _attempt(trial, "it misreads {}", "int64", names, widened)
 
 
@@ -65,7 +65,7 @@ def in_type(name: str, trial: Trial) -> Iterator[str]:
 
 def _with_all_digits(case: Case) -> Case:
     """Values that came from float32 would survive a kernel that rounds them to it."""
-    tensors = case.op.tensors
+    tensors = case.signature.tensors
     free = [n for n in case.inputs if tensors[n].dtype == "float" and not tensors[n].values]
     return case.with_inputs(**{name: np.asarray(case.inputs[name] * (1 + 1e-8)) for name in free})
 

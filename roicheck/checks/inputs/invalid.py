@@ -48,7 +48,7 @@ def _stray_access(trial: Trial, given: str, call: Call) -> str:
 
 def _invalid_inputs(trial: Trial) -> Iterator[tuple[str, str, Array]]:
     """Those that miss by little come first, since a guard band says more than a crash does."""
-    declared = trial.target.op.inputs
+    declared = trial.target.signature.inputs
     arrays = {name: trial.case.inputs[name] for name in declared if trial.case.inputs[name].size}
     for name, array in arrays.items():
         if not declared[name].is_index:
@@ -89,16 +89,16 @@ def _wild_coordinates(array: Array) -> Iterator[tuple[str, Array]]:
 def _first_invalid(trial: Trial, name: str) -> int:
     """The least index that is too large, as far as the operator tells."""
     op, case, array = trial.target.op, trial.case, trial.case.inputs[name]
-    if (declared := op.inputs[name].values) and not callable(declared):
+    if (declared := op.signature.inputs[name].values) and not callable(declared):
         return int(np.ceil(declared[1]))
 
     def is_invalid(index: int) -> bool:
         with suppress(InputError):
-            op.complete(case.attrs, case.inputs | {name: np.full_like(array, index)})
+            op.signature.complete(case.attrs, case.inputs | {name: np.full_like(array, index)})
             return False
         return True
 
     if is_invalid(_MOST_INDEX):
         return bisect_left(range(_MOST_INDEX), True, int(array.max()), key=is_invalid)
-    sizes = op.measure(case.attrs, case.inputs).values()
+    sizes = op.signature.measure(case.attrs, case.inputs).values()
     return min((size for size in sizes if size > array.max()), default=int(array.max()) + 1)

@@ -7,29 +7,31 @@ import numpy as np
 
 from roicheck.checks.inputs.attempt import call_of, impatient, run, wrong_values
 from roicheck.checks.trial import Trial
-from roicheck.core.dtypes import Array
-from roicheck.core.model import Arrays
+from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.non_finite import reach
 from roicheck.errors import Skip
 
 
 def non_finite(trial: Trial) -> Iterator[str]:
     op, case = trial.target.op, trial.case
-    features = op.inputs[op.leading_input]
+    features = op.signature.inputs[op.signature.leading_input]
     if features.dtype != "float" or features.values or not features.grad:
         return
     if not trial.has_own_reference:
         raise Skip("it is not known what the outputs of --reference depend on")
-    names = [op.leading_input]
-    if trial.target.gradient and op.dependence(case, op.leading_input) == "linear":
-        names += op.output_gradients
+    names = [op.signature.leading_input]
+    if (
+        trial.target.gradient
+        and op.reference.dependence(case, op.signature.leading_input) == "linear"
+    ):
+        names += op.signature.output_gradients
     if not all(case.inputs[name].size for name in names):
         return
     call = impatient(trial, call_of(trial))
     for what, spoil in _SPOILERS.items():
         handed = {name: case.inputs[name].copy() for name in names}
         for name, array in handed.items():
-            spoil(array if op.tensors[name].layout else array[None, None])
+            spoil(array if op.signature.tensors[name].layout else array[None, None])
         given = f"{what} of {' and '.join(names)}"
         outcome = run(trial, given, replace(call, case=case.with_inputs(**handed)))
         problem = "; ".join(outcome.damage) or _spread(trial, handed, outcome.outputs)

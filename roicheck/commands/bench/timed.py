@@ -9,7 +9,8 @@ from statistics import median
 from roicheck.checks.verify import prepare, verify
 from roicheck.core import dtypes
 from roicheck.core.account import WRONG
-from roicheck.core.model import Arrays, Case, Target
+from roicheck.core.dtypes import Arrays
+from roicheck.core.model import Case, Target
 from roicheck.core.request import Request
 from roicheck.core.results import Status
 from roicheck.errors import RoicheckError, Skip
@@ -100,17 +101,18 @@ class _Replay(Implementation):
 
 
 def judged_calls(case: Case) -> int:
-    return int(min(max(_JUDGING_WORK / max(case.op.cost(case).work, 1), 1), _MOST_JUDGED))
+    return int(min(max(_JUDGING_WORK / max(case.op.reference.cost(case).work, 1), 1), _MOST_JUDGED))
 
 
 def bytes_moved(request: Request, target: Target, case: Case) -> int:
     """Of the inputs that a kernel must read, and its outputs."""
     op, target = case.op, target.on(case)
-    arrays = case.inputs | op.outputs(case)
-    like = op.input_gradients | op.output_gradients if target.gradient else {}
+    arrays = case.inputs | op.signature.outputs(case)
+    like = op.signature.input_gradients | op.signature.output_gradients if target.gradient else {}
     dtype = dtypes.named(request.dtype) if request.dtype else case.dtype
     return sum(
-        math.prod(arrays[like.get(name, name)].shape) * op.tensors[name].type_in(dtype).itemsize
+        math.prod(arrays[like.get(name, name)].shape)
+        * op.signature.tensors[name].type_in(dtype).itemsize
         for name in (*target.reads(case), *target.output_names)
     )
 

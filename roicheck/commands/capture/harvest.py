@@ -73,7 +73,7 @@ class Harvest:
             if records.is_wrong(case, self.path):
                 self.wrong.append(name)
                 case = replace(case, trusted=False)
-            if not case.expected.keys() & case.op.returns.keys():
+            if not case.expected.keys() & case.signature.returns.keys():
                 self.unjudged.append(name)
             self.kept.append(f"{name}: {_described(case)}")
             yield replace(case, id=f"{self.path.stem}/{name}")
@@ -91,8 +91,8 @@ class Harvest:
 
 
 def _described(case: Case) -> str:
-    real = [name for name, tensor in case.op.inputs.items() if tensor.is_real]
+    real = [name for name, tensor in case.signature.inputs.items() if tensor.is_real]
     shapes = (f"{name} {'×'.join(map(str, case.inputs[name].shape))}" for name in real[:2])
     remarks = ["with gradients"] * case.has_output_gradients
-    remarks += ["without its output"] * (not case.expected.keys() & case.op.returns.keys())
+    remarks += ["without its output"] * (not case.expected.keys() & case.signature.returns.keys())
     return ", ".join([*shapes, case.dtype.name, *remarks])

@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, SparseTensorProto, TensorProto, helper
 
-from roicheck.core.model import Arrays
+from roicheck.core.dtypes import Arrays
 from roicheck.errors import InputError
 from roicheck.impls.frameworks.providers import ort
 

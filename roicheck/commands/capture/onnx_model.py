@@ -9,8 +9,7 @@ from onnx import helper, inliner
 from roicheck.commands.capture import onnx_graph
 from roicheck.commands.capture.hook.spool import Spool
 from roicheck.commands.capture.onnx_nodes import ONNX_NODES
-from roicheck.core.dtypes import Array
-from roicheck.core.model import Arrays
+from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.validation import require_numbers, whole_numbers
 from roicheck.errors import InputError
 from roicheck.fixtures import naming

@@ -29,9 +29,9 @@ class Translation:
         values["op"] = self.op
         self.adjust(values)
         op = OPERATORS[values["op"]]
-        attrs = {a.name: values[a.name] for a in op.attributes if a.name in values}
-        arrays = {name: values[name] for name in op.tensors if name in values}
-        convention = next((name for name in conventions if name in op.conventions), None)
+        attrs = {a.name: values[a.name] for a in op.signature.attributes if a.name in values}
+        arrays = {name: values[name] for name in op.signature.tensors if name in values}
+        convention = next((name for name in conventions if name in op.reference.conventions), None)
         return replace(assemble(id, op, attrs, arrays, limits), convention=convention)
 
 

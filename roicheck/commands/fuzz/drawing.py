@@ -37,8 +37,8 @@ def draw_case(op: Operator, seed: int, number: int) -> Case:
     refusals = 0
     while True:
         try:
-            case = build_case(id, op, op.draw(choose), seed)
-            case.op.outputs(case)
+            case = build_case(id, op, op.samples.draw(choose), seed)
+            case.signature.outputs(case)
             return case
         except InputError as error:
             # The choices do not go together. A declaration says that all do, unless its reference

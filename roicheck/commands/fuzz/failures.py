@@ -43,7 +43,7 @@ class Failure:
         case = prepare(request, impl, target, self.case).case.as_fixture()
         worst = next((c for c in self.result.checks if c.status == "fail" and c.worst_index), None)
         if worst and worst.worst_index:
-            narrowed, _ = case.op.narrow(case, worst.output, worst.worst_index)
+            narrowed, _ = case.op.hints.narrow(case, worst.output, worst.worst_index)
             case = narrowed if still_fails(narrowed) else case
         case = shrink(case, still_fails, _SHRINKING_SECONDS)
         result = verify(request, impl, target, case)

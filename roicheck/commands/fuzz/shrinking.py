@@ -41,12 +41,12 @@ def shrink(case: Case, still_fails: Callable[[Case], bool], seconds: float) -> C
 
 def _smaller(case: Case) -> Iterator[Case]:
     """Bold cuts of every dimension before timid ones of any."""
-    sizes = {name: size for name, size in case.op.sizes(case).items() if size > 1}
+    sizes = {name: size for name, size in case.op.samples.sizes(case).items() if size > 1}
     for parts in (_halves, _singles, _trims):
         for dimension, size in sizes.items():
             for part in parts(size):
                 with suppress(InputError):
-                    yield case.op.keep(case, dimension, part)
+                    yield case.op.samples.keep(case, dimension, part)
 
 
 def _halves(size: int) -> list[range]:
@@ -63,11 +63,11 @@ def _trims(size: int) -> list[range]:
 
 
 def _plainer(case: Case) -> Iterator[Case]:
-    yield from case.op.simplifications(case)
-    for attribute in case.op.attributes:
+    yield from case.op.samples.simplifications(case)
+    for attribute in case.signature.attributes:
         if attribute.default not in (None, case.attrs[attribute.name]):
             yield case.with_attrs(**{attribute.name: attribute.default})
-    for name in sorted(name for name in case.inputs if _is_free(case.op.tensors[name])):
+    for name in sorted(name for name in case.inputs if _is_free(case.signature.tensors[name])):
         array = case.inputs[name]
         counting = (np.arange(array.size).reshape(array.shape) % 99 + 1).astype(array.dtype)
         if not np.array_equal(np.abs(array), counting):

@@ -117,7 +117,7 @@ def _common(signature: Signature) -> dict[str, str]:
     name = signature.target.name
     conventions = signature.convention_lines("//", 'ROICHECK_CONVENTION("{}");')
     head, op = _HEAD.format(name=name, conventions=conventions), signature.target.op
-    leading = list(op.inputs).index(op.leading_input)
+    leading = list(op.signature.inputs).index(op.signature.leading_input)
     needs = {
         f"in[{leading}].dtype": signature.inputs[leading].dtype,
         f"in[{leading}].layout": "NCHW",

@@ -65,8 +65,8 @@ class Signature:
     def convention_lines(self, comment: str, statement: str) -> str:
         """A starter names no convention, since naming one lets that framework's oddities pass."""
         op = self.target.op
-        hint = f"To follow a framework, name one of: {', '.join(op.conventions)}."
-        lines = (hint, statement.format(op.default_convention))
+        hint = f"To follow a framework, name one of: {', '.join(op.reference.conventions)}."
+        lines = (hint, statement.format(op.reference.default_convention))
         return "" if op.file else "\n" + "".join(f"{comment} {line}\n" for line in lines)
 
 
@@ -76,12 +76,12 @@ def signature_of(target: Target) -> Signature:
         build_case(name, op, recipe, seed=0, compact=True)
         for name, recipe in op.suites["standard"].items()
     ]
-    attributes = [attribute for attribute in op.attributes if not attribute.informative]
+    attributes = [attribute for attribute in op.signature.attributes if not attribute.informative]
     assumed = {a.name: a.default for a in attributes if a.orders_axes}
     cases = [case for case in cases if all(case.attrs[k] == v for k, v in assumed.items())]
-    if not (cases := [case for case in cases if not case.op.absent]):
+    if not (cases := [case for case in cases if not case.signature.absent]):
         raise InputError(f"no standard case of {op.name} has every tensor; add one with cases=")
-    ranks = [[len(spec.shape) for spec in op.outputs(case).values()] for case in cases]
+    ranks = [[len(spec.shape) for spec in op.signature.outputs(case).values()] for case in cases]
     cases = [case for case, own in zip(cases, ranks, strict=True) if own == ranks[0]]
     arrays, inputs = _arguments(target, cases), len(target.inputs)
     return Signature(target, arrays[:inputs], arrays[inputs:], attributes, assumed)
@@ -92,13 +92,15 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
     # A size is known by the values that it takes, case by case.
     names = {
         tuple(case.attrs[attribute.name] for case in cases): attribute.name
-        for attribute in target.op.attributes
+        for attribute in target.signature.attributes
         if attribute.kind is int
     }
-    arguments, taken = [], {*target.op.tensors, *cases[0].attrs}
+    arguments, taken = [], {*target.signature.tensors, *cases[0].attrs}
     # Sizes are read from the arrays that are always there, where those have them.
-    for array, spec in sorted(specs[0].items(), key=lambda a: target.op.tensors[a[0]].optional):
-        axes = target.op.axes(cases[0], array)
+    for array, spec in sorted(
+        specs[0].items(), key=lambda a: target.signature.tensors[a[0]].optional
+    ):
+        axes = target.signature.axes(cases[0], array)
         sizes = list(zip(*(each[array].shape for each in specs), strict=True))
         new_sizes = {}
         for axis, values in enumerate(sizes):
@@ -111,7 +113,7 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
                 names[values] = f"{prefix}_{name}" if name in taken | {*names.values()} else name
                 new_sizes[names[values]] = axis
         shape = tuple(names[values] for values in sizes)
-        tensor, is_updated = target.op.tensors[array], array in target.updates.values()
+        tensor, is_updated = target.signature.tensors[array], array in target.updates.values()
         dtype = (complex_of(spec.dtype) if tensor.is_complex else spec.dtype).name
         shape = shape[:-1] if tensor.is_complex else shape
         arguments.append(
@@ -122,11 +124,12 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
 
 def _specs(target: Target, case: Case) -> dict[str, Spec]:
     specs = {
-        name: Spec(case.inputs[name].shape, case.inputs[name].dtype) for name in case.op.inputs
+        name: Spec(case.inputs[name].shape, case.inputs[name].dtype)
+        for name in case.signature.inputs
     }
     if target.gradient:
-        outputs = case.op.outputs(case)
-        specs |= {name: outputs[of] for name, of in case.op.output_gradients.items()}
+        outputs = case.signature.outputs(case)
+        specs |= {name: outputs[of] for name, of in case.signature.output_gradients.items()}
     return specs | {name: target.outputs(case)[name] for name in target.returned}
 
 

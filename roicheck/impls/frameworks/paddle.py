@@ -152,7 +152,7 @@ def _deform_conv2d(
 def _sampling(prepare: Callable[..., Run], call: Call, **given: Any) -> Run:
     """Either direction of an operator whose inputs are all real, and all have gradients."""
     gradient = call.target.gradient
-    tensors = {name: _real(given[name], gradient) for name in call.target.op.inputs}
+    tensors = {name: _real(given[name], gradient) for name in call.target.signature.inputs}
     run = prepare(**tensors, **call.case.attrs)
     if not gradient:
         return run

@@ -94,7 +94,7 @@ def prepare_ms_deform_attn(
 
 
 def _gradient(prepare: Callable[..., Run], call: Call, grad_out: Tensor, **given: Any) -> Run:
-    names = call.target.op.input_gradients.values()
+    names = call.target.signature.input_gradients.values()
     leaves = {name: given[name].detach().requires_grad_() for name in names}
     out = prepare(**given | leaves)()
     return partial(torch.autograd.grad, out, [*leaves.values()], grad_out, retain_graph=True)

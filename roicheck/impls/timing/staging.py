@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array
-from roicheck.core.model import Arrays, Case
+from roicheck.core.dtypes import Array, Arrays
+from roicheck.core.model import Case
 from roicheck.impls.base import Call, Malformed
 from roicheck.impls.caller import Caller, as_into
 from roicheck.impls.gpu_lock import exclusively
@@ -75,9 +75,13 @@ class StagedKernel:
     def _new_values(self, turn: int) -> Call:
         """The operator's own variations come round again in a small case, so they are scaled."""
         op, case = self._call.target.op, self._call.case
-        case = op.varied(case, turn)
-        reals = [name for name in self._call.target.reads(case) if op.tensors[name].is_real]
-        values = [name for name in reals if op.tensors[name].dtype != "coordinate"] or reals
+        case = op.samples.varied(case, turn)
+        reals = [
+            name for name in self._call.target.reads(case) if op.signature.tensors[name].is_real
+        ]
+        values = [
+            name for name in reals if op.signature.tensors[name].dtype != "coordinate"
+        ] or reals
         factor = self._rng.uniform(0.75, 1)
         scaled = {
             name: dtypes.cast(case.inputs[name] * factor, case.inputs[name].dtype)

@@ -5,23 +5,26 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from roicheck.core.attributes import Attribute
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.attributes import Attribute, Attrs
+from roicheck.core.dtypes import Array, Arrays, Index, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Index, Operator
+from roicheck.core.hints import Hints
+from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding
-from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.reference import Convention, Cost
+from roicheck.core.samples import Chooser, Recipe, Samples
+from roicheck.core.signature import Signature
 from roicheck.core.tensors import Tensor
 from roicheck.core.validation import require_all
-from roicheck.declaration import operator
 from roicheck.ops.box_iou_rotated import cases, facts, faults
 from roicheck.ops.box_iou_rotated.reference import Rules, clockwise_boxes, pairwise_iou, shared_area
 from roicheck.ops.boxes import require_finite_areas
+from roicheck.references.formula import Formula
 
 _IS_SIDE = np.array([False, False, True, True, False])
 
 
-class BoxIouRotated(Operator):
+class _Signature(Signature):
     def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
         self.measure(attrs, inputs)
         for name, boxes in inputs.items():
@@ -30,6 +33,8 @@ class BoxIouRotated(Operator):
             require_all((boxes >= 0) | ~_IS_SIDE, name, boxes, rule)
         return attrs
 
+
+class _Reference(Formula):
     def cost(self, case: Case) -> Cost:
         pairs = math.prod(len(boxes) for boxes in case.inputs.values())
         return Cost(300 * pairs, 16 * pairs)
@@ -37,24 +42,10 @@ class BoxIouRotated(Operator):
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
         return {"out": pairwise_iou(case, rules, full)}
 
+
+class _Samples(Samples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return Padding("first box"), Padding("second box")
-
-    def explain(self, case: Case, output: str, index: Index) -> str:
-        a, b = clockwise_boxes(self.narrow(case, output, index)[0])
-        first, second = (
-            f"{name}[{at}] ({', '.join(map(str, case.inputs[name][at]))})"
-            for name, at in zip(self.inputs, index, strict=True)
-        )
-        areas = f"areas of {a[2, 0] * a[3, 0]:.6g} and {b[2, 0] * b[3, 0]:.6g}"
-        return f"{first} and {second} have {areas}, and share {shared_area(a, b)[0]:.6g}"
-
-    def facts(self, case: Case) -> Mapping[str, Array | bool]:
-        return facts.of_pairs(*(case.inputs[name] for name in self.inputs))
-
-    def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
-        pair = {name: case.inputs[name][[at]] for name, at in zip(self.inputs, index, strict=True)}
-        return case.with_inputs(**pair), (0, 0)
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         return cases.pairs(cases.scattered(boxes, boxes, (10, 200), 1024), **attrs)
@@ -64,7 +55,7 @@ class BoxIouRotated(Operator):
 
     def varied(self, case: Case, turn: int) -> Case:
         """Rows move, and one set gets narrower, since a single pair has nowhere to move to."""
-        a, b = (np.roll(case.inputs[name], turn, 0) for name in self.inputs)
+        a, b = (np.roll(case.inputs[name], turn, 0) for name in case.signature.inputs)
         b[:, 2] *= 1 - 1 / (turn + 7)
         return case.with_inputs(boxes_a=a, boxes_b=b)
 
@@ -79,19 +70,40 @@ class BoxIouRotated(Operator):
             yield case.with_inputs(**rounded)
 
 
+class _Hints(Hints):
+    def explain(self, case: Case, output: str, index: Index) -> str:
+        a, b = clockwise_boxes(self.narrow(case, output, index)[0])
+        first, second = (
+            f"{name}[{at}] ({', '.join(map(str, case.inputs[name][at]))})"
+            for name, at in zip(case.signature.inputs, index, strict=True)
+        )
+        areas = f"areas of {a[2, 0] * a[3, 0]:.6g} and {b[2, 0] * b[3, 0]:.6g}"
+        return f"{first} and {second} have {areas}, and share {shared_area(a, b)[0]:.6g}"
+
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        return facts.of_pairs(*(case.inputs[name] for name in case.signature.inputs))
+
+    def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
+        pair = {
+            name: case.inputs[name][[at]]
+            for name, at in zip(case.signature.inputs, index, strict=True)
+        }
+        return case.with_inputs(**pair), (0, 0)
+
+
 _MEANING = "each row is cx, cy, w, h and an angle in radians"
 
-BOX_IOU_ROTATED = operator(
-    name="box_iou_rotated",
-    inputs={
-        "boxes_a": Tensor(("first box", 5), "coordinate", grad=False, meaning=_MEANING),
-        "boxes_b": Tensor(("second box", 5), "coordinate", grad=False, meaning=_MEANING),
-    },
-    outputs={"out": Tensor(("first box", "second box"), "coordinate", grad=False)},
-    attributes=(Attribute("clockwise", bool, True, suspects=(False, True)),),
-    conventions={"mmcv": Convention(Rules())},
-    cases=cases.STANDARD,
-    large=cases.LARGE,
-    huge=cases.HUGE,
-    faults=faults.FAULTS,
-)(BoxIouRotated)
+BOX_IOU_ROTATED = Operator(
+    "box_iou_rotated",
+    _Signature(
+        inputs={
+            "boxes_a": Tensor(("first box", 5), "coordinate", grad=False, meaning=_MEANING),
+            "boxes_b": Tensor(("second box", 5), "coordinate", grad=False, meaning=_MEANING),
+        },
+        returns={"out": Tensor(("first box", "second box"), "coordinate", grad=False)},
+        attributes=(Attribute("clockwise", bool, True, suspects=(False, True)),),
+    ),
+    _Reference(conventions={"mmcv": Convention(Rules())}),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE),
+    _Hints(faults=faults.FAULTS),
+)

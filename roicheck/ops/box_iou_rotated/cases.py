@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core.dtypes import Array
-from roicheck.core.specs import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Recipe
 
 Sets = Callable[[Generator], tuple[Array, Array]]
 Change = Callable[[Generator, Array], Array]

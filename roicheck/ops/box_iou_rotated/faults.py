@@ -7,7 +7,8 @@ import numpy as np
 
 from roicheck.core.dtypes import Array
 from roicheck.core.faults import TENSOR_KERNEL, through, zero_from
-from roicheck.core.model import Case, Fault
+from roicheck.core.hints import Fault
+from roicheck.core.model import Case
 from roicheck.ops.box_iou_rotated.reference import Rules, outline, shared_area
 
 OfPairs = Callable[[Array, Array], Array]

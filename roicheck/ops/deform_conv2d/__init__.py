@@ -1,20 +1,20 @@
 """deform_conv2d: a convolution whose taps are moved by offsets and scaled by a mask."""
 
-from collections.abc import Iterable, Mapping
-from typing import ClassVar
+from collections.abc import Mapping
 
 import numpy as np
 
 from roicheck.core import non_finite
-from roicheck.core.attributes import Attribute
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.attributes import Attribute, Attrs
+from roicheck.core.dtypes import Array, Arrays, Index, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Fault, Index
+from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding
-from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.reference import Convention, Cost
+from roicheck.core.samples import Chooser, Recipe
+from roicheck.core.signature import Signature
 from roicheck.core.tensors import Sizes, Tensor
 from roicheck.core.validation import require_shape
-from roicheck.declaration import operator
 from roicheck.errors import InputError
 from roicheck.ops.deform_conv2d import cases, faults, reference, shapes
 from roicheck.ops.deform_conv2d.reference import Convolution, Rules
@@ -25,12 +25,7 @@ from roicheck.ops.sampling.facts import of_points
 _PLANE = ("output row", "output column")
 
 
-class DeformConv2d(shared.Sampling):
-    separable: ClassVar[Mapping[str, tuple[str, ...]]] = {
-        **dict.fromkeys(("out", "grad_x", "grad_offset", "grad_mask"), ("image",)),
-        "grad_weight": (),
-    }
-
+class _Signature(Signature):
     def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
         x, offset, weight = inputs["x"], inputs["offset"], inputs["weight"]
         require_tensor(x, "NCHW")
@@ -60,6 +55,15 @@ class DeformConv2d(shared.Sampling):
         shared.require_in_range("offset", offset, 1)
         return attrs
 
+    def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
+        """The first version of the operator has no mask. A bias is added outside the kernel."""
+        if "mask" not in inputs and np.ndim(inputs.get("offset", 0)) == 4:
+            inputs["mask"] = np.ones_like(inputs["offset"][:, ::2])
+        if np.any(inputs.pop("bias", 0)):
+            raise InputError("deform_conv2d has no bias; leave it out, and take it off the output")
+
+
+class _Reference(shared.SamplingReference):
     def cost(self, case: Case) -> Cost:
         conv, points = Convolution(case, Rules()), case.inputs["mask"].size
         channels = conv.x.shape[1] // conv.offset_groups
@@ -75,16 +79,6 @@ class DeformConv2d(shared.Sampling):
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.gradient(case, rules, full)
 
-    def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
-        """The first version of the operator has no mask. A bias is added outside the kernel."""
-        if "mask" not in inputs and np.ndim(inputs.get("offset", 0)) == 4:
-            inputs["mask"] = np.ones_like(inputs["offset"][:, ::2])
-        if np.any(inputs.pop("bias", 0)):
-            raise InputError("deform_conv2d has no bias; leave it out, and take it off the output")
-
-    def paddings(self, case: Case) -> tuple[Padding, ...]:
-        return (Padding("image", is_often_long=False),)
-
     def planes(self, case: Case, input: str, array: Array) -> Array:
         """An image's group of channels, a filter, or the mask of one output pixel."""
         if input == "weight":
@@ -98,6 +92,28 @@ class DeformConv2d(shared.Sampling):
             return like_out.sum((0, 2, 3))
         return super().plane_sums(case, input, like_out)
 
+
+class _Samples(shared.SamplingSamples):
+    def paddings(self, case: Case) -> tuple[Padding, ...]:
+        return (Padding("image", is_often_long=False),)
+
+    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+        attrs = shapes.per_axis(attrs)
+        if len(shape) != 4 or any(len(attrs[name]) != 2 for name in shapes.GEOMETRY):
+            raise InputError("--shape must be N,C,H,W, and each attribute must have 1 or 2 values")
+        return cases.Setup(shape, shape[1], (3, 3), **attrs)
+
+    def draw(self, choose: Chooser) -> Recipe:
+        return cases.drawn(choose)
+
+    def sizes(self, case: Case) -> Sizes:
+        return shapes.sizes(case)
+
+    def keep(self, case: Case, dimension: str, part: range) -> Case:
+        return shapes.keep(case, dimension, part)
+
+
+class _Hints(shared.SamplingHints):
     def explain(self, case: Case, output: str, index: Index) -> str:
         conv = Convolution(case, Rules())
         if output in ("out", "grad_weight"):
@@ -130,54 +146,44 @@ class DeformConv2d(shared.Sampling):
             "the mask is not all ones": bool((case.inputs["mask"] != 1).any()),
         }
 
-    def variations(self) -> Iterable[Fault]:
-        return faults.VARIATIONS
 
-    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
-        attrs = shapes.per_axis(attrs)
-        if len(shape) != 4 or any(len(attrs[name]) != 2 for name in shapes.GEOMETRY):
-            raise InputError("--shape must be N,C,H,W, and each attribute must have 1 or 2 values")
-        return cases.Setup(shape, shape[1], (3, 3), **attrs)
-
-    def draw(self, choose: Chooser) -> Recipe:
-        return cases.drawn(choose)
-
-    def sizes(self, case: Case) -> Sizes:
-        return shapes.sizes(case)
-
-    def keep(self, case: Case, dimension: str, part: range) -> Case:
-        return shapes.keep(case, dimension, part)
-
-
-DEFORM_CONV2D = operator(
-    name="deform_conv2d",
-    inputs={
-        "x": FEATURE_MAP,
-        "offset": Tensor(
-            ("image", "offset channel", *_PLANE),
-            "coordinate",
-            meaning="a row and a column for each offset group and tap",
+DEFORM_CONV2D = Operator(
+    "deform_conv2d",
+    _Signature(
+        inputs={
+            "x": FEATURE_MAP,
+            "offset": Tensor(
+                ("image", "offset channel", *_PLANE),
+                "coordinate",
+                meaning="a row and a column for each offset group and tap",
+            ),
+            "weight": Tensor(("filter", "group channel", "kernel row", "kernel column")),
+            "mask": Tensor(
+                ("image", "mask channel", *_PLANE), meaning="a factor for each offset group and tap"
+            ),
+        },
+        returns={"out": Tensor(("image", "filter", *_PLANE), layout=True)},
+        attributes=(
+            Attribute("strides", tuple, (1, 1), least=1),
+            Attribute("paddings", tuple, (0, 0), least=0),
+            Attribute("dilations", tuple, (1, 1), least=1),
         ),
-        "weight": Tensor(("filter", "group channel", "kernel row", "kernel column")),
-        "mask": Tensor(
-            ("image", "mask channel", *_PLANE), meaning="a factor for each offset group and tap"
-        ),
-    },
-    outputs={"out": Tensor(("image", "filter", *_PLANE), layout=True)},
-    attributes=(
-        Attribute("strides", tuple, (1, 1), least=1),
-        Attribute("paddings", tuple, (0, 0), least=0),
-        Attribute("dilations", tuple, (1, 1), least=1),
     ),
-    conventions={
-        "torchvision": Convention(Rules()),
-        "paddle": Convention(
-            Rules(reaches=lambda v, size: np.not_equal(v, -1)), "the slope at exactly −1 is 0"
-        ),
-    },
-    cases=cases.STANDARD,
-    large=cases.LARGE,
-    huge=cases.HUGE,
-    roles=cases.ROLES,
-    faults=faults.FAULTS,
-)(DeformConv2d)
+    _Reference(
+        conventions={
+            "torchvision": Convention(Rules()),
+            "paddle": Convention(
+                Rules(reaches=lambda v, size: np.not_equal(v, -1)), "the slope at exactly −1 is 0"
+            ),
+        }
+    ),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES),
+    _Hints(
+        faults=faults.FAULTS,
+        separable={
+            **dict.fromkeys(("out", "grad_x", "grad_offset", "grad_mask"), ("image",)),
+            "grad_weight": (),
+        },
+        variations=faults.VARIATIONS,
+    ),
+)

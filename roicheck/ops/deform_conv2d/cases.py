@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from roicheck.core import roles
 from roicheck.core.dtypes import Shape
-from roicheck.core.specs import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Recipe
 from roicheck.ops.deform_conv2d.shapes import GEOMETRY, output_size
 from roicheck.ops.sampling import positions as p
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from roicheck.core.dtypes import Array
 from roicheck.core.faults import alter, zero_from
-from roicheck.core.model import Case, Fault
+from roicheck.core.hints import Fault
+from roicheck.core.model import Case
 from roicheck.ops.deform_conv2d.reference import Convolution, Rules
 from roicheck.ops.feature_maps import NCHW_KERNEL
 from roicheck.ops.sampling.faults import (

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Array, Shape
-from roicheck.core.model import Attrs, Case
+from roicheck.core.model import Case
 from roicheck.core.tensors import Sizes
 
 GEOMETRY = ("strides", "paddings", "dilations")

@@ -1,20 +1,23 @@
 """distribute_fpn_proposals: sort boxes, stably, by the pyramid level that suits their size."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
-from roicheck.core.attributes import Attribute
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.attributes import Attribute, Attrs
+from roicheck.core.dtypes import Array, Arrays, Index, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Fault, Index, Operator
-from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.hints import Hints
+from roicheck.core.model import Case, Operator
+from roicheck.core.reference import Convention
+from roicheck.core.samples import Chooser, Recipe, Samples
+from roicheck.core.signature import Signature
 from roicheck.core.tensors import Spec, Tensor
 from roicheck.core.validation import require_all
-from roicheck.declaration import operator
 from roicheck.errors import InputError
 from roicheck.ops.boxes import BOXES, normalise, require_boxes
 from roicheck.ops.distribute_fpn_proposals import cases, faults, reference
+from roicheck.references.formula import Formula
 
 _MOST_LEVELS = 64
 _AXES = {
@@ -23,7 +26,7 @@ _AXES = {
 }
 
 
-class DistributeFpnProposals(Operator):
+class _Signature(Signature):
     def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
         owners = inputs["batch_index"]
         images = attrs["num_images"] or int(owners.max(initial=0)) + 1
@@ -45,9 +48,6 @@ class DistributeFpnProposals(Operator):
             "rois_num_per_level": Spec((levels, case.attrs["num_images"]), int32),
         }
 
-    def forward(self, case: Case, rules: reference.Rules, full: bool) -> Answer:
-        return reference.distribute(case, rules, full)
-
     def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
         attrs["num_images"] = normalise(inputs, attrs["num_images"])
         if np.shape(expected.get("sorted_rois", 0))[1:] == (5,):
@@ -56,6 +56,33 @@ class DistributeFpnProposals(Operator):
     def axes(self, case: Case, array: str) -> tuple[str, ...]:
         return _AXES.get(array) or super().axes(case, array)
 
+
+class _Reference(Formula):
+    def forward(self, case: Case, rules: reference.Rules, full: bool) -> Answer:
+        return reference.distribute(case, rules, full)
+
+
+class _Samples(Samples):
+    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+        given = {name: value for name, value in attrs.items() if value is not None}
+        return cases.proposals(cases.realistic(boxes), **given)
+
+    def draw(self, choose: Chooser) -> Recipe:
+        return cases.drawn(choose)
+
+    def sizes(self, case: Case) -> dict[str, int]:
+        return {"box": len(case.inputs["rois"]), "image": case.attrs["num_images"]}
+
+    def keep(self, case: Case, dimension: str, part: range) -> Case:
+        rois, owners = case.inputs["rois"], case.inputs["batch_index"]
+        if dimension == "box":
+            return case.with_inputs(rois=rois.take(part, 0), batch_index=owners.take(part))
+        kept = np.isin(owners, part)
+        fewer = case.with_inputs(rois=rois[kept], batch_index=owners[kept] - part.start)
+        return fewer.with_attrs(num_images=len(part))
+
+
+class _Hints(Hints):
     def explain(self, case: Case, output: str, index: Index) -> str:
         if output == "rois_num_per_level":
             return f"levels are counted from min_level, which is {case.attrs['min_level']}"
@@ -80,47 +107,26 @@ class DistributeFpnProposals(Operator):
             "an image has no box": len(set(owners)) < case.attrs["num_images"],
         }
 
-    def variations(self) -> Iterable[Fault]:
-        return faults.VARIATIONS
 
-    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
-        given = {name: value for name, value in attrs.items() if value is not None}
-        return cases.proposals(cases.realistic(boxes), **given)
-
-    def draw(self, choose: Chooser) -> Recipe:
-        return cases.drawn(choose)
-
-    def sizes(self, case: Case) -> dict[str, int]:
-        return {"box": len(case.inputs["rois"]), "image": case.attrs["num_images"]}
-
-    def keep(self, case: Case, dimension: str, part: range) -> Case:
-        rois, owners = case.inputs["rois"], case.inputs["batch_index"]
-        if dimension == "box":
-            return case.with_inputs(rois=rois.take(part, 0), batch_index=owners.take(part))
-        kept = np.isin(owners, part)
-        fewer = case.with_inputs(rois=rois[kept], batch_index=owners[kept] - part.start)
-        return fewer.with_attrs(num_images=len(part))
-
-
-DISTRIBUTE_FPN_PROPOSALS = operator(
-    name="distribute_fpn_proposals",
-    inputs=BOXES,
-    outputs={
-        "sorted_rois": BOXES["rois"],
-        "restore_index": Tensor("box 1", "int"),
-        "rois_num_per_level": Tensor("level image", "int"),
-    },
-    attributes=(
-        Attribute("min_level", int),
-        Attribute("max_level", int),
-        Attribute("refer_level", int, suspects=(4,)),
-        Attribute("refer_scale", float, suspects=(224.0,)),
-        Attribute("pixel_offset", bool, True, suspects=(False, True)),
-        Attribute("num_images", int, derived=True, least=1),
+DISTRIBUTE_FPN_PROPOSALS = Operator(
+    "distribute_fpn_proposals",
+    _Signature(
+        inputs=BOXES,
+        returns={
+            "sorted_rois": BOXES["rois"],
+            "restore_index": Tensor("box 1", "int"),
+            "rois_num_per_level": Tensor("level image", "int"),
+        },
+        attributes=(
+            Attribute("min_level", int),
+            Attribute("max_level", int),
+            Attribute("refer_level", int, suspects=(4,)),
+            Attribute("refer_scale", float, suspects=(224.0,)),
+            Attribute("pixel_offset", bool, True, suspects=(False, True)),
+            Attribute("num_images", int, derived=True, least=1),
+        ),
     ),
-    conventions={"paddle": Convention(reference.Rules())},
-    cases=cases.STANDARD,
-    large=cases.LARGE,
-    huge=cases.HUGE,
-    faults=faults.FAULTS,
-)(DistributeFpnProposals)
+    _Reference(conventions={"paddle": Convention(reference.Rules())}),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE),
+    _Hints(faults=faults.FAULTS, variations=faults.VARIATIONS),
+)

@@ -4,7 +4,8 @@ import numpy as np
 
 from roicheck.core.dtypes import Array
 from roicheck.core.faults import ANY_KERNEL, alter, through
-from roicheck.core.model import Case, Fault
+from roicheck.core.hints import Fault
+from roicheck.core.model import Case
 from roicheck.ops.distribute_fpn_proposals.reference import Rules
 
 _COUNTS = "rois_num_per_level"

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.expected import Answer, Expected, Freedom
-from roicheck.core.model import Arrays, Case
+from roicheck.core.model import Case
 
 # Frameworks add from 0 to 1e-6 inside the logarithm, so a side this close below a boundary,
 # relatively, may go either way.
@@ -47,7 +47,7 @@ def levels_of(case: Case, rules: Rules) -> Array:
 
 def _outputs(case: Case, rules: Rules, levels: Array) -> Arrays:
     order = rules.order(levels)
-    counts = np.zeros(case.op.outputs(case)["rois_num_per_level"].shape, np.int32)
+    counts = np.zeros(case.signature.outputs(case)["rois_num_per_level"].shape, np.int32)
     np.add.at(counts, (levels, case.inputs["batch_index"]), 1)
     return {
         "sorted_rois": case.inputs["rois"][order],
@@ -90,7 +90,7 @@ class _Boundary(Freedom):
 
     @property
     def elements(self) -> Array:
-        return np.arange(np.prod(self.case.op.outputs(self.case)[self.output].shape))
+        return np.arange(np.prod(self.case.signature.outputs(self.case)[self.output].shape))
 
     @property
     def count(self) -> int:

@@ -1,19 +1,19 @@
 """grid_sample: interpolate each image at the points of its grid."""
 
-from collections.abc import Iterable, Mapping
-from typing import ClassVar
+from collections.abc import Mapping
 
 import numpy as np
 
 from roicheck.core import non_finite
-from roicheck.core.attributes import Attribute
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.attributes import Attribute, Attrs
+from roicheck.core.dtypes import Array, Arrays, Index, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Fault, Index
+from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding
-from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.reference import Convention, Cost
+from roicheck.core.samples import Chooser, Recipe
+from roicheck.core.signature import Signature
 from roicheck.core.tensors import Tensor
-from roicheck.declaration import operator
 from roicheck.errors import InputError
 from roicheck.ops.feature_maps import FEATURE_MAP, require_tensor
 from roicheck.ops.grid_sample import cases, faults, reference
@@ -25,19 +25,18 @@ _POINT = ("image", "output row", "output column")
 _ROUNDS_FIRST = Convention(Rules(rounds_first=True), "nearest rounds before it reflects")
 
 
-class GridSample(shared.Sampling):
-    separable: ClassVar[Mapping[str, tuple[str, ...]]] = {
-        "out": (*_POINT, "channel"),
-        "grad_x": ("image", "channel"),
-        "grad_grid": _POINT,
-    }
-
+class _Signature(Signature):
     def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
         require_tensor(inputs["x"], "NCHW")
         attrs = super().complete(attrs, inputs)
         shared.require_in_range("grid", inputs["grid"], max(inputs["x"].shape[2:]))
         return attrs
 
+    def axes(self, case: Case, array: str) -> tuple[str, ...]:
+        return (*_POINT, "component") if array.endswith("grid") else super().axes(case, array)
+
+
+class _Reference(shared.SamplingReference):
     def cost(self, case: Case) -> Cost:
         taps = 16 if case.attrs["mode"] == "bicubic" else 4
         return self.with_points(case, case.inputs["grid"].size / 2, case.inputs["x"].shape[1], taps)
@@ -50,15 +49,24 @@ class GridSample(shared.Sampling):
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.gradient(case, rules, full)
 
-    def paddings(self, case: Case) -> tuple[Padding, ...]:
-        return (Padding("image"),)
-
     def planes(self, case: Case, input: str, array: Array) -> Array:
         return array
 
-    def axes(self, case: Case, array: str) -> tuple[str, ...]:
-        return (*_POINT, "component") if array.endswith("grid") else super().axes(case, array)
 
+class _Samples(shared.SamplingSamples):
+    def paddings(self, case: Case) -> tuple[Padding, ...]:
+        return (Padding("image"),)
+
+    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+        if len(shape) != 4:
+            raise InputError(f"--shape must be N,C,H,W, not {shape}")
+        return cases.Setup(shape, shape[2:], **attrs)
+
+    def draw(self, choose: Chooser) -> Recipe:
+        return cases.drawn(choose)
+
+
+class _Hints(shared.SamplingHints):
     def explain(self, case: Case, output: str, index: Index) -> str:
         grid, size, rules = case.inputs["grid"], case.inputs["x"].shape[2:], Rules()
         axes = reference.in_pixels(case, rules)
@@ -85,38 +93,40 @@ class GridSample(shared.Sampling):
             points, case.inputs["x"].shape[2:], lambda at: at.reshape(images, 1, *plane)
         )
 
-    def variations(self) -> Iterable[Fault]:
-        return faults.VARIATIONS
 
-    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
-        if len(shape) != 4:
-            raise InputError(f"--shape must be N,C,H,W, not {shape}")
-        return cases.Setup(shape, shape[2:], **attrs)
-
-    def draw(self, choose: Chooser) -> Recipe:
-        return cases.drawn(choose)
-
-
-GRID_SAMPLE = operator(
-    name="grid_sample",
-    inputs={
-        "x": FEATURE_MAP,
-        "grid": Tensor((*_POINT, 2), "coordinate", meaning="column, then row; the map is −1 to 1"),
-    },
-    outputs={"out": Tensor(("image", "channel", *_POINT[1:]), layout=True)},
-    attributes=(
-        Attribute("mode", str, "bilinear", choices=cases.MODES, suspects=cases.MODES),
-        Attribute("padding_mode", str, "zeros", choices=cases.PADDINGS, suspects=cases.PADDINGS),
-        Attribute("align_corners", bool, False, suspects=(False, True)),
+GRID_SAMPLE = Operator(
+    "grid_sample",
+    _Signature(
+        inputs={
+            "x": FEATURE_MAP,
+            "grid": Tensor(
+                (*_POINT, 2), "coordinate", meaning="column, then row; the map is −1 to 1"
+            ),
+        },
+        returns={"out": Tensor(("image", "channel", *_POINT[1:]), layout=True)},
+        attributes=(
+            Attribute("mode", str, "bilinear", choices=cases.MODES, suspects=cases.MODES),
+            Attribute(
+                "padding_mode", str, "zeros", choices=cases.PADDINGS, suspects=cases.PADDINGS
+            ),
+            Attribute("align_corners", bool, False, suspects=(False, True)),
+        ),
     ),
-    conventions={
-        "torch": Convention(Rules()),
-        "onnxruntime": _ROUNDS_FIRST,
-        "openvino": _ROUNDS_FIRST,
-    },
-    cases=cases.STANDARD,
-    large=cases.LARGE,
-    huge=cases.HUGE,
-    roles=cases.ROLES,
-    faults=faults.FAULTS,
-)(GridSample)
+    _Reference(
+        conventions={
+            "torch": Convention(Rules()),
+            "onnxruntime": _ROUNDS_FIRST,
+            "openvino": _ROUNDS_FIRST,
+        }
+    ),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES),
+    _Hints(
+        faults=faults.FAULTS,
+        separable={
+            "out": (*_POINT, "channel"),
+            "grad_x": ("image", "channel"),
+            "grad_grid": _POINT,
+        },
+        variations=faults.VARIATIONS,
+    ),
+)

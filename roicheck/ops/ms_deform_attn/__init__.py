@@ -1,20 +1,21 @@
 """ms_deform_attn: each query's head is a weighted sum of samples from several maps."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from typing import ClassVar
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from roicheck.core import non_finite
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.attributes import Attrs
+from roicheck.core.dtypes import Array, Arrays, Index, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Fault, Index
+from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding
-from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.reference import Convention, Cost
+from roicheck.core.samples import Chooser, Recipe
+from roicheck.core.signature import Signature
 from roicheck.core.tensors import Sizes, Tensor
 from roicheck.core.validation import require_all
-from roicheck.declaration import operator
 from roicheck.errors import InputError
 from roicheck.ops.ms_deform_attn import cases, faults, reference
 from roicheck.ops.ms_deform_attn.reference import Rules
@@ -24,13 +25,7 @@ from roicheck.ops.sampling.facts import of_points
 _POINT = ("image", "query", "head", "level", "point")
 
 
-class MsDeformAttn(shared.Sampling):
-    separable: ClassVar[Mapping[str, tuple[str, ...]]] = {
-        "out": ("image", "query"),
-        "grad_value": ("image", "head", "depth"),
-        **dict.fromkeys(("grad_locations", "grad_weights"), ("image", "query", "head")),
-    }
-
+class _Signature(Signature):
     def measure(self, attrs: Attrs, inputs: Arrays) -> Sizes:
         sizes = super().measure(attrs, inputs)
         return sizes | {"channel": sizes["head"] * sizes["depth"]}
@@ -46,6 +41,18 @@ class MsDeformAttn(shared.Sampling):
         shared.require_in_range("locations", inputs["locations"], int(shapes.max()))
         return attrs
 
+    def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
+        """mmcv also passes where each level starts, which follows from their shapes."""
+        if "level_start_index" in inputs and np.ndim(inputs.get("spatial_shapes", 0)) == 2:
+            starts = Rules().starts(inputs["spatial_shapes"].prod(1))
+            if not np.array_equal(inputs.pop("level_start_index"), starts):
+                raise InputError(f"level_start_index must be {starts.tolist()}, for these shapes")
+
+    def axes(self, case: Case, array: str) -> tuple[str, ...]:
+        return (*_POINT, "component") if array.endswith("locations") else super().axes(case, array)
+
+
+class _Reference(shared.SamplingReference):
     def cost(self, case: Case) -> Cost:
         heads, depth = case.inputs["value"].shape[2:]
         work, scratch = self.with_points(case, case.inputs["weights"].size, depth)
@@ -59,16 +66,6 @@ class MsDeformAttn(shared.Sampling):
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.gradient(case, rules, full)
 
-    def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
-        """mmcv also passes where each level starts, which follows from their shapes."""
-        if "level_start_index" in inputs and np.ndim(inputs.get("spatial_shapes", 0)) == 2:
-            starts = Rules().starts(inputs["spatial_shapes"].prod(1))
-            if not np.array_equal(inputs.pop("level_start_index"), starts):
-                raise InputError(f"level_start_index must be {starts.tolist()}, for these shapes")
-
-    def paddings(self, case: Case) -> tuple[Padding, ...]:
-        return Padding("query"), Padding("image", is_often_long=False)
-
     def planes(self, case: Case, input: str, array: Array) -> Array:
         """An image's channel, or the weights of one query's head."""
         if input == "value":
@@ -78,39 +75,10 @@ class MsDeformAttn(shared.Sampling):
     def _per_head(self, case: Case, array: Array) -> int:
         return math.prod(array.shape[2:]) // case.inputs["value"].shape[2]
 
-    def axes(self, case: Case, array: str) -> tuple[str, ...]:
-        return (*_POINT, "component") if array.endswith("locations") else super().axes(case, array)
 
-    def explain(self, case: Case, output: str, index: Index) -> str:
-        shapes, depth = case.inputs["spatial_shapes"], case.inputs["value"].shape[3]
-        if output == "out":
-            return "it is head {}, depth {}".format(*divmod(index[2], depth))
-        split = case.inputs["weights"][:, :, 0].shape
-        rows, columns = (
-            reference.coordinates(case, Rules(), index[2], axis).value.reshape(split)[index[0]]
-            for axis in (0, 1)
-        )
-        if output != "grad_value":
-            at = (index[1], *index[3:5])
-            return f"it samples {shared.where(rows[at], columns[at], *shapes[index[3]])}"
-        starts = Rules().starts(shapes.prod(1))
-        level = int(np.searchsorted(starts, index[1], "right")) - 1
-        pixel = divmod(index[1] - int(starts[level]), int(shapes[level, 1]))
-        found = shared.readers(rows[:, level], columns[:, level], pixel)
-        source = shared.reached_by(found, "point {1} of query {0}".format)
-        return f"that is pixel {pixel} of level {level}, and {source}"
-
-    def facts(self, case: Case) -> Mapping[str, Array | bool]:
-        shapes = case.inputs["spatial_shapes"]
-        points = case.inputs["locations"][..., ::-1] * shapes[:, None] - 0.5
-        depth = case.inputs["value"].shape[3]
-        return of_points(points, shapes[:, None], lambda at: at.any((3, 4)).repeat(depth, 2)) | {
-            "a level is not square": bool((shapes[:, 0] != shapes[:, 1]).any()),
-            "the levels differ in size": len(np.unique(shapes, axis=0)) > 1,
-        }
-
-    def variations(self) -> Iterable[Fault]:
-        return faults.VARIATIONS
+class _Samples(shared.SamplingSamples):
+    def paddings(self, case: Case) -> tuple[Padding, ...]:
+        return Padding("query"), Padding("image", is_often_long=False)
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         if len(shape) != 4:
@@ -143,19 +111,56 @@ class MsDeformAttn(shared.Sampling):
         yield from super().simplifications(case)
 
 
-MS_DEFORM_ATTN = operator(
-    name="ms_deform_attn",
-    inputs={
-        "value": Tensor("image pixel head depth", meaning="the levels lie end to end"),
-        "spatial_shapes": Tensor("level 2", "int", meaning="each level's height and width"),
-        "locations": Tensor((*_POINT, 2), "coordinate", meaning="x, then y; a map is 0 to 1"),
-        "weights": Tensor(_POINT),
-    },
-    outputs={"out": Tensor("image query channel")},
-    conventions={"mmcv": Convention(Rules())},
-    cases=cases.STANDARD,
-    large=cases.LARGE,
-    huge=cases.HUGE,
-    roles=cases.ROLES,
-    faults=faults.FAULTS,
-)(MsDeformAttn)
+class _Hints(shared.SamplingHints):
+    def explain(self, case: Case, output: str, index: Index) -> str:
+        shapes, depth = case.inputs["spatial_shapes"], case.inputs["value"].shape[3]
+        if output == "out":
+            return "it is head {}, depth {}".format(*divmod(index[2], depth))
+        split = case.inputs["weights"][:, :, 0].shape
+        rows, columns = (
+            reference.coordinates(case, Rules(), index[2], axis).value.reshape(split)[index[0]]
+            for axis in (0, 1)
+        )
+        if output != "grad_value":
+            at = (index[1], *index[3:5])
+            return f"it samples {shared.where(rows[at], columns[at], *shapes[index[3]])}"
+        starts = Rules().starts(shapes.prod(1))
+        level = int(np.searchsorted(starts, index[1], "right")) - 1
+        pixel = divmod(index[1] - int(starts[level]), int(shapes[level, 1]))
+        found = shared.readers(rows[:, level], columns[:, level], pixel)
+        source = shared.reached_by(found, "point {1} of query {0}".format)
+        return f"that is pixel {pixel} of level {level}, and {source}"
+
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        shapes = case.inputs["spatial_shapes"]
+        points = case.inputs["locations"][..., ::-1] * shapes[:, None] - 0.5
+        depth = case.inputs["value"].shape[3]
+        return of_points(points, shapes[:, None], lambda at: at.any((3, 4)).repeat(depth, 2)) | {
+            "a level is not square": bool((shapes[:, 0] != shapes[:, 1]).any()),
+            "the levels differ in size": len(np.unique(shapes, axis=0)) > 1,
+        }
+
+
+MS_DEFORM_ATTN = Operator(
+    "ms_deform_attn",
+    _Signature(
+        inputs={
+            "value": Tensor("image pixel head depth", meaning="the levels lie end to end"),
+            "spatial_shapes": Tensor("level 2", "int", meaning="each level's height and width"),
+            "locations": Tensor((*_POINT, 2), "coordinate", meaning="x, then y; a map is 0 to 1"),
+            "weights": Tensor(_POINT),
+        },
+        returns={"out": Tensor("image query channel")},
+    ),
+    _Reference(conventions={"mmcv": Convention(Rules())}),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES),
+    _Hints(
+        faults=faults.FAULTS,
+        separable={
+            "out": ("image", "query"),
+            "grad_value": ("image", "head", "depth"),
+            **dict.fromkeys(("grad_locations", "grad_weights"), ("image", "query", "head")),
+        },
+        variations=faults.VARIATIONS,
+    ),
+)

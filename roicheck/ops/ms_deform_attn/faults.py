@@ -6,7 +6,8 @@ import numpy as np
 
 from roicheck.core.dtypes import Array
 from roicheck.core.faults import TENSOR_KERNEL, alter
-from roicheck.core.model import Case, Fault
+from roicheck.core.hints import Fault
+from roicheck.core.model import Case
 from roicheck.ops.sampling.faults import (
     OF_BORDERS,
     OF_WEIGHTS,

@@ -55,7 +55,7 @@ def _of_head(array: Array, head: int, depth: int) -> Array:
 
 
 def forward(case: Case, rules: Rules, full: bool) -> Answer:
-    value, shape = case.inputs["value"], case.op.outputs(case)["out"].shape
+    value, shape = case.inputs["value"], case.signature.outputs(case)["out"].shape
     heads, depth = value.shape[2:]
     parts = [_sampler(case, rules, h, full).gather(_of_head(value, h, depth)) for h in range(heads)]
     split = (heads, shape[0] * shape[1], depth)

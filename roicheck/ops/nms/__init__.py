@@ -1,25 +1,28 @@
 """nms: keep each box unless a kept box of its group, with a higher score, overlaps it too much."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from roicheck.core.attributes import Attribute
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.attributes import Attribute, Attrs
+from roicheck.core.dtypes import Array, Arrays, Index, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Fault, Index, Operator
-from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.hints import Hints
+from roicheck.core.model import Case, Operator
+from roicheck.core.reference import Convention, Cost
+from roicheck.core.samples import Chooser, Recipe, Samples
+from roicheck.core.signature import Signature
 from roicheck.core.tensors import Tensor
 from roicheck.core.validation import require_all, require_finite, whole_numbers
-from roicheck.declaration import operator
 from roicheck.errors import InputError
 from roicheck.ops.boxes import require_finite_areas
 from roicheck.ops.nms import cases, faults
 from roicheck.ops.nms.overlap import iou
 from roicheck.ops.nms.reference import Rules, padded, suppress
+from roicheck.references.formula import Formula
 
 
-class Nms(Operator):
+class _Signature(Signature):
     def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
         self.measure(attrs, inputs)
         boxes = inputs["boxes"]
@@ -30,14 +33,6 @@ class Nms(Operator):
         if not 0 <= attrs["iou_threshold"] <= 1:
             raise InputError(f"iou_threshold must be from 0 to 1, not {attrs['iou_threshold']}")
         return attrs
-
-    def cost(self, case: Case) -> Cost:
-        """Of many boxes, most pairs are far apart, and are passed over."""
-        pairs = len(case.inputs["boxes"]) ** 2
-        return Cost(min(10 * pairs, pairs + 1e9))
-
-    def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
-        return {"keep": suppress(case, rules, full)}
 
     def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
         if "scores" not in inputs:
@@ -66,24 +61,18 @@ class Nms(Operator):
     def axes(self, case: Case, array: str) -> tuple[str, ...]:
         return ("position",) if array == "keep" else super().axes(case, array)
 
-    def explain_error(self, case: Case, output: str, index: Index, got: Array, value: Array) -> str:
-        earlier = value[: index[0]]
-        rivals = (int(box) for box in (got[index], value[index]) if box != -1)
-        return "; ".join(_standing(case, box, earlier[earlier >= 0]) for box in rivals)
 
-    def facts(self, case: Case) -> Mapping[str, Array | bool]:
-        boxes, scores, groups = (case.inputs[name] for name in self.inputs)
-        return {
-            "there are several groups": len(np.unique(groups)) > 1,
-            "two scores are equal": len(np.unique(scores.astype(np.float64))) < len(scores),
-            "the scores are not sorted": bool((scores[1:] > scores[:-1]).any()),
-            "a box has no area": bool((boxes[:, 2:] == boxes[:, :2]).any()),
-            "two boxes are identical": len(np.unique(boxes, axis=0)) < len(boxes),
-        }
+class _Reference(Formula):
+    def cost(self, case: Case) -> Cost:
+        """Of many boxes, most pairs are far apart, and are passed over."""
+        pairs = len(case.inputs["boxes"]) ** 2
+        return Cost(min(10 * pairs, pairs + 1e9))
 
-    def variations(self) -> Iterable[Fault]:
-        return faults.VARIATIONS
+    def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
+        return {"keep": suppress(case, rules, full)}
 
+
+class _Samples(Samples):
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         return cases.detections(cases.crowd(boxes), **attrs)
 
@@ -96,7 +85,7 @@ class Nms(Operator):
         return case.with_inputs(**{k: np.roll(case.inputs[k], by, 0) for k, by in shifts.items()})
 
     def simplifications(self, case: Case) -> Iterator[Case]:
-        boxes, scores, groups = (case.inputs[name] for name in self.inputs)
+        boxes, scores, groups = (case.inputs[name] for name in case.signature.inputs)
         # A failure takes a few boxes together, which cutting off the ends leaves far apart.
         for step in (1 << power for power in reversed(range(len(boxes).bit_length() - 1))):
             for start in range(0, len(boxes), step):
@@ -109,9 +98,26 @@ class Nms(Operator):
         yield case.with_inputs(scores=(ranks + 1).astype(scores.dtype))
 
 
+class _Hints(Hints):
+    def explain_error(self, case: Case, output: str, index: Index, got: Array, value: Array) -> str:
+        earlier = value[: index[0]]
+        rivals = (int(box) for box in (got[index], value[index]) if box != -1)
+        return "; ".join(_standing(case, box, earlier[earlier >= 0]) for box in rivals)
+
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        boxes, scores, groups = (case.inputs[name] for name in case.signature.inputs)
+        return {
+            "there are several groups": len(np.unique(groups)) > 1,
+            "two scores are equal": len(np.unique(scores.astype(np.float64))) < len(scores),
+            "the scores are not sorted": bool((scores[1:] > scores[:-1]).any()),
+            "a box has no area": bool((boxes[:, 2:] == boxes[:, :2]).any()),
+            "two boxes are identical": len(np.unique(boxes, axis=0)) < len(boxes),
+        }
+
+
 def _standing(case: Case, box: int, kept: Array) -> str:
     """What decides about a box, once those before it have been kept."""
-    boxes, scores, groups = (case.inputs[name] for name in case.op.inputs)
+    boxes, scores, groups = (case.inputs[name] for name in case.signature.inputs)
     if not 0 <= box < len(boxes):
         return f"there is no box {box}"
     if box in kept:
@@ -128,24 +134,31 @@ def _standing(case: Case, box: int, kept: Array) -> str:
 
 _ANY_TIE_ORDER = Convention(Rules(any_tie_order=True), "equal scores are visited in any order")
 
-NMS = operator(
-    name="nms",
-    inputs={
-        "boxes": Tensor("box 4", "coordinate", grad=False, meaning="each row is x1, y1, x2, y2"),
-        "scores": Tensor("box", grad=False),
-        "groups": Tensor("box", "int", meaning="only boxes of one group suppress each other"),
-    },
-    outputs={"keep": Tensor("box", "int", meaning="the kept boxes by falling score, then -1s")},
-    attributes=(
-        Attribute("iou_threshold", float),
-        Attribute("pixel_offset", bool, False, suspects=(False, True)),
+NMS = Operator(
+    "nms",
+    _Signature(
+        inputs={
+            "boxes": Tensor(
+                "box 4", "coordinate", grad=False, meaning="each row is x1, y1, x2, y2"
+            ),
+            "scores": Tensor("box", grad=False),
+            "groups": Tensor("box", "int", meaning="only boxes of one group suppress each other"),
+        },
+        returns={"keep": Tensor("box", "int", meaning="the kept boxes by falling score, then -1s")},
+        attributes=(
+            Attribute("iou_threshold", float),
+            Attribute("pixel_offset", bool, False, suspects=(False, True)),
+        ),
     ),
-    conventions={
-        "torchvision": Convention(Rules()),
-        "openvino": Convention(Rules(np.greater_equal), "an IoU equal to the threshold suppresses"),
-        **dict.fromkeys(("paddle", "mnn", "mmcv"), _ANY_TIE_ORDER),
-    },
-    cases=cases.STANDARD,
-    large=cases.LARGE,
-    faults=faults.FAULTS,
-)(Nms)
+    _Reference(
+        conventions={
+            "torchvision": Convention(Rules()),
+            "openvino": Convention(
+                Rules(np.greater_equal), "an IoU equal to the threshold suppresses"
+            ),
+            **dict.fromkeys(("paddle", "mnn", "mmcv"), _ANY_TIE_ORDER),
+        }
+    ),
+    _Samples(cases.STANDARD, cases.LARGE),
+    _Hints(faults=faults.FAULTS, variations=faults.VARIATIONS),
+)

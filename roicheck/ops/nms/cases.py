@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core.dtypes import Array
-from roicheck.core.specs import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Recipe
 from roicheck.ops.boxes import realistic_boxes
 
 Boxes = Callable[[Generator], Array]

@@ -6,7 +6,8 @@ import numpy as np
 
 from roicheck.core.dtypes import Array
 from roicheck.core.faults import ANY_KERNEL, alter, through
-from roicheck.core.model import Case, Fault
+from roicheck.core.hints import Fault
+from roicheck.core.model import Case
 from roicheck.ops.nms.overlap import Measure, area, intersection, iou
 from roicheck.ops.nms.reference import padded
 

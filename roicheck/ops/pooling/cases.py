@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core import roles
+from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Shape
-from roicheck.core.model import Attrs
-from roicheck.core.specs import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Recipe
 from roicheck.errors import InputError
 from roicheck.ops.boxes import shuffled_images
 from roicheck.ops.pooling import boxes as b

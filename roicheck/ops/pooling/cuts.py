@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from roicheck.core.dtypes import Array
-from roicheck.core.model import Case, Index
+from roicheck.core.dtypes import Array, Index
+from roicheck.core.model import Case
 from roicheck.ops.pooling.rules import Rules
 
 _FEW_BOXES = 64
@@ -22,7 +22,7 @@ def grid(case: Case) -> tuple[int, int]:
 
 def sizes(case: Case) -> dict[str, int]:
     images, _, rows, columns = case.inputs["x"].shape
-    boxes, channels, bin_rows, bin_columns = case.op.outputs(case)["out"].shape
+    boxes, channels, bin_rows, bin_columns = case.signature.outputs(case)["out"].shape
     return {
         "box": boxes,
         "channel": channels,

@@ -9,7 +9,8 @@ import numpy as np
 
 from roicheck.core.dtypes import Array
 from roicheck.core.faults import alter, misindexed, through, zero_from
-from roicheck.core.model import Case, Fault
+from roicheck.core.hints import Fault
+from roicheck.core.model import Case
 from roicheck.ops.feature_maps import NCHW_KERNEL
 from roicheck.ops.pooling.axis import AxisSamples, Weights, hat
 from roicheck.ops.pooling.cuts import bins

@@ -1,24 +1,27 @@
-"""The hooks that psroi_pool, roi_align, roi_pool and ps_roi_align share."""
+"""The parts that psroi_pool, roi_align, roi_pool and ps_roi_align share."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from roicheck.core import non_finite
-from roicheck.core.attributes import Attribute
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.attributes import Attribute, Attrs
+from roicheck.core.dtypes import Array, Arrays, Index, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Cost, Dependence, Fault, Index, Operator
+from roicheck.core.hints import Fault, Hints
+from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding
-from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.reference import Cost, Dependence
+from roicheck.core.samples import Chooser, Recipe, Samples
+from roicheck.core.signature import Signature
 from roicheck.core.tensors import Spec, Tensor
-from roicheck.declaration import operator
 from roicheck.errors import InputError
 from roicheck.ops.boxes import BOXES, PADDINGS, normalise, require_boxes
 from roicheck.ops.feature_maps import FEATURE_MAP, require_tensor
 from roicheck.ops.pooling import cases, cuts, facts, reference, variations
 from roicheck.ops.pooling.rules import Rules
+from roicheck.references.formula import Formula
 
 BINS_AND_SCALE = (
     Attribute("pooled_height", int, least=1),
@@ -29,17 +32,7 @@ SAMPLING_RATIO = Attribute("sampling_ratio", int, 0, suspects=(0, 1, 2))
 OUTPUT_CHANNELS = Attribute("output_channels", int, derived=True, least=1)
 
 
-# Declares an operator that pools boxes, given the rest of its declaration.
-pooling_operator = partial(
-    operator,
-    inputs={"x": FEATURE_MAP, **BOXES},
-    outputs={"out": Tensor(("box", "channel", "bin row", "bin column"), layout=True)},
-)
-
-
-class Pooling(Operator):
-    mode = "avg"  # unless a case has an attribute of this name
-
+class PoolingSignature(Signature):
     def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
         x, rois = inputs["x"], inputs["rois"]
         require_tensor(x, "NCHW")
@@ -62,6 +55,13 @@ class Pooling(Operator):
         channels = case.attrs.get("output_channels") or case.inputs["x"].shape[1]
         return {"out": Spec((len(case.inputs["rois"]), channels, *cuts.bins(case)), case.dtype)}
 
+    def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
+        normalise(inputs, len(inputs["x"]) if np.ndim(inputs.get("x", 0)) else None)
+
+
+class PoolingReference(Formula):
+    mode = "avg"  # unless a case has an attribute of this name
+
     def cost(self, case: Case) -> Cost:
         rois = case.inputs["rois"].astype(np.float64)
         _, channels, *size = case.inputs["x"].shape
@@ -76,7 +76,7 @@ class Pooling(Operator):
                     np.broadcast_to(bins * ratio, spans.shape) if ratio > 0 else lengths + bins
                 )
             weights = (samples * spans).sum()
-            reads = self.outputs(case)["out"].shape[1] * samples.prod(1)
+            reads = case.signature.outputs(case)["out"].shape[1] * samples.prod(1)
             # A box costs about as much in Python as 50,000 operations in NumPy.
             work = reads.sum() + channels * spans.prod(1).sum() + weights + 5e4 * len(rois)
             scratch = 32 * weights + (32 * reads.max(initial=0) if self.takes_max(case) else 0)
@@ -84,7 +84,7 @@ class Pooling(Operator):
 
     @non_finite.allowed
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
-        shape, takes_max = self.outputs(case)["out"].shape, self.takes_max(case)
+        shape, takes_max = case.signature.outputs(case)["out"].shape, self.takes_max(case)
         return {"out": reference.forward(case, rules, shape, cuts.grid(case), takes_max, full)}
 
     @non_finite.allowed
@@ -94,12 +94,6 @@ class Pooling(Operator):
 
     def takes_max(self, case: Case) -> bool:
         return case.attrs.get("mode", self.mode) == "max"
-
-    def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
-        normalise(inputs, len(inputs["x"]) if np.ndim(inputs.get("x", 0)) else None)
-
-    def paddings(self, case: Case) -> tuple[Padding, ...]:
-        return PADDINGS
 
     def dependence(self, case: Case, input: str) -> Dependence:
         return "maximum" if self.takes_max(case) else "linear"
@@ -114,13 +108,38 @@ class Pooling(Operator):
         np.add.at(sums, case.inputs["batch_index"], per_box.reshape(len(per_box), channels))
         return sums
 
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PoolingSamples(Samples):
+    attributes: set[str]
+
+    def paddings(self, case: Case) -> tuple[Padding, ...]:
+        return PADDINGS
+
+    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+        return cases.invented(shape, boxes, attrs)
+
+    def draw(self, choose: Chooser) -> Recipe:
+        return cases.drawn(choose, self.attributes)
+
+    def sizes(self, case: Case) -> dict[str, int]:
+        return cuts.sizes(case)
+
+    def keep(self, case: Case, dimension: str, part: range) -> Case:
+        return cuts.keep(case, dimension, part)
+
+    def simplifications(self, case: Case) -> Iterator[Case]:
+        return cuts.simplifications(case)
+
+
+class PoolingHints(Hints):
     def explain(self, case: Case, output: str, index: Index) -> str:
         def box(k: int) -> str:
             return f"box {k} ({', '.join(f'{v:g}' for v in case.inputs['rois'][k])})"
 
         if output == "out":
             return f"{box(index[0])} is on image {case.inputs['batch_index'][index[0]]}"
-        rules = self.conventions[self.default_convention].rules
+        rules = case.op.reference.conventions[case.op.reference.default_convention].rules
         bins: dict[int, list[str]] = {}
         for k, i, j in cuts.sources(case, rules, index):
             bins.setdefault(k, []).append(f"({i}, {j})")
@@ -133,9 +152,6 @@ class Pooling(Operator):
     def facts(self, case: Case) -> Mapping[str, Array | bool]:
         return facts.of_boxes(case)
 
-    def variations(self) -> Iterable[Fault]:
-        return variations.of(self)
-
     def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
         return cuts.narrow(case, output, index)
 
@@ -146,17 +162,31 @@ class Pooling(Operator):
         # Plots put a pixel's centre at a whole number, as only unaligned sampling does.
         return boxes * case.attrs["spatial_scale"] - (0.5 if case.attrs.get("aligned", True) else 0)
 
-    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
-        return cases.invented(shape, boxes, attrs)
 
-    def draw(self, choose: Chooser) -> Recipe:
-        return cases.drawn(choose, {attribute.name for attribute in self.attributes})
-
-    def sizes(self, case: Case) -> dict[str, int]:
-        return cuts.sizes(case)
-
-    def keep(self, case: Case, dimension: str, part: range) -> Case:
-        return cuts.keep(case, dimension, part)
-
-    def simplifications(self, case: Case) -> Iterator[Case]:
-        return cuts.simplifications(case)
+def pooling_operator(
+    name: str,
+    attributes: tuple[Attribute, ...],
+    reference: PoolingReference,
+    *,
+    standard: dict[str, cases.Setup],
+    large: dict[str, cases.Setup],
+    huge: dict[str, cases.Setup] = cases.HUGE,
+    faults: Sequence[Fault],
+    signature: type[PoolingSignature] = PoolingSignature,
+) -> Operator:
+    names = [attribute.name for attribute in attributes]
+    out = Tensor(("box", "channel", "bin row", "bin column"), layout=True)
+    rules = reference.conventions[reference.default_convention].rules
+    return Operator(
+        name,
+        signature(inputs={"x": FEATURE_MAP, **BOXES}, returns={"out": out}, attributes=attributes),
+        reference,
+        PoolingSamples(
+            cases.recipes(standard, names),
+            cases.recipes(large, names),
+            cases.recipes(huge, names),
+            cases.ROLES,
+            attributes=set(names),
+        ),
+        PoolingHints(faults=faults, variations=tuple(variations.of(rules, names, faults))),
+    )

@@ -1,7 +1,7 @@
 """Slips in pooling boxes that diagnosis tries after the known faults."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,8 @@ import numpy as np
 
 from roicheck.core.dtypes import Array
 from roicheck.core.faults import alter, misindexed
-from roicheck.core.model import Case, Fault, Operator
+from roicheck.core.hints import Fault
+from roicheck.core.model import Case
 from roicheck.ops.pooling.axis import hat
 from roicheck.ops.pooling.cuts import bins
 from roicheck.ops.pooling.exactness import divides, is_power_of_two
@@ -21,14 +22,14 @@ from roicheck.ops.pooling.samples import Sampling
 _AXES = {"rows": ("y", "x", "width"), "columns": ("x", "y", "height")}
 
 
-def of(op: Operator) -> Iterator[Fault]:
-    is_sampled = isinstance(op.conventions[op.default_convention].rules, Sampling)
+def of(rules: Rules, attributes: Collection[str], faults: Sequence[Fault]) -> Iterator[Fault]:
+    is_sampled = isinstance(rules, Sampling)
     own = _SAMPLES if is_sampled else _WINDOWS
     yield from _borrowed(is_sampled)
     yield from (*own, *_BOXES)
-    if any(attribute.name == "output_channels" for attribute in op.attributes):
+    if "output_channels" in attributes:
         yield from _POSITION_SENSITIVE
-    yield from _on_one_axis([*op.faults, *own])
+    yield from _on_one_axis([*faults, *own])
     yield _INEXACT_DIVISION
 
 

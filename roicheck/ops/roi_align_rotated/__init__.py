@@ -1,20 +1,20 @@
 """roi_align_rotated: each bin of a rotated box is the mean of bilinear samples."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import ClassVar
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from roicheck.core import non_finite
-from roicheck.core.attributes import Attribute
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.attributes import Attribute, Attrs
+from roicheck.core.dtypes import Array, Arrays, Index, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Cost, Fault, Index
+from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding
-from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.reference import Convention, Cost
+from roicheck.core.samples import Chooser, Recipe
+from roicheck.core.signature import Signature
 from roicheck.core.tensors import Tensor
 from roicheck.core.validation import require_all, require_finite
-from roicheck.declaration import operator
 from roicheck.errors import InputError
 from roicheck.ops.boxes import BOXES, PADDINGS, normalise, require_boxes
 from roicheck.ops.feature_maps import FEATURE_MAP, require_tensor
@@ -28,12 +28,7 @@ _BINS = ("pooled_height", "pooled_width")
 _WORDS = dict(zip(_BINS, ("bin row", "bin column"), strict=True))
 
 
-class RoiAlignRotated(shared.Sampling):
-    separable: ClassVar[Mapping[str, tuple[str, ...]]] = {
-        "out": ("box", "channel"),
-        "grad_x": ("channel",),
-    }
-
+class _Signature(Signature):
     def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
         x, rois, scale = inputs["x"], inputs["rois"], attrs["spatial_scale"]
         require_tensor(x, "NCHW")
@@ -47,6 +42,19 @@ class RoiAlignRotated(shared.Sampling):
         shared.require_in_range("rois", rois, scale)
         return attrs
 
+    def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
+        """The images may be given in any of the ways that upright boxes have."""
+        rois = inputs.get("rois", np.empty(0))
+        if rois.ndim == 2 and rois.shape[1] in (5, 6):
+            inputs["rois"] = rois[:, :-1]
+            normalise(inputs, len(inputs["x"]) if np.ndim(inputs.get("x", 0)) else None)
+            inputs["rois"] = rois[:, -5:]
+
+    def axes(self, case: Case, array: str) -> tuple[str, ...]:
+        return tuple(_WORDS.get(axis, axis) for axis in super().axes(case, array))
+
+
+class _Reference(shared.SamplingReference):
     def cost(self, case: Case) -> Cost:
         boxes = Boxes(case, Rules())
         with np.errstate(over="ignore"):
@@ -61,17 +69,6 @@ class RoiAlignRotated(shared.Sampling):
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.gradient(case, rules, full)
 
-    def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
-        """The images may be given in any of the ways that upright boxes have."""
-        rois = inputs.get("rois", np.empty(0))
-        if rois.ndim == 2 and rois.shape[1] in (5, 6):
-            inputs["rois"] = rois[:, :-1]
-            normalise(inputs, len(inputs["x"]) if np.ndim(inputs.get("x", 0)) else None)
-            inputs["rois"] = rois[:, -5:]
-
-    def paddings(self, case: Case) -> tuple[Padding, ...]:
-        return PADDINGS
-
     def planes(self, case: Case, input: str, array: Array) -> Array:
         return array
 
@@ -80,47 +77,10 @@ class RoiAlignRotated(shared.Sampling):
         np.add.at(sums, case.inputs["batch_index"], like_out.sum((2, 3)))
         return sums
 
-    def axes(self, case: Case, array: str) -> tuple[str, ...]:
-        return tuple(_WORDS.get(axis, axis) for axis in super().axes(case, array))
 
-    def explain(self, case: Case, output: str, index: Index) -> str:
-        rois, images = case.inputs["rois"], case.inputs["batch_index"]
-
-        def box(k: int) -> str:
-            return f"box {k} ({', '.join(f'{v:g}' for v in rois[k])})"
-
-        if output == "out":
-            return f"{box(index[0])} is on image {images[index[0]]}"
-        boxes, (height, width) = Boxes(case, Rules()), case.inputs["x"].shape[2:]
-        points = boxes.points(boxes.counts() * (images == index[0])[:, None])
-        rows = points.rows.value.clip(0, height - 1)
-        columns = points.columns.value.clip(0, width - 1)
-        owners = points.owner[shared.readers(rows, columns, index[2:])] // boxes.bins.prod()
-        return shared.reached_by(np.unique(owners)[:, None], box)
-
-    def facts(self, case: Case) -> Mapping[str, Array | bool]:
-        rois, scale = case.inputs["rois"].astype(np.float64), case.attrs["spatial_scale"]
-        sides, angles = rois[:, 2:4] * scale, rois[:, 4]
-        boxes = reference.Boxes(case, Rules())
-        samples, bins = boxes.points(boxes.counts()), boxes.bins[::-1]
-        points = np.column_stack([samples.rows.value, samples.columns.value])
-
-        def by_bin(at: Array) -> Array:
-            counts = np.bincount(samples.owner, at, minlength=len(rois) * bins.prod())
-            return counts.reshape(len(rois), 1, *bins) > 0
-
-        return of_points(points, case.inputs["x"].shape[2:], by_bin) | {
-            "a box is turned": angles != 0,
-            "a box is turned by more than a right angle": np.abs(angles) > np.pi / 2,
-            "a box has a negative angle": angles < 0,
-            "a box is not square": sides[:, 0] != sides[:, 1],
-            "a box has a side shorter than a pixel": (sides < 1).any(1),
-            "a box has a side of 0": (sides == 0).any(1),
-            "a box is on an image other than the first": case.inputs["batch_index"] > 0,
-        }
-
-    def variations(self) -> Iterable[Fault]:
-        return faults.VARIATIONS
+class _Samples(shared.SamplingSamples):
+    def paddings(self, case: Case) -> tuple[Padding, ...]:
+        return PADDINGS
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         if len(shape) != 4:
@@ -157,24 +117,70 @@ class RoiAlignRotated(shared.Sampling):
         yield from super().simplifications(case)
 
 
-ROI_ALIGN_ROTATED = operator(
-    name="roi_align_rotated",
-    inputs={
-        "x": FEATURE_MAP,
-        "rois": Tensor("box 5", "coordinate", grad=False, meaning="rows are cx, cy, w, h, radians"),
-        "batch_index": BOXES["batch_index"],
-    },
-    outputs={"out": Tensor(("box", "channel", *_BINS), layout=True)},
-    attributes=(
-        *BINS_AND_SCALE,
-        SAMPLING_RATIO,
-        Attribute("aligned", bool, True, suspects=(False, True)),
-        Attribute("clockwise", bool, False, suspects=(False, True)),
+class _Hints(shared.SamplingHints):
+    def explain(self, case: Case, output: str, index: Index) -> str:
+        rois, images = case.inputs["rois"], case.inputs["batch_index"]
+
+        def box(k: int) -> str:
+            return f"box {k} ({', '.join(f'{v:g}' for v in rois[k])})"
+
+        if output == "out":
+            return f"{box(index[0])} is on image {images[index[0]]}"
+        boxes, (height, width) = Boxes(case, Rules()), case.inputs["x"].shape[2:]
+        points = boxes.points(boxes.counts() * (images == index[0])[:, None])
+        rows = points.rows.value.clip(0, height - 1)
+        columns = points.columns.value.clip(0, width - 1)
+        owners = points.owner[shared.readers(rows, columns, index[2:])] // boxes.bins.prod()
+        return shared.reached_by(np.unique(owners)[:, None], box)
+
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        rois, scale = case.inputs["rois"].astype(np.float64), case.attrs["spatial_scale"]
+        sides, angles = rois[:, 2:4] * scale, rois[:, 4]
+        boxes = reference.Boxes(case, Rules())
+        samples, bins = boxes.points(boxes.counts()), boxes.bins[::-1]
+        points = np.column_stack([samples.rows.value, samples.columns.value])
+
+        def by_bin(at: Array) -> Array:
+            counts = np.bincount(samples.owner, at, minlength=len(rois) * bins.prod())
+            return counts.reshape(len(rois), 1, *bins) > 0
+
+        return of_points(points, case.inputs["x"].shape[2:], by_bin) | {
+            "a box is turned": angles != 0,
+            "a box is turned by more than a right angle": np.abs(angles) > np.pi / 2,
+            "a box has a negative angle": angles < 0,
+            "a box is not square": sides[:, 0] != sides[:, 1],
+            "a box has a side shorter than a pixel": (sides < 1).any(1),
+            "a box has a side of 0": (sides == 0).any(1),
+            "a box is on an image other than the first": case.inputs["batch_index"] > 0,
+        }
+
+
+ROI_ALIGN_ROTATED = Operator(
+    "roi_align_rotated",
+    _Signature(
+        inputs={
+            "x": FEATURE_MAP,
+            "rois": Tensor(
+                "box 5", "coordinate", grad=False, meaning="rows are cx, cy, w, h, radians"
+            ),
+            "batch_index": BOXES["batch_index"],
+        },
+        returns={"out": Tensor(("box", "channel", *_BINS), layout=True)},
+        attributes=(
+            *BINS_AND_SCALE,
+            SAMPLING_RATIO,
+            Attribute("aligned", bool, True, suspects=(False, True)),
+            Attribute("clockwise", bool, False, suspects=(False, True)),
+        ),
     ),
-    conventions={"mmcv": Convention(Rules())},
-    cases=cases.STANDARD,
-    large=cases.LARGE,
-    huge=cases.HUGE,
-    roles=cases.ROLES,
-    faults=faults.FAULTS,
-)(RoiAlignRotated)
+    _Reference(conventions={"mmcv": Convention(Rules())}),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES),
+    _Hints(
+        faults=faults.FAULTS,
+        separable={
+            "out": ("box", "channel"),
+            "grad_x": ("channel",),
+        },
+        variations=faults.VARIATIONS,
+    ),
+)

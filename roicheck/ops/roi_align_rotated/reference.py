@@ -115,7 +115,7 @@ def _sampler(case: Case, rules: Rules, full: bool) -> Sampler:
 
 
 def forward(case: Case, rules: Rules, full: bool) -> Answer:
-    shape = case.op.outputs(case)["out"].shape
+    shape = case.signature.outputs(case)["out"].shape
     found = _sampler(case, rules, full).gather(table_of(case.inputs["x"]))
     return {"out": from_table(found, shape).expected(shape)}
 

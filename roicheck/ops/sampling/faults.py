@@ -6,7 +6,7 @@ import numpy as np
 
 from roicheck.core.dtypes import Array
 from roicheck.core.faults import alter, through
-from roicheck.core.model import Fault
+from roicheck.core.hints import Fault
 from roicheck.ops.sampling.taps import OFF_MAP
 
 

@@ -1,40 +1,51 @@
-"""The hooks that the sampling operators share."""
+"""The parts that the sampling operators share."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import ClassVar
+from dataclasses import dataclass
 
 import numpy as np
 
-from roicheck.core.dtypes import Array
-from roicheck.core.model import Case, Cost, Dependence, Index, Operator
+from roicheck.core.dtypes import Array, Index
+from roicheck.core.hints import Hints
+from roicheck.core.model import Case
+from roicheck.core.reference import Cost, Dependence
+from roicheck.core.samples import Samples
 from roicheck.core.validation import require_all
 from roicheck.errors import InputError
+from roicheck.references.formula import Formula
 
 
-class Sampling(Operator):
-    # For each output, the axes along which its elements can be computed apart.
-    separable: ClassVar[Mapping[str, tuple[str, ...]]]
-
+class SamplingReference(Formula):
     def dependence(self, case: Case, input: str) -> Dependence:
-        return "smooth" if self.inputs[input].dtype == "coordinate" else "linear"
+        return "smooth" if case.signature.inputs[input].dtype == "coordinate" else "linear"
 
-    def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
-        place = dict(zip(self.axes(case, output), index, strict=True))
-        for axis in self.separable[output]:
-            case, place[axis] = self.keep(case, axis, range(place[axis], place[axis] + 1)), 0
-        return case, tuple(place.values())
+    def with_points(self, case: Case, points: float, channels: int, taps: int = 4) -> Cost:
+        """The cost of a case that samples so many channels at so many points."""
+        return Cost(super().cost(case).work + points * taps * (channels + 50), points * taps * 128)
 
+
+class SamplingSamples(Samples):
     def simplifications(self, case: Case) -> Iterator[Case]:
-        for name in (name for name, tensor in self.inputs.items() if tensor.dtype == "coordinate"):
+        tensors = case.signature.inputs
+        for name in (name for name in tensors if tensors[name].dtype == "coordinate"):
             for steps in (1, 2, 8, 64):
                 rounded = np.round(case.inputs[name] * steps) / steps
                 if np.array_equal(rounded, case.inputs[name]):
                     break
                 yield case.with_inputs(**{name: rounded})
 
-    def with_points(self, case: Case, points: float, channels: int, taps: int = 4) -> Cost:
-        """The cost of a case that samples so many channels at so many points."""
-        return Cost(super().cost(case).work + points * taps * (channels + 50), points * taps * 128)
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SamplingHints(Hints):
+    # For each output, the axes along which its elements can be computed apart.
+    separable: Mapping[str, tuple[str, ...]]
+
+    def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
+        place = dict(zip(case.signature.axes(case, output), index, strict=True))
+        for axis in self.separable[output]:
+            case = case.op.samples.keep(case, axis, range(place[axis], place[axis] + 1))
+            place[axis] = 0
+        return case, tuple(place.values())
 
 
 def require_filled(name: str, array: Array, *may_be_empty: int) -> None:

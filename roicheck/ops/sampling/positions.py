@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core.dtypes import Array, Shape
-from roicheck.core.specs import Chooser
+from roicheck.core.samples import Chooser
 
 # Given a generator, the number of points, and the height and width of the map.
 Positions = Callable[[Generator, int, Array], Array]

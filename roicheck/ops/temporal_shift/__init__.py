@@ -1,29 +1,32 @@
 """temporal_shift: move one band of channels a frame later, and the next a frame earlier."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from roicheck.core.attributes import Attribute
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.attributes import Attribute, Attrs
+from roicheck.core.dtypes import Array, Arrays, Index, Shape
 from roicheck.core.expected import Answer, Expected
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Dependence, Fault, Index, Operator
+from roicheck.core.hints import Hints
+from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding
-from roicheck.core.specs import CaseSpec, Chooser, Recipe
+from roicheck.core.reference import Convention, Dependence
+from roicheck.core.samples import CaseSpec, Chooser, Recipe, Samples
+from roicheck.core.signature import Signature
 from roicheck.core.tensors import Tensor
-from roicheck.declaration import operator
 from roicheck.errors import InputError
 from roicheck.ops.feature_maps import require_tensor
 from roicheck.ops.temporal_shift import cases, faults
 from roicheck.ops.temporal_shift.reference import Rules, by_clip, doubled_bands, shift
+from roicheck.references.formula import Formula
 
 _AXES = {"N": "frame", "C": "channel", "H": "row", "W": "column"}
 _FRAMES = Tensor(tuple(_AXES.values()), layout=True)
 _FORMATS = ("NCHW", "NHWC")
 
 
-class TemporalShift(Operator):
+class _Signature(Signature):
     def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
         x, frames, ratio = inputs["x"], attrs["seg_num"], attrs["shift_ratio"]
         require_tensor(x, attrs["data_format"])
@@ -36,14 +39,16 @@ class TemporalShift(Operator):
     def takes_layout(self, array: str) -> bool:
         return False  # data_format is its own word for one
 
+    def axes(self, case: Case, array: str) -> tuple[str, ...]:
+        return tuple(_AXES[letter] for letter in case.attrs["data_format"])
+
+
+class _Reference(Formula):
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
         return {"out": Expected(shift(case, case.inputs["x"], rules, 1), signed_zeros=True)}
 
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return {"grad_x": Expected(shift(case, case.inputs["grad_out"], rules, -1))}
-
-    def paddings(self, case: Case) -> tuple[Padding, ...]:
-        return (Padding("frame", step=case.attrs["seg_num"]),)
 
     def dependence(self, case: Case, input: str) -> Dependence:
         return "linear"
@@ -51,34 +56,10 @@ class TemporalShift(Operator):
     def planes(self, case: Case, input: str, array: Array) -> Array:
         return by_clip(case, array)
 
-    def axes(self, case: Case, array: str) -> tuple[str, ...]:
-        return tuple(_AXES[letter] for letter in case.attrs["data_format"])
 
-    def explain(self, case: Case, output: str, index: Index) -> str:
-        clip, frame = divmod(index[0], case.attrs["seg_num"])
-        first, second = Rules().bands(self.sizes(case)["channel"], case.attrs["shift_ratio"])
-        return (
-            f"frame {frame} of clip {clip}; the shifted bands end at channels {first} and {second}"
-        )
-
-    def facts(self, case: Case) -> Mapping[str, Array | bool]:
-        channels, ratio = self.sizes(case)["channel"], case.attrs["shift_ratio"]
-        first, second = Rules().bands(channels, ratio)
-        return {
-            "channels · shift_ratio is not a whole number": channels * ratio % 1 != 0,
-            "the two bands differ in width": second != 2 * first,
-            "the first band is empty": first == 0,
-            "the first band moves to another frame": first > 0 and case.attrs["seg_num"] > 1,
-            "the second band moves to another frame": second > first and case.attrs["seg_num"] > 1,
-        }
-
-    def variations(self) -> Iterable[Fault]:
-        return faults.VARIATIONS
-
-    def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
-        row = self.axes(case, output).index("row")
-        narrowed = self.keep(case, "row", range(index[row], index[row] + 1))
-        return narrowed, (*index[:row], 0, *index[row + 1 :])
+class _Samples(Samples):
+    def paddings(self, case: Case) -> tuple[Padding, ...]:
+        return (Padding("frame", step=case.attrs["seg_num"]),)
 
     def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
         return lambda rng: CaseSpec(attrs, {}, {"x": shape})
@@ -105,27 +86,55 @@ class TemporalShift(Operator):
             yield replace(case, inputs=inputs).with_attrs(data_format="NCHW")
 
 
-TEMPORAL_SHIFT = operator(
-    name="temporal_shift",
-    inputs={"x": _FRAMES},
-    outputs={"out": _FRAMES},
-    attributes=(
-        Attribute("seg_num", int, least=1),
-        Attribute("shift_ratio", float, 0.25, suspects=(0.25, 0.125)),
-        Attribute(
-            "data_format", str, "NCHW", orders_axes=True, choices=_FORMATS, suspects=_FORMATS
+class _Hints(Hints):
+    def explain(self, case: Case, output: str, index: Index) -> str:
+        clip, frame = divmod(index[0], case.attrs["seg_num"])
+        first, second = Rules().bands(
+            case.op.samples.sizes(case)["channel"], case.attrs["shift_ratio"]
+        )
+        return (
+            f"frame {frame} of clip {clip}; the shifted bands end at channels {first} and {second}"
+        )
+
+    def facts(self, case: Case) -> Mapping[str, Array | bool]:
+        channels, ratio = case.op.samples.sizes(case)["channel"], case.attrs["shift_ratio"]
+        first, second = Rules().bands(channels, ratio)
+        return {
+            "channels · shift_ratio is not a whole number": channels * ratio % 1 != 0,
+            "the two bands differ in width": second != 2 * first,
+            "the first band is empty": first == 0,
+            "the first band moves to another frame": first > 0 and case.attrs["seg_num"] > 1,
+            "the second band moves to another frame": second > first and case.attrs["seg_num"] > 1,
+        }
+
+    def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
+        row = case.signature.axes(case, output).index("row")
+        narrowed = case.op.samples.keep(case, "row", range(index[row], index[row] + 1))
+        return narrowed, (*index[:row], 0, *index[row + 1 :])
+
+
+TEMPORAL_SHIFT = Operator(
+    "temporal_shift",
+    _Signature(
+        inputs={"x": _FRAMES},
+        returns={"out": _FRAMES},
+        attributes=(
+            Attribute("seg_num", int, least=1),
+            Attribute("shift_ratio", float, 0.25, suspects=(0.25, 0.125)),
+            Attribute(
+                "data_format", str, "NCHW", orders_axes=True, choices=_FORMATS, suspects=_FORMATS
+            ),
         ),
     ),
-    conventions={
-        "paddle": Convention(Rules()),
-        "tsm": Convention(
-            Rules(bands=doubled_bands, delays=(-1, 1)),
-            "the directions are swapped, and both bands are equally wide",
-        ),
-    },
-    cases=cases.STANDARD,
-    large=cases.LARGE,
-    huge=cases.HUGE,
-    roles=cases.ROLES,
-    faults=faults.FAULTS,
-)(TemporalShift)
+    _Reference(
+        conventions={
+            "paddle": Convention(Rules()),
+            "tsm": Convention(
+                Rules(bands=doubled_bands, delays=(-1, 1)),
+                "the directions are swapped, and both bands are equally wide",
+            ),
+        }
+    ),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES),
+    _Hints(faults=faults.FAULTS, variations=faults.VARIATIONS),
+)

@@ -2,7 +2,7 @@
 
 from roicheck.core import roles
 from roicheck.core.dtypes import Shape
-from roicheck.core.specs import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Recipe
 
 _FORMATS = ("NCHW", "NHWC")
 

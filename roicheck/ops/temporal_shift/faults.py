@@ -7,7 +7,8 @@ import numpy as np
 
 from roicheck.core.dtypes import Array
 from roicheck.core.faults import TENSOR_KERNEL
-from roicheck.core.model import Case, Fault
+from roicheck.core.hints import Fault
+from roicheck.core.model import Case
 from roicheck.ops.temporal_shift.reference import Rules, by_clip, doubled_bands
 
 

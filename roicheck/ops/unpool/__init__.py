@@ -1,36 +1,36 @@
 """unpool and unpool3d: scatter each element of x to the offset that its index gives."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from roicheck.core.attributes import Attribute
-from roicheck.core.dtypes import Array, Shape
+from roicheck.core.attributes import Attribute, Attrs
+from roicheck.core.dtypes import Array, Arrays, Index, Shape
 from roicheck.core.expected import Answer
-from roicheck.core.model import Arrays, Attrs, Case, Convention, Dependence, Fault, Index, Operator
+from roicheck.core.hints import Fault, Hints
+from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding
-from roicheck.core.specs import Chooser, Recipe
+from roicheck.core.reference import Convention, Dependence
+from roicheck.core.samples import Chooser, Recipe, Samples
+from roicheck.core.signature import Signature
 from roicheck.core.tensors import Spec, Tensor
 from roicheck.core.validation import require_all, require_shape
-from roicheck.declaration import operator
 from roicheck.errors import InputError
 from roicheck.ops.feature_maps import require_tensor
 from roicheck.ops.unpool import cases, faults, reference
+from roicheck.references.formula import Formula
 
 _POOLING = ("ksize", "strides", "paddings")
 
 
-class Unpool(Operator):
-    @property
-    def space(self) -> tuple[str | int, ...]:
-        return self.inputs["x"].dimensions[2:]
-
+class _Signature(Signature):
     def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
         x, indices = inputs["x"], inputs["indices"]
         require_tensor(x, attrs["data_format"])
         require_shape("indices", indices, x.shape)
-        size = self._output_size(attrs, x.shape[2:])
+        size = _output_size(attrs, x.shape[2:])
         plane = math.prod(size)
         if min(size) < 1 or plane >= 2**31:
             raise InputError(f"output_size is {size}; a plane must hold 1 to 2^31 − 1 elements")
@@ -38,36 +38,16 @@ class Unpool(Operator):
         require_all(valid, "indices", indices, f"it must be at least 0 and below {plane}")
         return attrs | {"output_size": size}
 
-    def _output_size(self, attrs: Attrs, space: Shape) -> Shape:
-        def per_axis(name: str, default: Shape = ()) -> Shape:
-            sizes = attrs[name] or default
-            if len(sizes) not in (1, len(space)):
-                raise InputError(f"{name} is {sizes}; it must have {len(space)} values")
-            return sizes * (len(space) // len(sizes))
-
-        if len(attrs["output_size"] or ()) == len(space) + 2:  # with N and C, as torch allows
-            return attrs["output_size"][2:]
-        if attrs["output_size"]:
-            return per_axis("output_size")
-        if not attrs["ksize"]:
-            raise InputError("the attribute output_size is missing, and there is no ksize")
-        ksize = per_axis("ksize")
-        axes = zip(
-            space, per_axis("strides", ksize), ksize, per_axis("paddings", (0,)), strict=True
-        )
-        return tuple((size - 1) * stride + k - 2 * padding for size, stride, k, padding in axes)
-
     def outputs(self, case: Case) -> dict[str, Spec]:
         return {"out": Spec((*case.inputs["x"].shape[:2], *case.attrs["output_size"]), case.dtype)}
 
+
+class _Reference(Formula):
     def forward(self, case: Case, rules: reference.Rules, full: bool) -> Answer:
         return {"out": reference.forward(case, rules, full)}
 
     def gradient(self, case: Case, rules: reference.Rules, full: bool) -> Answer:
         return {"grad_x": reference.gradient(case, rules)}
-
-    def paddings(self, case: Case) -> tuple[Padding, ...]:
-        return (Padding("image"),)
 
     def allows_write_races(self, case: Case) -> bool:
         return _repeats_an_index(case)
@@ -78,6 +58,49 @@ class Unpool(Operator):
     def planes(self, case: Case, input: str, array: Array) -> Array:
         return array
 
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _Samples(Samples):
+    space: tuple[str, ...]  # the axes of a plane
+
+    def paddings(self, case: Case) -> tuple[Padding, ...]:
+        return (Padding("image"),)
+
+    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+        if len(shape) != 2 + len(self.space):
+            raise InputError(f"--shape must be {','.join(attrs['data_format'])}, not {shape}")
+        return cases.scattered(shape, _output_size(attrs, shape[2:]), duplicates=True)
+
+    def draw(self, choose: Chooser) -> Recipe:
+        return cases.drawn(choose, len(self.space))
+
+    def varied(self, case: Case, turn: int) -> Case:
+        # Whole planes of indices move, so that each stays in its window and none comes to repeat.
+        indices = case.inputs["indices"]
+        moved = np.roll(indices, turn * math.prod(indices.shape[2:]))
+        return super().varied(case, turn).with_inputs(indices=moved)
+
+    def sizes(self, case: Case) -> dict[str, int]:
+        names = (*case.signature.axes(case, "x"), *(f"output {name}" for name in self.space))
+        return dict(zip(names, (*case.inputs["x"].shape, *case.attrs["output_size"]), strict=True))
+
+    def keep(self, case: Case, dimension: str, part: range) -> Case:
+        axis = case.signature.axes(case, "x").index(dimension.removeprefix("output "))
+
+        def cut(*names: str) -> dict[str, Array]:
+            return {name: case.inputs[name].take(part, axis) for name in case.inputs.keys() & names}
+
+        if not dimension.startswith("output"):
+            return case.with_inputs(**cut("x", "indices", "grad_out" if axis < 2 else "x"))
+        size = list(case.attrs["output_size"])
+        places = list(np.unravel_index(case.inputs["indices"], size))
+        places[axis - 2], size[axis - 2] = places[axis - 2] - part.start, len(part)
+        indices = np.ravel_multi_index(tuple(places), size, mode="clip")
+        smaller = case.with_inputs(indices=indices, **cut("grad_out"))
+        return smaller.with_attrs(output_size=tuple(size), **dict.fromkeys(_POOLING))
+
+
+class _Hints(Hints):
     def explain(self, case: Case, output: str, index: Index) -> str:
         indices = case.inputs["indices"]
         if output == "grad_x":
@@ -99,59 +122,39 @@ class Unpool(Operator):
             "an index lies outside its element's own stride": any(
                 bool((place // stride != own).any()) for place, own, stride in places
             ),
-            "output_size is not the size that the window gives": size != self._by_window(case),
+            "output_size is not the size that the window gives": size != _by_window(case),
             "an index is repeated within a plane": _repeats_an_index(case),
             "an index is the last of its plane": bool((indices == math.prod(size) - 1).any()),
             "the output is not twice the size of the input": size != twice,
         }
 
-    def _by_window(self, case: Case) -> Shape:
-        attrs = case.attrs | {"output_size": None} if case.attrs["ksize"] else case.attrs
-        return self._output_size(attrs, case.inputs["x"].shape[2:])
-
-    def variations(self) -> Iterable[Fault]:
-        summary = "indices are decoded for the size that the window gives, not for output_size"
-        return Fault(
-            "", "", summary, before=faults.decoded_for(self._by_window)
-        ), *faults.VARIATIONS
-
     def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
         for dimension, at in zip(("image", "channel"), index, strict=False):
-            case = self.keep(case, dimension, range(at, at + 1))
+            case = case.op.samples.keep(case, dimension, range(at, at + 1))
         return case, (0, 0, *index[2:])
 
-    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
-        if len(shape) != 2 + len(self.space):
-            raise InputError(f"--shape must be {','.join(attrs['data_format'])}, not {shape}")
-        return cases.scattered(shape, self._output_size(attrs, shape[2:]), duplicates=True)
 
-    def draw(self, choose: Chooser) -> Recipe:
-        return cases.drawn(choose, len(self.space))
+def _output_size(attrs: Attrs, space: Shape) -> Shape:
+    def per_axis(name: str, default: Shape = ()) -> Shape:
+        sizes = attrs[name] or default
+        if len(sizes) not in (1, len(space)):
+            raise InputError(f"{name} is {sizes}; it must have {len(space)} values")
+        return sizes * (len(space) // len(sizes))
 
-    def varied(self, case: Case, turn: int) -> Case:
-        # Whole planes of indices move, so that each stays in its window and none comes to repeat.
-        indices = case.inputs["indices"]
-        moved = np.roll(indices, turn * math.prod(indices.shape[2:]))
-        return super().varied(case, turn).with_inputs(indices=moved)
+    if len(attrs["output_size"] or ()) == len(space) + 2:  # with N and C, as torch allows
+        return attrs["output_size"][2:]
+    if attrs["output_size"]:
+        return per_axis("output_size")
+    if not attrs["ksize"]:
+        raise InputError("the attribute output_size is missing, and there is no ksize")
+    ksize = per_axis("ksize")
+    axes = zip(space, per_axis("strides", ksize), ksize, per_axis("paddings", (0,)), strict=True)
+    return tuple((size - 1) * stride + k - 2 * padding for size, stride, k, padding in axes)
 
-    def sizes(self, case: Case) -> dict[str, int]:
-        names = (*self.axes(case, "x"), *(f"output {name}" for name in self.space))
-        return dict(zip(names, (*case.inputs["x"].shape, *case.attrs["output_size"]), strict=True))
 
-    def keep(self, case: Case, dimension: str, part: range) -> Case:
-        axis = self.axes(case, "x").index(dimension.removeprefix("output "))
-
-        def cut(*names: str) -> dict[str, Array]:
-            return {name: case.inputs[name].take(part, axis) for name in case.inputs.keys() & names}
-
-        if not dimension.startswith("output"):
-            return case.with_inputs(**cut("x", "indices", "grad_out" if axis < 2 else "x"))
-        size = list(case.attrs["output_size"])
-        places = list(np.unravel_index(case.inputs["indices"], size))
-        places[axis - 2], size[axis - 2] = places[axis - 2] - part.start, len(part)
-        indices = np.ravel_multi_index(tuple(places), size, mode="clip")
-        smaller = case.with_inputs(indices=indices, **cut("grad_out"))
-        return smaller.with_attrs(output_size=tuple(size), **dict.fromkeys(_POOLING))
+def _by_window(case: Case) -> Shape:
+    attrs = case.attrs | {"output_size": None} if case.attrs["ksize"] else case.attrs
+    return _output_size(attrs, case.inputs["x"].shape[2:])
 
 
 def _repeats_an_index(case: Case) -> bool:
@@ -160,35 +163,52 @@ def _repeats_an_index(case: Case) -> bool:
     return bool((np.diff(by_plane) == 0).any())
 
 
+_DECODED_BY_WINDOW = Fault(
+    "",
+    "",
+    "indices are decoded for the size that the window gives, not for output_size",
+    before=faults.decoded_for(_by_window),
+)
+
+
 def _unpool(name: str, data_format: str, space: tuple[str, ...]) -> Operator:
     axes = ("image", "channel", *space)
-    return operator(
-        name=name,
-        inputs={
-            "x": Tensor(axes, layout=True),
-            "indices": Tensor(axes, "int", layout=True, meaning="offsets into an output plane"),
-        },
-        outputs={"out": Tensor(axes, layout=True)},
-        attributes=(
-            Attribute("output_size", tuple, derived=True, least=1),
-            Attribute("ksize", tuple, derived=True, informative=True, least=1),
-            Attribute("strides", tuple, derived=True, informative=True, least=1),
-            Attribute("paddings", tuple, derived=True, informative=True, least=0),
-            Attribute("data_format", str, data_format, informative=True, choices=(data_format,)),
-        ),
-        conventions={
-            "paddle": Convention(reference.Rules()),
-            "jax": Convention(
-                reference.Rules(one_winner=True),
-                "of elements with the same index, only the one that is stored has a gradient",
+    return Operator(
+        name,
+        _Signature(
+            inputs={
+                "x": Tensor(axes, layout=True),
+                "indices": Tensor(axes, "int", layout=True, meaning="offsets into an output plane"),
+            },
+            returns={"out": Tensor(axes, layout=True)},
+            attributes=(
+                Attribute("output_size", tuple, derived=True, least=1),
+                Attribute("ksize", tuple, derived=True, informative=True, least=1),
+                Attribute("strides", tuple, derived=True, informative=True, least=1),
+                Attribute("paddings", tuple, derived=True, informative=True, least=0),
+                Attribute(
+                    "data_format", str, data_format, informative=True, choices=(data_format,)
+                ),
             ),
-        },
-        cases=cases.standard(len(space)),
-        large=cases.large(len(space)),
-        huge=cases.huge(len(space)),
-        roles=cases.ROLES,
-        faults=faults.FAULTS,
-    )(Unpool)
+        ),
+        _Reference(
+            conventions={
+                "paddle": Convention(reference.Rules()),
+                "jax": Convention(
+                    reference.Rules(one_winner=True),
+                    "of elements with the same index, only the one that is stored has a gradient",
+                ),
+            }
+        ),
+        _Samples(
+            cases.standard(len(space)),
+            cases.large(len(space)),
+            cases.huge(len(space)),
+            cases.ROLES,
+            space=space,
+        ),
+        _Hints(faults=faults.FAULTS, variations=(_DECODED_BY_WINDOW, *faults.VARIATIONS)),
+    )
 
 
 UNPOOL = _unpool("unpool", "NCHW", ("row", "column"))

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from roicheck.core import roles
 from roicheck.core.dtypes import Array, Shape
-from roicheck.core.specs import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Recipe
 
 Sizes = int | Shape | Array
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.faults import alter
-from roicheck.core.model import Case, Fault
+from roicheck.core.hints import Fault
+from roicheck.core.model import Case
 from roicheck.ops.feature_maps import NCHW_KERNEL
 
 

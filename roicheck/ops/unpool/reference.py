@@ -30,7 +30,7 @@ def _offsets(case: Case, rules: Rules) -> Array:
 
 def forward(case: Case, rules: Rules, full: bool) -> Expected:
     x, offsets = case.inputs["x"].ravel(), _offsets(case, rules)
-    out = np.zeros(case.op.outputs(case)["out"].shape, x.dtype)
+    out = np.zeros(case.signature.outputs(case)["out"].shape, x.dtype)
     rules.scatter(out.reshape(-1), offsets, x)
     if not full:
         return Expected(out)

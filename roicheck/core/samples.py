@@ -1,0 +1,104 @@
+"""The cases of an operator: its suites, and how to draw, vary, pad and shrink one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.random import Generator
+
+from roicheck.core.attributes import Attrs
+from roicheck.core.dtypes import Array, Shape
+from roicheck.core.padding import Padding
+from roicheck.core.roles import USUAL, Role
+from roicheck.core.tensors import Sizes
+
+if TYPE_CHECKING:
+    from roicheck.core.model import Case, Operator
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class CaseSpec:
+    """A case before its tensors are filled."""
+
+    attrs: dict[str, Any]
+    inputs: dict[str, Array]  # those that are given
+    shapes: Mapping[str, Shape] = field(default_factory=dict)  # of those to fill with `values`
+    values: str = "signed"
+    grad_values: str | None = "signed"  # None leaves the outputs' gradients to each run's seed
+    dtype: str = "float32"
+
+
+Recipe = Callable[[Generator], CaseSpec]
+
+
+class Chooser(Protocol):
+    """The decisions of a fuzzer. Earlier options and smaller numbers are the simpler ones."""
+
+    def integer(self, least: int, most: int) -> int: ...
+    def one_of(self, options: Sequence[T]) -> T: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Samples:
+    cases: Mapping[str, Recipe] = field(default_factory=dict)  # the standard suite
+    workloads: Mapping[str, Recipe] = field(default_factory=dict)  # the large suite
+    huge: Mapping[str, Recipe] = field(default_factory=dict)  # the huge suite
+    roles: Mapping[str, Role] = field(default_factory=lambda: USUAL)  # of its cases, by name
+
+    def refused(self, op: Operator) -> Mapping[str, str]:
+        """The drawn cases that the standard suite leaves out, each with the reference's error."""
+        return {}
+
+    def role_of(self, case_id: str) -> Role:
+        """The role that the operator gave its own case of this id. Fixtures do not store roles."""
+        return self.roles.get(case_id.rpartition("/")[2], Role())
+
+    # New cases
+
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+        """A random case: `shape` is its main input's, and `count` the length of any list in it."""
+        raise NotImplementedError
+
+    def draw(self, choose: Chooser) -> Recipe:
+        """A case for fuzzing, biased to the edges."""
+        raise NotImplementedError
+
+    def varied(self, case: Case, turn: int) -> Case:
+        """Other values in the same shapes, as valid as the old. Boxes and points move whole."""
+        moved = {}
+        for name, array in case.inputs.items():
+            tensor = case.signature.tensors[name]
+            if tensor.is_real:
+                by_rows = tensor.dtype == "coordinate" and array.ndim > 1
+                moved[name] = np.roll(array, turn * (array.shape[-1] if by_rows else 1))
+        return case.with_inputs(**moved)
+
+    def paddings(self, case: Case) -> Iterable[Padding]:
+        """The ways to make a case longer that leave the answer for its own entries as it is."""
+        return ()
+
+    # Smaller cases
+
+    def sizes(self, case: Case) -> Sizes:
+        """The dimensions that `keep` can cut."""
+        sizes = case.signature.measure(case.attrs, case.inputs)
+        return {axis: size for axis, size in sizes.items() if axis not in case.attrs}
+
+    def keep(self, case: Case, dimension: str, part: range) -> Case:
+        """The case with only a part of one dimension."""
+        kept = slice(part.start, part.stop)
+
+        def cut(name: str) -> Array:
+            axes = case.signature.tensors[name].dimensions
+            return case.inputs[name][..., *(kept if a == dimension else slice(None) for a in axes)]
+
+        return case.with_inputs(**{name: cut(name) for name in case.inputs})
+
+    def simplifications(self, case: Case) -> Iterator[Case]:
+        """Cases of the same size that are easier to work by hand."""
+        return iter(())
