@@ -1,7 +1,7 @@
 """The errors that a user can cause, each with its exit status."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 INTERRUPTED = 130
 
@@ -57,3 +57,10 @@ def install_command(extra: str) -> str:
 
 def missing_extra(package: str, extra: str) -> Unavailable:
     return Unavailable(f"{package} is not installed: {install_command(extra)}")
+
+
+def some(names: Sequence[str], most: int, noun: str = "") -> str:
+    """The first names, and how many are left."""
+    rest = len(names) - most
+    more = f" and {rest} more" + (f" {noun}{'s' * (rest > 1)}" if noun else "")
+    return ", ".join(names[:most]) + (more if rest > 0 else "")

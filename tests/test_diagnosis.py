@@ -6,9 +6,9 @@ from helpers import answer, judge, standard
 
 from roicheck.checks.verify import verify
 from roicheck.commands.selftest import faulty
-from roicheck.core.faults import faults_of
 from roicheck.core.request import Request
 from roicheck.impls.harness import Harness
+from roicheck.mutants.kernels import faults_of
 from roicheck.ops import TARGETS
 
 

@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-from roicheck.core.stages import STAGES
 
 from roicheck import InputError
 from roicheck.checks.compare import compare
@@ -296,7 +295,7 @@ def test_only_a_clear_pass_is_settled_by_few_runs(error, asked):
 def test_an_early_stage_passes_nothing_that_the_last_would_refuse(function, seed):
     x = normal(60, 50, seed=seed)
     last = forward(function, "numpy", runs=MANY, x=x)
-    for runs, clear in STAGES[:-1]:
+    for runs, clear in Estimated.stages[:-1]:
         assert (clear * forward(function, "numpy", runs=runs, x=x).bound <= last.bound).all()
     least = forward(function, "numpy", runs=0, x=x).bound
     assert (least <= last.bound).all() and least.any()

@@ -7,7 +7,6 @@ import pytest
 from helpers import answer, box_case, judge, standard
 
 import roicheck
-from roicheck.checks.inputs.faults import input_faults
 from roicheck.checks.verify import verify
 from roicheck.commands.selftest import score
 from roicheck.core.kinds import KINDS, ORDINARY, parse_accepts
@@ -19,6 +18,7 @@ from roicheck.impls import bundled, views
 from roicheck.impls.guards import Arena, Guarded
 from roicheck.impls.harness import Harness
 from roicheck.impls.memory import memory_for
+from roicheck.mutants.input_variants import input_faults
 from roicheck.ops import REGISTRY, TARGETS
 
 F32 = np.float32

@@ -44,8 +44,8 @@ def export(out: Path, format: str, force: bool, **given: Any) -> None:
     calls, left_out = write(request, progress(jobs, len(jobs), "exporting"), out, _SUFFIXES[format])
     account = open_account(request, offline.profile("export", None), jobs)
     for target, entry in jobs:
-        if why := next((line for line in left_out if line.startswith(f"{entry.id}: ")), None):
-            account.omit(target.name, "case", why)
+        if why := left_out.get(entry.id):
+            account.omit(target.name, "case", f"{entry.id}: {why}")
         else:
             account.count(target.name, "pass")
     terminal.show_account(terminal.console(), account)

@@ -15,10 +15,10 @@ from roicheck.core import dtypes, layouts
 from roicheck.core.model import Case, Operator
 from roicheck.core.request import Request
 from roicheck.core.validation import cast_case
-from roicheck.errors import InputError, RoicheckError
+from roicheck.errors import InputError, RoicheckError, some
 from roicheck.fixtures import dumped, naming
 from roicheck.fixtures.limits import Limits
-from roicheck.report.text import some
+from roicheck.ops import saved_names
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Dump:
                 f"as in --inputs NAME={unused[0]}, and --ignore the rest (--ignore '*' for all)"
             )
         for name, stored in self.matches.found.items():
-            if stored.word in dumped.GUESSES and name not in self.matches.named:
+            if stored.word in saved_names.GUESSES and name not in self.matches.named:
                 yield (
                     f"it is a guess that {stored} is {name}; pass --inputs {name}={stored} if so, "
                     f"and --ignore {stored.key} if not"

@@ -100,7 +100,7 @@ def _poison_bits(call: Call, dtype: np.dtype) -> int:
 
 def export(
     request: Request, jobs: Iterable[Job], folder: Path, suffix: str
-) -> tuple[int, list[str]]:
+) -> tuple[int, dict[str, str]]:
     """Returns the number of calls, and why each case that is left out is."""
     recorder = Recorder(folder, request, suffix)
     unasked = not (request.cases or request.fixtures) and request.suite == "standard"
@@ -144,7 +144,7 @@ def export(
     else:
         (folder / "calls.txt").unlink(missing_ok=True)
     files.write_text(folder / offline.MANIFEST, json.dumps(manifest) + "\n")
-    return len(recorder.log), [f"{id}: {reason}" for id, reason in left_out.items()]
+    return len(recorder.log), left_out
 
 
 def _write_fixtures(folder: Path, cases: Iterable[Case]) -> list[str]:

@@ -23,14 +23,14 @@ class RecordingFailed(RoicheckError):
 
 
 def invent(
-    op: Operator, name: str, shape: Shape, boxes: int, attrs: Mapping[str, Any], request: Request
+    op: Operator, name: str, shape: Shape, count: int, attrs: Mapping[str, Any], request: Request
 ) -> Case:
     """One random case of a given size."""
     if op.signature.inputs[op.signature.leading_input].dtype == "float" and not shape:
         raise InputError(f"a case of {op.name} needs --shape")
     limits = Limits(request.max_bytes, request.max_work)
-    limits.admit_bytes("the case", Spec(shape, np.dtype(np.float64)).nbytes + 64 * boxes)
-    invented = op.samples.invent(shape, boxes, parse_attributes(op, attrs))
+    limits.admit_bytes("the case", Spec(shape, np.dtype(np.float64)).nbytes + 64 * count)
+    invented = op.samples.invent(shape, count, parse_attributes(op, attrs))
     dtype = "float64" if request.dtype == "float64" else "float32"
 
     def built(**changes: Any) -> Case:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from roicheck.commands.pool import Opener, Pool
 from roicheck.core.devices import DEVICES
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.host import environment
+from roicheck.impls.pool import Opener, Pool
 
 # A process takes about a second to start, which is the time of this many small cases.
 _CASES_PER_PROCESS, _LONG_SECONDS = 100, 2

@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from roicheck.checks.inputs.faults import InputFault, input_faults
 from roicheck.checks.verify import verify
 from roicheck.commands.session import plan, targets
 from roicheck.core.dtypes import as_parts
 from roicheck.core.expected import Answer
-from roicheck.core.faults import faults_of
 from roicheck.core.hints import Fault, Store
 from roicheck.core.kinds import KINDS, ORDINARY
 from roicheck.core.model import Case, Target
@@ -24,6 +22,8 @@ from roicheck.errors import InputError, Skip
 from roicheck.fixtures import suites
 from roicheck.impls.base import Call
 from roicheck.impls.harness import Harness
+from roicheck.mutants.input_variants import InputFault, input_faults
+from roicheck.mutants.kernels import faults_of
 
 # A change this small may be rounding.
 _NO_CHANGE = 1e-4

@@ -16,14 +16,13 @@ from roicheck.core.account import BAD_INPUT, Account, Finding
 from roicheck.core.model import Target
 from roicheck.core.request import Request
 from roicheck.core.results import Result
-from roicheck.errors import InputError
+from roicheck.errors import InputError, some
 from roicheck.fixtures import suites
 from roicheck.impls import identity, opening, recorded
 from roicheck.impls.base import Implementation, Profile
 from roicheck.impls.loading import Source, is_bundled
 from roicheck.impls.worker.client import Worker
 from roicheck.ops import CONVENTIONS, TARGETS, declared, target_named, unknown_convention
-from roicheck.report.text import some
 
 Job = tuple[Target, suites.Entry]
 

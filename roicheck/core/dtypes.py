@@ -64,7 +64,7 @@ def complex_of(part: np.dtype) -> np.dtype:
 
 
 def working(dtype: np.dtype) -> np.dtype:
-    """The type of boxes, geometry and sums for tensors of this type."""
+    """The type of coordinates, geometry and sums for tensors of this type."""
     return np.dtype(np.float64 if dtype == np.float64 else np.float32)
 
 

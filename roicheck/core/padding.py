@@ -1,4 +1,4 @@
-"""Idle boxes or images before a case's own, which make it large and leave its answer as it was."""
+"""Idle entries before a case's own, which make it large and leave its answer as it was."""
 
 from dataclasses import dataclass
 

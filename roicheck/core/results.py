@@ -51,7 +51,7 @@ class Picture:
     got: Array
     expected: Array
     error_over_bound: Array
-    boxes: Array  # x1, y1, x2, y2, in the plane's pixels
+    outlines: Array  # x1, y1, x2, y2, in the plane's pixels
 
 
 class Weight(NamedTuple):

@@ -69,7 +69,7 @@ class Samples:
         raise NotImplementedError
 
     def varied(self, case: Case, turn: int) -> Case:
-        """Other values in the same shapes, as valid as the old. Boxes and points move whole."""
+        """Other values in the same shapes, as valid as the old. Rows of coordinates move whole."""
         moved = {}
         for name, array in case.inputs.items():
             tensor = case.signature.tensors[name]

@@ -17,7 +17,6 @@ from roicheck.core.roles import SPARSE, Role
 from roicheck.core.signature import Signature
 from roicheck.core.tensors import Tensor
 from roicheck.declaration import modules
-from roicheck.declaration.faults import general_faults
 from roicheck.declaration.reference import DeclaredReference
 from roicheck.declaration.samples import DeclaredSamples
 from roicheck.declaration.signature import DeclaredSignature
@@ -25,6 +24,7 @@ from roicheck.declaration.suite import Drawing, Suite
 from roicheck.declaration.trials import Trials
 from roicheck.errors import InputError, Refused, Skip, unknown
 from roicheck.estimation import MANY
+from roicheck.mutants.declared import general_faults
 from roicheck.references.estimated import Named, Rules
 
 Function = Callable[..., Any]

@@ -52,7 +52,7 @@ class Profile:
     targets: tuple[str, ...]
     conventions: Mapping[str, str] = field(default_factory=dict)  # by operator
     follows_cases: bool = False  # whether it can follow each case's own convention
-    narrow_boxes: bool = False  # whether it takes boxes in the type of a 16-bit tensor
+    narrow_coordinates: bool = False  # whether it takes coordinates in a 16-bit tensor's type
     narrow_scale: bool = False  # whether it keeps spatial_scale as a float32
     precision: str | None = None  # a lower one, in which it computes on purpose
     accepts: Mapping[str, bool] = field(default_factory=dict)  # by kind of input, where it says
@@ -75,7 +75,7 @@ class Profile:
         if self.narrow_scale and "spatial_scale" in attrs:
             attrs["spatial_scale"] = float(case.working.type(np.float32(attrs["spatial_scale"])))
         coordinates = [name for name, t in case.signature.inputs.items() if t.dtype == "coordinate"]
-        if self.narrow_boxes and coordinates and case.dtype.itemsize == 2:
+        if self.narrow_coordinates and coordinates and case.dtype.itemsize == 2:
             inputs |= {name: dtypes.cast(inputs[name], case.dtype) for name in coordinates}
         elif attrs == case.attrs or case.working == np.float32:
             return case

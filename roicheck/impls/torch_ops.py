@@ -11,11 +11,10 @@ import torch
 from torch import Tensor
 
 from roicheck.core.model import Operator
-from roicheck.errors import InputError
+from roicheck.errors import InputError, some
 from roicheck.impls.frameworks.common import Run, require
 from roicheck.impls.torch_signatures import SIGNATURES, Signature, Values
 from roicheck.ops import OPERATORS, TARGETS
-from roicheck.report.text import some
 
 _AUTOGRAD_KEYS = ("Autograd", "AutogradCPU", "AutogradCUDA", "CompositeImplicitAutograd")
 

@@ -1,14 +1,35 @@
 """What the operators on an NCHW feature map `x` share: its declaration, and its known faults."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import TENSOR_KERNEL, alter, zero_from
 from roicheck.core.hints import Fault
+from roicheck.core.model import Case
 from roicheck.core.tensors import Tensor
 from roicheck.errors import InputError
+from roicheck.mutants.alterations import alter, gather, scatter, zero_from
+from roicheck.mutants.kernels import TENSOR_KERNEL
 
 FEATURE_MAP = Tensor("image channel row column", layout=True)
+
+
+def misindexed(
+    name: str, kind: str, summary: str, move: Callable[[Case, Array], Array]
+) -> tuple[Fault, Fault]:
+    """A forward that reads x at the wrong offsets, and the gradient that goes with it."""
+
+    def read(case: Case) -> Case:
+        return case.with_inputs(x=gather(partial(move, case), case.inputs["x"]))
+
+    def write(case: Case, grad_x: Array) -> Array:
+        return scatter(partial(move, case), grad_x)
+
+    forward = Fault(name, kind, summary, "forward", before=read)
+    return forward, replace(forward, only="gradient", after=write)
 
 
 def require_tensor(x: Array, axes: str) -> None:

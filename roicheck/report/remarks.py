@@ -6,7 +6,8 @@ from typing import NamedTuple, TypeVar
 
 from roicheck.core.account import NEW_FAILURE, Account, Finding, Omission
 from roicheck.core.results import Result
-from roicheck.report import grouping, text
+from roicheck.errors import some
+from roicheck.report import grouping
 
 T = TypeVar("T")
 
@@ -42,14 +43,14 @@ def notes(results: Iterable[Result], verbose: bool = False) -> Iterator[str]:
     ]
     for group in _grouped(noted, lambda pair: pair[0] if verbose else _wording(pair[0])):
         lines, names = zip(*group, strict=True)
-        yield f"{_merged(lines)} ({text.some(names, len(names) if verbose else 1)})"
+        yield f"{_merged(lines)} ({some(names, len(names) if verbose else 1)})"
 
 
 def _waivers(results: Iterable[Result]) -> Iterator[Remark]:
     waived = [(result.op, why, result.case) for result in results for why in result.waivers]
     for group in _grouped(waived, lambda row: row[:2]):
         op, reason, _ = group[0]
-        yield Remark("waived", f"{op} {text.some([row[2] for row in group], 1)}: {reason}")
+        yield Remark("waived", f"{op} {some([row[2] for row in group], 1)}: {reason}")
 
 
 def _findings(
@@ -67,12 +68,10 @@ def _findings(
         cases = [finding.case for finding in group]
         if kind == NEW_FAILURE:
             failed = [result for result in results if result.op == op and result.case in cases]
-            said = text.some([problem.title for problem in grouping.problems(failed)], 1, "kind")
+            said = some([problem.title for problem in grouping.problems(failed)], 1, "kind")
         else:
             said = _merged([finding.message for finding in group])
-        yield Remark(
-            kind, f"{op}: {said} ({len(cases)} cases: {text.some(cases, 2)})", bool(status)
-        )
+        yield Remark(kind, f"{op}: {said} ({len(cases)} cases: {some(cases, 2)})", bool(status))
 
 
 def _omissions(omissions: Iterable[Omission], verbose: bool) -> list[Remark]:

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from roicheck.core.devices import DEVICES
@@ -72,13 +72,6 @@ def subject(environment: Mapping[str, Any]) -> str:
         read = environment["settings"]
         words += f", settings from {read}" if read else ", no settings file"
     return visible(words)
-
-
-def some(names: Sequence[str], most: int, noun: str = "") -> str:
-    """The first names, and how many are left."""
-    rest = len(names) - most
-    more = f" and {rest} more" + (f" {noun}{'s' * (rest > 1)}" if noun else "")
-    return ", ".join(names[:most]) + (more if rest > 0 else "")
 
 
 def tally(results: Iterable[Result]) -> str:

@@ -12,12 +12,12 @@ import numpy as np
 from roicheck.checks.diagnosis.evidence import Evidence, Suspect
 from roicheck.checks.diagnosis.facts import sizes
 from roicheck.checks.diagnosis.patterns import number, plural
-from roicheck.checks.diagnosis.suspects import by_summary, setting
-from roicheck.checks.diagnosis.variations import AS_IF, affine, with_input
+from roicheck.checks.diagnosis.suspects import AS_IF, by_summary, setting
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case
+from roicheck.mutants.alterations import affine, with_input
 
 Formula = Callable[[dict[str, float]], float]
 

@@ -126,14 +126,14 @@ def _relation(got: Array, wanted: Array, bound: Array, max_error: float) -> Patt
     return None
 
 
-def picture(found: Comparison, title: str, axes: tuple[str, ...], boxes: Array) -> Picture:
+def picture(found: Comparison, title: str, axes: tuple[str, ...], outlines: Array) -> Picture:
     assert found.worst is not None
     if missing := max(2 - found.got.ndim, 0):
         lift = (None,) * missing
         bound = None if found.bound is None else np.asarray(found.bound)[lift]
         worst = (0,) * missing + found.worst
         row = replace(found, got=found.got[lift], value=found.value[lift], bound=bound, worst=worst)
-        return picture(row, title, ("",) * missing + axes, boxes)
+        return picture(row, title, ("",) * missing + axes, outlines)
     plane = found.worst[:-2]
     bound = None if found.bound is None else found.bound[plane]
     _, ratio = errors(found.got[plane], found.value[plane], bound)
@@ -142,4 +142,4 @@ def picture(found: Comparison, title: str, axes: tuple[str, ...], boxes: Array) 
     part = slice(top, top + 512), slice(left, left + 512)
     got, value = (array[plane][part].astype(np.float64) for array in (found.got, found.value))
     where = "".join(f", {name} {at}" for name, at in zip(axes, plane, strict=False))
-    return Picture(title + where, axes[-2:], (top, left), got, value, ratio[part].copy(), boxes)
+    return Picture(title + where, axes[-2:], (top, left), got, value, ratio[part].copy(), outlines)

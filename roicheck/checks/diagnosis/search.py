@@ -6,8 +6,7 @@ from itertools import chain
 
 from roicheck.checks.diagnosis import fitting
 from roicheck.checks.diagnosis.evidence import Evidence, Suspect
-from roicheck.checks.diagnosis.suspects import both, by_summary, listed, unlisted
-from roicheck.checks.diagnosis.variations import AS_IF, variations
+from roicheck.checks.diagnosis.suspects import AS_IF, both, by_summary, listed, unlisted, variations
 from roicheck.core.hints import Fault
 
 # A cause must reproduce this share of the failures that it can be tried on, and predict hardly any

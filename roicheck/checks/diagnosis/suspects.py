@@ -1,13 +1,16 @@
 """The suspects that an operator lists: conventions, attribute values and known faults."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 from roicheck.checks.compare import compare
 from roicheck.checks.diagnosis.evidence import Evidence, Suspect
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case, Operator
+from roicheck.mutants.slips import slips
+
+AS_IF = "behaves as if "
 
 
 def listed(evidence: Evidence) -> Iterator[Suspect]:
@@ -21,8 +24,13 @@ def listed(evidence: Evidence) -> Iterator[Suspect]:
     yield from by_summary("known fault: ", [*op.hints.faults, *other_forms])
 
 
+def variations(evidence: Evidence) -> Iterator[Suspect]:
+    target = evidence.target
+    return by_summary(AS_IF, chain(unlisted(target.op), slips(target, evidence.case)))
+
+
 def unlisted(op: Operator) -> list[Fault]:
-    """Its variations, apart from those that are other forms of a known fault."""
+    """An operator's variations, apart from those that are other forms of a known fault."""
     summaries = {fault.summary for fault in op.hints.faults}
     return [fault for fault in op.hints.variations if fault.summary not in summaries]
 

@@ -71,7 +71,7 @@ def _invalid_inputs(trial: Trial) -> Iterator[tuple[str, str, Array]]:
 def _wild_coordinates(array: Array) -> Iterator[tuple[str, Array]]:
     huge = min(3e38, float(limits(array.dtype).max))
     width = array.shape[-1] if array.ndim else 1
-    # A box has its near corner in the first half of its row, and its far one in the second.
+    # A row may hold the two ends of an extent, so its halves also get different values.
     is_far = np.arange(width) >= width // 2
     rows = {
         "NaN": np.full(width, np.nan),

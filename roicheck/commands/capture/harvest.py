@@ -11,10 +11,9 @@ from roicheck.commands.capture.hook.spool import Record, Spool
 from roicheck.commands.capture.translation import Translation
 from roicheck.core import dtypes
 from roicheck.core.model import Case
-from roicheck.errors import RoicheckError, Skip
+from roicheck.errors import RoicheckError, Skip, some
 from roicheck.fixtures.limits import Limits
 from roicheck.fixtures.write import write_cases
-from roicheck.report.text import some
 
 
 @dataclass

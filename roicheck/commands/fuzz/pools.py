@@ -1,17 +1,15 @@
-"""Where a campaign's tasks run, and the pool of local processes."""
+"""Where a campaign's tasks run: in processes on this machine, or on a cluster."""
 
-import multiprocessing
-import os
-import signal
-import threading
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
-from contextlib import contextmanager
-from dataclasses import dataclass
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from queue import LifoQueue
 from typing import Any, Protocol
 
 from roicheck.core.request import Request
 from roicheck.errors import Unavailable
+from roicheck.impls.pool import Assistant
 from roicheck.impls.worker.shared import worker_for
 from roicheck.ops import declared
 
@@ -30,59 +28,55 @@ class Pool(Protocol):
         """Wait for one of them, and return it with its task's answer."""
 
 
-@dataclass
-class _Processes:
-    request: Request
-    executor: ProcessPoolExecutor
-    slots: int
+class _Local:
     warnings: tuple[str, ...] = ()
 
+    def __init__(self, request: Request, slots: int, resources: ExitStack) -> None:
+        self.slots = slots
+        # The assistants are killed before the threads are joined, since a kernel may hang.
+        self._threads = resources.enter_context(ThreadPoolExecutor(slots))
+        self._idle: LifoQueue[Assistant] = LifoQueue()
+        for _ in range(slots):
+            assistant = Assistant()
+            resources.callback(assistant.kill)
+            self._threads.submit(self._open, assistant, request)
+
     def submit(self, task: Task, *arguments: object) -> Future[Any]:
-        with _as_unavailable():
-            return self.executor.submit(_run, task, self.request, *arguments)
+        return self._threads.submit(self._ask, task, *arguments)
 
     def next_done(self, futures: Collection[Future[Any]]) -> tuple[Future[Any], Any]:
         future = wait(futures, return_when=FIRST_COMPLETED).done.pop()
-        with _as_unavailable():
-            return future, future.result()
+        return future, future.result()
+
+    def _open(self, assistant: Assistant, request: Request) -> None:
+        try:
+            assistant.ask(partial(_opened, request))
+        finally:
+            self._idle.put(assistant)
+
+    def _ask(self, *question: object) -> Any:
+        assistant = self._idle.get()
+        try:
+            return assistant.ask(question)
+        except (EOFError, ConnectionError):
+            # The kernel runs one process further down, so this is not its crash.
+            raise Unavailable("a fuzzing process was killed, perhaps for want of memory") from None
+        finally:
+            self._idle.put(assistant)
 
 
 @contextmanager
-def _as_unavailable() -> Iterator[None]:
-    try:
-        yield
-    except BrokenExecutor:
-        # The kernel runs one process further down, so this is not its crash.
-        raise Unavailable("a fuzzing process was killed, perhaps for want of memory") from None
+def _opened(request: Request) -> Iterator[Callable[[Any], Any]]:
+    def run(question: Any) -> Any:
+        task, *arguments = question
+        declared.use(request.operators)
+        return task(request, worker_for(request), *arguments)
 
-
-def _run(task: Task, request: Request, *arguments: object) -> Any:
-    declared.use(request.operators)
-    return task(request, worker_for(request), *arguments)
-
-
-def _follow_parent() -> None:
-    def leave_with_it() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent
-        parent.join()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=leave_with_it, daemon=True).start()
+    yield run
 
 
 @contextmanager
 def local(request: Request, jobs: int) -> Iterator[Pool]:
     """A pool of processes on this machine."""
-    executor = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _follow_parent)
-    others = set(multiprocessing.active_children())
-    try:
-        yield _Processes(request, executor, jobs)
-    except BaseException:
-        # Waiting for a task could take as long as a hung kernel.
-        for process in set(multiprocessing.active_children()) - others:
-            process.kill()
-        raise
-    finally:
-        executor.shutdown(cancel_futures=True)
+    with ExitStack() as resources:
+        yield _Local(request, jobs, resources)

@@ -47,8 +47,8 @@ class _Samples(Samples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return Padding("first box"), Padding("second box")
 
-    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
-        return cases.pairs(cases.scattered(boxes, boxes, (10, 200), 1024), **attrs)
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+        return cases.pairs(cases.scattered(count, count, (10, 200), 1024), **attrs)
 
     def draw(self, choose: Chooser) -> Recipe:
         return cases.drawn(choose)

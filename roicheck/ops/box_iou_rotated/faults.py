@@ -6,9 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import TENSOR_KERNEL, through, zero_from
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case
+from roicheck.mutants.alterations import through, zero_from
+from roicheck.mutants.kernels import TENSOR_KERNEL
 from roicheck.ops.box_iou_rotated.reference import Rules, outline, shared_area
 
 OfPairs = Callable[[Array, Array], Array]

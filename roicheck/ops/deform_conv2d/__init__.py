@@ -97,7 +97,7 @@ class _Samples(shared.SamplingSamples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return (Padding("image", is_often_long=False),)
 
-    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
         attrs = shapes.per_axis(attrs)
         if len(shape) != 4 or any(len(attrs[name]) != 2 for name in shapes.GEOMETRY):
             raise InputError("--shape must be N,C,H,W, and each attribute must have 1 or 2 values")

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import alter, zero_from
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case
+from roicheck.mutants.alterations import alter, zero_from
 from roicheck.ops.deform_conv2d.reference import Convolution, Rules
 from roicheck.ops.feature_maps import NCHW_KERNEL
 from roicheck.ops.sampling.faults import (

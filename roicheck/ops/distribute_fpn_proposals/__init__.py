@@ -63,9 +63,9 @@ class _Reference(Formula):
 
 
 class _Samples(Samples):
-    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
         given = {name: value for name, value in attrs.items() if value is not None}
-        return cases.proposals(cases.realistic(boxes), **given)
+        return cases.proposals(cases.realistic(count), **given)
 
     def draw(self, choose: Chooser) -> Recipe:
         return cases.drawn(choose)

@@ -3,9 +3,10 @@
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import ANY_KERNEL, alter, through
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case
+from roicheck.mutants.alterations import alter, through
+from roicheck.mutants.kernels import ANY_KERNEL
 from roicheck.ops.distribute_fpn_proposals.reference import Rules
 
 _COUNTS = "rois_num_per_level"

@@ -57,7 +57,7 @@ class _Samples(shared.SamplingSamples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return (Padding("image"),)
 
-    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
         if len(shape) != 4:
             raise InputError(f"--shape must be N,C,H,W, not {shape}")
         return cases.Setup(shape, shape[2:], **attrs)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import alter
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case
+from roicheck.mutants.alterations import alter
 from roicheck.ops.feature_maps import NCHW_KERNEL
 from roicheck.ops.grid_sample.reference import mirror
 from roicheck.ops.sampling.faults import (

@@ -80,10 +80,10 @@ class _Samples(shared.SamplingSamples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return Padding("query"), Padding("image", is_often_long=False)
 
-    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
         if len(shape) != 4:
             raise InputError(f"--shape must be N,S,heads,D, not {shape}")
-        return cases.invented(shape, queries=boxes)
+        return cases.invented(shape, queries=count)
 
     def draw(self, choose: Chooser) -> Recipe:
         return cases.drawn(choose)

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import TENSOR_KERNEL, alter
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case
+from roicheck.mutants.alterations import alter
+from roicheck.mutants.kernels import TENSOR_KERNEL
 from roicheck.ops.sampling.faults import (
     OF_BORDERS,
     OF_WEIGHTS,

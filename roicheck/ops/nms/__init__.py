@@ -73,8 +73,8 @@ class _Reference(Formula):
 
 
 class _Samples(Samples):
-    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
-        return cases.detections(cases.crowd(boxes), **attrs)
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+        return cases.detections(cases.crowd(count), **attrs)
 
     def draw(self, choose: Chooser) -> Recipe:
         return cases.drawn(choose)

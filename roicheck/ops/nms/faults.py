@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import ANY_KERNEL, alter, through
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case
+from roicheck.mutants.alterations import alter, through
+from roicheck.mutants.kernels import ANY_KERNEL
 from roicheck.ops.nms.overlap import Measure, area, intersection, iou
 from roicheck.ops.nms.reference import padded
 

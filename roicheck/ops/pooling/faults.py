@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import alter, misindexed, through, zero_from
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case
-from roicheck.ops.feature_maps import NCHW_KERNEL
+from roicheck.mutants.alterations import alter, through, zero_from
+from roicheck.ops.feature_maps import NCHW_KERNEL, misindexed
 from roicheck.ops.pooling.axis import AxisSamples, Weights, hat
 from roicheck.ops.pooling.cuts import bins
 from roicheck.ops.pooling.rules import Changes

@@ -116,8 +116,8 @@ class PoolingSamples(Samples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return PADDINGS
 
-    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
-        return cases.invented(shape, boxes, attrs)
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+        return cases.invented(shape, count, attrs)
 
     def draw(self, choose: Chooser) -> Recipe:
         return cases.drawn(choose, self.attributes)

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import alter, misindexed
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case
+from roicheck.mutants.alterations import alter
+from roicheck.ops.feature_maps import misindexed
 from roicheck.ops.pooling.axis import hat
 from roicheck.ops.pooling.cuts import bins
 from roicheck.ops.pooling.exactness import divides, is_power_of_two

@@ -82,12 +82,12 @@ class _Samples(shared.SamplingSamples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return PADDINGS
 
-    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
         if len(shape) != 4:
             raise InputError(f"--shape must be N,C,H,W, not {shape}")
         others = (attrs[name] for name in cases.ATTRIBUTES)
         return cases.Setup(
-            shape, (attrs[_BINS[0]], attrs[_BINS[1]]), cases.scattered(boxes), *others
+            shape, (attrs[_BINS[0]], attrs[_BINS[1]]), cases.scattered(count), *others
         )
 
     def draw(self, choose: Chooser) -> Recipe:

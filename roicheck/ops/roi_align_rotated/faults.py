@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from roicheck.core.faults import alter, zero_from
 from roicheck.core.hints import Fault
+from roicheck.mutants.alterations import alter, zero_from
 from roicheck.ops.feature_maps import NCHW_KERNEL
 from roicheck.ops.roi_align_rotated.reference import rotate
 from roicheck.ops.sampling.faults import INTERPOLATION, OF_WEIGHTS, narrow_coordinates, variation

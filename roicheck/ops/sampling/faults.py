@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import alter, through
 from roicheck.core.hints import Fault
+from roicheck.mutants.alterations import alter, through
 from roicheck.ops.sampling.taps import OFF_MAP
 
 

@@ -61,7 +61,7 @@ class _Samples(Samples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return (Padding("frame", step=case.attrs["seg_num"]),)
 
-    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
         return lambda rng: CaseSpec(attrs, {}, {"x": shape})
 
     def draw(self, choose: Chooser) -> Recipe:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import TENSOR_KERNEL
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case
+from roicheck.mutants.kernels import TENSOR_KERNEL
 from roicheck.ops.temporal_shift.reference import Rules, by_clip, doubled_bands
 
 

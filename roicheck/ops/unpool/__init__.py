@@ -66,7 +66,7 @@ class _Samples(Samples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return (Padding("image"),)
 
-    def invent(self, shape: Shape, boxes: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
         if len(shape) != 2 + len(self.space):
             raise InputError(f"--shape must be {','.join(attrs['data_format'])}, not {shape}")
         return cases.scattered(shape, _output_size(attrs, shape[2:]), duplicates=True)

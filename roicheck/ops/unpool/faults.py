@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from roicheck.core.dtypes import Array, Shape
-from roicheck.core.faults import alter
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case
+from roicheck.mutants.alterations import alter
 from roicheck.ops.feature_maps import NCHW_KERNEL
 
 

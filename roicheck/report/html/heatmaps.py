@@ -177,7 +177,7 @@ def _worst(picture: Picture) -> Array:
 def _boxes_in_view(picture: Picture, worst: Array) -> Array:
     """Cut just outside the view, the nearest to the worst element first."""
     view = np.reshape(_view(picture), (2, 2))
-    corners = np.sort(picture.boxes.reshape(-1, 2, 2), axis=1)
+    corners = np.sort(picture.outlines.reshape(-1, 2, 2), axis=1)
     seen = ((corners[:, 0] <= view[1]) & (corners[:, 1] >= view[0])).all(1)
     margin = view[1] - view[0]
     corners = corners[seen].clip(view[0] - margin, view[1] + margin)

@@ -1,27 +1,29 @@
-"""Suspects that follow from an operator's declaration: slips with its attributes and tensors."""
+"""Slips with attributes and tensors, which follow from a signature. Only diagnosis tries them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain, combinations, permutations
 from typing import Any, Literal
 
 import numpy as np
 
-from roicheck.checks.diagnosis import indexing
-from roicheck.checks.diagnosis.evidence import Evidence, Suspect
-from roicheck.checks.diagnosis.suspects import by_summary, unlisted
-from roicheck.core import dtypes
 from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import Move, gather, scatter
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case, Target
 from roicheck.core.validation import revalidate
-
-AS_IF = "behaves as if "
-
-Change = Callable[[Any], Any]
+from roicheck.mutants import indexing
+from roicheck.mutants.alterations import (
+    Change,
+    Move,
+    affine,
+    gather,
+    rounded_to,
+    scatter,
+    with_attrs,
+    with_input,
+)
 
 _NUMBERS: dict[type, dict[str, Change]] = {
     int: {"{} + 1": lambda v: v + 1, "{} − 1": lambda v: v - 1, "2·{}": lambda v: 2 * v},
@@ -46,16 +48,11 @@ _NUMBERS: dict[type, dict[str, Change]] = {
 }
 
 
-def _rounded(bits: int, array: Array) -> Array:
-    fraction, exponent = np.frexp(array)
-    return np.ldexp(np.rint(fraction * 2**bits), exponent - bits)
-
-
 _ROUNDINGS: dict[str, Change] = {
     "rounded to float32": lambda a: a.astype(np.float32),
     "rounded to float16": lambda a: a.astype(np.float16),
-    "rounded to float16's precision": partial(_rounded, 11),
-    "rounded to bfloat16": partial(_rounded, 8),
+    "rounded to float16's precision": partial(rounded_to, 11),
+    "rounded to bfloat16": partial(rounded_to, 8),
     "truncated to whole numbers": np.trunc,
     "rounded down to whole numbers": np.floor,
     "rounded to whole numbers": np.rint,
@@ -80,30 +77,14 @@ _ANGLES = {"taken for degrees": (math.pi / 180, 0.0), "turned into degrees": (18
 _MOST_COLUMNS = 6
 
 
-def variations(evidence: Evidence) -> Iterator[Suspect]:
-    target, case = evidence.target, evidence.case
+def slips(target: Target, case: Case) -> Iterator[Fault]:
     inputs = [name for name in target.inputs if name not in target.signature.input_gradients]
-    faults = chain(
-        unlisted(target.op),
+    return chain(
         _of_attributes(case),
         *(_of_output(target, case, name) for name in target.output_names),
         *(_of_input(case, name) for name in inputs),
         _swapped_inputs(case),
     )
-    return by_summary(AS_IF, faults)
-
-
-def with_attrs(change: Callable[[Attrs], Attrs]) -> Callable[[Case], Case]:
-    return lambda case: revalidate(case.with_attrs(**change(case.attrs)))
-
-
-def with_input(name: str, change: Change) -> Callable[[Case], Case]:
-    def before(case: Case) -> Case:
-        old = case.inputs[name]
-        changed = case.with_inputs(**{name: dtypes.cast(change(old), old.dtype)})
-        return changed if case.signature.tensors[name].is_data else revalidate(changed)
-
-    return before
 
 
 def _of_attributes(case: Case) -> Iterator[Fault]:
@@ -187,12 +168,6 @@ def _parts(name: str, dimensions: tuple[str | int, ...]) -> Iterator[tuple[str, 
         groups = [[column] for column in range(width)]
         for group in groups + [[0, 1], [2, 3], [0, 2], [1, 3]] * (width >= 4):
             yield f"{name}[…, {' and '.join(map(str, group))}]", (..., group)
-
-
-def affine(part: Any, factor: float, shift: float, array: Array) -> Array:
-    changed = array.astype(np.float64)
-    changed[part] = changed[part] * factor + shift
-    return changed
 
 
 def _swapped_inputs(case: Case) -> Iterator[Fault]:

@@ -1,8 +1,4 @@
-"""Known faults: small variations on the reference, used by `selftest` and by diagnosis."""
-
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+"""Faults that any kernel can have: in its launch, its stores, its state or its precision."""
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -12,85 +8,12 @@ from roicheck.core.dtypes import Array
 from roicheck.core.hints import Fault, Store
 from roicheck.core.model import Case, Target
 from roicheck.core.tensors import Tensor
-
-# From the array of a tensor's own flat offsets to the offsets that are used in their place. One
-# that is outside the tensor stands for a zero.
-Move = Callable[[Array], Array]
+from roicheck.mutants.alterations import alter_floats, through, zero_from
 
 
 def faults_of(target: Target) -> list[Fault]:
     direction = "gradient" if target.gradient else "forward"
     return [fault for fault in target.op.hints.faults if fault.only in (None, direction)]
-
-
-def alter(name: str, change: Callable[[Array], Array]) -> Callable[[Case], Case]:
-    def before(case: Case) -> Case:
-        is_given = name in case.inputs
-        return case.with_inputs(**{name: change(case.inputs[name])}) if is_given else case
-
-    return before
-
-
-def alter_floats(
-    change: Callable[[Array], Array], gradients: bool = False
-) -> Callable[[Case], Case]:
-    """Alter every floating tensor but coordinates: the forward's inputs, or else the gradients."""
-
-    def before(case: Case) -> Case:
-        names = case.signature.output_gradients if gradients else case.signature.inputs
-        floats = [name for name in names if case.signature.tensors[name].is_data]
-        return case.with_inputs(**{name: change(case.inputs[name]) for name in floats})
-
-    return before
-
-
-def gather(move: Move, array: Array) -> Array:
-    offsets, inside = _offsets(move, array)
-    moved = np.zeros_like(array)
-    moved[inside] = array.ravel()[offsets[inside]]
-    return moved
-
-
-def scatter(move: Move, array: Array) -> Array:
-    """The transpose of `gather`."""
-    offsets, inside = _offsets(move, array)
-    sums = np.bincount(offsets[inside], array[inside].astype(np.float64), array.size)
-    return sums.reshape(array.shape)
-
-
-def _offsets(move: Move, array: Array) -> tuple[Array, Array]:
-    offsets = move(np.arange(array.size).reshape(array.shape))
-    return offsets, (offsets >= 0) & (offsets < array.size)
-
-
-def misindexed(
-    name: str, kind: str, summary: str, move: Callable[[Case, Array], Array]
-) -> tuple[Fault, Fault]:
-    """A forward that reads x at the wrong offsets, and the gradient that goes with it."""
-
-    def read(case: Case) -> Case:
-        return case.with_inputs(x=gather(partial(move, case), case.inputs["x"]))
-
-    def write(case: Case, grad_x: Array) -> Array:
-        return scatter(partial(move, case), grad_x)
-
-    forward = Fault(name, kind, summary, "forward", before=read)
-    return forward, replace(forward, only="gradient", after=write)
-
-
-def through(dtype: type) -> Callable[[Array], Array]:
-    return lambda array: dtypes.cast(array, np.dtype(dtype)).astype(array.dtype)
-
-
-def zero_from(axis: int, first: Callable[[int], int]) -> Callable[[Case, Array], Array]:
-    """A loop over one axis that stops early."""
-
-    def cut(case: Case, value: Array) -> Array:
-        value = value.copy()
-        np.moveaxis(value, axis, 0)[first(value.shape[axis]) :] = 0
-        return value
-
-    return cut
 
 
 def _one_grid(case: Case, value: Array) -> Array:

@@ -7,7 +7,7 @@ from itertools import combinations, permutations
 import numpy as np
 
 from roicheck.core.dtypes import Array, Shape
-from roicheck.core.faults import Move
+from roicheck.mutants.alterations import Move
 
 _MOST_COLUMNS = 6
 

@@ -9,10 +9,15 @@ from typing import Literal
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.faults import TENSOR_KERNEL, alter, zero_from
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case, Operator, Target
 from roicheck.core.tensors import axes_of
+from roicheck.mutants.alterations import (
+    alter,
+    rounded_to,
+    zero_from,
+)
+from roicheck.mutants.kernels import TENSOR_KERNEL
 
 # Where a loop stops short, given the size of its axis.
 _SHORT_LOOPS: dict[str, tuple[str, Callable[[int], int]]] = {
@@ -107,7 +112,7 @@ def _of_precision(op: Operator) -> Iterator[Fault]:
         key = types.split()[-1]
         summary = f"the inputs are rounded to {types}"
         yield Fault(f"inputs_in_{key}", "precision", summary, before=partial(_all_rounded, bits))
-        rounded = partial(lambda bits, case, value: _rounded(bits, value), bits)
+        rounded = partial(lambda bits, case, value: rounded_to(bits, value), bits)
         summary = f"the result is rounded to {types}"
         yield Fault(f"result_in_{key}", "precision", summary, after=rounded)
 
@@ -134,12 +139,5 @@ def _zeroed(axis: str, stop: Callable[[int], int], case: Case) -> Case:
     )
 
 
-def _rounded(bits: int, array: Array) -> Array:
-    if array.dtype.kind != "f" or array.itemsize == 1:
-        return array
-    fraction, exponent = np.frexp(array)
-    return np.asarray(np.ldexp(np.round(fraction * 2**bits), exponent - bits))
-
-
 def _all_rounded(bits: int, case: Case) -> Case:
-    return case.with_inputs(**{name: _rounded(bits, a) for name, a in case.inputs.items()})
+    return case.with_inputs(**{name: rounded_to(bits, a) for name, a in case.inputs.items()})

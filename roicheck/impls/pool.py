@@ -1,8 +1,4 @@
-"""Sharing numbered tasks with other processes, and getting the answers in order.
-
-This process works too, and the others join in as they become ready. They can only save time: a
-task that one of them cannot finish is done again here, where its error is raised in its turn.
-"""
+"""Other processes that take tasks from this one, for `run --jobs` and `fuzz --jobs`."""
 
 import socket
 import sys
@@ -14,19 +10,37 @@ from contextlib import AbstractContextManager, suppress
 from itertools import zip_longest
 from typing import Any, Generic, TypeVar
 
-from roicheck.errors import Unavailable
 from roicheck.impls.worker import channel
 from roicheck.impls.worker.process import Process
 
 T = TypeVar("T")
-Opener = Callable[[], AbstractContextManager[Callable[[int], T]]]
+Opener = Callable[[], AbstractContextManager[Callable[[Any], T]]]
+
+
+class Assistant:
+    """A process that is sent an opener, and then answers with the function that it opens."""
+
+    def __init__(self) -> None:
+        self._process = Process("cpu", {}, main=__name__)
+
+    def ask(self, question: object) -> Any:
+        """Raises the function's own error, or EOFError or OSError if the process has gone."""
+        channel.send(self._process.socket, question)
+        answer, error = channel.receive(self._process.socket)
+        if error:
+            raise error
+        return answer
+
+    def kill(self) -> None:
+        self._process.kill()
 
 
 class Pool(Generic[T]):
     """Iterates over `task(number)` for each number of the batches. One process does a whole batch.
 
     Another process starts after each of the `delays`, in seconds. It is sent `opener`, which
-    gives it a `task` of its own.
+    gives it a `task` of its own. This process works too, and the others can only save time: a task
+    that one of them cannot finish is done again here, where its error is raised in its turn.
     """
 
     def __init__(
@@ -41,7 +55,7 @@ class Pool(Generic[T]):
         self._answers: dict[int, Future[T | None]] = {
             number: Future() for batch in batches for number in batch
         }
-        self._processes: list[Process] = []
+        self._assistants: list[Assistant] = []
         self._closed, self._starting = threading.Event(), threading.Lock()
         self.was_shared = False  # whether another process has started
 
@@ -65,8 +79,8 @@ class Pool(Generic[T]):
         with self._starting:
             self._waiting.clear()
         self._closed.set()
-        while self._processes:
-            self._processes.pop().kill()
+        while self._assistants:
+            self._assistants.pop().kill()
 
     def _take(self) -> range | None:
         with suppress(IndexError):
@@ -76,33 +90,32 @@ class Pool(Generic[T]):
     def _supply(self, delay: float) -> None:
         """Start a process, and hand it tasks until they or it come to an end."""
         self._closed.wait(delay)
-        with suppress(OSError, EOFError, MemoryError, Unavailable):
+        with suppress(Exception):
             with self._starting:
                 if not self._waiting:
                     return
-                self._processes.append(process := Process("cpu", {}, main=__name__))
+                self._assistants.append(assistant := Assistant())
                 self.was_shared = True
-            _ask(process, self._opener)
+            assistant.ask(self._opener)
             while batch := self._take():
                 answers: list[T] = []
                 try:
-                    answers = [_ask(process, number) for number in batch]
+                    answers = [assistant.ask(number) for number in batch]
                 finally:
                     for number, answer in zip_longest(batch, answers):
                         self._answers[number].set_result(answer)
 
 
-def _ask(process: Process, question: object) -> Any:
-    channel.send(process.socket, question)
-    return channel.receive(process.socket)
-
-
 def _assist(connection: socket.socket) -> None:
     connection.setblocking(True)
     with channel.receive(connection)() as task:
-        channel.send(connection, "ready")
+        channel.send(connection, ("ready", None))
         while True:
-            channel.send(connection, task(channel.receive(connection)))
+            question = channel.receive(connection)
+            try:
+                channel.send(connection, (task(question), None))
+            except Exception as error:
+                channel.send(connection, (None, error))
 
 
 if __name__ == "__main__":
