@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: demo quick test test-frameworks lint gate gpu-check fixtures
 
 # The CUDA kernels: on a GPU if there is one, and otherwise on the emulator.
-DEVICE = from roicheck.impls.cuda_driver import has_gpu; print("cuda" if has_gpu() else "cudasim")
+DEVICE = from roicheck.runtime.cuda_driver import has_gpu; print("cuda" if has_gpu() else "cudasim")
 
 demo: $(VENV)/cuda
 	$(BIN)/roicheck run psroi_pool_grad --device $(shell $(BIN)/python -c '$(DEVICE)')

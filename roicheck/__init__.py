@@ -12,7 +12,7 @@ from roicheck.errors import InputError, RoicheckError, Unavailable
 if TYPE_CHECKING:
     from roicheck.api import assert_correct, cases, run
     from roicheck.core.tensors import Size, Tensor
-    from roicheck.declaration import operator
+    from roicheck.declare import operator
     from roicheck.matching import assert_matches
 
 __version__ = "0.1.0"
@@ -33,7 +33,7 @@ _HOMES = {
     **dict.fromkeys(("assert_correct", "cases", "run"), "roicheck.api"),
     **dict.fromkeys(("Size", "Tensor"), "roicheck.core.tensors"),
     "assert_matches": "roicheck.matching",
-    "operator": "roicheck.declaration",
+    "operator": "roicheck.declare",
 }
 
 

@@ -18,11 +18,11 @@ from roicheck.core.account import ALL_SKIPPED, INCOMPLETE
 from roicheck.core.model import Case
 from roicheck.core.request import Impl, Request
 from roicheck.core.results import Result
-from roicheck.declaration import DECLARED
+from roicheck.declare import DECLARED
 from roicheck.errors import InputError, Unavailable, unknown
-from roicheck.impls.worker.shared import watched_worker_for, worker_for
 from roicheck.ops import REGISTRY
 from roicheck.report.text import explanation, visible
+from roicheck.runtime.worker.shared import watched_worker_for, worker_for
 
 _OPTIONS = {field.name for field in fields(Request)} - {"ops"}
 _SELECTING = {"operators", "fixtures", "suite", "cases", "seed", "max_bytes", "max_work"}

@@ -20,9 +20,9 @@ from roicheck.core.model import Case, Target
 from roicheck.core.validation import make_case
 from roicheck.errors import InputError, unknown
 from roicheck.fixtures.dumped import without_narrowing
-from roicheck.impls.bundled import launch_arguments, launcher
-from roicheck.impls.memory import memory_for
 from roicheck.ops import REGISTRY
+from roicheck.runtime.bundled import launch_arguments, launcher
+from roicheck.runtime.memory import memory_for
 
 _TARGETS = {target.name: target for op in REGISTRY.builtin for target in op.targets}
 __all__ = list(_TARGETS)

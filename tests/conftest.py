@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from roicheck import Unavailable
 from roicheck.cli import main
 from roicheck.core.request import Request
-from roicheck.impls.opening import start
+from roicheck.runtime.opening import start
 
 
 @functools.cache

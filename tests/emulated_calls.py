@@ -5,7 +5,7 @@ import numpy as np
 
 from roicheck.emulator.machine import Races
 from roicheck.emulator.watch import Watch
-from roicheck.impls import emulated
+from roicheck.runtime import emulated
 
 emulated.start(lambda error: None)
 

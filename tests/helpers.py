@@ -12,8 +12,8 @@ from roicheck.checks.verify import verify
 from roicheck.core.recipes import build_case
 from roicheck.core.request import Request
 from roicheck.core.validation import make_case
-from roicheck.impls.harness import Harness
 from roicheck.ops import OPERATORS, TARGETS
+from roicheck.runtime.harness import Harness
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"

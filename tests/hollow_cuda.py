@@ -14,8 +14,8 @@ import pytest
 
 from roicheck.core.recipes import drawn_output_gradients
 from roicheck.cuda import runtime
-from roicheck.impls.bundled import launch_arguments, launcher
-from roicheck.impls.caller import one_or_all
+from roicheck.runtime.bundled import launch_arguments, launcher
+from roicheck.runtime.caller import one_or_all
 
 COMPUTE_CAPABILITY = (9, 0)
 

@@ -88,7 +88,7 @@ def test_python_gets_no_quietly_short_list(plugin):
 
 
 def test_warnings_about_the_plugin_are_in_every_report(cli, monkeypatch):
-    from roicheck.impls import offline
+    from roicheck.runtime import offline
 
     plain = offline.profile
     monkeypatch.setattr(offline, "profile", lambda *a: replace(plain(*a), warnings=("a typo",)))

@@ -11,10 +11,10 @@ from helpers import standard
 from roicheck.commands.bench import timed
 from roicheck.commands.bench.benchmark import benchmark
 from roicheck.core.request import Request
-from roicheck.impls import memory
-from roicheck.impls.harness import Harness
-from roicheck.impls.timing.clocks import Timing
 from roicheck.ops import TARGETS
+from roicheck.runtime import memory
+from roicheck.runtime.harness import Harness
+from roicheck.runtime.timing.clocks import Timing
 
 CASE = standard("roi_align/awkward")
 ONE = "--suite standard --case simple --budget 0"

@@ -14,9 +14,9 @@ from roicheck.core.recipes import build_case
 from roicheck.core.validation import cast_case
 from roicheck.cpu import launch
 from roicheck.cuda import runtime
-from roicheck.impls.bundled import launcher
 from roicheck.ops import OPERATORS, TARGETS
 from roicheck.ops.nms.cases import crowd, detections
+from roicheck.runtime.bundled import launcher
 
 NAMES = ["nms", "box_iou_rotated"]
 

@@ -10,10 +10,10 @@ import pytest
 from helpers import accepts, answer, judge, standard
 
 import roicheck
-from roicheck.checks.compare import compare
 from roicheck.commands.fuzz.drawing import draw_cases
 from roicheck.core.validation import make_case
 from roicheck.ops import OPERATORS, TARGETS
+from roicheck.references.compare import compare
 
 SEEDS = range(int(os.environ.get("ROICHECK_TEST_SEEDS", 6)))
 

@@ -11,19 +11,19 @@ import pytest
 from helpers import answer, box_case, judge, standard
 
 import roicheck
-from roicheck.checks.compare import identical
 from roicheck.checks.diagnosis.conclusion import conclude
 from roicheck.checks.verify import verify
 from roicheck.core.model import Target
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.errors import InputError, Skip
-from roicheck.impls import bundled
-from roicheck.impls.harness import Harness
 from roicheck.ops import REGISTRY, TARGETS
 from roicheck.ops.grid_sample.reference import Rules, in_pixels
 from roicheck.ops.temporal_shift.reference import by_clip
+from roicheck.references.compare import identical
 from roicheck.report import grouping
+from roicheck.runtime import bundled
+from roicheck.runtime.harness import Harness
 
 F32 = np.float32
 

@@ -13,7 +13,7 @@ from helpers import ROOT
 from processes import ENVIRONMENT
 
 import roicheck
-from roicheck.impls import offline
+from roicheck.runtime import offline
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 

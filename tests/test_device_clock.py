@@ -16,12 +16,12 @@ import numpy as np
 import pytest
 
 from roicheck.commands.bench.timed import doubts
-from roicheck.impls import compiling, cuda_driver
-from roicheck.impls.cuda_driver import CudaError, Gpu
-from roicheck.impls.gpu_lock import LOCK_VARIABLE
-from roicheck.impls.timing import clocks
-from roicheck.impls.timing.clocks import DeviceClock
-from roicheck.impls.timing.floor import Floor
+from roicheck.runtime import compiling, cuda_driver
+from roicheck.runtime.cuda_driver import CudaError, Gpu
+from roicheck.runtime.gpu_lock import LOCK_VARIABLE
+from roicheck.runtime.timing import clocks
+from roicheck.runtime.timing.clocks import DeviceClock
+from roicheck.runtime.timing.floor import Floor
 
 US = 1e-6
 STREAMS = ("default", "blocking", "non-blocking")

@@ -7,9 +7,9 @@ from helpers import answer, judge, standard
 from roicheck.checks.verify import verify
 from roicheck.commands.selftest import faulty
 from roicheck.core.request import Request
-from roicheck.impls.harness import Harness
 from roicheck.mutants.kernels import faults_of
 from roicheck.ops import TARGETS
+from roicheck.runtime.harness import Harness
 
 
 def test_the_standard_suite_catches_every_known_fault(cli):

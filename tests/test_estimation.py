@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from roicheck import InputError
-from roicheck.checks.compare import compare
 from roicheck.checks.trial import Trial
 from roicheck.core.expected import Expected
-from roicheck.estimation import Estimator, TooLarge, kernel_type
+from roicheck.references.compare import compare
 from roicheck.references.estimated import FEW, MANY, Estimated
+from roicheck.references.estimation import Estimator, TooLarge, kernel_type
 
 torch = pytest.importorskip("torch")
 

@@ -16,9 +16,9 @@ from helpers import DATA
 from roicheck import InputError
 from roicheck.commands.session import open_session
 from roicheck.core.request import Request
-from roicheck.impls import native
-from roicheck.impls.compiling import INCLUDE
 from roicheck.report import grouping
+from roicheck.runtime import native
+from roicheck.runtime.compiling import INCLUDE
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 C_EXAMPLE, CUDA_EXAMPLE = EXAMPLES / "roi_align.c", EXAMPLES / "psroi_pool.cu"

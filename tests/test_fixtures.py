@@ -11,9 +11,9 @@ from helpers import ROOT, answer, standard
 from processes import ENVIRONMENT
 
 import roicheck
-from roicheck.checks.compare import compare
 from roicheck.core import layouts
 from roicheck.ops import OPERATORS, TARGETS
+from roicheck.references.compare import compare
 
 X = np.arange(2 * 5 * 3 * 4, dtype=np.float32).reshape(2, 5, 3, 4)
 ROIS = np.array([[0, 0, 2, 2], [1, 0, 3, 2], [0.5, 1, 2, 2]], np.float32)

@@ -15,9 +15,9 @@ from roicheck.core.account import Account
 from roicheck.core.request import Request
 from roicheck.core.validation import make_case
 from roicheck.errors import Unavailable
-from roicheck.impls import opening
-from roicheck.impls.frameworks import PACKAGES
 from roicheck.ops import TARGETS
+from roicheck.runtime import opening
+from roicheck.runtime.frameworks import PACKAGES
 
 pytestmark = pytest.mark.frameworks
 

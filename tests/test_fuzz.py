@@ -9,8 +9,8 @@ from processes import ENVIRONMENT
 
 import roicheck
 from roicheck.commands.fuzz.drawing import draw_cases
+from roicheck.core.implementation import digest
 from roicheck.core.validation import revalidate
-from roicheck.impls.base import digest
 from roicheck.ops import OPERATORS
 
 MINIMUM_WHEN_ALIGNED = """

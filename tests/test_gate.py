@@ -216,7 +216,7 @@ def clocked(seconds):
     """A plug-in with its worker's clock under our control, so that no test depends on speed."""
     return f"""
         import itertools, types
-        from roicheck.impls import memory
+        from roicheck.runtime import memory
         ticks = itertools.accumulate(itertools.cycle({seconds}))
         memory.time = types.SimpleNamespace(perf_counter=lambda: next(ticks))
         {RIGHT}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from roicheck import geometry
+from roicheck.kernel_math import geometry
 
 
 @pytest.mark.parametrize("real", [np.float32, np.float64])

@@ -10,13 +10,13 @@ from helpers import answer, standard
 
 from roicheck.checks.verify import verify
 from roicheck.core import dtypes
+from roicheck.core.implementation import Call
 from roicheck.core.request import Request
 from roicheck.core.tensors import Spec
-from roicheck.impls import harness, memory
-from roicheck.impls.base import Call
-from roicheck.impls.guards import Arena, Guarded
-from roicheck.impls.harness import Harness
 from roicheck.ops import TARGETS
+from roicheck.runtime import harness, memory
+from roicheck.runtime.guards import Arena, Guarded
+from roicheck.runtime.harness import Harness
 
 ROI_ALIGN = TARGETS["roi_align"]
 TYPES = ("float32", "float64", "float16", "int32", "int64", "bool")

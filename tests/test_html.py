@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from roicheck.checks.compare import errors
 from roicheck.core.account import Account, Finding
 from roicheck.core.results import Check, Picture, Result
 from roicheck.core.timings import Benchmark, Measurement
 from roicheck.errors import Unavailable
+from roicheck.references.compare import errors
 from roicheck.report import BenchReport, Report, html
 from roicheck.report.html import bars, heatmaps, outline
 

@@ -17,8 +17,8 @@ from roicheck.commands.starters import starter
 from roicheck.commands.starters.signature import signature_of
 from roicheck.core.request import Request
 from roicheck.errors import InputError
-from roicheck.impls.compiling import INCLUDE
 from roicheck.ops import TARGETS
+from roicheck.runtime.compiling import INCLUDE
 
 WARNINGS = "-Wall -Wextra -Wpedantic -Werror"
 

@@ -12,7 +12,7 @@ import roicheck
 
 NEW_FILES = {
     "edge.py": """
-from roicheck import geometry
+from roicheck.kernel_math import geometry
 from roicheck.cpu.jit import inline
 
 edge = inline(geometry.bin_edge)

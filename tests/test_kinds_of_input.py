@@ -9,17 +9,18 @@ from helpers import answer, box_case, judge, standard
 import roicheck
 from roicheck.checks.verify import verify
 from roicheck.commands.selftest import score
+from roicheck.core import views
 from roicheck.core.kinds import KINDS, ORDINARY, parse_accepts
 from roicheck.core.request import Request
 from roicheck.core.tensors import Spec
 from roicheck.errors import InputError
 from roicheck.fixtures.write import write_cases
-from roicheck.impls import bundled, views
-from roicheck.impls.guards import Arena, Guarded
-from roicheck.impls.harness import Harness
-from roicheck.impls.memory import memory_for
 from roicheck.mutants.input_variants import input_faults
 from roicheck.ops import REGISTRY, TARGETS
+from roicheck.runtime import bundled
+from roicheck.runtime.guards import Arena, Guarded
+from roicheck.runtime.harness import Harness
+from roicheck.runtime.memory import memory_for
 
 F32 = np.float32
 AWKWARD = standard("roi_align/awkward")

@@ -12,8 +12,8 @@ from rewrites.style import Division, Position, Style, Ties
 from roicheck.checks.verify import verify
 from roicheck.core.request import Request
 from roicheck.fixtures.suites import generated
-from roicheck.impls.harness import Harness
 from roicheck.ops import TARGETS
+from roicheck.runtime.harness import Harness
 
 PLAIN = Style()
 FUSED = Style(

@@ -13,7 +13,7 @@ from roicheck.ops import declared
 
 torch = pytest.importorskip("torch")
 
-from roicheck.estimation.in_torch import from_numpy  # noqa: E402
+from roicheck.references.estimation.in_torch import from_numpy  # noqa: E402
 
 CALLS = ROOT / "tests" / "calls"
 OPERATORS = CALLS / "operators.py"

@@ -13,8 +13,8 @@ from roicheck.commands.fuzz.shrinking import shrink
 from roicheck.commands.selftest import faulty
 from roicheck.commands.starters import starter
 from roicheck.core.request import Request
-from roicheck.impls.harness import Harness
 from roicheck.ops import TARGETS
+from roicheck.runtime.harness import Harness
 
 
 def planted(name, fault_name, checks=("reference",)):

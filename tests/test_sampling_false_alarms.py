@@ -13,8 +13,8 @@ from roicheck.checks.verify import verify
 from roicheck.commands.fuzz.drawing import draw_cases
 from roicheck.core.request import Request
 from roicheck.fixtures.suites import generated
-from roicheck.impls.harness import Harness
 from roicheck.ops import OPERATORS
+from roicheck.runtime.harness import Harness
 
 STYLES = (
     Style(fused=True, lerp=True, position=Position.IN_BOXES),

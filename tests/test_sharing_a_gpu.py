@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from helpers import standard
 
+from roicheck.core.implementation import Call, Raised
 from roicheck.errors import Unavailable
-from roicheck.impls import harness
-from roicheck.impls.base import Call, Raised
-from roicheck.impls.frameworks import providers
-from roicheck.impls.gpu_lock import LOCK_VARIABLE, exclusively
-from roicheck.impls.memory import Memory, NumbaMemory
 from roicheck.ops import TARGETS
+from roicheck.runtime import harness
+from roicheck.runtime.frameworks import providers
+from roicheck.runtime.gpu_lock import LOCK_VARIABLE, exclusively
+from roicheck.runtime.memory import Memory, NumbaMemory
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 

@@ -17,11 +17,11 @@ from roicheck.core.request import Request
 from roicheck.core.tensors import Spec
 from roicheck.core.validation import revalidate
 from roicheck.host import environment
-from roicheck.impls import bundled
-from roicheck.impls.guards import Arena, Guarded, Padded
-from roicheck.impls.harness import Harness
-from roicheck.impls.memory import Memory
 from roicheck.ops import OPERATORS, REGISTRY, TARGETS
+from roicheck.runtime import bundled
+from roicheck.runtime.guards import Arena, Guarded, Padded
+from roicheck.runtime.harness import Harness
+from roicheck.runtime.memory import Memory
 
 SIMPLE = standard("roi_align/simple")
 

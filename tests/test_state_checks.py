@@ -9,8 +9,8 @@ from helpers import answer, judge, standard
 
 from roicheck.checks.verify import verify
 from roicheck.core.request import Request
-from roicheck.impls.harness import Harness
 from roicheck.ops import TARGETS
+from roicheck.runtime.harness import Harness
 
 CASE = standard("roi_align/awkward")
 

@@ -9,7 +9,7 @@ import pytest
 from processes import ENVIRONMENT, eventually, is_running
 
 import roicheck
-from roicheck.impls.worker import process
+from roicheck.runtime.worker import process
 
 ONE = "run temporal_shift --case nchw_simple --impl"
 

@@ -21,9 +21,9 @@ import click
 from roicheck.core.model import Operator
 from roicheck.errors import RoicheckError
 from roicheck.host.environment import cores
-from roicheck.impls.cuda_driver import Gpu
-from roicheck.impls.gpu_lock import LOCK_VARIABLE
 from roicheck.ops import OPERATORS, operator_named
+from roicheck.runtime.cuda_driver import Gpu
+from roicheck.runtime.gpu_lock import LOCK_VARIABLE
 from tools.gpu_summary import Step, exit_status, summary, table
 
 ROOT = Path(__file__).parent.parent

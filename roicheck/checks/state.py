@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roicheck.checks.compare import Comparison, identical, measure
-from roicheck.checks.strays import read_outside
+from roicheck.checks.stray_reads import read_outside
 from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Array, bits
+from roicheck.core.implementation import Call, Outcome, Poison, poison_value
 from roicheck.core.results import Check, Code
 from roicheck.errors import Skip
-from roicheck.impls.base import Call, Outcome, Poison, poison_value
+from roicheck.references.compare import Comparison, identical, measure
 
 # Up to this much work for the reference, `repeat` also tries other values in the same shapes.
 _SMALL_WORK = 1e7

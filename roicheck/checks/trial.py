@@ -4,14 +4,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from roicheck.checks.compare import Comparison, compare, identical
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Arrays
 from roicheck.core.expected import Answer, Expected
+from roicheck.core.implementation import Call, Implementation, Outcome, Poison
 from roicheck.core.model import Case, Target
 from roicheck.core.reference import Reference
 from roicheck.core.tolerance import Tolerance
-from roicheck.impls.base import Call, Implementation, Outcome, Poison
+from roicheck.references.compare import Comparison, compare, identical
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from roicheck.checks.compare import Comparison, compare, measure, stored_bound
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Answer, Expected, Options
 from roicheck.core.results import Check
+from roicheck.references.compare import Comparison, compare, measure, stored_bound
 
 _NEARLY_ALL = 0.9
 _UNKNOWN_ROUNDINGS, _FAR = 32, 100

@@ -10,10 +10,17 @@ from roicheck import checks
 from roicheck.checks import inputs
 from roicheck.checks.diagnosis.conclusion import conclude
 from roicheck.checks.diagnosis.observation import observe
-from roicheck.checks.foreign import Foreign
 from roicheck.checks.inputs.schedule import kinds_for
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
+from roicheck.core.implementation import (
+    Crash,
+    Implementation,
+    Malformed,
+    Timeout,
+    Violation,
+    digest,
+)
 from roicheck.core.kinds import KINDS
 from roicheck.core.model import Case, Target
 from roicheck.core.recipes import drawn_output_gradients
@@ -24,8 +31,8 @@ from roicheck.core.validation import cast_case
 from roicheck.errors import FallsBack, InputError, Refused, Skip
 from roicheck.fixtures.write import write_cases
 from roicheck.host import files
-from roicheck.impls.base import Crash, Implementation, Malformed, Timeout, Violation, digest
-from roicheck.impls.worker.shared import worker_for
+from roicheck.references.foreign import Foreign
+from roicheck.runtime.worker.shared import worker_for
 
 
 def convention_in_force(request: Request, impl: Implementation, case: Case) -> tuple[str, bool]:

@@ -11,11 +11,11 @@ from dataclasses import replace
 
 from roicheck.checks import inputs
 from roicheck.checks.verify import prepare, replaying
+from roicheck.core.implementation import Crash, Implementation, Malformed
 from roicheck.core.kinds import KINDS
 from roicheck.core.model import Case, Target
 from roicheck.core.request import Request
 from roicheck.errors import Skip
-from roicheck.impls.base import Crash, Implementation, Malformed
 
 PutOff = tuple[Target, Case, list[str]]  # with the kinds to try
 

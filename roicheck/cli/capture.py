@@ -60,10 +60,10 @@ def capture(
     from roicheck.core.account import INCOMPLETE
     from roicheck.fixtures.limits import Limits
     from roicheck.host import files
-    from roicheck.impls.frameworks import require_installed
-    from roicheck.impls.worker.cleanup import temporary_folder
     from roicheck.ops import OPERATORS
     from roicheck.report.text import visible
+    from roicheck.runtime.frameworks import require_installed
+    from roicheck.runtime.worker.cleanup import temporary_folder
 
     if out.suffix.lower() not in files.HDF5_SUFFIXES:
         raise InputError(f"--out names an HDF5 file, so it must end in .h5, not {out}")

@@ -33,8 +33,8 @@ def export(out: Path, format: str, force: bool, **given: Any) -> None:
     from roicheck.commands.export import export as write
     from roicheck.commands.session import open_account, plan
     from roicheck.host import files
-    from roicheck.impls import offline
     from roicheck.report import terminal
+    from roicheck.runtime import offline
 
     request = Request(**given)
     jobs = plan(request)

@@ -74,9 +74,9 @@ def generate(
     from roicheck.core.account import Account
     from roicheck.fixtures.write import write_cases
     from roicheck.host import files
-    from roicheck.impls.opening import start
     from roicheck.ops import TARGETS
     from roicheck.report.text import visible
+    from roicheck.runtime.opening import start
 
     request = Request(**given)
     if inputs:
@@ -175,8 +175,8 @@ def _from_tensors(
     from roicheck.core import layouts
     from roicheck.fixtures.write import write_cases
     from roicheck.host import files
-    from roicheck.impls.opening import start
     from roicheck.report.text import visible
+    from roicheck.runtime.opening import start
 
     op, id, values = _one_case(request, name, attrs)
     path = _file(out, id)

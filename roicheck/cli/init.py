@@ -37,8 +37,8 @@ def init(op: str, lang: str, out: Path | None, operators: tuple[Path, ...], forc
     from roicheck.core.request import Request
     from roicheck.errors import InputError
     from roicheck.host import files
-    from roicheck.impls.compiling import INCLUDE
     from roicheck.ops import declared, target_named
+    from roicheck.runtime.compiling import INCLUDE
 
     declared.use(operators)
     target, suffixes = target_named(op), _SUFFIXES[lang]

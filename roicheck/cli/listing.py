@@ -22,9 +22,9 @@ def listing(**given: Any) -> None:
       roicheck list
       roicheck list --fixtures fixtures/roi_align.h5
     """
-    from roicheck.impls.compiling import INCLUDE
     from roicheck.ops import declared
     from roicheck.report.terminal import console
+    from roicheck.runtime.compiling import INCLUDE
 
     request = Request(**given)
     declared.use(request.operators)
@@ -56,8 +56,8 @@ def _operators() -> "Table":
 
 def _devices() -> "Table":
     from roicheck.host import environment
-    from roicheck.impls.opening import start
     from roicheck.report.terminal import table
+    from roicheck.runtime.opening import start
 
     try:
         with start(Request(device="cuda")) as worker:

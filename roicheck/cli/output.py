@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from roicheck.cli import trouble
 from roicheck.cli.options import REPORTS
 from roicheck.core.account import Finding
+from roicheck.core.implementation import Profile
 from roicheck.errors import InputError
 from roicheck.host import environment, files
-from roicheck.impls.base import Profile
 from roicheck.report import (
     BenchReport,
     Report,

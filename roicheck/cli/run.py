@@ -10,7 +10,7 @@ import click
 from roicheck.cli import settings
 from roicheck.cli.options import FOLDER, RUN, is_given, options
 from roicheck.core.request import Request
-from roicheck.impls.worker import process
+from roicheck.runtime.worker import process
 
 
 @click.command()

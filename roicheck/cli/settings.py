@@ -118,8 +118,8 @@ def _listed(value: Any) -> list[Any]:
 
 def _implementation(context: click.Context, impl: str, folder: Path) -> str:
     """What --impl would be from here, for what it is from the settings' folder."""
-    from roicheck.impls.compiling import COMPILERS
-    from roicheck.impls.loading import is_bundled, registrar
+    from roicheck.runtime.compiling import COMPILERS
+    from roicheck.runtime.loading import is_bundled, registrar
 
     if not impl or is_bundled(impl) or folder == Path():
         return impl

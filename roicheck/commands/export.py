@@ -15,14 +15,14 @@ from roicheck.commands.session import Job
 from roicheck.core import layouts
 from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Array, as_parts, bits, is_extension
+from roicheck.core.implementation import Call, Implementation, Outcome, digest, poison_value
 from roicheck.core.model import Case, Spec, Target
 from roicheck.core.request import Request
 from roicheck.errors import InputError, Skip
 from roicheck.fixtures.write import write_cases
 from roicheck.host import files
-from roicheck.impls import native, offline
-from roicheck.impls.base import Call, Implementation, Outcome, digest, poison_value
 from roicheck.ops import target_named
+from roicheck.runtime import native, offline
 
 # A standard case past this size would be most of the export, so it has to be asked for by name.
 _UNASKED_BYTES = 2**24

@@ -8,6 +8,7 @@ import numpy as np
 
 from roicheck.checks.verify import prepare
 from roicheck.core.dtypes import Arrays, Shape
+from roicheck.core.implementation import Crash, Implementation, Malformed
 from roicheck.core.model import Case, Operator, Spec
 from roicheck.core.recipes import build_case
 from roicheck.core.request import Request
@@ -15,7 +16,6 @@ from roicheck.core.validation import parse_attributes
 from roicheck.errors import InputError, RoicheckError, Skip
 from roicheck.fixtures.limits import Limits
 from roicheck.fixtures.suites import Entry
-from roicheck.impls.base import Crash, Implementation, Malformed
 
 
 class RecordingFailed(RoicheckError):

@@ -8,7 +8,7 @@ from roicheck.core.devices import DEVICES
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.host import environment
-from roicheck.impls.pool import Opener, Pool
+from roicheck.runtime.pool import Opener, Pool
 
 # A process takes about a second to start, which is the time of this many small cases.
 _CASES_PER_PROCESS, _LONG_SECONDS = 100, 2

@@ -8,7 +8,7 @@ from roicheck.checks.verify import verify
 from roicheck.core import dtypes
 from roicheck.core.model import Case
 from roicheck.core.request import Request
-from roicheck.impls import recorded
+from roicheck.runtime import recorded
 
 
 def is_wrong(case: Case, path: Path) -> bool:

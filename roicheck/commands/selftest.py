@@ -14,16 +14,16 @@ from roicheck.commands.session import plan, targets
 from roicheck.core.dtypes import as_parts
 from roicheck.core.expected import Answer
 from roicheck.core.hints import Fault, Store
+from roicheck.core.implementation import Call
 from roicheck.core.kinds import KINDS, ORDINARY
 from roicheck.core.model import Case, Target
 from roicheck.core.request import CHECKS, Request
 from roicheck.core.results import Score
 from roicheck.errors import InputError, Skip
 from roicheck.fixtures import suites
-from roicheck.impls.base import Call
-from roicheck.impls.harness import Harness
 from roicheck.mutants.input_variants import InputFault, input_faults
 from roicheck.mutants.kernels import faults_of
+from roicheck.runtime.harness import Harness
 
 # A change this small may be rounding.
 _NO_CHANGE = 1e-4

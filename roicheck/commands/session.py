@@ -13,16 +13,16 @@ from roicheck.checks.warnings import PutOff, warnings
 from roicheck.commands.parallel import Verification
 from roicheck.core import dtypes, layouts
 from roicheck.core.account import BAD_INPUT, Account, Finding
+from roicheck.core.implementation import Implementation, Profile
 from roicheck.core.model import Target
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.errors import InputError, some
 from roicheck.fixtures import suites
-from roicheck.impls import identity, opening, recorded
-from roicheck.impls.base import Implementation, Profile
-from roicheck.impls.loading import Source, is_bundled
-from roicheck.impls.worker.client import Worker
 from roicheck.ops import CONVENTIONS, TARGETS, declared, target_named, unknown_convention
+from roicheck.runtime import identity, opening, recorded
+from roicheck.runtime.loading import Source, is_bundled
+from roicheck.runtime.worker.client import Worker
 
 Job = tuple[Target, suites.Entry]
 
@@ -164,7 +164,7 @@ def _may_be_recorded(target: Target, entry: suites.Entry) -> bool:
 def open_session(request: Request, live: bool = False) -> Iterator[Session]:
     """`live` refuses a folder of dumps, which can answer only the calls that were exported."""
     if opening.is_folder(request) and not live:
-        from roicheck.impls.dumps import Dumps
+        from roicheck.runtime.dumps import Dumps
 
         dumps = Dumps(request)
         jobs = plan(dumps.selection)

@@ -5,9 +5,9 @@ The geometry is in float64, which costs no more for one pair at a time.
 
 import numpy as np
 
-from roicheck import overlaps
 from roicheck.cpu.jit import inline, kernel
 from roicheck.cpu.launch import run_tasks
+from roicheck.kernel_math import overlaps
 
 _iou = overlaps.rotated_iou(inline)
 

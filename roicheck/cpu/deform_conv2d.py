@@ -15,8 +15,8 @@ from threadpoolctl import ThreadpoolController
 from roicheck.cpu.jit import kernel
 from roicheck.cpu.launch import read_only, run_tasks, widens_16_bit_floats
 from roicheck.cpu.taps import ELEMENTS_PER_SAMPLE, Table, new_table, resample, resample_grad
-from roicheck.taps.bilinear import Map, bilinear_grads, bilinear_taps, place
-from roicheck.taps.deformable import Axis, convolution_axes, deformed
+from roicheck.kernel_math.taps.bilinear import Map, bilinear_grads, bilinear_taps, place
+from roicheck.kernel_math.taps.deformable import Axis, convolution_axes, deformed
 
 # The columns of a product that one call of BLAS works out, at most.
 PANEL = 576

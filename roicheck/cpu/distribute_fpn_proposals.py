@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roicheck import geometry
 from roicheck.cpu.jit import inline, kernel
 from roicheck.cpu.launch import read_only, run_tasks
+from roicheck.kernel_math import geometry
 
 _fpn_side = inline(geometry.fpn_side)
 _fpn_level = inline(geometry.fpn_level)

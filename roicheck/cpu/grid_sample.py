@@ -5,8 +5,8 @@ import numpy as np
 from roicheck.cpu.jit import kernel
 from roicheck.cpu.launch import planes, read_only, run_tasks, widens_16_bit_floats
 from roicheck.cpu.taps import ELEMENTS_PER_SAMPLE, Table, new_table, resample, resample_grad
-from roicheck.taps.bilinear import Map
-from roicheck.taps.grid import Sampling, place_point, point_grads, sampling_for
+from roicheck.kernel_math.taps.bilinear import Map
+from roicheck.kernel_math.taps.grid import Sampling, place_point, point_grads, sampling_for
 
 
 @widens_16_bit_floats

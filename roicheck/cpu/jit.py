@@ -7,7 +7,7 @@ import numba
 import numba.extending
 from numba.core.registry import cpu_target
 
-from roicheck.kernel_cache import cached
+from roicheck.kernel_math.kernel_cache import cached
 
 # Numba would put this off until the first call, by when a worker's parent is waiting for it.
 cpu_target.target_context.refresh()

@@ -24,8 +24,8 @@ from roicheck.cpu.taps import (
     spread,
 )
 from roicheck.cpu.tiles import zero_tile
-from roicheck.taps.bilinear import CORNERS, Map, require_int32
-from roicheck.taps.deformable import level_map, location_grads, place_location
+from roicheck.kernel_math.taps.bilinear import CORNERS, Map, require_int32
+from roicheck.kernel_math.taps.deformable import level_map, location_grads, place_location
 
 BLOCK = 16
 

@@ -6,9 +6,9 @@ right, and a kept box is compared with its neighbours there, not with the whole 
 
 import numpy as np
 
-from roicheck import overlaps
 from roicheck.cpu.jit import inline, kernel
 from roicheck.cpu.launch import read_only, run_tasks
+from roicheck.kernel_math import overlaps
 
 _suppresses = inline(overlaps.suppresses)
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from roicheck import geometry
 from roicheck.cpu.jit import inline, kernel, subroutine
 from roicheck.cpu.lanes import load, store
 from roicheck.cpu.launch import read_only, run_tasks, widens_16_bit_floats
@@ -25,6 +24,7 @@ from roicheck.cpu.tiles import (
     group_boxes,
     transpose,
 )
+from roicheck.kernel_math import geometry
 
 _round_half_away = inline(geometry.round_half_away)
 _psroi_pool_extent = inline(geometry.psroi_pool_extent)

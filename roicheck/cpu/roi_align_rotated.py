@@ -29,8 +29,8 @@ from roicheck.cpu.tiles import (
     transpose,
     zero_tile,
 )
-from roicheck.taps.bilinear import Map, place
-from roicheck.taps.rotated import (
+from roicheck.kernel_math.taps.bilinear import Map, place
+from roicheck.kernel_math.taps.rotated import (
     Box,
     Pooling,
     offset_of,

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from roicheck import geometry
 from roicheck.cpu.intrinsics import prefetch
 from roicheck.cpu.jit import inline, kernel, subroutine
 from roicheck.cpu.lanes import LANES, Vector, load, repeat, store, where
@@ -20,6 +19,7 @@ from roicheck.cpu.tiles import (
     to_tile,
     transpose,
 )
+from roicheck.kernel_math import geometry
 
 _BOXES_AHEAD = 4
 

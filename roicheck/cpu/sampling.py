@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roicheck import geometry
 from roicheck.cpu.jit import inline
 from roicheck.cpu.lanes import Vector, load, repeat, where
 from roicheck.cpu.tiles import accumulate
+from roicheck.kernel_math import geometry
 
 _roi_align_extent = inline(geometry.roi_align_extent)
 _sample_position = inline(geometry.sample_position)

@@ -1,4 +1,4 @@
-"""Applying a table of taps, a tile of channels at a time. `roicheck.taps` describes the table.
+"""Applying a table of taps, a tile of channels at a time. `roicheck.kernel_math.taps` describes the table.
 
 These tiles have a spare pixel at index OFF_MAP, so that no tap needs a branch. It holds zeros in a
 map, and soaks up whatever is added to it in a gradient.
@@ -26,7 +26,7 @@ from roicheck.cpu.tiles import (
     transpose,
     zero_tile,
 )
-from roicheck.taps.bilinear import CORNERS, OFF_MAP, require_int32
+from roicheck.kernel_math.taps.bilinear import CORNERS, OFF_MAP, require_int32
 
 # The points that are transposed at a time.
 BLOCK = 2048

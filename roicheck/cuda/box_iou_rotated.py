@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from roicheck import overlaps
 from roicheck.cuda.launch import GROUP, ceil_div, find_task, launch_tasks
 from roicheck.cuda.runtime import Array, cuda, device_function, kernel
+from roicheck.kernel_math import overlaps
 
 iou = overlaps.rotated_iou(device_function)
 

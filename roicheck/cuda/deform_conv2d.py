@@ -12,8 +12,8 @@ from roicheck.cuda.matmul import Factor, Shape, multiply, multiply_and_sum
 from roicheck.cuda.runtime import Array, device_function, kernel
 from roicheck.cuda.tables import Table, new_table
 from roicheck.cuda.taps import resample, resample_grad
-from roicheck.taps.bilinear import Map, bilinear_grads, bilinear_taps, place
-from roicheck.taps.deformable import Axis, convolution_axes, deformed
+from roicheck.kernel_math.taps.bilinear import Map, bilinear_grads, bilinear_taps, place
+from roicheck.kernel_math.taps.deformable import Axis, convolution_axes, deformed
 
 
 def deform_conv2d(

@@ -2,8 +2,8 @@
 
 import math
 
-from roicheck import geometry
 from roicheck.cuda.runtime import device_function, int32
+from roicheck.kernel_math import geometry
 
 # A sample gives weight only to pixels within 1 of it. The rest is room for rounding, which grows
 # with the coordinates. It stops growing where a float32 no longer tells pixels apart, or the

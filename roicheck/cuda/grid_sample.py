@@ -4,8 +4,8 @@ from roicheck.cuda.launch import find_task, launch_tasks
 from roicheck.cuda.runtime import Array, kernel
 from roicheck.cuda.tables import Table, new_table
 from roicheck.cuda.taps import resample, resample_grad
-from roicheck.taps.bilinear import Map
-from roicheck.taps.grid import Sampling, place_point, point_grads, sampling_for
+from roicheck.kernel_math.taps.bilinear import Map
+from roicheck.kernel_math.taps.grid import Sampling, place_point, point_grads, sampling_for
 
 
 def grid_sample(

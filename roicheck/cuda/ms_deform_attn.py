@@ -10,8 +10,8 @@ from roicheck.cuda.launch import divide, find_task, launch_tasks
 from roicheck.cuda.runtime import Array, device_function, kernel
 from roicheck.cuda.tables import Table, new_table
 from roicheck.cuda.taps import resample, resample_grad
-from roicheck.taps.bilinear import Map
-from roicheck.taps.deformable import level_map, location_grads, place_location
+from roicheck.kernel_math.taps.bilinear import Map
+from roicheck.kernel_math.taps.deformable import level_map, location_grads, place_location
 
 
 def ms_deform_attn(

@@ -9,10 +9,10 @@ import math
 
 import numpy as np
 
-from roicheck import overlaps
 from roicheck.cuda.buffers import workspace
 from roicheck.cuda.launch import THREADS, ceil_div, divide_up, find_task, launch, launch_tasks
 from roicheck.cuda.runtime import Array, cuda, device_function, int64, kernel, unsigned
+from roicheck.kernel_math import overlaps
 
 suppresses = device_function(overlaps.suppresses)
 

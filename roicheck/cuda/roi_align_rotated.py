@@ -14,8 +14,8 @@ from roicheck.cuda.launch import (
     launch_tasks,
 )
 from roicheck.cuda.runtime import Array, cuda, device_function, kernel
-from roicheck.taps.bilinear import Map, require_int32
-from roicheck.taps.rotated import (
+from roicheck.kernel_math.taps.bilinear import Map, require_int32
+from roicheck.kernel_math.taps.rotated import (
     Box,
     Pooling,
     bins_within,

@@ -11,7 +11,7 @@ import numba.cuda
 import numpy as np
 
 from roicheck.errors import install_command
-from roicheck.kernel_cache import cached
+from roicheck.kernel_math.kernel_cache import cached
 
 # numba-cuda 0.30 reads this alias when it first compiles, and NumPy 2.5 removed it.
 vars(np).setdefault("row_stack", np.vstack)

@@ -1,4 +1,4 @@
-"""Tables of taps on the device, and their transposes. `roicheck.taps` describes a table."""
+"""Tables of taps on the device, and their transposes. `roicheck.kernel_math.taps` describes a table."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import numpy as np
 from roicheck.cuda.buffers import clear, workspace
 from roicheck.cuda.launch import ceil_div, divide, find_task, launch_tasks
 from roicheck.cuda.runtime import Array, cuda, kernel
-from roicheck.taps.bilinear import CORNERS, require_int32
+from roicheck.kernel_math.taps.bilinear import CORNERS, require_int32
 
 # The lists that one thread finds room for, with a single atomic add.
 LISTS_PER_THREAD = 32

@@ -1,4 +1,4 @@
-"""Applying a table of taps, which `roicheck.taps` describes.
+"""Applying a table of taps, which `roicheck.kernel_math.taps` describes.
 
 Maps are read with their channels last, as (pixels of all the maps, channels). A team of threads
 takes a point and spreads over its channels, so it reads whole sectors wherever the point is. The
@@ -21,7 +21,7 @@ from roicheck.cuda.launch import (
 )
 from roicheck.cuda.runtime import Array, Kernel, cuda, device_function, int64, kernel
 from roicheck.cuda.tables import Table, transposed
-from roicheck.taps.bilinear import CORNERS, OFF_MAP, weigh
+from roicheck.kernel_math.taps.bilinear import CORNERS, OFF_MAP, weigh
 
 # The threads of a team, and the channels of each.
 TEAM, LANES = 8, 4

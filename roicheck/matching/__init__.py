@@ -7,21 +7,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from roicheck.checks.compare import identical
 from roicheck.checks.diagnosis.conclusion import conclude
 from roicheck.checks.verify import verify
 from roicheck.core import dtypes
+from roicheck.core.implementation import Profile
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.errors import InputError
-from roicheck.estimation.calling import Function
-from roicheck.impls.base import Profile
-from roicheck.impls.scratch import parse_scratch
 from roicheck.matching.arguments import Arguments, parameters
 from roicheck.matching.in_process import InProcess
 from roicheck.matching.operator import Described, describe
 from roicheck.matching.sides import Sides
+from roicheck.references.compare import identical
+from roicheck.references.estimation.calling import Function
 from roicheck.report.text import explanation
+from roicheck.runtime.scratch import parse_scratch
 
 # Finite differences would call the kernel on inputs that the caller did not give.
 _CHECKS = ("reference", "memory", "repeat")

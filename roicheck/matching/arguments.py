@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from roicheck.core import trees
-from roicheck.declaration import modules
+from roicheck.declare import modules
 from roicheck.errors import InputError
-from roicheck.estimation.calling import Function
+from roicheck.references.estimation.calling import Function
 
 
 class Arguments:

@@ -6,11 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from roicheck.core.implementation import (
+    Call,
+    Implementation,
+    Malformed,
+    Outcome,
+    Profile,
+    overwritten,
+)
 from roicheck.core.model import Case
-from roicheck.impls.base import Call, Implementation, Malformed, Outcome, Profile, overwritten
-from roicheck.impls.guards import dirty_heap
 from roicheck.matching.sides import Called, Sides
 from roicheck.references.estimated import Named
+from roicheck.runtime.guards import dirty_heap
 
 
 class InProcess(Implementation):

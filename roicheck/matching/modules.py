@@ -9,13 +9,13 @@ from torch.overrides import TorchFunctionMode
 
 from roicheck.core import trees
 from roicheck.core.recipes import generator
-from roicheck.declaration import modules
-from roicheck.declaration.modules import Module
+from roicheck.declare import modules
+from roicheck.declare.modules import Module
 from roicheck.errors import InputError
-from roicheck.estimation.calling import Function, blaming
 from roicheck.matching.arguments import Arguments, parameters
 from roicheck.matching.sides import Called, Sides
 from roicheck.references.estimated import Named
+from roicheck.references.estimation.calling import Function, blaming
 
 _RANDOM = (
     "the module's parameters were given random values, so the kernel must take them by name or "

@@ -14,13 +14,13 @@ from roicheck.core.model import Case, Operator
 from roicheck.core.samples import Samples
 from roicheck.core.tensors import Sizes, Spec, Tensor
 from roicheck.core.validation import normal
-from roicheck.declaration.signature import FunctionSignature
+from roicheck.declare.signature import FunctionSignature
 from roicheck.errors import InputError
-from roicheck.estimation import kernel_type
-from roicheck.estimation.calling import blaming, not_an_output
 from roicheck.matching.sides import Sides
 from roicheck.mutants.declared import of_updates
 from roicheck.references.estimated import Estimated, Writes
+from roicheck.references.estimation import kernel_type
+from roicheck.references.estimation.calling import blaming, not_an_output
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

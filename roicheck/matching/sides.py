@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from roicheck.estimation import backend
-from roicheck.estimation.calling import Function
 from roicheck.matching.arguments import Arguments
 from roicheck.references.estimated import Named
+from roicheck.references.estimation import backend
+from roicheck.references.estimation.calling import Function
 
 
 class Called(NamedTuple):

@@ -8,13 +8,12 @@ from importlib.util import find_spec
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from roicheck.core import dtypes
+from roicheck.core import dtypes, views
 from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.hints import Fault, Store
 from roicheck.core.kinds import ORDINARY
 from roicheck.core.model import Case, Target
 from roicheck.core.tensors import Tensor
-from roicheck.impls import views
 
 
 @dataclass(frozen=True)

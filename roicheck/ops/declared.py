@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from roicheck.core.model import Operator
-from roicheck.declaration import DECLARED
+from roicheck.declare import DECLARED
 from roicheck.errors import InputError, RoicheckError, Unavailable
 from roicheck.host import search_path
 from roicheck.ops import OPERATORS, REGISTRY

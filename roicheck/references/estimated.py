@@ -15,7 +15,7 @@ from roicheck.core.reference import Convention, Cost, Reference, Stage
 from roicheck.core.signature import Signature
 from roicheck.core.tensors import Spec
 from roicheck.errors import InputError, Skip
-from roicheck.estimation import FEW, MANY, Estimator, TooLarge, backend
+from roicheck.references.estimation import FEW, MANY, Estimator, TooLarge, backend
 
 Named = dict[str, Any]
 

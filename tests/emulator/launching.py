@@ -9,8 +9,8 @@ import numpy as np
 
 from roicheck.emulator import memory
 from roicheck.emulator.kernel import Program
-from roicheck.impls.compiling import find_nvcc
-from roicheck.impls.cuda_driver import LIBRARY, Gpu
+from roicheck.runtime.compiling import find_nvcc
+from roicheck.runtime.cuda_driver import LIBRARY, Gpu
 
 program_of = cache(Program)
 

@@ -10,7 +10,7 @@ from helpers import ROOT
 
 from roicheck.emulator import cache, numba_hooks
 from roicheck.errors import Unavailable
-from roicheck.impls import compiling
+from roicheck.runtime import compiling
 
 # unpool's gradient, by way of shared memory. Each fault is chosen by a macro.
 CUDA_C = """

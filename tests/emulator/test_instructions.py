@@ -15,7 +15,7 @@ from ptx_examples import EXAMPLES, Example
 
 from roicheck.emulator.errors import Unsupported
 from roicheck.emulator.instructions.operation import HANDLERS
-from roicheck.impls.compiling import find_nvcc
+from roicheck.runtime.compiling import find_nvcc
 
 LAUNCHES = [on_emulator, pytest.param(on_gpu, marks=pytest.mark.gpu)]
 # Any input is valid for these, and has one right result. A divisor of 0 has none.

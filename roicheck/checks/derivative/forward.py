@@ -10,10 +10,10 @@ import numpy as np
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays
+from roicheck.core.implementation import Call
 from roicheck.core.model import Target
 from roicheck.core.recipes import drawn_output_gradients, generator
 from roicheck.errors import Skip
-from roicheck.impls.base import Call
 
 _BATCH_ELEMENTS = 2**20
 

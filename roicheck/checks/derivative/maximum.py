@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from roicheck.checks.compare import compare
 from roicheck.checks.derivative.forward import Forward
 from roicheck.checks.derivative.planes import Prober
 from roicheck.checks.derivative.slopes import OUR_ROUNDING, Slopes, verdict
 from roicheck.core import dtypes
 from roicheck.core.results import Check
+from roicheck.references.compare import compare
 
 
 def check(forward: Forward) -> Check:

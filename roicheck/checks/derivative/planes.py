@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from roicheck.checks.compare import stored_bound
 from roicheck.checks.derivative.forward import Forward
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Index
 from roicheck.core.expected import Expected
 from roicheck.errors import Skip
+from roicheck.references.compare import stored_bound
 
 # Each position of a plane costs a call, so only cases this small get every one.
 _MOST_POSITIONS = 1024

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from roicheck.checks.compare import stored_bound
 from roicheck.checks.derivative.forward import Forward
 from roicheck.checks.derivative.slopes import STEPS, Slopes, random_sum, verdict
 from roicheck.core import dtypes
@@ -21,6 +20,7 @@ from roicheck.core.expected import Answer
 from roicheck.core.model import Case, Target
 from roicheck.core.results import Check
 from roicheck.errors import Skip
+from roicheck.references.compare import stored_bound
 
 _DIRECTIONS = 2
 _ONE_DIRECTION_WORK = 1e7

@@ -10,9 +10,9 @@ from roicheck.checks.diagnosis import places, weights
 from roicheck.checks.diagnosis.conditions import condition, in_common
 from roicheck.checks.diagnosis.evidence import Evidence, Suspect
 from roicheck.checks.diagnosis.search import Search, Support, witnesses
+from roicheck.core.implementation import Implementation
 from roicheck.core.kinds import KINDS
 from roicheck.core.results import Result
-from roicheck.impls.base import Implementation
 
 _MOST_BYTES = 2**29  # of evidence that waits for the end of a run
 _MOST_CAUSES, _MOST_GUESSES, _PROBED = 3, 2, 3

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roicheck.checks.compare import Comparison, compare, errors, measure
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays, Index
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case, Target
 from roicheck.errors import InputError, Skip
+from roicheck.references.compare import Comparison, compare, errors, measure
 
 NO_FAULT = Fault("", "", "")
 

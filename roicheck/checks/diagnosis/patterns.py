@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roicheck.checks.compare import Comparison, errors
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
+from roicheck.core.implementation import poison_value
 from roicheck.core.results import Picture
-from roicheck.impls.base import poison_value
+from roicheck.references.compare import Comparison, errors
 
 # With fewer wrong elements than this, any pattern may be chance.
 _ENOUGH = 3

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, product
 from typing import Any
 
-from roicheck.checks.compare import compare
 from roicheck.checks.diagnosis.evidence import Evidence, Suspect
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case, Operator
 from roicheck.mutants.slips import slips
+from roicheck.references.compare import compare
 
 AS_IF = "behaves as if "
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from roicheck.checks.diagnosis.evidence import Evidence
 from roicheck.core.dtypes import Array, Arrays
+from roicheck.core.implementation import Call, Crash, Implementation, Malformed
 from roicheck.core.model import Case
 from roicheck.core.results import Weight
 from roicheck.errors import InputError, Skip
-from roicheck.impls.base import Call, Crash, Implementation, Malformed
 
 _MOST_TERMS, _MOST_CALLS, _MOST_WORK = 20, 160, 2e6
 

@@ -8,10 +8,10 @@ from roicheck.checks.inputs import forms, sizes
 from roicheck.checks.inputs.invalid import invalid
 from roicheck.checks.inputs.non_finite import non_finite
 from roicheck.checks.trial import Trial
+from roicheck.core.implementation import Crash, Malformed, Raised, Timeout, Violation
 from roicheck.core.kinds import KINDS
 from roicheck.core.results import Check
 from roicheck.errors import Refused, Skip
-from roicheck.impls.base import Crash, Malformed, Raised, Timeout, Violation
 
 # Each yields, for every way in which it hands the kernel its kind, what went wrong, or "".
 _ATTEMPTS: dict[str, Callable[[Trial], Iterable[str]]] = {

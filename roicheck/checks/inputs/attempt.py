@@ -6,7 +6,7 @@ from typing import Any
 
 from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Arrays
-from roicheck.impls.base import Call, Crash, Outcome
+from roicheck.core.implementation import Call, Crash, Outcome
 
 # A call hangs if it takes this many seconds, beyond this many times an ordinary one.
 _PATIENCE, _SLOWDOWN = 5.0, 50

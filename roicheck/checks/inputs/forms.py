@@ -7,13 +7,12 @@ import numpy as np
 
 from roicheck.checks.inputs.attempt import call_of, problem_with, run
 from roicheck.checks.trial import Trial
-from roicheck.core import dtypes
+from roicheck.core import dtypes, views
 from roicheck.core.dtypes import Shape
+from roicheck.core.implementation import Call
 from roicheck.core.model import Case
 from roicheck.core.validation import cast_case
 from roicheck.errors import InputError, Skip, Unavailable
-from roicheck.impls import views
-from roicheck.impls.base import Call
 
 _STRIDES = "it ignores the strides of {}"
 

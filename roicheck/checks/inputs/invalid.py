@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from roicheck.checks.inputs.attempt import call_of, impatient, run
-from roicheck.checks.strays import read_outside
+from roicheck.checks.stray_reads import read_outside
 from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Array, limits
+from roicheck.core.implementation import Call, Malformed, Outcome, Raised
 from roicheck.errors import InputError, Skip
-from roicheck.impls.base import Call, Malformed, Outcome, Raised
 
 _MOST_INDEX = 2**31 - 1
 # A kernel may size a table by its largest index. One for these is small, or is refused at once.

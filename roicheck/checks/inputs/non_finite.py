@@ -8,8 +8,8 @@ import numpy as np
 from roicheck.checks.inputs.attempt import call_of, impatient, run, wrong_values
 from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Array, Arrays
-from roicheck.core.non_finite import reach
 from roicheck.errors import Skip
+from roicheck.references.non_finite import reach
 
 
 def non_finite(trial: Trial) -> Iterator[str]:

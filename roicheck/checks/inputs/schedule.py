@@ -4,10 +4,10 @@ It follows from the request, the implementation's profile and the case alone, so
 verified in any order.
 """
 
+from roicheck.core.implementation import Profile
 from roicheck.core.kinds import KINDS, ORDINARY
 from roicheck.core.model import Case
 from roicheck.core.request import CHECKS, Request
-from roicheck.impls.base import Profile
 
 
 def kinds_for(request: Request, profile: Profile, case: Case) -> tuple[list[str], list[str]]:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from roicheck.checks.inputs.attempt import call_of, problem_with, run
 from roicheck.checks.trial import Trial
+from roicheck.core.implementation import Call
 from roicheck.core.padding import Padding
 from roicheck.errors import Skip
-from roicheck.impls.base import Call
 
 # A buffer of a fixed size, and a launch grid's second axis or a 16-bit counter.
 _CAPS = (4096, 65536)

@@ -14,8 +14,8 @@ from roicheck.core.account import Account
 from roicheck.core.model import Case, Target
 from roicheck.core.request import Request
 from roicheck.core.timings import Benchmark, Measurement
-from roicheck.impls.opening import start
-from roicheck.impls.worker.client import Worker
+from roicheck.runtime.opening import start
+from roicheck.runtime.worker.client import Worker
 
 _LEAST_ROUNDS = 8
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from roicheck.commands.bench.statistics import median_interval
-from roicheck.impls.timing.clocks import Timing
+from roicheck.runtime.timing.clocks import Timing
 
 _BATCH_SECONDS = 0.005  # a quick kernel is called this long for one sample
 _MOST_ROUNDS = 300

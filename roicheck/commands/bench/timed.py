@@ -10,14 +10,22 @@ from roicheck.checks.verify import prepare, verify
 from roicheck.core import dtypes
 from roicheck.core.account import WRONG
 from roicheck.core.dtypes import Arrays
+from roicheck.core.implementation import (
+    Call,
+    Crash,
+    Implementation,
+    Malformed,
+    Outcome,
+    Profile,
+    Timeout,
+)
 from roicheck.core.model import Case, Target
 from roicheck.core.request import Request
 from roicheck.core.results import Status
 from roicheck.errors import RoicheckError, Skip
-from roicheck.impls.base import Call, Crash, Implementation, Malformed, Outcome, Profile, Timeout
-from roicheck.impls.timing.clocks import Timing
-from roicheck.impls.timing.staging import TimedCall
-from roicheck.impls.worker.client import Worker
+from roicheck.runtime.timing.clocks import Timing
+from roicheck.runtime.timing.staging import TimedCall
+from roicheck.runtime.worker.client import Worker
 
 # The reference judges as many timed calls as this much work allows, and at least one.
 _JUDGING_WORK, _MOST_JUDGED = 3e7, 16

@@ -20,7 +20,7 @@ from onnx import GraphProto, NodeProto, SparseTensorProto, TensorProto, helper
 
 from roicheck.core.dtypes import Arrays
 from roicheck.errors import InputError
-from roicheck.impls.frameworks.providers import ort
+from roicheck.runtime.frameworks.providers import ort
 
 STANDARD = ("", "ai.onnx")  # two names of one domain
 _IR_VERSION = 10

@@ -14,7 +14,7 @@ from roicheck.core.validation import require_numbers, whole_numbers
 from roicheck.errors import InputError
 from roicheck.fixtures import naming
 from roicheck.fixtures.limits import Limits
-from roicheck.impls.frameworks.providers import ort
+from roicheck.runtime.frameworks.providers import ort
 
 
 def run(path: Path, specs: Sequence[str], spool: Spool, limits: Limits) -> None:

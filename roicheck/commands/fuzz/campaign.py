@@ -15,9 +15,9 @@ from roicheck.commands.fuzz.drawing import draw_case
 from roicheck.commands.fuzz.failures import Failure, Kind, kind_of
 from roicheck.commands.fuzz.pools import Pool
 from roicheck.core.account import Account
+from roicheck.core.implementation import Implementation, Profile
 from roicheck.core.request import Request
 from roicheck.core.results import Result
-from roicheck.impls.base import Implementation, Profile
 from roicheck.ops import target_named
 
 # The first round is short, so that every kernel soon has a turn.

@@ -15,9 +15,9 @@ from roicheck.commands.fuzz.copies import Copy, unchecked
 from roicheck.commands.fuzz.pools import Pool, Task
 from roicheck.core.request import Request
 from roicheck.errors import InputError, RoicheckError, Unavailable, missing_extra
-from roicheck.impls.compiling import COMPILERS
-from roicheck.impls.worker import shared
 from roicheck.ops import declared
+from roicheck.runtime.compiling import COMPILERS
+from roicheck.runtime.worker import shared
 
 try:
     from distributed import Client

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import roicheck
 from roicheck.errors import Unavailable
-from roicheck.impls.dependencies import C_SUFFIXES
-from roicheck.impls.loading import is_bundled, registrar
-from roicheck.impls.opening import require_present
-from roicheck.impls.worker.freshness import INSTALLED, digest_of
+from roicheck.runtime.dependencies import C_SUFFIXES
+from roicheck.runtime.loading import is_bundled, registrar
+from roicheck.runtime.opening import require_present
+from roicheck.runtime.worker.freshness import INSTALLED, digest_of
 
 _SOURCES = (".py", *C_SUFFIXES)
 _BUILT = re.compile(r"\.(so(\.\d+)*|a|o|ptx|cubin|fatbin)$")

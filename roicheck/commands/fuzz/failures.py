@@ -8,13 +8,13 @@ from roicheck.checks.diagnosis.conclusion import points_to
 from roicheck.checks.verify import prepare, verify
 from roicheck.commands.fuzz.shrinking import shrink
 from roicheck.commands.session import Session
+from roicheck.core.implementation import Implementation, digest
 from roicheck.core.model import Case
 from roicheck.core.request import ALL_CHECKS, Request
 from roicheck.core.results import Result
 from roicheck.fixtures.suites import Entry
 from roicheck.fixtures.write import write_cases
 from roicheck.host import files
-from roicheck.impls.base import Implementation, digest
 from roicheck.ops import target_named
 
 _SHRINKING_SECONDS = 60

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 from roicheck.core.request import Request
 from roicheck.errors import Unavailable
-from roicheck.impls.pool import Assistant
-from roicheck.impls.worker.shared import worker_for
 from roicheck.ops import declared
+from roicheck.runtime.pool import Assistant
+from roicheck.runtime.worker.shared import worker_for
 
 Task = Callable[..., Any]  # takes the request, its implementation, and arguments of its own
 

@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import numpy as np
 
+from roicheck.core.implementation import digest
 from roicheck.core.model import Case
 from roicheck.core.tensors import Tensor
 from roicheck.core.validation import revalidate
 from roicheck.errors import InputError
-from roicheck.impls.base import digest
 
 _TRY_EACH_BELOW = 13
 

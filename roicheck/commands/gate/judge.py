@@ -20,8 +20,8 @@ from roicheck.core.results import Result
 from roicheck.errors import InputError
 from roicheck.fixtures.suites import is_selected
 from roicheck.host import files
-from roicheck.impls.identity import refuse_same
-from roicheck.impls.opening import is_folder, require_present, start
+from roicheck.runtime.identity import refuse_same
+from roicheck.runtime.opening import is_folder, require_present, start
 
 _HARDWARE = ("processor", "cores", "gpu", "device", "threads")
 

@@ -12,7 +12,7 @@ from roicheck.commands.session import Job
 from roicheck.core.account import INCOMPLETE, SLOWER, WRONG, Finding
 from roicheck.core.model import Target
 from roicheck.core.request import Request
-from roicheck.impls.worker.client import Worker
+from roicheck.runtime.worker.client import Worker
 
 # Where a process's memory lands can shift all of its times by several percent, which no number of
 # samples from that process would reveal.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from roicheck.commands.starters.signature import Argument, Signature
 from roicheck.core import dtypes
 from roicheck.core.attributes import Attribute
-from roicheck.impls.native import has_field
+from roicheck.runtime.native import has_field
 
 _WIDTH = 96  # of a line, less its indent
 # A type that C lacks is given as its bits, and a complex one as its parts.

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from roicheck.core import non_finite
 from roicheck.core.attributes import Attribute, Attrs
 from roicheck.core.dtypes import Array, Arrays, Index, Shape
 from roicheck.core.expected import Answer
@@ -21,6 +20,7 @@ from roicheck.ops.deform_conv2d.reference import Convolution, Rules
 from roicheck.ops.feature_maps import FEATURE_MAP, require_tensor
 from roicheck.ops.sampling import operator as shared
 from roicheck.ops.sampling.facts import of_points
+from roicheck.references import non_finite
 
 _PLANE = ("output row", "output column")
 

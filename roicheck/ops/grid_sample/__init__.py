@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from roicheck.core import non_finite
 from roicheck.core.attributes import Attribute, Attrs
 from roicheck.core.dtypes import Array, Arrays, Index, Shape
 from roicheck.core.expected import Answer
@@ -20,6 +19,7 @@ from roicheck.ops.grid_sample import cases, faults, reference
 from roicheck.ops.grid_sample.reference import Rules
 from roicheck.ops.sampling import operator as shared
 from roicheck.ops.sampling.facts import of_points
+from roicheck.references import non_finite
 
 _POINT = ("image", "output row", "output column")
 _ROUNDS_FIRST = Convention(Rules(rounds_first=True), "nearest rounds before it reflects")

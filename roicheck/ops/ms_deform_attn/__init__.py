@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from roicheck.core import non_finite
 from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Array, Arrays, Index, Shape
 from roicheck.core.expected import Answer
@@ -21,6 +20,7 @@ from roicheck.ops.ms_deform_attn import cases, faults, reference
 from roicheck.ops.ms_deform_attn.reference import Rules
 from roicheck.ops.sampling import operator as shared
 from roicheck.ops.sampling.facts import of_points
+from roicheck.references import non_finite
 
 _POINT = ("image", "query", "head", "level", "point")
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roicheck.core import non_finite
 from roicheck.core.attributes import Attribute, Attrs
 from roicheck.core.dtypes import Array, Arrays, Index, Shape
 from roicheck.core.expected import Answer
@@ -21,6 +20,7 @@ from roicheck.ops.boxes import BOXES, PADDINGS, normalise, require_boxes
 from roicheck.ops.feature_maps import FEATURE_MAP, require_tensor
 from roicheck.ops.pooling import cases, cuts, facts, reference, variations
 from roicheck.ops.pooling.rules import Rules
+from roicheck.references import non_finite
 from roicheck.references.formula import Formula
 
 BINS_AND_SCALE = (

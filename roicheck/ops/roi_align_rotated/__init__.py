@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from roicheck.core import non_finite
 from roicheck.core.attributes import Attribute, Attrs
 from roicheck.core.dtypes import Array, Arrays, Index, Shape
 from roicheck.core.expected import Answer
@@ -23,6 +22,7 @@ from roicheck.ops.roi_align_rotated import cases, faults, reference
 from roicheck.ops.roi_align_rotated.reference import Boxes, Rules
 from roicheck.ops.sampling import operator as shared
 from roicheck.ops.sampling.facts import of_points
+from roicheck.references import non_finite
 
 _BINS = ("pooled_height", "pooled_width")
 _WORDS = dict(zip(_BINS, ("bin row", "bin column"), strict=True))

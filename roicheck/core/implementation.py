@@ -1,0 +1,246 @@
+"""The interface between the checks and whatever computes."""
+
+import hashlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Literal, Self
+
+import numpy as np
+
+from roicheck.core import dtypes
+from roicheck.core.devices import DEVICES
+from roicheck.core.dtypes import Array, Arrays, Shape
+from roicheck.core.layouts import NCHW, Layout
+from roicheck.core.model import Case, Target
+from roicheck.core.padding import Padding
+from roicheck.core.tensors import Spec
+from roicheck.core.validation import revalidate
+from roicheck.core.views import View
+
+Poison = Literal["nan", "huge", "zero"]
+
+
+class Crash(Exception):
+    """It raised an exception, or its process died."""
+
+
+class Raised(Crash):
+    """It reported an error, by an exception or a status, and did no harm."""
+
+
+class Timeout(Crash):
+    """It did not answer in time."""
+
+
+class Violation(Crash):
+    """The emulator stopped the kernel at a stray access, a race or another broken rule of CUDA."""
+
+
+class Malformed(Exception):
+    """It gave no output, or one of the wrong type or shape."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What an implementation says about itself."""
+
+    name: str
+    device: str
+    targets: tuple[str, ...]
+    conventions: Mapping[str, str] = field(default_factory=dict)  # by operator
+    follows_cases: bool = False  # whether it can follow each case's own convention
+    narrow_coordinates: bool = False  # whether it takes coordinates in a 16-bit tensor's type
+    narrow_scale: bool = False  # whether it keeps spatial_scale as a float32
+    precision: str | None = None  # a lower one, in which it computes on purpose
+    accepts: Mapping[str, bool] = field(default_factory=dict)  # by kind of input, where it says
+    scratch: Mapping[str, frozenset[str]] = field(default_factory=dict)  # inputs, by kernel
+    version: str = ""
+    gpu: str = ""
+    warnings: tuple[str, ...] = ()  # about the plug-in itself, such as a mistyped kernel's name
+
+    @property
+    def is_live(self) -> bool:
+        return DEVICES[self.device].is_live
+
+    @property
+    def is_timed(self) -> bool:
+        return DEVICES[self.device].is_timed
+
+    def as_received(self, case: Case) -> Case:
+        """The case after the rounding that this implementation's interface forces."""
+        attrs, inputs = dict(case.attrs), dict(case.inputs)
+        if self.narrow_scale and "spatial_scale" in attrs:
+            attrs["spatial_scale"] = float(case.working.type(np.float32(attrs["spatial_scale"])))
+        coordinates = [name for name, t in case.signature.inputs.items() if t.dtype == "coordinate"]
+        if self.narrow_coordinates and coordinates and case.dtype.itemsize == 2:
+            inputs |= {name: dtypes.cast(inputs[name], case.dtype) for name in coordinates}
+        elif attrs == case.attrs or case.working == np.float32:
+            return case
+        return revalidate(replace(case, attrs=attrs, inputs=inputs, cast=True))
+
+
+@dataclass(frozen=True)
+class Call:
+    target: Target
+    case: Case
+    convention: str
+    poison: Poison = "nan"  # what fills the output and the guard bands beforehand
+    around: tuple[str, ...] | None = None  # if only these inputs get poison, and the rest zeros
+    # What the kernel gets in place of some of the case's inputs, which stay valid.
+    handed: Arrays = field(default_factory=dict)
+    views: Mapping[str, Callable[[Shape], View]] = field(default_factory=dict)  # by array
+    padding: Padding | None = None  # the outcome is of the case's own entries alone
+    timeout: float = math.inf  # if shorter than the usual one
+    is_valid: bool = True  # on invalid input, any value and so any race is allowed
+
+    def with_inputs(self, changed: Arrays) -> "Call":
+        return replace(self, case=self.case.with_inputs(**changed))
+
+    @property
+    def inputs(self) -> Arrays:
+        arrays = {name: self.case.inputs[name] for name in self.target.inputs} | self.handed
+        if self.padding:
+            return {name: self.padding.renumbered(name, array) for name, array in arrays.items()}
+        return arrays
+
+    @property
+    def dirties_heap(self) -> bool:
+        """Whether a kernel that allocates its own outputs is to find poison in them."""
+        return self.poison == "huge" or self.around is not None
+
+    def poison_of(self, name: str) -> Poison:
+        return self.poison if self.around is None or name in self.around else "zero"
+
+    @cached_property
+    def outputs(self) -> dict[str, Spec]:
+        return self.target.outputs(self.case)
+
+    def spec_of(self, name: str) -> Spec:
+        """The shape and type of an array as the kernel gets it, with any padding, but as NCHW."""
+        array = self.inputs.get(name)
+        shape, dtype = self.outputs[name] if array is None else (array.shape, array.dtype)
+        if self.padding:
+            shape = self.padding.shape(self.target.signature.axes(self.case, name), shape)
+        return self._kernels_spec(name, Spec(shape, dtype))
+
+    def _kernels_spec(self, name: str, spec: Spec) -> Spec:
+        is_complex = self.target.signature.tensors[name].is_complex
+        return Spec(spec.shape[:-1], dtypes.complex_of(spec.dtype)) if is_complex else spec
+
+    def _kernels_array(self, name: str, array: Array) -> Array:
+        return dtypes.as_complex(array) if self.target.signature.tensors[name].is_complex else array
+
+    def writable(self, profile: Profile) -> set[str]:
+        """The inputs that a kernel may write to: those that it updates, and its scratch."""
+        return {*self.target.updates.values(), *profile.scratch.get(self.target.name, ())}
+
+    def delivered(self, outputs: Arrays, inputs: Mapping[str, Array]) -> Arrays:
+        """Update `inputs` from a reference's outputs, and return the rest, as a kernel would."""
+        arrays = {name: self._kernels_array(name, array) for name, array in outputs.items()}
+        for output, name in self.target.updates.items():
+            inputs[name][...] = arrays.pop(output)
+        return arrays
+
+    def layout_of(self, name: str, layout: Layout) -> Layout:
+        return layout if self.target.signature.takes_layout(name) else NCHW
+
+    def laid_out(self, layout: Layout) -> tuple[Arrays, dict[str, Spec]]:
+        """The inputs, and the outputs' shapes, as a kernel with this layout sees them."""
+        inputs = {name: self.laid_out_as(name, a, layout) for name, a in self.inputs.items()}
+        return inputs, {name: self.output_spec(name, layout) for name in self.outputs}
+
+    def laid_out_as(self, name: str, array: Array, layout: Layout = NCHW) -> Array:
+        return self.layout_of(name, layout).pack(self._kernels_array(name, array))
+
+    def output_spec(self, name: str, layout: Layout) -> Spec:
+        shape, dtype = self._kernels_spec(name, self.outputs[name])
+        return Spec(self.layout_of(name, layout).shape(shape), dtype)
+
+    def received(self, name: str, array: Array, layout: Layout = NCHW) -> Array:
+        """A kernel's output as a case would hold it, if its type and then its shape are right."""
+        (shape, dtype), layout = self.output_spec(name, layout), self.layout_of(name, layout)
+        array = self.target.signature.from_kernel(self.case, name, array)
+        if array.dtype != dtype:
+            raise Malformed(f"{name} has type {array.dtype}; it must be {dtype}")
+        if array.shape != shape:
+            raise Malformed(f"{name} has shape {array.shape}; it must be {shape}")
+        if layout != NCHW:
+            array = layout.unpack(array, self.outputs[name].shape[1])
+        return dtypes.as_parts(array)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    outputs: Arrays
+    seconds: float | None = None
+    damage: tuple[str, ...] = ()  # writes to an input or a guard band
+
+
+class Implementation(ABC):
+    profile: Profile
+
+    @abstractmethod
+    def call(self, call: Call) -> Outcome:
+        """Run a kernel once, or raise Skip, Crash or Malformed."""
+
+    def probes(self, call: Call, name: str, values: Sequence[Array]) -> Iterator[Arrays]:
+        """The outputs for each value of one input. It may run ahead, so make no call meanwhile."""
+        return (self.call(call.with_inputs({name: value})).outputs for value in values)
+
+    def varied(self, case: Case) -> Case | None:
+        """The case for a call with the same shapes and other values, if it may be given one."""
+        return case.op.samples.varied(case, 1)
+
+    def printed(self) -> str:
+        """What it has printed since this was last asked."""
+        return ""
+
+    def stop(self) -> None:  # noqa: B027
+        """Start afresh at the next call, if it runs in a process of its own."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+@cache
+def poison_value(poison: Poison, dtype: np.dtype) -> Array:
+    """One element of poison. It is peculiar, so that no kernel computes it by chance."""
+    if poison == "zero":
+        return np.zeros((), dtype)
+    if dtype == np.bool_:
+        return np.array(poison == "nan")
+    if dtype.kind == "c":
+        part = poison_value(poison, np.dtype(dtypes.PARTS[dtype.name]))
+        return dtypes.as_complex(np.stack([part, part]))
+    if dtype.kind in "iu":
+        pattern = np.array(-0x21524111 if poison == "nan" else 0x7EADBEEF)
+        return np.asarray(pattern >> max(32 - 8 * dtype.itemsize, 0)).astype(dtype)
+    if poison == "huge":
+        return np.array(0.7371 * float(dtypes.limits(dtype).max), dtype)
+    payload = 0 if dtypes.is_float8(dtype) else 0x2D
+    return np.asarray(dtypes.bits(np.array(np.nan, dtype)) | payload).view(dtype)
+
+
+def overwritten(name: str, before: Array, after: Array) -> Iterator[str]:
+    """The line of `Outcome.damage` for an input that a kernel has changed, if it has."""
+    if (changed := dtypes.bits(after) != dtypes.bits(before)).any():
+        first = [int(i) for i in np.unravel_index(changed.argmax(), changed.shape)]
+        count = f"{changed.sum()} element(s)"
+        yield f"it changed {count} of its input {name}, from {first}, which is not named as scratch"
+
+
+def digest(arrays: Mapping[str, Array], *labels: object) -> str:
+    sha = hashlib.sha256(repr(labels).encode())
+    for name, array in sorted(arrays.items()):
+        sha.update(f"{name} {array.dtype.name} {array.shape}".encode())
+        sha.update(dtypes.bits(np.ascontiguousarray(array)).ravel().data)
+    return sha.hexdigest()[:16]

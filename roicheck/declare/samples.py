@@ -1,0 +1,173 @@
+"""The cases of a declared operator, which follow from its axes and from trying its reference."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from roicheck.core import dtypes
+from roicheck.core.attributes import Attrs
+from roicheck.core.dtypes import Array, Shape
+from roicheck.core.model import Case, Operator
+from roicheck.core.padding import Padding, tail
+from roicheck.core.recipes import build_case, drawn_output_gradients, generator
+from roicheck.core.samples import Chooser, Recipe, Samples
+from roicheck.core.tensors import Size, Sizes, Tensor
+from roicheck.core.validation import normal, revalidate
+from roicheck.declare import values
+from roicheck.declare.reference import DeclaredReference, require_updates
+from roicheck.declare.suite import Drawing, Suite
+from roicheck.errors import InputError, Refused, Skip
+from roicheck.references.estimated import Rules
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class DeclaredSamples(Samples):
+    name: str
+    suite: Suite
+    reference: DeclaredReference
+
+    def refused(self, op: Operator) -> dict[str, str]:
+        drawn = {n: d for n, d in self.cases.items() if isinstance(d, Drawing) and not d.by_hand}
+        errors = {n: error for n, d in drawn.items() if (error := self._refusal(op, n, d))}
+        # A size of 0 is no mistake of an operator that has no answer for it, such as a maximum.
+        counted = [name for name, drawing in drawn.items() if not drawing.is_empty]
+        if len(refused := [name for name in counted if name in errors]) > len(counted) / 2:
+            first = errors[refused[0]]
+            raise InputError(
+                f"the reference refuses {len(refused)} of the {len(counted)} drawn cases; say what "
+                f"it takes with sizes= and values=. {first}",
+                first.details,
+            )
+        return {name: str(error).splitlines()[0] for name, error in errors.items()}
+
+    def _refusal(self, op: Operator, name: str, drawing: Drawing) -> InputError | None:
+        try:
+            case = build_case(f"{op.name}/{name}", op, drawing, seed=0, compact=True)
+            # The shapes of the outputs may be known from another case, which had other values.
+            require_updates(op, self.reference.run(case))
+            for target in case.op.targets if drawing.is_empty else ():
+                target.compute(case, op.reference.default_convention)
+        except InputError as error:
+            if isinstance(error, Refused) or drawing.is_empty:
+                return error
+            raise
+        except Skip:
+            pass
+        return None
+
+    def paddings(self, case: Case) -> Iterator[Padding]:
+        """Along the first output's first axis, if the reference shows its entries to be apart."""
+        for axis in case.signature.axes(case, next(iter(case.signature.returns)))[:1]:
+            size = case.signature.constraints.get(axis, Size())
+            if axis in self.suite.axes and not (size.most or size.one_of or size.is_derived):
+                padding = Padding(axis, step=int(size.multiple))
+                tried = (replace(padding, count=count * padding.step) for count in (1, 258))
+                if all(self._is_idle(case, each) for each in tried):
+                    yield padding
+
+    def _is_idle(self, case: Case, padding: Padding) -> bool:
+        for name, tensor in case.signature.inputs.items():
+            low, high = (1, 1) if callable(tensor.values) else tensor.values or (0, 1)
+            if padding.axis in case.signature.axes(case, name) and not low <= 0 < high:
+                return False
+        try:
+            longer = revalidate(case.padded(padding))
+            for target in case.op.targets[: 1 + case.has_output_gradients]:
+                own, padded = (target.answer(c, Rules(), full=False) for c in (case, longer))
+                for name, expected in own.items():
+                    value, shape = padded[name].value, expected.value.shape
+                    if value.shape != padding.shape(case.signature.axes(case, name), shape):
+                        return False
+                    if not np.allclose(tail(value, shape), expected.value, 1e-9, 1e-12):
+                        return False
+        except (InputError, Skip):
+            return False
+        return True
+
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+        """The shape is that of the first input, or has a size for each axis."""
+        first = next(iter(self.suite.inputs.values())).dimensions
+        axes = self.suite.axes if len(shape) == len(self.suite.axes) else first
+        if len(shape) != len(axes):
+            raise InputError(f"--shape must be {','.join(self.suite.axes)}, not {shape}")
+        sizes = {
+            axis: size for axis, size in zip(axes, shape, strict=True) if axis in self.suite.axes
+        }
+        return self.suite.by_hand(self.name, sizes | attrs)
+
+    def draw(self, choose: Chooser) -> Recipe:
+        return self.suite.chosen(choose)
+
+    def varied(self, case: Case, turn: int) -> Case:
+        """What the suite drew is drawn anew, since a sum or a maximum ignores the order of its
+        terms. A user's own arrays are only moved: they may keep to rules that were not declared."""
+        recipe = self.cases.get(case.id.removeprefix(f"{case.op.name}/"))
+        moved = super().varied(case, turn)
+        if not isinstance(recipe, Drawing):
+            return self._redrawn(moved, turn)
+        return self._redrawn(
+            moved, turn, case.signature.inputs.keys() - recipe.given.keys(), recipe.kind
+        )
+
+    def sizes(self, case: Case) -> Sizes:
+        derived = [
+            axis for axis, constraint in case.signature.constraints.items() if constraint.equals
+        ]
+        return {axis: size for axis, size in super().sizes(case).items() if axis not in derived}
+
+    def keep(self, case: Case, dimension: str, part: range) -> Case:
+        """With any other axis that has to shrink in step."""
+        before = case.signature.measure(case.attrs, case.inputs)
+        wanted = self.suite.cycled(2) | before | {dimension: len(part)}
+        drawing = replace(self.suite.drawing(wanted, case.attrs), absent=case.signature.absent)
+
+        def cut(name: str, tensor: Tensor) -> Array:
+            starts = (part.start * (axis == dimension) for axis in tensor.dimensions)
+            ends = zip(starts, tensor.shape(drawing.sizes), strict=True)
+            kept = tuple(slice(start, start + size) for start, size in ends)
+            return np.asarray(case.inputs[name][kept])
+
+        if self.suite.joint:
+            # A part of a ragged input is not valid, so the whole case is drawn anew.
+            dtype = case.dtype.name if dtypes.is_real(case.dtype) else "float32"
+            smaller = build_case(
+                case.id, case.op.whole, lambda rng: replace(drawing(rng), dtype=dtype), seed=0
+            )
+            if sum(case.signature.measure(smaller.attrs, smaller.inputs).values()) >= sum(
+                before.values()
+            ):
+                raise InputError("the inputs that were drawn anew are no smaller")
+        else:
+            inputs = {name: cut(name, tensor) for name, tensor in case.signature.inputs.items()}
+            smaller = self._redrawn(replace(case, inputs=inputs), 0)
+        if not case.has_output_gradients:
+            return smaller
+        return smaller.with_inputs(**drawn_output_gradients(smaller, 0))
+
+    def _redrawn(
+        self, case: Case, seed: int, names: Collection[str] = (), kind: str = "ordinary"
+    ) -> Case:
+        """Redraw the inputs in `names`, and every input that a function draws."""
+        sizes, rng = case.signature.measure(case.attrs, case.inputs), generator(seed, "redrawn")
+        joint = self.suite.joint
+        drawn = {
+            name: values.draw(name, t, rng, sizes, kind)
+            for name, t in case.signature.inputs.items()
+            if (name in names or callable(t.values)) and not (joint and t.values is joint)
+        }
+        if joint:
+            wanted = self.suite.drawing(self.suite.cycled(2) | sizes, case.attrs)
+            arrays, attrs = wanted.together(rng)
+            arrays = {
+                name: array for name, array in arrays.items() if name in case.signature.inputs
+            }
+            shapes = (dtypes.as_parts(a).shape == case.inputs[n].shape for n, a in arrays.items())
+            if all(shapes) and attrs == case.attrs:
+                drawn |= arrays
+        return case.with_inputs(
+            **{
+                name: normal(name, case.signature.inputs[name], a, case.dtype)
+                for name, a in drawn.items()
+            }
+        )

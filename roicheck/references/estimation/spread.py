@@ -1,0 +1,191 @@
+"""From noisy evaluations of one output to its bound and its other legal values."""
+
+import math
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from roicheck.core.dtypes import Array
+from roicheck.core.expected import Expected, Freedom, Options
+from roicheck.references.estimation.alternatives import Alternatives, Reordering, ranges
+from roicheck.references.estimation.noise import REACH, Arithmetic
+
+_CHUNK = 2**15
+_SAMPLE = 2**16
+# A ratio between errors, with none in between, that parts an output into two kinds of element.
+_GAP = 2**10
+
+
+class Jumps(NamedTuple):
+    """The elements that one evaluation moved by more than rounding could, and where to."""
+
+    element: Array
+    seen: Array
+
+
+class Spread:
+    """Running sums over the evaluations of one output."""
+
+    def __init__(self, value: Array, arithmetic: Arithmetic) -> None:
+        self.shape, self.value = value.shape, value.reshape(-1)
+        self.unit, self.factor = arithmetic.results.unit, arithmetic.factor
+        self.is_real = value.dtype == np.float64
+        self.norm = np.zeros(value.size if self.is_real else 0)  # of the smooth departures
+        self.pairs = 0
+        self.jumps: list[Jumps] = []
+        self.tied = False
+
+    def add_pair(self, up: Array, down: Array) -> None:
+        """Take two evaluations whose noise was equal and opposite.
+
+        Where the output is smooth, they depart from the value equally and oppositely. Where one
+        crossed a threshold, the other still shows the smooth part, and their sum is the jump.
+        """
+        up, down = up.reshape(-1), down.reshape(-1)
+        if not self.is_real:
+            self.jumps += [self._differing(up), self._differing(down)]
+            return
+        self.pairs += 1
+        few = _sample(self.value.size)
+        usual = typical(np.fmin(*(np.abs(run[few] - self.value[few]) for run in (up, down))))
+        jumped = [np.empty(0, np.intp)]
+        for part in _parts(self.value.size):
+            value = self.value[part]
+            rise, fall = up[part] - value, down[part] - value
+            smooth = np.fmin(np.abs(rise), np.abs(fall))
+            smooth[~np.isfinite(smooth)] = 0
+            np.hypot(self.norm[part], smooth, out=self.norm[part])
+            room = (smooth + usual) * (self.factor / REACH) + np.abs(value) * (
+                self.factor * self.unit
+            )
+            jumped.append(part.start + np.flatnonzero(~(np.abs(rise + fall) <= room)))
+        at = np.concatenate(jumped)
+        value = self.value[at]
+        for far, near in ((up[at], down[at]), (down[at], up[at])):
+            is_smooth = np.abs(far - value) < np.abs(near - value)
+            smooth = np.nan_to_num(value - near, posinf=0, neginf=0)
+            # Noise can leave a function's domain, but NaN is no answer where there is a number.
+            keep = ~is_smooth & _differ(far, value) & ~np.isnan(far)
+            self.jumps.append(Jumps(at[keep], (far - smooth)[keep]))
+
+    def add_untied(self, run: Array) -> bool:
+        """Take an evaluation that settled ties in some order. True if that changed anything."""
+        jumps = self._differing(run.reshape(-1))
+        if self.is_real:
+            value = self.value[jumps.element]
+            noise = self.unit * (np.abs(value) + typical(self.value))
+            keep = ~(np.abs(jumps.seen - value) <= noise) | np.isinf(value)
+            jumps = Jumps(jumps.element[keep], jumps.seen[keep])
+        self.jumps.append(jumps)
+        self.tied |= bool(len(jumps.element))
+        return bool(len(jumps.element))
+
+    def exact(self, sorted_axes: Collection[tuple[int, int]]) -> Expected:
+        """For an output that is only moved, chosen or counted."""
+        element, seen = self._joined(self.jumps)
+        freedom: Freedom | None = None
+        axes = [axis for rank, axis in sorted_axes if rank == len(self.shape) and not self.is_real]
+        if len(element) and len(axes) == 1 and self._never_repeats(axes[0]):
+            free = np.unique(element)
+            stride = math.prod(self.shape[axes[0] + 1 :])
+            first_of_row = free - free // stride % self.shape[axes[0]] * stride
+            freedom = Reordering(element, seen, row=first_of_row)
+        elif len(element) and self._keeps_total(self.jumps, 0):
+            freedom = Alternatives(element, seen, seen, keeps_total=True)
+        return Expected(
+            self.value.reshape(self.shape),
+            freedom=freedom or (Options(element, seen) if len(element) else None),
+        )
+
+    def bounded(self, underflow: float, is_gradient: bool) -> Expected:
+        """For a computed output. This uses up the running sums.
+
+        A gradient may lie between its alternatives, as a subgradient does.
+        """
+        bound = self.norm
+        bound /= REACH * max(self.pairs, 1) ** 0.5
+        # Without the median, a kernel would fail wherever the reference happens not to round.
+        median, few = typical(bound), _sample(bound.size)
+        errors, sizes = bound[few], np.abs(self.value[few])
+        # A value without one sure digit is what float64 left of terms that cancel. Like a zero, it
+        # neither lowers the median nor makes a group.
+        is_sure = sizes > self.factor * errors
+        median = max(median, typical(errors[is_sure]))
+        gap, lower = _lower_group((errors + self.unit * sizes)[is_sure])
+        for part in _parts(bound.size):
+            size = np.nan_to_num(np.abs(self.value[part]), posinf=0)
+            own = bound[part] + self.unit * size
+            floor = np.where((own > 0) & (own < gap), min(lower, median), median)
+            bound[part] = self.factor * (own + floor + underflow)
+
+        jumps = []
+        for at, seen in self.jumps:
+            keep = ~(np.abs(seen - self.value[at]) <= bound[at] / 2)
+            jumps.append(Jumps(at[keep], seen[keep]))
+        element, seen = self._joined(jumps)
+        freedom = None
+        if len(element):
+            margin = bound[element] + 2 * self.factor * self.unit * np.abs(seen)
+            legal = ranges(element, seen, margin, self.value[element], between=is_gradient)
+            keeps_total = self._keeps_total(jumps, bound[np.unique(element)].sum())
+            freedom = Alternatives(*legal, keeps_total)
+        return Expected(self.value.reshape(self.shape), bound.reshape(self.shape), freedom)
+
+    def _differing(self, run: Array) -> Jumps:
+        at = np.flatnonzero(_differ(run, self.value))
+        return Jumps(at, run[at])
+
+    def _joined(self, jumps: list[Jumps]) -> Jumps:
+        nothing = Jumps(np.empty(0, np.intp), self.value[:0])
+        return Jumps(*map(np.concatenate, zip(nothing, *jumps, strict=True)))
+
+    def _never_repeats(self, axis: int) -> bool:
+        """Whether, in every evaluation, the values along an axis were distinct."""
+        for at, seen in self.jumps:
+            run = self.value.copy()
+            run[at] = seen
+            if not np.diff(np.sort(run.reshape(self.shape), axis), axis=axis).all():
+                return False
+        return True
+
+    def _keeps_total(self, jumps: list[Jumps], slack: float) -> bool:
+        moved = (float(seen.sum()) - float(self.value[at].sum()) for at, seen in jumps)
+        return self.tied and all(abs(change) <= slack for change in moved)
+
+
+def typical(values: Array) -> float:
+    """The median size of the elements that are finite and not zero, from a sample; or 0."""
+    values = values.reshape(-1)
+    for candidates in (values[_sample(values.size)], values):
+        sizes = np.abs(candidates[(candidates != 0) & np.isfinite(candidates)])
+        if len(sizes):
+            middle = (len(sizes) - 1) // 2
+            return float(np.partition(sizes, middle)[middle])
+    return 0.0
+
+
+def _lower_group(errors: Array) -> tuple[float, float]:
+    """Where a group of far smaller errors ends, and its median; or zeros if there is none.
+
+    Scores that a mask has put at −1e9 must not lend their rounding to the others.
+    """
+    errors = np.sort(errors[(errors > 0) & np.isfinite(errors)])
+    fewest = 4  # to call a group
+    gaps = fewest + np.flatnonzero(errors[fewest:] > _GAP * errors[fewest - 1 : -1])
+    if not len(gaps):
+        return 0.0, 0.0
+    return float(errors[gaps[-1] - 1] * _GAP**0.5), float(errors[gaps[-1] // 2])
+
+
+def _sample(size: int) -> Array | slice:
+    # Not by a stride, which could keep to one column.
+    return slice(None) if size <= _SAMPLE else np.random.default_rng(0).integers(size, size=_SAMPLE)
+
+
+def _parts(size: int) -> Iterator[slice]:
+    return (slice(start, start + _CHUNK) for start in range(0, size, _CHUNK))
+
+
+def _differ(a: Array, b: Array) -> Array:
+    return (a != b) & ((a == a) | (b == b))

@@ -1,0 +1,262 @@
+"""The modes under which a torch reference runs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._ops import HigherOrderOperator
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from roicheck.core import dtypes
+from roicheck.errors import InputError
+from roicheck.references.estimation import torch_rules as rules
+from roicheck.references.estimation.calling import RANDOM, several
+from roicheck.references.estimation.noise import Noise, is_power_of_two, longest
+from roicheck.references.estimation.torch_types import name_of
+
+Arguments = list[Any]
+Options = dict[str, Any]
+
+_WIDE = {torch.complex64: torch.complex128} | dict.fromkeys(
+    (torch.float32, torch.float16, torch.bfloat16), torch.float64
+)
+_CPU = torch.device("cpu")
+
+
+class Rounding(TorchDispatchMode):
+    """Keeps every operator in float64 on the CPU, and disturbs it as its kind would round.
+
+    It lies below autograd, and so sees the backward pass too.
+    """
+
+    supports_higher_order_operators = True  # if only to refuse them in our own words
+
+    def __init__(self, noise: Noise) -> None:
+        super().__init__()
+        self.noise = noise
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Otherwise the first operator imports the compiler, which takes seconds.
+        return False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(op, HigherOrderOperator):
+            raise InputError(f"the reference uses {op.__name__}, which cannot be run in float64")
+        rule = _rule(op)
+        if rule is None:
+            return op(*args, **kwargs or {})
+        options = {key: self._widened(item) for key, item in (kwargs or {}).items()}
+        with _refusing_chance(op, [*args, *options.values()]):
+            result = rule(self, op, [self._widened(item) for item in args], options)
+        if (
+            op is torch.ops.aten._to_copy.default
+            and kwargs.get("dtype") in _WIDE
+            and _is_real(result)
+        ):
+            self.noise.cast(result.detach().numpy(), name_of(kwargs["dtype"]))
+        return result
+
+    def move(self, op: Any, args: Arguments, options: Options) -> Any:
+        return op(*args, **options)
+
+    def decide(self, op: Any, args: Arguments, options: Options) -> Any:
+        return op(*(self.noise.threshold(x) if type(x) is float else x for x in args), **options)
+
+    def basic(self, op: Any, args: Arguments, options: Options) -> Any:
+        return self._rounded(op(*self._constants(args), **options))
+
+    def add(self, op: Any, args: Arguments, options: Options) -> Any:
+        result = self.basic(op, args, options)
+        if _is_real(result) and _is_real(args[0]) and result is not args[0]:
+            self.noise.cancel(_array(result), _array(args[0]))
+        return result
+
+    def divide(self, op: Any, args: Arguments, options: Options) -> Any:
+        if options.get("rounding_mode"):
+            return self.steps(op, args, options)
+        result = op(*self._constants(args), **options)
+        return self._rounded(result, exact=is_power_of_two(args[1]))
+
+    def steps(self, op: Any, args: Arguments, options: Options) -> Any:
+        if op is torch.ops.aten.pow.Tensor_Scalar and args[1] in (1, 2):
+            return self.basic(op, args, options)
+        return self._rounded(op(*self._operands(op, args), **options))
+
+    def sequence(self, op: Any, args: Arguments, options: Options) -> Any:
+        result = self._rounded(op(*args, **options))
+        if _is_real(result) and result.numel():
+            self.noise.cancel(_array(result), _array(result)[:1].copy())
+        return result
+
+    def function(self, op: Any, args: Arguments, options: Options) -> Any:
+        """An elementwise function, which libraries only approximate."""
+        return self._rounded(op(*self._operands(op, args), **options), exact=False)
+
+    def sum(self, op: Any, args: Arguments, options: Options) -> Any:
+        if _name(op) in rules.AUTOCAST:
+            self.noise.autocast = self.noise.autocast or self.noise.autocast_in_force
+        terms = rules.SUMS[_name(op)](*args)
+        return self._rounded(op(*self._operands(op, args, terms), **options), terms)
+
+    def reduce(self, op: Any, args: Arguments, options: Options) -> Any:
+        if _name(op) in rules.ONLY_MOVES and rules.ONLY_MOVES[_name(op)](*args):
+            return op(*args, **options)
+        if not self.noise.sign:
+            return self._rounded(op(*args, **options))
+        result = args[0] if op._schema.is_mutable else several(op(*args, **options))[0]
+        terms = max(x.numel() for x in args if torch.is_tensor(x)) / max(result.numel(), 1)
+        exact = _name(op) not in rules.MEANS
+        result = op(*self._operands(op, args, terms, exact), **options)
+        return self._rounded(result, terms, exact)
+
+    def open(self, op: Any, args: Arguments, options: Options) -> Any:
+        if not self.noise.sign or not args[0].numel():
+            return self._rounded(op(*args, **options))
+        with self:
+            return decomposition_table[op](*args, **options)
+
+    def sample(self, op: Any, args: Arguments, options: Options) -> Any:
+        """grid_sample adds 1 to its coordinates, so those near 0 round as coarsely as the rest."""
+        at = rules.GRIDS[_name(op)]
+        args[at] = args[at].clone()
+        self.noise.cancel(_array(args[at]), abs(_array(args[at])) + 1)
+        return self.closed(op, args, options)
+
+    def closed(self, op: Any, args: Arguments, options: Options) -> Any:
+        """Any other operator: noise on what goes in and on what comes out."""
+        result = op(*self._operands(op, args), **options)
+        return self._rounded(result, longest(x.shape for x in args if torch.is_tensor(x)))
+
+    def _widened(self, item: Any) -> Any:
+        if isinstance(item, torch.Tensor):
+            # Such as the weights of a module, which are not among the inputs.
+            narrow = item.dtype in _WIDE or not item.is_cpu
+            return item.to(_CPU, _WIDE.get(item.dtype, item.dtype)) if narrow else item
+        if isinstance(item, torch.dtype) and item in _WIDE:
+            self.noise.casts |= {name_of(item)} & set(dtypes.NAMES)
+            return _WIDE[item]
+        if isinstance(item, list | tuple):
+            return [self._widened(each) for each in item]
+        return _CPU if isinstance(item, torch.device) else item
+
+    def _constants(self, args: Arguments) -> Arguments:
+        return [self.noise.constant(x) if type(x) is float else x for x in args]
+
+    def _operands(
+        self, op: Any, args: Arguments, terms: float = 1, exact: bool = True
+    ) -> Arguments:
+        if not self.noise.sign:
+            return args
+        operands = self._constants(args)
+        for at, (item, formal) in enumerate(zip(args, op._schema.arguments, strict=False)):
+            if _is_real(item) and not (formal.alias_info and formal.alias_info.is_write):
+                operands[at] = item.clone()
+                self.noise.perturb(_array(operands[at]), terms, exact)
+        return operands
+
+    def _rounded(self, result: Any, terms: float = 1, exact: bool = True) -> Any:
+        for tensor in filter(_is_real, several(result)):
+            self.noise.perturb(_array(tensor), terms, exact)
+        return result
+
+
+_RULES: list[tuple[Any, Callable[..., Any]]] = [
+    (rules.MOVES, Rounding.move),
+    (rules.DECISIONS, Rounding.decide),
+    (rules.ADDITIONS, Rounding.add),
+    (rules.BASIC, Rounding.basic),
+    ({"div"}, Rounding.divide),
+    (rules.STEPS, Rounding.steps),
+    (rules.ELEMENTWISE, Rounding.function),
+    (rules.SEQUENCES, Rounding.sequence),
+    (rules.GRIDS, Rounding.sample),
+    (rules.SUMS, Rounding.sum),
+    (rules.REDUCTIONS | rules.MEANS, Rounding.reduce),
+]
+
+
+@cache
+def _rule(op: Any) -> Callable[..., Any] | None:
+    """None for a view."""
+    if op is torch.ops.aten.view.dtype:
+        raise InputError("the reference reinterprets bits, so it cannot be run in float64")
+    if op.is_view:
+        return None
+    for names, rule in _RULES:
+        if _name(op) in names:
+            return rule
+    if _name(op) in rules.OPENED and op in decomposition_table:
+        return Rounding.open
+    return Rounding.function if torch.Tag.pointwise in op.tags else Rounding.closed
+
+
+@contextmanager
+def _refusing_chance(op: Any, arguments: Arguments) -> Iterator[None]:
+    """Refuse an operator that draws random numbers. Many draw only with certain arguments."""
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        yield
+        return
+    if any(isinstance(item, torch.Generator) for item in arguments):
+        raise InputError(RANDOM)
+    state = torch.get_rng_state()
+    yield
+    if not torch.equal(state, torch.get_rng_state()):
+        torch.set_rng_state(state)
+        raise InputError(RANDOM)
+
+
+class Ties(TorchFunctionMode):
+    """Makes maxima and sorts choose otherwise among equal values.
+
+    It lies above autograd, so that the gradient follows the choice.
+    """
+
+    def __init__(self, noise: Noise) -> None:
+        super().__init__()
+        self.noise = noise
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        selects = getattr(function, "__name__", "") in rules.SELECTIONS and not kwargs.get("stable")
+        if not (selects and args and _is_real(args[0])):
+            return function(*args, **kwargs)
+        self.noise.selects = True
+        if (at := rules.ORDERINGS.get(function.__name__)) and (rank := args[0].ndim):
+            axis = kwargs.get("dim", args[at] if len(args) > at else -1)
+            self.noise.sorted_axes.add((rank, axis % rank))
+        result = function(*args, **kwargs)
+        if not self.noise.ties:
+            return result
+        untied = args[0].clone()
+        self.noise.untie(_array(untied))
+        # The choice is that among the untied values, and the values are the true ones.
+        chosen = [item.clone() for item in several(function(untied, *args[1:], **kwargs))]
+        for item, true in zip(chosen, several(result), strict=True):
+            if _is_real(item):
+                _array(item)[...] = _array(true)
+        return chosen[0] if torch.is_tensor(result) else type(result)(chosen)
+
+
+def _name(op: Any) -> str:
+    """The same for an operator and its in-place form."""
+    return op.overloadpacket.__name__.removesuffix("_")
+
+
+def _is_real(item: Any) -> bool:
+    return (
+        isinstance(item, torch.Tensor)
+        and item.dtype in (torch.float64, torch.complex128)
+        and item.layout == torch.strided
+    )
+
+
+def _array(tensor: torch.Tensor) -> Any:
+    """The same memory, wherever it is to be written."""
+    return tensor.numpy(force=True)

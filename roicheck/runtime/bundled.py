@@ -1,0 +1,71 @@
+"""The built-in kernels and the reference, as plug-ins."""
+
+import importlib
+import inspect
+from collections.abc import Callable
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from roicheck.core.devices import DEVICES
+from roicheck.core.implementation import Call
+from roicheck.core.model import Target
+from roicheck.errors import InputError
+from roicheck.ops import REGISTRY, TARGETS
+
+# By package. Each has a module for each operator, with a launcher for each of its targets.
+_ACCEPTS = {"cpu": "all, no-bfloat16", "cuda": "all, no-bfloat16, no-strided, no-int64"}
+
+
+def _package(device: str) -> str:
+    return "cuda" if DEVICES[device].runs_cuda else "cpu"
+
+
+@cache
+def launcher(target: Target, device: str, deterministic: bool = False) -> Callable[..., None]:
+    """A built-in kernel, imported on first use: loading them all would slow every run."""
+    module = importlib.import_module(f"roicheck.{_package(device)}.{target.op.name}")
+    function = getattr(module, target.name)
+    # A launcher that always repeats bit for bit has no such option.
+    has_option = "deterministic" in inspect.signature(function).parameters
+    return partial(function, deterministic=deterministic) if has_option else function
+
+
+def launch_arguments(target: Target, given: dict[str, Any]) -> dict[str, Any]:
+    """Without the attributes that only serve to derive others."""
+    unused = {attribute.name for attribute in target.signature.attributes if attribute.informative}
+    return {name: value for name, value in given.items() if name not in unused}
+
+
+def builtin(device: str, deterministic: bool = False) -> object:
+    def kernel(target: Target, into: Any, **given: Any) -> None:
+        # NumPy does not count bfloat16 as a kind of float.
+        if given[target.signature.leading_input].dtype.kind != "f":
+            raise NotImplementedError("the built-in kernels have no bfloat16")
+        if device == "cpu":
+            given |= {name: _as_launched(target, name, given[name]) for name in target.inputs}
+        launcher(target, device, deterministic)(into=into, **launch_arguments(target, given))
+
+    targets = (target for op in REGISTRY.builtin for target in op.targets)
+    kernels = {target.name: partial(kernel, target) for target in targets}
+    return SimpleNamespace(ACCEPTS=_ACCEPTS[_package(device)], **kernels)
+
+
+def _as_launched(target: Target, name: str, array: np.ndarray) -> np.ndarray:
+    """Contiguous, and with int32 indices. One that is out of range stays so."""
+    if array.dtype == np.int64 and target.signature.tensors[name].dtype == "int":
+        array = array.clip(-(2**31), 2**31 - 1).astype(np.int32)
+    return np.asarray(array, order="C")
+
+
+def reference(device: str) -> object:
+    if device != "cpu":
+        raise InputError(f"the reference runs on the CPU only, not with --device {device}")
+
+    def kernel(call: Call, **given: Any) -> dict[str, Any]:
+        return call.delivered(call.target.compute(call.case, call.convention), given)
+
+    # It computes from the case, and would not look at what it is handed.
+    return SimpleNamespace(ACCEPTS="no-all", FOLLOWS_CASES=True, **dict.fromkeys(TARGETS, kernel))

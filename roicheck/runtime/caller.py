@@ -1,0 +1,96 @@
+"""What goes into one kernel and what comes out of it, in its own layout and kind of array."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from roicheck.core.dtypes import Array, Arrays, Shape
+from roicheck.core.implementation import Call, Malformed, Profile
+from roicheck.core.layouts import Layout
+from roicheck.core.padding import tail
+from roicheck.core.tensors import Spec
+from roicheck.runtime.guards import Guarded, Padded
+from roicheck.runtime.memory import Memory
+from roicheck.runtime.plugin import Kernel, named_outputs
+
+
+@dataclass(frozen=True)
+class Caller:
+    kernel: Kernel
+    profile: Profile
+    memory: Memory
+    layout: Layout
+    zeroes_outputs: bool
+
+    def buffers(self, call: Call) -> tuple[list[Guarded], list[Guarded]]:
+        """The inputs, and the outputs if the kernel fills them."""
+        arrays, specs = call.laid_out(self.layout)
+
+        def guarded(name: str, spec: Spec, contents: Array | None, zeroed: bool = False) -> Guarded:
+            view = call.views[name](spec.shape) if name in call.views else None
+            own = Guarded(name, spec, call.poison_of(name), contents, zeroed, view)
+            return Padded(own, self._shape(call, name), call.poison) if call.padding else own
+
+        inputs = [guarded(name, Spec(a.shape, a.dtype), a) for name, a in arrays.items()]
+        for buffer in inputs:
+            buffer.is_writable = buffer.name in call.writable(self.profile)
+        filled = call.target.returned if self.kernel.fills else ()
+        return inputs, [guarded(name, specs[name], None, self.zeroes_outputs) for name in filled]
+
+    def updated(self, call: Call, inputs: Sequence[Guarded]) -> dict[str, Guarded]:
+        """The buffers of the in-place inputs, by the names of the outputs that they end up as."""
+        buffers = {buffer.name: buffer for buffer in inputs}
+        return {output: buffers[name] for output, name in call.target.updates.items()}
+
+    def bind(
+        self, call: Call, inputs: Sequence[Guarded], outputs: Sequence[Guarded]
+    ) -> Callable[..., Any]:
+        """The call to time. This is where `prepare_` runs."""
+        return self.kernel.bind(
+            call,
+            self.memory.handed({buffer.name: buffer.array for buffer in inputs}),
+            into=as_into(call, {buffer.name: buffer.array for buffer in outputs}),
+            call=call,
+            device=self.profile.device,
+        )
+
+    def named(self, call: Call, returned: Any) -> dict[str, Any]:
+        """What a kernel returned, by the name of the output."""
+        if not call.target.returned:
+            return {}
+        if returned is None:
+            raise Malformed(f"{call.target.name} returned None; return the output, or take `into`")
+        if isinstance(returned, list) and all(map(np.isscalar, returned)):
+            returned = np.array(returned)  # one output, such as a list of indices
+        return named_outputs(call.target, returned)
+
+    def fetch(self, call: Call, arrays: dict[str, Any]) -> Arrays:
+        """Outputs on the host. They are copies, in case the kernel reuses its buffers."""
+        found = {name: self._downloaded(call.outputs[name], a) for name, a in arrays.items()}
+        if call.padding:
+            found = {name: self._own_part(call, name, array) for name, array in found.items()}
+        return {name: array.copy() for name, array in found.items()}
+
+    def received(self, call: Call, arrays: Arrays) -> Arrays:
+        return {name: call.received(name, array, self.layout) for name, array in arrays.items()}
+
+    def _shape(self, call: Call, name: str) -> Shape:
+        return call.layout_of(name, self.layout).shape(call.spec_of(name).shape)
+
+    def _own_part(self, call: Call, name: str, array: Array) -> Array:
+        if array.shape != (shape := self._shape(call, name)):
+            raise Malformed(f"{name} has shape {array.shape}; it must be {shape}")
+        return tail(array, call.output_spec(name, self.layout).shape)
+
+    def _downloaded(self, spec: Spec, array: Any) -> Array:
+        host = self.memory.download(array)
+        are_bits = self.memory.bfloat16_as_bits and host.dtype == np.uint16
+        return host.view(spec.dtype) if are_bits and spec.dtype.name == "bfloat16" else host
+
+
+def as_into(call: Call, arrays: dict[str, Any]) -> Any:
+    """The outputs as `into` has them: one, or a tuple with None for any that the case lacks."""
+    every = [arrays.get(name) for name in call.target.whole.returned]
+    return every[0] if len(every) == 1 else tuple(every)

@@ -1,0 +1,220 @@
+"""OpenVINO's operators on one of its devices, each as a model of one node. It has no gradients."""
+
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from roicheck.core.dtypes import Array, Shape
+from roicheck.errors import FallsBack, InputError, Unavailable, unknown
+from roicheck.runtime.frameworks.common import (
+    THREADS,
+    Run,
+    convolution_groups,
+    require,
+    require_type,
+    with_images,
+)
+from roicheck.runtime.frameworks.groups import Groups
+
+# The model converter sends telemetry on import. OpenVINO does without it if that import fails.
+sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+
+import openvino as ov  # noqa: E402
+from openvino import opset9, opset15  # noqa: E402
+
+CONVENTION = "openvino"
+VERSION = ov.get_version().partition("-")[0]
+ARRAYS = "host"
+ACCEPTS = "no-strided, unaligned, int64, no-float64, no-float16, no-bfloat16"
+
+_CORE = ov.Core()
+_SETTINGS: dict[str, object] = {
+    "INFERENCE_PRECISION_HINT": "f32",  # the default is bfloat16 on a CPU that has it
+    "INFERENCE_NUM_THREADS": THREADS,
+    "ENABLE_CPU_PINNING": False,
+}
+_PLUMBING = ("Parameter", "Constant", "Result")
+_device = "CPU"
+
+
+def use_back_end(name: str, options: dict[str, str]) -> None:
+    """One real device. AUTO, HETERO and their like are none, and may hand a node to any."""
+    global _device
+    _device, found = name.upper(), _CORE.available_devices
+    if not {_device, f"{_device}.0", _device.removesuffix(".0")} & set(found):
+        raise Unavailable(
+            f"OpenVINO finds no single device {name}, only {', '.join(found)}, "
+            "and must not fall back to another"
+        )
+    properties = _CORE.get_property(_device, "SUPPORTED_PROPERTIES")
+    settable = [key for key, access in properties.items() if access == "RW"]
+    for key in _SETTINGS.keys() - settable:
+        del _SETTINGS[key]
+    for key, value in options.items():
+        if key not in settable:
+            raise unknown(f"property of {_device}", key, settable)
+        try:
+            _CORE.set_property(_device, {key: value})
+        except RuntimeError as error:
+            raise InputError(f"{_device} refuses {key}={value}:", str(error).strip()) from None
+        _SETTINGS[key] = value
+
+
+# The checks and the benchmark run one model many times in a row.
+@lru_cache(maxsize=1)
+def _request(node: Callable[..., ov.Node], ports: tuple, **attributes: Any) -> ov.InferRequest:
+    parameters = [opset9.parameter(shape, dtype) for shape, dtype in ports]
+    model = ov.Model(node(*parameters, **attributes), parameters)
+    if _device != "CPU":
+        supported = _CORE.query_model(model, _device, _SETTINGS)
+        for op in model.get_ordered_ops():
+            if op.friendly_name not in supported and op.get_type_name() not in _PLUMBING:
+                raise FallsBack(f"{_device} would leave {op.get_type_name()} to another device")
+    return _CORE.compile_model(model, _device, _SETTINGS).create_infer_request()
+
+
+def _prepare(node: Callable[..., ov.Node], inputs: list[Array], **attributes: Any) -> Run:
+    require_type("OpenVINO", inputs[0], "float32")
+    ports = tuple((array.shape, array.dtype) for array in inputs)
+    request = _request(node, ports, **attributes)
+    tensors = [ov.Tensor(array, shared_memory=True) for array in inputs]
+    return lambda: request.infer(tensors, share_outputs=True)[0]
+
+
+def prepare_roi_align(
+    x: Array,
+    rois: Array,
+    batch_index: Array,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    mode: str,
+) -> Run:
+    return _prepare(
+        opset9.roi_align,
+        [x, rois, batch_index],
+        pooled_h=pooled_height,
+        pooled_w=pooled_width,
+        spatial_scale=spatial_scale,
+        sampling_ratio=max(sampling_ratio, 0),
+        # Its "half_pixel" is not ONNX's.
+        aligned_mode="half_pixel_for_nn" if aligned else "asymmetric",
+        mode=mode,
+    )
+
+
+def prepare_roi_pool(
+    x: Array,
+    rois: Array,
+    batch_index: Array,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+) -> Run:
+    return _prepare(
+        opset9.roi_pooling,
+        [x, with_images(rois, batch_index)],
+        output_roi=(pooled_height, pooled_width),
+        spatial_scale=spatial_scale,
+        method="max",
+    )
+
+
+def prepare_psroi_pool(
+    x: Array,
+    rois: Array,
+    batch_index: Array,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+    output_channels: int,
+) -> Run:
+    require(pooled_height == pooled_width, "OpenVINO's psroi_pool needs as many rows as columns")
+    return _prepare(
+        opset9.psroi_pooling,
+        [x, with_images(rois, batch_index)],
+        output_dim=output_channels,
+        group_size=pooled_height,
+        spatial_scale=spatial_scale,
+        spatial_bins_x=1,
+        spatial_bins_y=1,
+        mode="average",
+    )
+
+
+def _selected_boxes(boxes: ov.Node, scores: ov.Node, most: int, iou_threshold: float) -> ov.Node:
+    limits = np.int64(most), np.float32(iou_threshold), np.float32(-np.inf)
+    return opset9.non_max_suppression(boxes, scores, *limits, sort_result_descending=False)
+
+
+def prepare_nms(boxes: Array, scores: Array, groups: Array, iou_threshold: float) -> Run:
+    require_type("OpenVINO", scores, "float32")
+    split = Groups.of(boxes, scores, groups)
+    batch = list(split.as_batch())
+    select = _prepare(_selected_boxes, batch, most=len(boxes), iou_threshold=iou_threshold)
+    return lambda: split.deferred(select())
+
+
+def prepare_roi_align_rotated(
+    x: Array,
+    rois: Array,
+    batch_index: Array,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    clockwise: bool,
+) -> Run:
+    require(aligned, "OpenVINO's roi_align_rotated is always aligned")
+    return _prepare(
+        opset15.roi_align_rotated,
+        [x, rois, batch_index],
+        pooled_h=pooled_height,
+        pooled_w=pooled_width,
+        spatial_scale=spatial_scale,
+        sampling_ratio=max(sampling_ratio, 0),
+        clockwise_mode=clockwise,
+    )
+
+
+def _grid_sample(x: ov.Node, grid: ov.Node, **attributes: Any) -> ov.Node:
+    return opset9.grid_sample(x, grid, attributes)
+
+
+def prepare_grid_sample(x: Array, grid: Array, **same_names: Any) -> Run:
+    return _prepare(_grid_sample, [x, grid], **same_names)
+
+
+def _deform_conv2d(
+    x: ov.Node, offset: ov.Node, weight: ov.Node, mask: ov.Node, **attributes: Any
+) -> ov.Node:
+    return opset9.deformable_convolution(x, offset, weight, mask=mask, **attributes)
+
+
+def prepare_deform_conv2d(
+    x: Array,
+    offset: Array,
+    weight: Array,
+    mask: Array,
+    strides: Shape,
+    paddings: Shape,
+    dilations: Shape,
+) -> Run:
+    groups, offset_groups = convolution_groups(x, weight, mask)
+    return _prepare(
+        _deform_conv2d,
+        [x, offset, weight, mask],
+        strides=strides,
+        pads_begin=paddings,
+        pads_end=paddings,
+        dilations=dilations,
+        group=groups,
+        deformable_group=offset_groups,
+        bilinear_interpolation_pad=True,  # or else a sample does not fade out at the border
+    )

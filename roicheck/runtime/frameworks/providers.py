@@ -1,0 +1,148 @@
+"""ONNX Runtime's execution providers, each held to running a model alone."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from importlib import import_module, util
+from typing import IO, Any
+
+import numpy as np
+from onnx import helper
+
+from roicheck.core.dtypes import Array
+from roicheck.errors import Unavailable, unknown
+from roicheck.runtime.frameworks.common import THREADS
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
+import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
+
+_OPSET, _LATER_OPSETS = 16, {"DeformConv": 19, "GridSample": 20}
+_SUFFIX = "ExecutionProvider"
+_ON_CUDA = ("CUDA", "Tensorrt")
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+
+
+def one_node(
+    node: str, inputs: list[Array], fixed_shapes: bool, attributes: Mapping[str, Any]
+) -> bytes:
+    """A model of one node, whose output is `out`."""
+    ports = [
+        helper.make_tensor_value_info(
+            f"input{at}",
+            helper.np_dtype_to_tensor_dtype(array.dtype),
+            array.shape if fixed_shapes else None,
+        )
+        for at, array in enumerate(inputs)
+    ]
+    nodes = [helper.make_node(node, [port.name for port in ports], ["out"], **attributes)]
+    graph = helper.make_graph(nodes, node, ports, [helper.make_empty_tensor_value_info("out")])
+    opset = helper.make_opsetid("", _LATER_OPSETS.get(node, _OPSET))
+    return helper.make_model_gen_version(graph, opset_imports=[opset]).SerializeToString()
+
+
+@dataclass(frozen=True, eq=False)
+class Provider:
+    name: str
+    options: Mapping[str, str] = field(default_factory=dict)
+    is_named: bool = False  # whether the user chose it, and so must hear of a fall-back
+    device: Any = None  # where it comes as a package of its own
+
+    @staticmethod
+    def named(name: str, options: Mapping[str, str]) -> "Provider":
+        """One in this build of onnxruntime, or else in the package onnxruntime_ep_NAME."""
+        wanted, built_in = _short(name), ort.get_available_providers()
+        for full in built_in:
+            if _short(full) == wanted:
+                return Provider(full, _prepared(full, options), is_named=True)
+        if wanted.isidentifier() and util.find_spec(package := f"onnxruntime_ep_{wanted}"):
+            return _from_package(import_module(package), dict(options))
+        known = [full.removesuffix(_SUFFIX) for full in ort.get_all_providers()]
+        if wanted not in map(str.lower, known):
+            raise unknown("execution provider", name.removesuffix(_SUFFIX), known)
+        raise Unavailable(
+            f"this onnxruntime has no {name}, only {', '.join(built_in)}; "
+            "install the vendor's build of it, or its onnxruntime-ep- package"
+        )
+
+    def start(self) -> None:
+        """Raises Unavailable if it cannot, where onnxruntime would only log that."""
+        if self.name.removesuffix(_SUFFIX) in _ON_CUDA:
+            ort.preload_dlls()  # CUDA and cuDNN, where pip has installed them
+        model = one_node("Neg", [np.zeros(1, np.float32)], True, {})
+        with _logged() as log:
+            try:
+                if self.name in self._open(model, alone=False).get_providers():
+                    return
+            except Exception as error:  # its errors share no other base
+                print(error, file=log)
+            log.seek(0)
+            raise Unavailable(f"onnxruntime cannot use {self.name}:", log.read().strip())
+
+    # The checks run one model many times in a row.
+    @lru_cache(maxsize=1)  # noqa: B019
+    def session(self, model: bytes) -> ort.InferenceSession | None:
+        """None if it has no kernel for the node."""
+        try:
+            return self._open(model, alone=self.name != CPU.name)
+        except (ort_errors.NotImplemented, ort_errors.InvalidGraph, ort_errors.Fail) as error:
+            if isinstance(error, ort_errors.Fail) and "fallback to CPU" not in str(error):
+                raise
+            return None
+
+    def _open(self, model: bytes, alone: bool) -> ort.InferenceSession:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = THREADS
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(alone)))
+        if self.device:
+            options.add_provider_for_devices([self.device], self.options)
+        providers = None if self.device else [(self.name, self.options)]
+        return ort.InferenceSession(model, options, providers, enable_fallback=False)
+
+
+CPU = Provider("CPUExecutionProvider")
+# Unless it is told, this provider multiplies float32 in TF32, which has 10 bits.
+CUDA = Provider("CUDAExecutionProvider", {"use_tf32": "0"})
+
+
+def _prepared(name: str, options: Mapping[str, str]) -> dict[str, str]:
+    """A provider's options. A device_id is made the only GPU, so we bind, wait and time there."""
+    own = {**(CUDA.options if name == CUDA.name else {}), **options}
+    if name.removesuffix(_SUFFIX) in _ON_CUDA and (chosen := own.pop("device_id", None)):
+        visible = os.environ.get(_VISIBLE_GPUS)
+        gpus = {str(at): gpu for at, gpu in enumerate(visible.split(","))} if visible else {}
+        if visible is not None and chosen not in gpus:
+            raise Unavailable(f"there is no GPU {chosen} among {_VISIBLE_GPUS}={visible}")
+        os.environ[_VISIBLE_GPUS] = gpus.get(chosen, chosen)
+    return own
+
+
+def _short(name: str) -> str:
+    return name.lower().removesuffix(_SUFFIX.lower())
+
+
+def _from_package(package: Any, options: dict[str, str]) -> Provider:
+    """On its first device, or its first of the kind that the option device_type names."""
+    ort.register_execution_provider_library(package.__name__, package.get_library_path())
+    kind = options.pop("device_type", "").upper()
+    for device in ort.get_ep_devices():
+        if device.ep_name in package.get_ep_names() and kind in ("", device.device.type.name):
+            return Provider(device.ep_name, options, is_named=True, device=device)
+    raise Unavailable(f"{package.__name__} finds no {kind or 'device'}")
+
+
+@contextmanager
+def _logged() -> Iterator[IO[str]]:
+    """What names a missing library is printed, and not part of the error."""
+    with tempfile.TemporaryFile("a+", errors="replace") as log:
+        stderr = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            yield log
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)

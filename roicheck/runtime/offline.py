@@ -1,0 +1,50 @@
+"""Testing a kernel on a device without Python.
+
+The checks never choose an input by looking at an output, except to locate a failure. So `export`
+can run them against a recorder, and `run` later answers the same calls from the device's dumps.
+"""
+
+import json
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from roicheck.core.implementation import Call, Profile, digest
+from roicheck.core.model import Case
+from roicheck.ops import TARGETS
+
+FORMAT = "roicheck-export"
+VERSION = 1
+# Of the way in which calls are drawn, which a device need not know. A manifest without one has 1.
+REVISION = 3
+MANIFEST = "manifest.json"
+
+
+def profile(name: str, convention: str | None) -> Profile:
+    conventions = {target.op.name: convention for target in TARGETS.values() if convention}
+    return Profile(name, "offline", tuple(TARGETS), conventions)
+
+
+class Keys:
+    """Names a call by its case and its contents. A repeat of a call gets a name of its own."""
+
+    def __init__(self) -> None:
+        self._seen: Counter[str] = Counter()
+
+    def of(self, call: Call) -> str:
+        attrs = json.dumps(call.case.attrs, sort_keys=True)
+        contents = digest(call.inputs, call.target.name, call.case.id, attrs, call.poison)
+        self._seen[contents] += 1
+        return f"{contents}-{self._seen[contents]}"
+
+
+def varied(case: Case, revision: int) -> Case:
+    """The other values that an export of this revision holds for a case."""
+    # Before 3, a declared operator's standard cases were varied as any others are.
+    seen = case if revision >= 3 else replace(case, id="")
+    other = replace(case.op.samples.varied(seen, 1), id=case.id)
+    # Before 2, unpool's indices moved by one element rather than by whole planes.
+    if revision < 2 and "indices" in case.inputs:
+        return other.with_inputs(indices=np.roll(case.inputs["indices"], 1))
+    return other

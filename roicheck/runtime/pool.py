@@ -1,0 +1,122 @@
+"""Other processes that take tasks from this one, for `run --jobs` and `fuzz --jobs`."""
+
+import socket
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, suppress
+from itertools import zip_longest
+from typing import Any, Generic, TypeVar
+
+from roicheck.runtime.worker import channel
+from roicheck.runtime.worker.process import Process
+
+T = TypeVar("T")
+Opener = Callable[[], AbstractContextManager[Callable[[Any], T]]]
+
+
+class Assistant:
+    """A process that is sent an opener, and then answers with the function that it opens."""
+
+    def __init__(self) -> None:
+        self._process = Process("cpu", {}, main=__name__)
+
+    def ask(self, question: object) -> Any:
+        """Raises the function's own error, or EOFError or OSError if the process has gone."""
+        channel.send(self._process.socket, question)
+        answer, error = channel.receive(self._process.socket)
+        if error:
+            raise error
+        return answer
+
+    def kill(self) -> None:
+        self._process.kill()
+
+
+class Pool(Generic[T]):
+    """Iterates over `task(number)` for each number of the batches. One process does a whole batch.
+
+    Another process starts after each of the `delays`, in seconds. It is sent `opener`, which
+    gives it a `task` of its own. This process works too, and the others can only save time: a task
+    that one of them cannot finish is done again here, where its error is raised in its turn.
+    """
+
+    def __init__(
+        self,
+        batches: Sequence[range],
+        task: Callable[[int], T],
+        opener: Opener[T],
+        delays: Sequence[float],
+    ) -> None:
+        self._task, self._opener, self._delays = task, opener, delays
+        self._waiting = deque(batches)
+        self._answers: dict[int, Future[T | None]] = {
+            number: Future() for batch in batches for number in batch
+        }
+        self._assistants: list[Assistant] = []
+        self._closed, self._starting = threading.Event(), threading.Lock()
+        self.was_shared = False  # whether another process has started
+
+    def __iter__(self) -> Iterator[T]:
+        try:
+            for delay in self._delays:
+                with suppress(RuntimeError):  # no more threads
+                    threading.Thread(target=self._supply, args=(delay,), daemon=True).start()
+            for number in list(self._answers):
+                while not self._answers[number].done() and (batch := self._take()):
+                    for taken in batch:
+                        self._answers[taken].set_result(self._task(taken))
+                answer = self._answers[number].result()
+                del self._answers[number]
+                yield self._task(number) if answer is None else answer
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """End the other processes."""
+        with self._starting:
+            self._waiting.clear()
+        self._closed.set()
+        while self._assistants:
+            self._assistants.pop().kill()
+
+    def _take(self) -> range | None:
+        with suppress(IndexError):
+            return self._waiting.popleft()
+        return None
+
+    def _supply(self, delay: float) -> None:
+        """Start a process, and hand it tasks until they or it come to an end."""
+        self._closed.wait(delay)
+        with suppress(Exception):
+            with self._starting:
+                if not self._waiting:
+                    return
+                self._assistants.append(assistant := Assistant())
+                self.was_shared = True
+            assistant.ask(self._opener)
+            while batch := self._take():
+                answers: list[T] = []
+                try:
+                    answers = [assistant.ask(number) for number in batch]
+                finally:
+                    for number, answer in zip_longest(batch, answers):
+                        self._answers[number].set_result(answer)
+
+
+def _assist(connection: socket.socket) -> None:
+    connection.setblocking(True)
+    with channel.receive(connection)() as task:
+        channel.send(connection, ("ready", None))
+        while True:
+            question = channel.receive(connection)
+            try:
+                channel.send(connection, (task(question), None))
+            except Exception as error:
+                channel.send(connection, (None, error))
+
+
+if __name__ == "__main__":
+    _assist(socket.socket(fileno=int(sys.argv[1])))

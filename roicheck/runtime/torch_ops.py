@@ -1,0 +1,158 @@
+"""The ops that are registered in one of torch's namespaces, as a plug-in."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from roicheck.core.model import Operator
+from roicheck.errors import InputError, some
+from roicheck.ops import OPERATORS, TARGETS
+from roicheck.runtime.frameworks.common import Run, require
+from roicheck.runtime.torch_signatures import SIGNATURES, Signature, Values
+
+_AUTOGRAD_KEYS = ("Autograd", "AutogradCPU", "AutogradCUDA", "CompositeImplicitAutograd")
+
+
+def registered(namespace: str) -> dict[str, Any]:
+    """Its ops by name, without their further overloads."""
+    names = (name.partition("::") for name in sorted(torch._C._dispatch_get_all_op_names()))
+    own = [name for home, _, name in names if home == namespace and "." not in name]
+    return {name: getattr(getattr(torch.ops, namespace), name).default for name in own}
+
+
+def plugin(namespace: str) -> object:
+    """A kernel for each op that has torchvision's signature, or else our names throughout."""
+    ops = registered(namespace)
+    kernels: dict[str, Callable[..., Any]] = {}
+    for operator in OPERATORS.values():
+        kernels |= _kernels(operator, ops)
+    if not kernels:
+        known = dict.fromkeys([*(s.name for s in SIGNATURES.values()), *OPERATORS])
+        raise InputError(
+            f"torch.ops.{namespace} has {some(list(ops), 12)}, and none of {', '.join(known)}; "
+            "to test an op of another name, call it from a Python plug-in"
+        )
+    return SimpleNamespace(
+        ARRAYS="torch",
+        AUTOGRAD=True,
+        CONVENTION="torchvision",
+        NARROW_BOXES=True,
+        VERSION=f"(torch {torch.__version__})",
+        **kernels,
+    )
+
+
+def _kernels(operator: Operator, ops: dict[str, Any]) -> dict[str, Callable[..., Any]]:
+    """The forward, and the gradient unless autograd is to give it."""
+    signature, gradient = SIGNATURES.get(operator.name), f"{operator.name}_grad"
+    op = ops.get(signature.name if signature else "") or ops.get(operator.name)
+    if op is None:
+        return {}
+    is_ours = op is ops.get(operator.name) and _has_our_names(op, operator.name)
+    kernels: dict[str, Callable[..., Any]]
+    if signature and not is_ours:
+        forward = _Fitted.of(op, signature.forms)
+        kernels = {f"prepare_{operator.name}": partial(_forward, signature, forward)}
+    else:
+        forward, kernels = None, {operator.name: _by_name(op, operator.name)}
+    if not operator.signature.has_gradient or _has_formula(op):
+        return kernels
+    if gradient in ops:
+        return kernels | {gradient: _by_name(ops[gradient], gradient)}
+    if signature and forward and (found := ops.get(f"_{signature.name}_backward")):
+        backward = _Fitted.of(found, [signature.backward])
+        return kernels | {f"prepare_{gradient}": partial(_backward, signature, forward, backward)}
+    return kernels | {gradient: lambda **_: require(False, f"{op.name()} has no autograd formula")}
+
+
+def _has_formula(op: Any) -> bool:
+    # A custom_op always has an autograd kernel, which raises if it was given no formula.
+    if definition := torch._library.custom_ops._maybe_get_opdef(op):
+        return definition._backward_fn is not None
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), k) for k in _AUTOGRAD_KEYS)
+
+
+def _our_names(target: str) -> list[str]:
+    return [*TARGETS[target].inputs, *(a.name for a in TARGETS[target].op.signature.attributes)]
+
+
+def _has_our_names(op: Any, target: str) -> bool:
+    """Whether it takes every input as we name it, and needs nothing that we do not have."""
+    own = op._schema.arguments
+    needed = {argument.name for argument in own if not argument.has_default_value()}
+    takes_inputs = {*TARGETS[target].op.signature.inputs} <= {argument.name for argument in own}
+    return takes_inputs and needed <= {*_our_names(target)}
+
+
+def _by_name(op: Any, target: str) -> Callable[..., Any]:
+    """As a plug-in's function, which gets the arguments that its signature names."""
+    ours = _our_names(target)
+    if not _has_our_names(op, target):
+        raise InputError(f"{op._schema} must name its arguments {', '.join(ours)}")
+    function: Any = partial(op)
+    names = (argument.name for argument in op._schema.arguments if argument.name in ours)
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    function.__signature__ = inspect.Signature([inspect.Parameter(n, keyword) for n in names])
+    return function
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    """An op, and for each of its arguments the name that torchvision has for it."""
+
+    op: Any
+    names: dict[str, str]
+
+    @staticmethod
+    def of(op: Any, forms: Sequence[str]) -> "_Fitted":
+        for form in forms:
+            if names := _fit(op._schema.arguments, torch._C.parse_schema(f"f({form}) -> ()")):
+                return _Fitted(op, names)
+        raise InputError(
+            f"{op._schema} does not take torchvision's arguments, ({') or ('.join(forms)}); "
+            "call it from a Python plug-in"
+        )
+
+    def bind(self, values: Values) -> Run:
+        return partial(self.op, **{own: values[theirs] for own, theirs in self.names.items()})
+
+
+def _fit(arguments: list[Any], form: Any) -> dict[str, str]:
+    """Pair them by name, and the rest in order. Nothing, if a type differs or one is left over."""
+    named = {a.name: a for a in arguments if a.name in {wanted.name for wanted in form.arguments}}
+    others, names = (a for a in arguments if a.name not in named), {}
+    for wanted in form.arguments:
+        own = named.get(wanted.name) or next(others, None)
+        if own is None or not wanted.type.isSubtypeOf(own.type):
+            return {}
+        names[own.name] = wanted.name
+    return names if all(argument.has_default_value() for argument in others) else {}
+
+
+def _forward(signature: Signature, forward: _Fitted, **given: Any) -> Run:
+    run = signature.run(forward.bind, signature.values(**given))
+    return lambda: _as_tuple(run())[0]
+
+
+def _backward(
+    signature: Signature, forward: _Fitted, backward: _Fitted, grad_out: Tensor, **given: Any
+) -> Run:
+    values = signature.values(**given)
+    saved = _as_tuple(forward.bind(values)())[-1]
+    run = backward.bind(values | {"grad": grad_out, "argmax": saved, "channel_mapping": saved})
+
+    def gradients() -> list[Tensor]:
+        returned = _as_tuple(run())
+        return [returned[at] for at in signature.gradients]
+
+    return gradients
+
+
+def _as_tuple(returned: Any) -> tuple[Tensor, ...]:
+    return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
