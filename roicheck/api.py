@@ -133,14 +133,14 @@ def assert_correct(impl: Impl, op: str, case: Case, **options: Any) -> Result:
     )  # its file may have been edited since
     replayable = replace(request, fixtures=origin.fixtures, suite=origin.suite)
     worker = worker_for(request)
-    _warn(worker.profile.warnings)
-    if op not in worker.profile.targets:
+    _warn(worker.capabilities.warnings)
+    if op not in worker.capabilities.targets:
         raise InputError(f"{request.impl_name} has no {op}")
     result = verify(replayable, worker, target, case)
-    if result.put_off:
+    if result.deferred:
         # In a worker of its own, since later tests have their verdicts to come.
         apart = watched_worker_for(request, "kinds of input").worker
-        _warn(input_warnings(replayable, apart, [(target, case, result.put_off)]))
+        _warn(input_warnings(replayable, apart, [(target, case, result.deferred)]))
     if result.failed:
         raise AssertionError(f"{result.status}: {op} {visible(case.id)}\n{explanation(result)}")
     if result.status == "skip":

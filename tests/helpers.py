@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from roicheck.checks.verify import verify
-from roicheck.core.recipes import build_case
 from roicheck.core.request import Request
+from roicheck.core.strategies import build_case
 from roicheck.core.validation import make_case
 from roicheck.ops import OPERATORS, TARGETS
 from roicheck.runtime.harness import Harness

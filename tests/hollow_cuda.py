@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from roicheck.core.recipes import drawn_output_gradients
+from roicheck.core.strategies import drawn_output_gradients
 from roicheck.cuda import runtime
 from roicheck.runtime.bundled import launch_arguments, launcher
 from roicheck.runtime.caller import one_or_all

@@ -90,8 +90,10 @@ def test_python_gets_no_quietly_short_list(plugin):
 def test_warnings_about_the_plugin_are_in_every_report(cli, monkeypatch):
     from roicheck.runtime import offline
 
-    plain = offline.profile
-    monkeypatch.setattr(offline, "profile", lambda *a: replace(plain(*a), warnings=("a typo",)))
+    plain = offline.capabilities
+    monkeypatch.setattr(
+        offline, "capabilities", lambda *a: replace(plain(*a), warnings=("a typo",))
+    )
     ran = cli("run --junit r.xml --markdown r.md --html r.html --impl", DATA / "export-v1")
     assert (ran.status, ran.report["warnings"]) == (0, ["a typo"])
     for text in (ran.text, *(Path(f"r.{kind}").read_text() for kind in ("xml", "md", "html"))):

@@ -10,7 +10,7 @@ from hollow_cuda import COMPUTE_CAPABILITY, launch_hollow, record_device
 
 from roicheck import kernels
 from roicheck.commands.fuzz.drawing import draw_cases
-from roicheck.core.recipes import build_case
+from roicheck.core.strategies import build_case
 from roicheck.core.validation import cast_case
 from roicheck.cpu import launch
 from roicheck.cuda import runtime
@@ -39,8 +39,8 @@ def test_nms_looks_far_enough_to_either_side(threshold):
     rows = np.column_stack([left, 0 * left, left + width, 0 * left + 1])
     for mirrored, offset in itertools.product((False, True), repeat=2):
         boxes = rows[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] if mirrored else rows
-        recipe = detections(lambda rng, b=boxes: b, iou_threshold=threshold, pixel_offset=offset)
-        assert accepts("nms", build_case("", OPERATORS["nms"], recipe, 0), on_the_cpu)
+        strategy = detections(lambda rng, b=boxes: b, iou_threshold=threshold, pixel_offset=offset)
+        assert accepts("nms", build_case("", OPERATORS["nms"], strategy, 0), on_the_cpu)
 
 
 @pytest.mark.parametrize("name", NAMES)

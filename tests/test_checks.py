@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import X, accepts, answer, box_case, judge, standard
 
-from roicheck.core.recipes import build_case
+from roicheck.core.strategies import build_case
 from roicheck.core.validation import make_case
 from roicheck.ops import OPERATORS
 from roicheck.ops.pooling import boxes
@@ -206,7 +206,7 @@ def test_finite_differences_locate_one_element_of_a_large_case_in_few_calls():
         (2, 3, 200, 272), (8, 8), family, 0.25, 2, True, "avg", "integers", "large_integers"
     )
     op = OPERATORS["roi_align"]
-    case = build_case("large", op, scene.recipe([a.name for a in op.signature.attributes]), 0)
+    case = build_case("large", op, scene.strategy([a.name for a in op.signature.attributes]), 0)
     right, calls = answer("roi_align_grad", case), []
     index = tuple(np.argwhere(right)[12345].tolist())
 

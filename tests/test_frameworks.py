@@ -39,7 +39,7 @@ def framework(name, home):
     with opening.start(Request(impl=name), environment) as worker:
 
         def run(*ops, **options):
-            others = [op for op in worker.profile.targets if not op.startswith(SAMPLING)]
+            others = [op for op in worker.capabilities.targets if not op.startswith(SAMPLING)]
             request = Request(ops or tuple(others), name, **options)
             return list(Session(request, worker, plan(request), Account(request)).results())
 

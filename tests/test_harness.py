@@ -83,13 +83,13 @@ def test_an_arena_holds_arrays_of_any_type_and_rank(make):
             np.testing.assert_array_equal(
                 place.download(buffer.array), buffer.contents, strict=True
             )
-            assert not list(buffer.damage(image))
+            assert not list(buffer.corruption(image))
             buffer.contents = drawn(buffer.spec)
         arena.rewrite(buffers)
     for buffer in buffers:
         place.clear(buffer.array)
     image = arena.download()
-    assert all(any(buffer.damage(image)) == buffer.contents.any() for buffer in buffers)
+    assert all(any(buffer.corruption(image)) == buffer.contents.any() for buffer in buffers)
 
 
 @pytest.mark.skipif(not find_spec("numba_cuda"), reason="needs numba-cuda")

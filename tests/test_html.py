@@ -14,8 +14,7 @@ import pytest
 from matplotlib.image import imread
 
 from roicheck.core.account import Account, Finding
-from roicheck.core.results import Check, Picture, Result
-from roicheck.core.timings import Benchmark, Measurement
+from roicheck.core.results import Benchmark, Check, Measurement, Picture, Result
 from roicheck.errors import Unavailable
 from roicheck.references.compare import errors
 from roicheck.report import BenchReport, Report, html

@@ -10,9 +10,9 @@ import roicheck
 from roicheck.checks.verify import verify
 from roicheck.commands.selftest import score
 from roicheck.core import views
-from roicheck.core.kinds import KINDS, ORDINARY, parse_accepts
 from roicheck.core.request import Request
 from roicheck.core.tensors import Spec
+from roicheck.core.variants import ORDINARY, VARIANTS, parse_accepts
 from roicheck.errors import InputError
 from roicheck.fixtures.write import write_cases
 from roicheck.mutants.input_variants import input_faults
@@ -56,7 +56,7 @@ def test_a_view_holds_the_same_values_inside_its_guard_bands(arrays, view, shape
     arena = Arena(memory, [buffer])
     seen = memory.download(buffer.array)
     np.testing.assert_array_equal(seen, values)
-    assert not list(buffer.damage(arena.download()))
+    assert not list(buffer.corruption(arena.download()))
     if len(shape) == 4:
         assert seen.flags.c_contiguous == bool(seen.ctypes.data % 16) == (view is views.unaligned)
 
@@ -134,7 +134,7 @@ def test_invalid_input_may_raise_or_give_any_value_but_not_stray():
         return answer("roi_align", call.case)
 
     def idle(call, into, **_):
-        if not call.handed:
+        if not call.overrides:
             into[...] = answer("roi_align", call.case)
 
     def careless(call, x, batch_index, **_):
@@ -154,7 +154,7 @@ def test_selftest_catches_a_fault_of_each_kind(op):
     for target in op.targets:
         for fault in (fault for fault in input_faults(target) if fault.kind not in ORDINARY):
             assert score(Request(), target, fault, cases).checks == (fault.kind,), fault.name
-    assert {fault.kind for fault in input_faults(TARGETS["roi_align"])} == set(KINDS)
+    assert {fault.kind for fault in input_faults(TARGETS["roi_align"])} == set(VARIANTS)
 
 
 def test_selftest_plants_a_narrow_offset_in_the_huge_suite(cli):
@@ -165,7 +165,7 @@ def test_selftest_plants_a_narrow_offset_in_the_huge_suite(cli):
 def test_accepts_is_words_or_a_mapping():
     assert parse_accepts("strided, no-int64") == {"strided": True, "int64": False}
     assert parse_accepts(["int64"]) == parse_accepts({"int64": True}) == {"int64": True}
-    assert parse_accepts("no-invalid all") == dict.fromkeys(KINDS, True) | {"invalid": False}
+    assert parse_accepts("no-invalid all") == dict.fromkeys(VARIANTS, True) | {"invalid": False}
     with pytest.raises(InputError, match="did you mean 'strided'"):
         parse_accepts("strides")
 

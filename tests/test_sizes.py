@@ -12,8 +12,8 @@ from roicheck import kernels
 from roicheck.checks.verify import verify
 from roicheck.core.account import Account
 from roicheck.core.padding import tail
-from roicheck.core.recipes import build_case
 from roicheck.core.request import Request
+from roicheck.core.strategies import build_case
 from roicheck.core.tensors import Spec
 from roicheck.core.validation import revalidate
 from roicheck.host import environment
@@ -119,7 +119,7 @@ def test_arrays_that_are_only_read_may_be_larger_than_the_memory():
     arena = Arena(Memory(), [padded])
     assert padded.array.nbytes == 2**40
     assert padded.array[[0, -3, -2, -1], 0].tolist() == [0, 0, 1, 1]
-    assert not list(padded.damage(arena.download()))
+    assert not list(padded.corruption(arena.download()))
 
 
 @pytest.mark.parametrize(("narrowed", "bits"), [(np.float32, 24), (np.int32, 31), (np.int64, None)])

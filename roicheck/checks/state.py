@@ -33,7 +33,9 @@ def _verdict(name: str, trial: Trial, problems: list[_Problem]) -> list[Check]:
 
 def memory(trial: Trial) -> list[Check]:
     first, dirty = trial.first, trial.call("huge")
-    problems = [_Problem("corruption", line) for line in dict.fromkeys(first.damage + dirty.damage)]
+    problems = [
+        _Problem("corruption", line) for line in dict.fromkeys(first.corruption + dirty.corruption)
+    ]
     for name in first.outputs:
         unwritten = _poisoned(first, name, "nan") & _poisoned(dirty, name, "huge")
         if unwritten.any():
@@ -53,7 +55,7 @@ def _changing(trial: Trial, name: str, changed: Array, dirty: Outcome) -> _Probl
     count, first = f"{changed.sum():,} element(s)", _element(trial, name, changed)
     # Two calls of a racing kernel can agree by chance.
     calls: list[tuple[Poison, Outcome]] = [("nan", trial.first), ("huge", dirty)]
-    for poison, earlier in calls * _RACE_CALLS if trial.impl.profile.is_live else ():
+    for poison, earlier in calls * _RACE_CALLS if trial.impl.capabilities.is_live else ():
         if _disagreement(trial, trial.call(poison), name, earlier).failed:
             return _Problem(
                 "race", f"{count} change between identical calls, from {first}: {_RACE}"
@@ -67,7 +69,7 @@ def _changing(trial: Trial, name: str, changed: Array, dirty: Outcome) -> _Probl
 
 def _stray_read(trial: Trial, name: str, changed: Array) -> _Problem | None:
     call = Call(trial.target, trial.case, trial.convention)
-    if not (outside := trial.impl.profile.is_live and read_outside(call, trial.impl.call)):
+    if not (outside := trial.impl.capabilities.is_live and read_outside(call, trial.impl.call)):
         return None
     return _Problem(
         "stray_read",

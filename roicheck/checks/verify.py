@@ -10,7 +10,7 @@ from roicheck import checks
 from roicheck.checks import inputs
 from roicheck.checks.diagnosis.conclusion import conclude
 from roicheck.checks.diagnosis.observation import observe
-from roicheck.checks.inputs.schedule import kinds_for
+from roicheck.checks.inputs.schedule import variants_for
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
 from roicheck.core.implementation import (
@@ -21,13 +21,13 @@ from roicheck.core.implementation import (
     Violation,
     digest,
 )
-from roicheck.core.kinds import KINDS
 from roicheck.core.model import Case, Target
-from roicheck.core.recipes import drawn_output_gradients
 from roicheck.core.reference import Reference
 from roicheck.core.request import CHECKS, Request
 from roicheck.core.results import Check, Result
+from roicheck.core.strategies import drawn_output_gradients
 from roicheck.core.validation import cast_case
+from roicheck.core.variants import VARIANTS
 from roicheck.errors import FallsBack, InputError, Refused, Skip
 from roicheck.fixtures.write import write_cases
 from roicheck.host import files
@@ -39,8 +39,8 @@ def convention_in_force(request: Request, impl: Implementation, case: Case) -> t
     """The convention, and whether it was chosen rather than fallen back on."""
     own = (
         case.convention
-        if impl.profile.follows_cases
-        else impl.profile.conventions.get(case.op.name)
+        if impl.capabilities.follows_cases
+        else impl.capabilities.conventions.get(case.op.name)
     )
     chosen = request.convention or own
     if chosen == "torch" and chosen not in case.op.reference.conventions:
@@ -68,10 +68,13 @@ def prepare(request: Request, impl: Implementation, target: Target, case: Case) 
         case = replace(case, inputs={name: case.inputs[name] for name in target.inputs})
     dtype = dtypes.named(request.dtype) if request.dtype else case.dtype
     try:
-        case = impl.profile.as_received(cast_case(case, dtype))
+        case = impl.capabilities.as_received(cast_case(case, dtype))
     except InputError as error:
         raise Skip(f"not valid in {dtype}: {error}") from None
-    reference, tolerance = _reference(request, target), request.tolerance(impl.profile.precision)
+    reference, tolerance = (
+        _reference(request, target),
+        request.tolerance(impl.capabilities.precision),
+    )
     follows = "reference" in request.checks or "recorded" not in request.checks
     return Trial(
         impl, target, case, convention, reference, explicit, request.seed, tolerance, follows
@@ -93,10 +96,10 @@ def verify(
         gradient=target.gradient,
         case=case.id,
         dtype=request.dtype or case.dtype.name,
-        device=impl.profile.device,
-        impl=impl.profile.name,
+        device=impl.capabilities.device,
+        impl=impl.capabilities.name,
         convention=request.reference_name or convention_in_force(request, impl, case)[0],
-        loosened=str(request.tolerance(impl.profile.precision)),
+        loosened=str(request.tolerance(impl.capabilities.precision)),
         shapes={name: case.inputs[name].shape for name in case.signature.inputs},
         replay=replaying(request, target, case),
         fixture_hash=digest(case.inputs | case.expected, case.attrs, case.convention, case.atol),
@@ -134,7 +137,7 @@ def replaying(request: Request, target: Target, case: Case) -> str:
 
 
 def _try_kinds(request: Request, trial: Trial, result: Result) -> None:
-    counted, result.put_off = kinds_for(request, trial.impl.profile, trial.case)
+    counted, result.deferred = variants_for(request, trial.impl.capabilities, trial.case)
     for kind in counted:
         if found := inputs.check(kind, trial):
             result.checks.append(found.check)
@@ -155,10 +158,10 @@ def _run_checks(request: Request, trial: Trial, result: Result) -> None:
         for name in checks.BY_NAME:
             if name in request.checks:
                 result.checks += _run_check(name, trial)
-        for name in KINDS:
+        for name in VARIANTS:
             if name in request.checks and (found := inputs.check(name, trial)):
                 result.checks.append(found.check)
-        if len(trial.outcomes) == 1 and trial.impl.profile.is_timed:
+        if len(trial.outcomes) == 1 and trial.impl.capabilities.is_timed:
             _ = trial.second  # the first call may have compiled
     except Malformed as problem:
         result.checks.append(
@@ -179,7 +182,7 @@ def _run_checks(request: Request, trial: Trial, result: Result) -> None:
         statuses.discard("pass")  # intact guard bands alone are no verdict
     if not result.failed:
         result.status = "fail" if "fail" in statuses else "pass" if "pass" in statuses else "skip"
-    if trial.impl.profile.is_timed:
+    if trial.impl.capabilities.is_timed:
         times = [outcome.seconds for outcome in trial.outcomes if outcome.seconds is not None]
         result.seconds = min(times, default=None)
     failed = [check for check in result.checks if check.status == "fail"]

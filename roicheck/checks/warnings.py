@@ -12,9 +12,9 @@ from dataclasses import replace
 from roicheck.checks import inputs
 from roicheck.checks.verify import prepare, replaying
 from roicheck.core.implementation import Crash, Implementation, Malformed
-from roicheck.core.kinds import KINDS
 from roicheck.core.model import Case, Target
 from roicheck.core.request import Request
+from roicheck.core.variants import VARIANTS
 from roicheck.errors import Skip
 
 PutOff = tuple[Target, Case, list[str]]  # with the kinds to try
@@ -28,11 +28,11 @@ _ADVICE = (
 )
 
 
-def warnings(request: Request, impl: Implementation, put_off: Iterable[PutOff]) -> list[str]:
+def warnings(request: Request, impl: Implementation, deferred: Iterable[PutOff]) -> list[str]:
     """A line for each kind that fails: the first failure, and the other kernels that have one."""
-    trials = [(t, prepare(request, impl, t, case), kinds) for t, case, kinds in put_off]
+    trials = [(t, prepare(request, impl, t, case), kinds) for t, case, kinds in deferred]
     lines, stops = [], Counter[str]()
-    for kind, meaning in KINDS.items():
+    for kind, meaning in VARIANTS.items():
         failures: dict[str, str] = {}  # by kernel
         for target, trial, kinds in trials:
             if kind not in kinds or target.name in failures or stops[kind] == _MOST_STOPS:

@@ -41,9 +41,9 @@ def bench(against: tuple[str, ...], threads: int | None, budget: float, **given:
     jobs, finished = plan(request), []
     peers = [replace(request, impl=peer, layout=None) for peer in dict.fromkeys(against)]
     with started([request, *peers], threads) as workers:
-        account = open_account(request, workers[0].profile, jobs)
+        account = open_account(request, workers[0].capabilities, jobs)
         try:
-            for target, entry in runnable(jobs, workers[0].profile):
+            for target, entry in runnable(jobs, workers[0].capabilities):
                 # A bar for each, since results are printed in between.
                 for _ in progress([entry], None, f"timing {target.name}"):
                     finished.append(benchmark(request, workers, target, entry.load(), budget))
@@ -55,8 +55,8 @@ def bench(against: tuple[str, ...], threads: int | None, budget: float, **given:
             account.findings.append(Finding("", "", "stopped", str(error), error.exit_status))
             trouble.complain(error)
     enter(account, finished)
-    versions = {worker.profile.name: worker.profile.version for worker in workers[1:]}
-    about = surroundings(workers[0].profile) | {"threads": threads, "against": versions}
+    versions = {worker.capabilities.name: worker.capabilities.version for worker in workers[1:]}
+    about = surroundings(workers[0].capabilities) | {"threads": threads, "against": versions}
     report = BenchReport(finished, about, account)
     write_reports(report)
     benchmarks.show_summary(report)

@@ -42,7 +42,7 @@ def export(out: Path, format: str, force: bool, **given: Any) -> None:
     for name in () if force else (offline.MANIFEST, "cases", "calls.txt"):
         files.refuse_existing(out / name)
     calls, left_out = write(request, progress(jobs, len(jobs), "exporting"), out, _SUFFIXES[format])
-    account = open_account(request, offline.profile("export", None), jobs)
+    account = open_account(request, offline.capabilities("export", None), jobs)
     for target, entry in jobs:
         if why := left_out.get(entry.id):
             account.omit(target.name, "case", f"{entry.id}: {why}")

@@ -59,12 +59,12 @@ def fuzz(
     files.require_writable(out / "failure.h5")
     limits = seconds or (math.inf if count else 60), count or math.inf
     with _pool(request, jobs, scheduler) as pool:
-        _, profile = pool.next_done([pool.submit(describe)])
-        account = open_account(request, profile)
+        _, capabilities = pool.next_done([pool.submit(describe)])
+        account = open_account(request, capabilities)
         account.warnings += pool.warnings
         campaign = Campaign(request, account, out, *limits)
         try:
-            for failure in campaign.run(pool, [op for op in named if op in profile.targets]):
+            for failure in campaign.run(pool, [op for op in named if op in capabilities.targets]):
                 shrunk.show(failure.case, failure.result)
         except Unavailable as trouble:
             account.omit("", "operator", str(trouble), required=True)
@@ -72,7 +72,7 @@ def fuzz(
             account.omit("", "operator", "the search was cut short", required=True)
             raise
         finally:
-            about = surroundings(profile) | {"fuzzed": dict(campaign.tally)}
+            about = surroundings(capabilities) | {"fuzzed": dict(campaign.tally)}
             write_reports(Report(campaign.results, about, account))
             terminal.show_account(terminal.console(), account)
             terminal.console().print(campaign.summary(), style="bold")

@@ -80,7 +80,7 @@ def gate(config: settings.File, threshold: tuple[str, ...], **given: Any) -> Non
         session = verifying.enter_context(open_session(request))
         if save and not force:
             refuse_saved(save, session.jobs)
-        about = surroundings(session.impl.profile)
+        about = surroundings(session.impl.capabilities)
         read = {"settings": str(config.path) if config.path else None}
         report = Report([], about | read, session.account)
         with reporting(report, write_reports, verbose):

@@ -97,7 +97,9 @@ def generate(
     with start(request) as impl:
         by_file: dict[Path, list[Entry]] = {}
         for entry in entries:
-            if request.ops or any(TARGETS[name].op is entry.op for name in impl.profile.targets):
+            if request.ops or any(
+                TARGETS[name].op is entry.op for name in impl.capabilities.targets
+            ):
                 by_file.setdefault(_file(out, entry.id, suffix), []).append(entry)
         files.refuse_inputs(by_file, request.fixtures)
         for path in () if force else by_file:

@@ -61,7 +61,7 @@ def _devices() -> "Table":
 
     try:
         with start(Request(device="cuda")) as worker:
-            gpu = worker.profile.gpu
+            gpu = worker.capabilities.gpu
     except Unavailable as missing:
         gpu = f"not available: {missing}"
     made = table(["device", "found"])

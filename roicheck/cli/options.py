@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from roicheck.core.devices import LIVE_DEVICES
-from roicheck.core.kinds import KINDS
 from roicheck.core.request import CHECKS, SUITES, Request
 from roicheck.core.tolerance import PRECISIONS
+from roicheck.core.variants import VARIANTS
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -68,7 +68,8 @@ _OPTIONS = {
         default=",".join(CHECKS),
         show_default=False,
         callback=_names,
-        help=f"Of {', '.join(CHECKS)}, and the kinds of input: {', '.join(KINDS)}.  [default: all]",
+        help=f"Of {', '.join(CHECKS)}, and the kinds of input: {', '.join(VARIANTS)}.  "
+        "[default: all]",
     ),
     "strict": _shared(
         "--strict", is_flag=True, help="Fail, not warn, on a kind of input that ACCEPTS leaves out."

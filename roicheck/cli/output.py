@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from roicheck.cli import trouble
 from roicheck.cli.options import REPORTS
 from roicheck.core.account import Finding
-from roicheck.core.implementation import Profile
+from roicheck.core.implementation import Capabilities
 from roicheck.errors import InputError
 from roicheck.host import environment, files
 from roicheck.report import (
@@ -114,12 +114,12 @@ def reporting(report: Report, write: Callable[[Report], None], verbose: bool) ->
         write(report)
 
 
-def surroundings(profile: Profile) -> dict[str, Any]:
+def surroundings(capabilities: Capabilities) -> dict[str, Any]:
     """The environment of a report: what was tested, and on what."""
     about = {
-        "impl": profile.name,
-        "impl_version": profile.version,
-        "device": profile.device,
-        "gpu": profile.gpu,
+        "impl": capabilities.name,
+        "impl_version": capabilities.version,
+        "device": capabilities.device,
+        "gpu": capabilities.gpu,
     }
     return environment.describe() | {key: value for key, value in about.items() if value}

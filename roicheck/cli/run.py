@@ -47,7 +47,7 @@ def run(
     with open_session(Request(**given), live=shrink is not None) as session:
         if save and not force:
             refuse_saved(save, session.jobs)
-        report = Report([], surroundings(session.impl.profile), session.account)
+        report = Report([], surroundings(session.impl.capabilities), session.account)
         with reporting(report, write_reports, verbose):
             for result in progress(session.results(save, jobs), len(session), "verifying"):
                 report.results.append(result)

@@ -33,7 +33,7 @@ class Recorder(Implementation):
     """Answers as the reference, and writes down each call."""
 
     def __init__(self, folder: Path, request: Request, suffix: str) -> None:
-        self.profile = offline.profile("export", request.convention)
+        self.capabilities = offline.capabilities("export", request.convention)
         self.folder, self.suffix = folder, suffix
         self.layout = layouts.named(request.layout or "NCHW")
         # In every output's name, so that a dump made for another export is never taken for ours.

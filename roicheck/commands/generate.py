@@ -10,8 +10,8 @@ from roicheck.checks.verify import prepare
 from roicheck.core.dtypes import Arrays, Shape
 from roicheck.core.implementation import Crash, Implementation, Malformed
 from roicheck.core.model import Case, Operator, Spec
-from roicheck.core.recipes import build_case
 from roicheck.core.request import Request
+from roicheck.core.strategies import build_case
 from roicheck.core.validation import parse_attributes
 from roicheck.errors import InputError, RoicheckError, Skip
 from roicheck.fixtures.limits import Limits
@@ -72,6 +72,6 @@ def record(request: Request, impl: Implementation, case: Case) -> Case:
             raise RecordingFailed(f"{target.name} {case.id} failed:", str(problem)) from None
     if not expected:
         raise Skip(str(reason))
-    profile = impl.profile
-    source = f"{profile.name} {profile.version}".strip() + f", {profile.device}"
+    capabilities = impl.capabilities
+    source = f"{capabilities.name} {capabilities.version}".strip() + f", {capabilities.device}"
     return Case(case.id, case.op, trial.case.attrs, inputs, expected, trial.convention, source)

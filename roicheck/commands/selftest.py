@@ -15,10 +15,10 @@ from roicheck.core.dtypes import as_parts
 from roicheck.core.expected import Answer
 from roicheck.core.hints import Fault, Store
 from roicheck.core.implementation import Call
-from roicheck.core.kinds import KINDS, ORDINARY
 from roicheck.core.model import Case, Target
 from roicheck.core.request import CHECKS, Request
 from roicheck.core.results import Score
+from roicheck.core.variants import ORDINARY, VARIANTS
 from roicheck.errors import InputError, Skip
 from roicheck.fixtures import suites
 from roicheck.mutants.input_variants import InputFault, input_faults
@@ -67,7 +67,7 @@ def _planted(request: Request, target: Target, cases: list[Case]) -> list[Fault]
     """The known faults, and those of the kinds of input that the request's checks could catch."""
     is_narrowed = request.dtype or request.cases or request.suite != "standard"
     has_all = set(CHECKS) <= set(request.checks) and not is_narrowed
-    kinds = {*request.checks, *(KINDS.keys() - {*ORDINARY} if has_all else ())}
+    kinds = {*request.checks, *(VARIANTS.keys() - {*ORDINARY} if has_all else ())}
     if has_all and not request.fixtures:
         kinds.add("many")
     if request.suite == "huge":

@@ -13,14 +13,14 @@ from roicheck.checks.warnings import PutOff, warnings
 from roicheck.commands.parallel import Verification
 from roicheck.core import dtypes, layouts
 from roicheck.core.account import BAD_INPUT, Account, Finding
-from roicheck.core.implementation import Implementation, Profile
+from roicheck.core.implementation import Capabilities, Implementation
 from roicheck.core.model import Target
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.errors import InputError, some
 from roicheck.fixtures import suites
 from roicheck.ops import CONVENTIONS, TARGETS, declared, target_named, unknown_convention
-from roicheck.runtime import identity, opening, recorded
+from roicheck.runtime import opening, recorded
 from roicheck.runtime.loading import Source, is_bundled
 from roicheck.runtime.worker.client import Worker
 
@@ -30,7 +30,7 @@ Job = tuple[Target, suites.Entry]
 def targets(request: Request) -> list[Target]:
     """The targets that a request names, or all. Any other mistyped name is refused here too."""
     declared.use(request.operators)
-    identity.refuse_own_reference(request)
+    opening.refuse_own_reference(request)
     if request.dtype:
         dtypes.named(request.dtype)
     if request.layout:
@@ -52,36 +52,38 @@ def plan(request: Request, fresh: bool = False, lazily: bool = False) -> list[Jo
     return [(target, entry) for target in chosen for entry in entries if entry.op is target.op]
 
 
-def open_account(request: Request, profile: Profile, jobs: list[Job] | None = None) -> Account:
+def open_account(
+    request: Request, capabilities: Capabilities, jobs: list[Job] | None = None
+) -> Account:
     """An account that states which operators cannot run. `jobs` is the plan, if there is one."""
-    account = Account(request, profile.warnings)
-    if loosened := str(request.tolerance(profile.precision)):
+    account = Account(request, capabilities.warnings)
+    if loosened := str(request.tolerance(capabilities.precision)):
         account.warnings.append(f"the bounds were loosened: {loosened}")
     planned = TARGETS if jobs is None else dict.fromkeys(target.name for target, _ in jobs)
     # A name calls for an operator. So, less firmly, does a fixture, or a kernel of the user's.
-    is_own = not is_bundled(profile.name) and profile.is_live
-    own = profile.targets if is_own and not request.cases else ()
-    covered = {TARGETS[op].op for op in profile.targets}
+    is_own = not is_bundled(capabilities.name) and capabilities.is_live
+    own = capabilities.targets if is_own and not request.cases else ()
+    covered = {TARGETS[op].op for op in capabilities.targets}
     given = [op for op in planned if request.fixtures and TARGETS[op].op not in covered]
     for op in dict.fromkeys(request.ops or (*own, *given)):
-        if op not in profile.targets:
-            reason = f"{profile.name} does not have it"
+        if op not in capabilities.targets:
+            reason = f"{capabilities.name} does not have it"
         elif op not in planned:
             reason = "none of the selected cases is of it"
         else:
             continue
         account.omit(op, "operator", reason, required=bool(request.ops))
     if jobs and request.suite == "standard" and not (request.fixtures or request.cases):
-        for name in (name for name in planned if name in profile.targets):
+        for name in (name for name in planned if name in capabilities.targets):
             if refusals := TARGETS[name].op.refused:
                 reason = f"{some(list(refusals), 3)}, since {next(iter(refusals.values()))}"
                 account.omit(name, "case", reason, len(refusals))
     return account
 
 
-def runnable(jobs: list[Job], profile: Profile) -> list[Job]:
+def runnable(jobs: list[Job], capabilities: Capabilities) -> list[Job]:
     """The jobs that the implementation has a kernel for."""
-    return [job for job in jobs if job[0].name in profile.targets]
+    return [job for job in jobs if job[0].name in capabilities.targets]
 
 
 @dataclass(frozen=True)
@@ -99,21 +101,21 @@ class Session:
 
         Their diagnoses are complete once the last has been taken.
         """
-        put_off: list[PutOff] = []
+        deferred: list[PutOff] = []
         results = concluded(self._verdicts(save, processes), self.impl)
         for result, (target, entry) in zip(results, self.jobs, strict=True):
-            if result.put_off:
-                put_off.append((target, entry.load(), result.put_off))
+            if result.deferred:
+                deferred.append((target, entry.load(), result.deferred))
             yield result
-        self._account_for_kinds(put_off)
+        self._account_for_kinds(deferred)
 
-    def _account_for_kinds(self, put_off: list[PutOff]) -> None:
+    def _account_for_kinds(self, deferred: list[PutOff]) -> None:
         """Enter the kinds of input that count towards no verdict."""
-        if kinds := refused(self.request, self.impl.profile):
-            reason = f"{self.impl.profile.name} does not accept {', '.join(kinds)} input"
+        if kinds := refused(self.request, self.impl.capabilities):
+            reason = f"{self.impl.capabilities.name} does not accept {', '.join(kinds)} input"
             self.account.omit("", "check", reason, len(kinds), required="huge" in kinds)
-        if put_off:
-            self.account.warnings += warnings(self.request, self.impl, put_off)
+        if deferred:
+            self.account.warnings += warnings(self.request, self.impl, deferred)
             self.impl.stop()
 
     def _verdicts(self, save: Path | None, processes: int | None) -> Iterator[Result]:
@@ -152,7 +154,7 @@ def _verifying(
     """The same session in another process, with what the first has compiled."""
     jobs = plan(request, lazily=True)
     with Worker(source, request.timeout, {}, ExitStack()) as impl:
-        yield partial(_verdict, request, impl, runnable(jobs, impl.profile), save)
+        yield partial(_verdict, request, impl, runnable(jobs, impl.capabilities), save)
 
 
 def _may_be_recorded(target: Target, entry: suites.Entry) -> bool:
@@ -168,16 +170,18 @@ def open_session(request: Request, live: bool = False) -> Iterator[Session]:
 
         dumps = Dumps(request)
         jobs = plan(dumps.selection)
-        account = open_account(request, dumps.profile, jobs)
-        yield Session(dumps.request, dumps, runnable(jobs, dumps.profile), account)
+        account = open_account(request, dumps.capabilities, jobs)
+        yield Session(dumps.request, dumps, runnable(jobs, dumps.capabilities), account)
         return
     # Planned first, so that a wrong fixture is refused before any of the user's code runs.
     jobs = plan(request)
     if request.impl == recorded.NAME and not live:
         record = recorded.Recorded(request)
         jobs = [job for job in jobs if request.ops or _may_be_recorded(*job)]
-        yield Session(record.request, record, jobs, open_account(request, record.profile, jobs))
+        yield Session(
+            record.request, record, jobs, open_account(request, record.capabilities, jobs)
+        )
         return
     with opening.start(request) as impl:
-        account = open_account(request, impl.profile, jobs)
-        yield Session(request, impl, runnable(jobs, impl.profile), account)
+        account = open_account(request, impl.capabilities, jobs)
+        yield Session(request, impl, runnable(jobs, impl.capabilities), account)

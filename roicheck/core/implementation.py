@@ -44,7 +44,7 @@ class Malformed(Exception):
 
 
 @dataclass(frozen=True)
-class Profile:
+class Capabilities:
     """What an implementation says about itself."""
 
     name: str
@@ -90,7 +90,7 @@ class Call:
     poison: Poison = "nan"  # what fills the output and the guard bands beforehand
     around: tuple[str, ...] | None = None  # if only these inputs get poison, and the rest zeros
     # What the kernel gets in place of some of the case's inputs, which stay valid.
-    handed: Arrays = field(default_factory=dict)
+    overrides: Arrays = field(default_factory=dict)
     views: Mapping[str, Callable[[Shape], View]] = field(default_factory=dict)  # by array
     padding: Padding | None = None  # the outcome is of the case's own entries alone
     timeout: float = math.inf  # if shorter than the usual one
@@ -101,7 +101,7 @@ class Call:
 
     @property
     def inputs(self) -> Arrays:
-        arrays = {name: self.case.inputs[name] for name in self.target.inputs} | self.handed
+        arrays = {name: self.case.inputs[name] for name in self.target.inputs} | self.overrides
         if self.padding:
             return {name: self.padding.renumbered(name, array) for name, array in arrays.items()}
         return arrays
@@ -133,9 +133,9 @@ class Call:
     def _kernels_array(self, name: str, array: Array) -> Array:
         return dtypes.as_complex(array) if self.target.signature.tensors[name].is_complex else array
 
-    def writable(self, profile: Profile) -> set[str]:
+    def writable(self, capabilities: Capabilities) -> set[str]:
         """The inputs that a kernel may write to: those that it updates, and its scratch."""
-        return {*self.target.updates.values(), *profile.scratch.get(self.target.name, ())}
+        return {*self.target.updates.values(), *capabilities.scratch.get(self.target.name, ())}
 
     def delivered(self, outputs: Arrays, inputs: Mapping[str, Array]) -> Arrays:
         """Update `inputs` from a reference's outputs, and return the rest, as a kernel would."""
@@ -176,11 +176,11 @@ class Call:
 class Outcome:
     outputs: Arrays
     seconds: float | None = None
-    damage: tuple[str, ...] = ()  # writes to an input or a guard band
+    corruption: tuple[str, ...] = ()  # writes to an input or a guard band
 
 
 class Implementation(ABC):
-    profile: Profile
+    capabilities: Capabilities
 
     @abstractmethod
     def call(self, call: Call) -> Outcome:

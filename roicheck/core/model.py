@@ -17,7 +17,7 @@ from roicheck.core.expected import Answer
 from roicheck.core.hints import Hints
 from roicheck.core.padding import Padding, after_zeros
 from roicheck.core.reference import Reference
-from roicheck.core.samples import Recipe, Samples
+from roicheck.core.samples import Samples, Strategy
 from roicheck.core.signature import Signature
 from roicheck.core.tensors import Spec
 
@@ -50,7 +50,7 @@ class Operator:
         return self.samples.refused(self.whole)
 
     @property
-    def suites(self) -> dict[str, Mapping[str, Recipe]]:
+    def suites(self) -> dict[str, Mapping[str, Strategy]]:
         samples = self.samples
         standard = {name: case for name, case in samples.cases.items() if name not in self.refused}
         return {"standard": standard, "large": samples.workloads, "huge": samples.huge}

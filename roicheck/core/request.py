@@ -9,13 +9,13 @@ from types import ModuleType
 from typing import Any
 
 from roicheck.core.devices import LIVE_DEVICES
-from roicheck.core.kinds import KINDS
 from roicheck.core.tolerance import Tolerance
+from roicheck.core.variants import VARIANTS
 from roicheck.errors import InputError, unknown
 
 CHECKS = ("reference", "recorded", "finite_difference", "memory", "repeat")
 # All of CHECKS bring those of KINDS along, on a few cases. One that is named runs on every case.
-ALL_CHECKS = (*CHECKS, *KINDS)
+ALL_CHECKS = (*CHECKS, *VARIANTS)
 SUITES = ("standard", "large", "huge")
 
 Impl = str | Path | ModuleType | Callable[..., Any]

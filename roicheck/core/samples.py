@@ -12,8 +12,8 @@ from numpy.random import Generator
 from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.padding import Padding
-from roicheck.core.roles import USUAL, Role
 from roicheck.core.tensors import Sizes
+from roicheck.core.variants import USUAL, Role
 
 if TYPE_CHECKING:
     from roicheck.core.model import Case, Operator
@@ -33,7 +33,7 @@ class CaseSpec:
     dtype: str = "float32"
 
 
-Recipe = Callable[[Generator], CaseSpec]
+Strategy = Callable[[Generator], CaseSpec]
 
 
 class Chooser(Protocol):
@@ -45,9 +45,9 @@ class Chooser(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Samples:
-    cases: Mapping[str, Recipe] = field(default_factory=dict)  # the standard suite
-    workloads: Mapping[str, Recipe] = field(default_factory=dict)  # the large suite
-    huge: Mapping[str, Recipe] = field(default_factory=dict)  # the huge suite
+    cases: Mapping[str, Strategy] = field(default_factory=dict)  # the standard suite
+    workloads: Mapping[str, Strategy] = field(default_factory=dict)  # the large suite
+    huge: Mapping[str, Strategy] = field(default_factory=dict)  # the huge suite
     roles: Mapping[str, Role] = field(default_factory=lambda: USUAL)  # of its cases, by name
 
     def refused(self, op: Operator) -> Mapping[str, str]:
@@ -60,11 +60,11 @@ class Samples:
 
     # New cases
 
-    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Strategy:
         """A random case: `shape` is its main input's, and `count` the length of any list in it."""
         raise NotImplementedError
 
-    def draw(self, choose: Chooser) -> Recipe:
+    def draw(self, choose: Chooser) -> Strategy:
         """A case for fuzzing, biased to the edges."""
         raise NotImplementedError
 

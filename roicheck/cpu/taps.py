@@ -1,4 +1,4 @@
-"""Applying a table of taps, a tile of channels at a time. `roicheck.kernel_math.taps` describes the table.
+"""Applying a table of taps, a tile of channels at a time. `kernel_math.taps` describes the table.
 
 These tiles have a spare pixel at index OFF_MAP, so that no tap needs a branch. It holds zeros in a
 map, and soaks up whatever is added to it in a gradient.

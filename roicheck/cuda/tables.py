@@ -1,4 +1,4 @@
-"""Tables of taps on the device, and their transposes. `roicheck.kernel_math.taps` describes a table."""
+"""Tables of taps on the device, and their transposes. `kernel_math.taps` describes a table."""
 
 from typing import NamedTuple
 

@@ -12,10 +12,10 @@ import numpy as np
 from roicheck.core import trees
 from roicheck.core.hints import Hints
 from roicheck.core.model import Operator, Target
-from roicheck.core.recipes import build_case, generator
-from roicheck.core.roles import SPARSE, Role
 from roicheck.core.signature import Signature
+from roicheck.core.strategies import build_case, generator
 from roicheck.core.tensors import Tensor
+from roicheck.core.variants import SPARSE, Role
 from roicheck.declare import modules
 from roicheck.declare.reference import DeclaredReference
 from roicheck.declare.samples import DeclaredSamples

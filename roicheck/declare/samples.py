@@ -10,8 +10,8 @@ from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding, tail
-from roicheck.core.recipes import build_case, drawn_output_gradients, generator
-from roicheck.core.samples import Chooser, Recipe, Samples
+from roicheck.core.samples import Chooser, Samples, Strategy
+from roicheck.core.strategies import build_case, drawn_output_gradients, generator
 from roicheck.core.tensors import Size, Sizes, Tensor
 from roicheck.core.validation import normal, revalidate
 from roicheck.declare import values
@@ -85,7 +85,7 @@ class DeclaredSamples(Samples):
             return False
         return True
 
-    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Strategy:
         """The shape is that of the first input, or has a size for each axis."""
         first = next(iter(self.suite.inputs.values())).dimensions
         axes = self.suite.axes if len(shape) == len(self.suite.axes) else first
@@ -96,18 +96,18 @@ class DeclaredSamples(Samples):
         }
         return self.suite.by_hand(self.name, sizes | attrs)
 
-    def draw(self, choose: Chooser) -> Recipe:
+    def draw(self, choose: Chooser) -> Strategy:
         return self.suite.chosen(choose)
 
     def varied(self, case: Case, turn: int) -> Case:
         """What the suite drew is drawn anew, since a sum or a maximum ignores the order of its
         terms. A user's own arrays are only moved: they may keep to rules that were not declared."""
-        recipe = self.cases.get(case.id.removeprefix(f"{case.op.name}/"))
+        strategy = self.cases.get(case.id.removeprefix(f"{case.op.name}/"))
         moved = super().varied(case, turn)
-        if not isinstance(recipe, Drawing):
+        if not isinstance(strategy, Drawing):
             return self._redrawn(moved, turn)
         return self._redrawn(
-            moved, turn, case.signature.inputs.keys() - recipe.given.keys(), recipe.kind
+            moved, turn, case.signature.inputs.keys() - strategy.given.keys(), strategy.kind
         )
 
     def sizes(self, case: Case) -> Sizes:

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.core import axes, roles
+from roicheck.core import axes
 from roicheck.core.attributes import Attribute, Attrs
 from roicheck.core.dtypes import Array
 from roicheck.core.samples import CaseSpec, Chooser
 from roicheck.core.tensors import Size, Sizes, Tensor, axes_of
+from roicheck.core.variants import AWKWARD, BLOCKED, LONG, SMALL, Role
 from roicheck.declare import values
 from roicheck.errors import InputError, unknown
 from roicheck.references.estimation.calling import blaming
@@ -69,7 +70,7 @@ class Drawing:
         attrs = {name: np.asarray(drawn[name]).tolist() for name in self.attrs if name in drawn}
         return arrays, self.attrs | attrs
 
-    def serving(self, role: roles.Role) -> "Drawing":
+    def serving(self, role: Role) -> "Drawing":
         return replace(self, variants=role.variants)
 
     @property
@@ -130,13 +131,13 @@ class Suite:
         return dict(distinct.values())
 
     def _sizes(self) -> Iterator[tuple[str, Drawing]]:
-        yield "simple", self.drawing(self.cycled(*_SMALL)).serving(roles.SMALL)
-        yield "awkward", self.drawing(self.cycled(*_PRIMES)).serving(roles.AWKWARD)
+        yield "simple", self.drawing(self.cycled(*_SMALL)).serving(SMALL)
+        yield "awkward", self.drawing(self.cycled(*_PRIMES)).serving(AWKWARD)
         yield "unit_sizes", self.drawing(self.cycled(1))
         yield "equal_sizes", self.drawing(self.cycled(4))
         powers = self._longest(_ALL_LONG, 64, 32, 16, 8, 4, 2)
-        yield "powers_of_two", self.drawing(powers).serving(roles.BLOCKED)
-        yield "all_long", self.drawing(self.all_long).serving(roles.LONG)
+        yield "powers_of_two", self.drawing(powers).serving(BLOCKED)
+        yield "all_long", self.drawing(self.all_long).serving(LONG)
         for axis, size in itertools.product(self.axes, (0, 1)):
             drawing = self.drawing(self.cycled(*_SMALL) | {axis: size})
             yield f"{axis}_{drawing.sizes[axis]}", drawing
@@ -155,7 +156,7 @@ class Suite:
 
     def _values(self) -> Iterator[tuple[str, Drawing]]:
         awkward = self.cycled(*_PRIMES)
-        for kind in values.KINDS:
+        for kind in values.VARIANTS:
             yield f"{kind}_values", self.drawing(awkward, kind=kind)
         for name, attrs in self.other_attributes():
             yield name, self.drawing(awkward, attrs)
@@ -243,7 +244,7 @@ class Suite:
         for _ in range(choose.integer(0, 2) if self.axes else 0):
             sizes[choose.one_of(self.axes)] = choose.one_of([*_EDGES, choose.integer(1, 300)])
         attrs = {attribute.name: choose.one_of(attribute.tried) for attribute in self.attributes}
-        drawing = self.drawing(sizes, attrs, choose.one_of(["ordinary"] * 3 + [*values.KINDS]))
+        drawing = self.drawing(sizes, attrs, choose.one_of(["ordinary"] * 3 + [*values.VARIANTS]))
         if drawing.largest > _LARGE:
             drawing = self.drawing(self.cycled(2), attrs)
         absent = (name for name in self.optional if choose.one_of([False, False, True]))

@@ -10,7 +10,7 @@ import numpy as np
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.model import Operator
-from roicheck.core.recipes import build_case
+from roicheck.core.strategies import build_case
 from roicheck.core.tensors import Sizes, Tensor
 from roicheck.declare.reference import DeclaredReference, Run, require_updates
 from roicheck.declare.suite import Drawing, Suite

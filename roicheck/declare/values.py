@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Shape
-from roicheck.core.recipes import VALUES, signed
+from roicheck.core.strategies import VALUES, signed
 from roicheck.core.tensors import Sizes, Tensor
 from roicheck.errors import InputError
 from roicheck.references.estimation import backend
@@ -18,7 +18,7 @@ from roicheck.references.estimation.calling import blaming
 
 # For an input that may hold any number. Squares stay far inside float32, so that no kernel has to
 # guard against overflow where its reference does not, but exponentials overflow and vanish.
-KINDS: dict[str, Callable[[Generator, int], Array]] = {
+VARIANTS: dict[str, Callable[[Generator, int], Array]] = {
     "ordinary": signed,
     "negative": VALUES["negative"],
     "large": lambda rng, count: 100 * signed(rng, count),
@@ -56,7 +56,7 @@ def draw(name: str, tensor: Tensor, rng: Generator, sizes: Sizes, kind: str) -> 
 
 def _numbers(tensor: Tensor, rng: Generator, shape: Shape, kind: str) -> Array:
     if tensor.values is None or callable(tensor.values):
-        return KINDS[kind](rng, math.prod(shape)).reshape(shape)
+        return VARIANTS[kind](rng, math.prod(shape)).reshape(shape)
     low_end, high_end = tensor.values
     share = rng.choice([0.2, 0.5, 0.9], shape) if kind == "tied" else rng.random(shape)
     values = np.asarray(low_end + share * (high_end - low_end))

@@ -1,8 +1,10 @@
-"""Changing a slow package once it is imported, without importing it for that."""
+"""Python's imports: where modules are looked for, and changing one once it is imported."""
 
+import os
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -35,3 +37,19 @@ class _Watcher:
 
             spec.loader.exec_module = execute_and_act
         return spec
+
+
+_borrowed: set[str] = set()
+
+
+def borrow(folder: Path) -> None:
+    """Let a file import its neighbours, as a script can."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+        _borrowed.add(str(folder))
+
+
+def for_worker() -> str:
+    """A PYTHONPATH. A module in a borrowed folder must not stand in for one in the current one."""
+    entries = (entry for entry in [*sys.path, ""] if entry not in _borrowed)
+    return os.pathsep.join(map(os.path.abspath, entries))

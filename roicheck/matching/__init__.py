@@ -10,14 +10,13 @@ from typing import Any
 from roicheck.checks.diagnosis.conclusion import conclude
 from roicheck.checks.verify import verify
 from roicheck.core import dtypes
-from roicheck.core.implementation import Profile
+from roicheck.core.implementation import Capabilities
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.errors import InputError
-from roicheck.matching.arguments import Arguments, parameters
+from roicheck.matching.arguments import Arguments, Sides, parameters
 from roicheck.matching.in_process import InProcess
 from roicheck.matching.operator import Described, describe
-from roicheck.matching.sides import Sides
 from roicheck.references.compare import identical
 from roicheck.references.estimation.calling import Function
 from roicheck.report.text import explanation
@@ -116,10 +115,10 @@ def _verdict(request: Request, sides: Sides, described: Described, scratch: Any)
     __tracebackhide__ = True
     case, name = described.case, _name(request.impl)
     targets = case.op.targets
-    profile = Profile(
+    capabilities = Capabilities(
         name, "cpu", tuple(t.name for t in targets), scratch=parse_scratch(scratch, targets)
     )
-    impl, results = InProcess(sides, profile), []
+    impl, results = InProcess(sides, capabilities), []
     for target in targets:
         results.append(result := verify(request, impl, target, case, alone=False))
         if result.failed and not target.gradient and result.evidence.output:

@@ -1,17 +1,19 @@
-"""The arguments and the outputs of one call, with each array among them given a name."""
+"""The arguments of `assert_matches`, and its kernel and reference as functions of named arrays."""
 
 import inspect
 import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from roicheck.core import trees
 from roicheck.declare import modules
 from roicheck.errors import InputError
+from roicheck.references.estimated import Named
+from roicheck.references.estimation import backend
 from roicheck.references.estimation.calling import Function
 
 
@@ -75,3 +77,42 @@ def parameters(function: Any) -> Mapping[str, inspect.Parameter]:
 
 def _positional(function: Function) -> list[str]:
     return [name for name, p in parameters(function).items() if p.kind < p.VAR_POSITIONAL]
+
+
+class Called(NamedTuple):
+    """What one call of a side left behind."""
+
+    outputs: Named
+    inputs: Named  # as they are after the call
+    leaves: Named  # the tensors that stand for the inputs in autograd's graph
+
+
+class Sides:
+    """The two sides as plain functions. `ModuleSides` adds the state of modules."""
+
+    def __init__(self, kernel: Function, reference: Function, arguments: Arguments) -> None:
+        self.kernel, self.reference, self.arguments = kernel, reference, arguments
+        self.backend = backend(arguments.kind)
+        self.arrays: Named = dict(arguments.arrays)  # the caller's own, which are never written
+        self.notes: list[str] = []  # for a failure
+
+    def copies(self, names: Mapping[str, Any] | None = None) -> tuple[Named, Named]:
+        """Writable copies of the inputs with the caller's strides, and the leaves behind them."""
+        given, leaves = {}, {}
+        for name in self.arrays if names is None else names:
+            given[name] = self.backend.replica(self.arrays[name])
+            if getattr(self.arrays[name], "requires_grad", False):
+                leaves[name], given[name] = self.backend.tracked(given[name])
+        return given, leaves
+
+    def call_reference(self, **given: Any) -> Named:
+        return self.arguments.call(self.reference, given)
+
+    def call_kernel(self, then: Function) -> Any:
+        """Call the kernel on copies, and return `then(Called)` while its state is in place."""
+        __tracebackhide__ = True
+        given, leaves = self.copies()
+        return then(Called(self.arguments.call(self.kernel, given), given, leaves))
+
+    def expect_updates(self, names: list[str]) -> None:
+        """Learn which inputs the reference writes to."""

@@ -8,14 +8,14 @@ import numpy as np
 
 from roicheck.core.implementation import (
     Call,
+    Capabilities,
     Implementation,
     Malformed,
     Outcome,
-    Profile,
     overwritten,
 )
 from roicheck.core.model import Case
-from roicheck.matching.sides import Called, Sides
+from roicheck.matching.arguments import Called, Sides
 from roicheck.references.estimated import Named
 from roicheck.runtime.guards import dirty_heap
 
@@ -23,8 +23,8 @@ from roicheck.runtime.guards import dirty_heap
 class InProcess(Implementation):
     """It is only ever given the caller's own inputs. What the kernel raises is passed on."""
 
-    def __init__(self, sides: Sides, profile: Profile) -> None:
-        self.profile, self._sides, self._backend = profile, sides, sides.backend
+    def __init__(self, sides: Sides, capabilities: Capabilities) -> None:
+        self.capabilities, self._sides, self._backend = capabilities, sides, sides.backend
 
     def varied(self, case: Case) -> None:
         """The inputs may keep to rules that nobody has told us."""
@@ -45,8 +45,8 @@ class InProcess(Implementation):
             }
             outputs, given = self._gradients(call, outputs, called.leaves, seeds), given | seeds
         found = {name: self._copied(call, name, item) for name, item in outputs.items()}
-        writable = {*call.writable(self.profile), *op.signature.updates.values()}
-        damage = [
+        writable = {*call.writable(self.capabilities), *op.signature.updates.values()}
+        corruption = [
             line
             for name in (name for name in given if name not in writable)
             for line in overwritten(
@@ -55,7 +55,7 @@ class InProcess(Implementation):
                 self._backend.to_numpy(given[name]),
             )
         ]
-        return Outcome(found, damage=tuple(damage))
+        return Outcome(found, corruption=tuple(corruption))
 
     def _outputs(self, call: Call, called: Called) -> Named:
         """The outputs of the forward pass, if they are those that the reference has."""

@@ -8,12 +8,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from roicheck.core import trees
-from roicheck.core.recipes import generator
+from roicheck.core.strategies import generator
 from roicheck.declare import modules
 from roicheck.declare.modules import Module
 from roicheck.errors import InputError
-from roicheck.matching.arguments import Arguments, parameters
-from roicheck.matching.sides import Called, Sides
+from roicheck.matching.arguments import Arguments, Called, Sides, parameters
 from roicheck.references.estimated import Named
 from roicheck.references.estimation.calling import Function, blaming
 

@@ -16,7 +16,7 @@ from roicheck.core.tensors import Sizes, Spec, Tensor
 from roicheck.core.validation import normal
 from roicheck.declare.signature import FunctionSignature
 from roicheck.errors import InputError
-from roicheck.matching.sides import Sides
+from roicheck.matching.arguments import Sides
 from roicheck.mutants.declared import of_updates
 from roicheck.references.estimated import Estimated, Writes
 from roicheck.references.estimation import kernel_type

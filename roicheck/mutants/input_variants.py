@@ -11,9 +11,9 @@ from numpy.lib.stride_tricks import as_strided
 from roicheck.core import dtypes, views
 from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.hints import Fault, Store
-from roicheck.core.kinds import ORDINARY
 from roicheck.core.model import Case, Target
 from roicheck.core.tensors import Tensor
+from roicheck.core.variants import ORDINARY
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,11 @@ class InputFault(Fault):
     misread: Callable[[Array], Array] = lambda array: array
     inputs: tuple[str, ...] = ()  # those that it misreads
 
-    def as_read(self, case: Case, handed: Arrays) -> Case:
-        arrays = {name: handed[name] for name in case.inputs if self.kind in ORDINARY}
-        arrays |= {name: self.misread(handed[name]) for name in self.inputs if name in case.inputs}
+    def as_read(self, case: Case, overrides: Arrays) -> Case:
+        arrays = {name: overrides[name] for name in case.inputs if self.kind in ORDINARY}
+        arrays |= {
+            name: self.misread(overrides[name]) for name in self.inputs if name in case.inputs
+        }
         return case.with_inputs(**{name: dtypes.as_parts(a) for name, a in arrays.items()})
 
 

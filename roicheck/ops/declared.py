@@ -10,7 +10,7 @@ from types import ModuleType
 from roicheck.core.model import Operator
 from roicheck.declare import DECLARED
 from roicheck.errors import InputError, RoicheckError, Unavailable
-from roicheck.host import search_path
+from roicheck.host import imports
 from roicheck.ops import OPERATORS, REGISTRY
 
 # By file: the source as it was last loaded, and its operators.
@@ -45,7 +45,7 @@ def _declared_by(file: Path, source: bytes) -> list[Operator]:
     DECLARED.pop(file, None)
     module = sys.modules[f"operators_{file.stem}"] = ModuleType(f"operators_{file.stem}")
     module.__file__ = str(file)
-    search_path.borrow(file.parent)
+    imports.borrow(file.parent)
     try:
         exec(compile(source, file, "exec"), vars(module))
     except ModuleNotFoundError as error:

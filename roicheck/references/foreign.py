@@ -44,7 +44,7 @@ class Foreign(Reference):
         return lowered(theirs, compute, target, case, precision)
 
     def outputs(self, target: Target, case: Case, convention: str) -> Arrays:
-        name = self.impl.profile.name
+        name = self.impl.capabilities.name
         try:
             return self.impl.call(Call(target, case, convention)).outputs
         except Skip as reason:

@@ -10,7 +10,7 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.expected import Answer, Either, Expected, Options
 from roicheck.core.model import Case, Target
-from roicheck.core.recipes import generator
+from roicheck.core.strategies import generator
 from roicheck.core.tolerance import PRECISIONS
 from roicheck.errors import Skip
 

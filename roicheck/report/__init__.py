@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from roicheck.core.account import Account
-from roicheck.core.results import Result, Score
-from roicheck.core.timings import Benchmark
+from roicheck.core.results import Benchmark, Result, Score
 
 # How each format begins: JSON, JUnit, Markdown and HTML.
 _OPENING = re.compile(

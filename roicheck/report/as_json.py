@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from roicheck.core.account import Account
-from roicheck.core.timings import Measurement
+from roicheck.core.results import Measurement
 from roicheck.report import BenchReport, Report, ScoreReport
 
 VERSION = 1

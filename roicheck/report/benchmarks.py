@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from roicheck.core.timings import Benchmark, Measurement
+from roicheck.core.results import Benchmark, Measurement
 from roicheck.report import BenchReport, terminal, text
 
 _WIDTHS = {"median": 8, "95% interval": 17, "launch": 8, "GB/s": 8, "× floor": 7, "speed-up": 8}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from roicheck.core.dtypes import Array, Arrays, Shape
-from roicheck.core.implementation import Call, Malformed, Profile
+from roicheck.core.implementation import Call, Capabilities, Malformed
 from roicheck.core.layouts import Layout
 from roicheck.core.padding import tail
 from roicheck.core.tensors import Spec
@@ -19,7 +19,7 @@ from roicheck.runtime.plugin import Kernel, named_outputs
 @dataclass(frozen=True)
 class Caller:
     kernel: Kernel
-    profile: Profile
+    capabilities: Capabilities
     memory: Memory
     layout: Layout
     zeroes_outputs: bool
@@ -35,7 +35,7 @@ class Caller:
 
         inputs = [guarded(name, Spec(a.shape, a.dtype), a) for name, a in arrays.items()]
         for buffer in inputs:
-            buffer.is_writable = buffer.name in call.writable(self.profile)
+            buffer.is_writable = buffer.name in call.writable(self.capabilities)
         filled = call.target.returned if self.kernel.fills else ()
         return inputs, [guarded(name, specs[name], None, self.zeroes_outputs) for name in filled]
 
@@ -50,10 +50,10 @@ class Caller:
         """The call to time. This is where `prepare_` runs."""
         return self.kernel.bind(
             call,
-            self.memory.handed({buffer.name: buffer.array for buffer in inputs}),
+            self.memory.overrides({buffer.name: buffer.array for buffer in inputs}),
             into=as_into(call, {buffer.name: buffer.array for buffer in outputs}),
             call=call,
-            device=self.profile.device,
+            device=self.capabilities.device,
         )
 
     def named(self, call: Call, returned: Any) -> dict[str, Any]:

@@ -100,7 +100,7 @@ class EmulatedHarness(Harness):
         if watch.unwritten_reads and call.poison == "huge" and call.around is None:
             lines = self._reads_that_matter(call, outcome, watch)
             found = [watch.unwritten_reads[line] for line in lines[:1]]
-            return replace(outcome, damage=(*found, *outcome.damage))
+            return replace(outcome, corruption=(*found, *outcome.corruption))
         return outcome
 
     def _batch(

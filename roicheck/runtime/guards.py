@@ -73,7 +73,7 @@ class Guarded:
         """Where the first band ends, in bytes."""
         return self.offset + self.band * self.spec.dtype.itemsize
 
-    def damage(self, image: Array) -> Iterator[str]:
+    def corruption(self, image: Array) -> Iterator[str]:
         """Every write that should not have happened."""
         flat, intact = self._with_bands(image), self.poison.tobytes() * self.band
         bands = {"before the start": flat[: self.band], "past the end": flat[-self.band :]}

@@ -42,11 +42,13 @@ class Harness(Implementation):
         kernels = with_derivatives(plugin, find_kernels(plugin, name))
         gpu = memory.gpu.name if memory.gpu else ""
         self.memory = memory
-        self.profile = replace(describe(plugin, name, device, kernels), gpu=gpu)
+        self.capabilities = replace(describe(plugin, name, device, kernels), gpu=gpu)
         chosen = layouts.named(str(layout or getattr(plugin, "LAYOUT", "NCHW")))
         zeroed = getattr(plugin, "ZEROED_GRAD", False)
         self._callers = {
-            key: Caller(kernel, self.profile, memory, chosen, zeroed and kernel.target.gradient)
+            key: Caller(
+                kernel, self.capabilities, memory, chosen, zeroed and kernel.target.gradient
+            )
             for key, kernel in kernels.items()
         }
         self._made_once: set[str] = set()
@@ -73,16 +75,18 @@ class Harness(Implementation):
                     returned, seconds = self.memory.wall_time(run)
                 arrays = {} if fills else caller.fetch(call, caller.named(call, returned))
                 image = arena.download()
-                if damage := [line for buffer in inputs + outputs for line in buffer.damage(image)]:
+                if corruption := [
+                    line for buffer in inputs + outputs for line in buffer.corruption(image)
+                ]:
                     break
         arrays |= {buffer.name: buffer.read(image) for buffer in outputs}
         arrays |= {
             n: buffer.read(image).copy() for n, buffer in caller.updated(call, inputs).items()
         }
-        return Outcome(caller.received(call, arrays), seconds, tuple(damage))
+        return Outcome(caller.received(call, arrays), seconds, tuple(corruption))
 
     def probes(self, call: Call, name: str, values: Sequence[Array]) -> Iterator[Arrays]:
-        if call.writable(self.profile):  # then the probes cannot share their other inputs
+        if call.writable(self.capabilities):  # then the probes cannot share their other inputs
             yield from super().probes(call, name, values)
             return
         caller, done, most = self._caller(call), 0, len(values)
@@ -128,7 +132,7 @@ class Harness(Implementation):
     def _caller(self, call: Call) -> Caller:
         caller = self._callers.get(call.target.name)
         if caller is None:
-            raise Skip(f"{self.profile.name} has no {call.target.name}")
+            raise Skip(f"{self.capabilities.name} has no {call.target.name}")
         caller.kernel.require_attributes(call.case)
         return caller
 
@@ -166,7 +170,7 @@ class Harness(Implementation):
                 if time.monotonic() > deadline:
                     break
             image = arena.download()
-        if len(results) > 1 and any(any(buffer.damage(image)) for buffer in shared):
+        if len(results) > 1 and any(any(buffer.corruption(image)) for buffer in shared):
             return []
         return [
             caller.received(call, arrays | {buffer.name: buffer.read(image) for buffer in into})

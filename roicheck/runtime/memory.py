@@ -51,7 +51,7 @@ class Memory:
     def label(self, array: Any, name: str, is_input: bool, is_poisoned: bool) -> None:
         """Tell a device that checks accesses what an array from `view` is."""
 
-    def handed(self, inputs: dict[str, Any]) -> dict[str, Any]:
+    def overrides(self, inputs: dict[str, Any]) -> dict[str, Any]:
         """What a kernel gets for the views of its inputs."""
         return inputs
 
@@ -271,7 +271,7 @@ class JaxMemory(Memory):
         jax.config.update("jax_default_device", self._device)
 
     @exclusively()
-    def handed(self, inputs: dict[str, Any]) -> dict[str, Any]:
+    def overrides(self, inputs: dict[str, Any]) -> dict[str, Any]:
         # JAX has float64 only in a mode that also changes what a float32 kernel computes.
         is_wide = any(array.dtype == np.float64 for array in inputs.values())
         self.jax.config.update("jax_enable_x64", is_wide or self._always_wide)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from roicheck.core.implementation import Call, Profile, digest
+from roicheck.core.implementation import Call, Capabilities, digest
 from roicheck.core.model import Case
 from roicheck.ops import TARGETS
 
@@ -21,9 +21,9 @@ REVISION = 3
 MANIFEST = "manifest.json"
 
 
-def profile(name: str, convention: str | None) -> Profile:
+def capabilities(name: str, convention: str | None) -> Capabilities:
     conventions = {target.op.name: convention for target in TARGETS.values() if convention}
-    return Profile(name, "offline", tuple(TARGETS), conventions)
+    return Capabilities(name, "offline", tuple(TARGETS), conventions)
 
 
 class Keys:

@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,8 +12,8 @@ from typing import Any
 
 import cloudpickle
 
-from roicheck.core.devices import DEVICES, EMULATOR, GPU
-from roicheck.core.request import Request
+from roicheck.core.devices import CPU, DEVICES, EMULATOR, GPU
+from roicheck.core.request import Impl, Request
 from roicheck.errors import InputError, Unavailable
 from roicheck.ops import TARGETS
 from roicheck.runtime import compiling, recorded
@@ -126,3 +127,31 @@ def _locate(request: Request, resources: ExitStack) -> str | bytes:
         if Path(impl).suffix == ".cu" and not DEVICES[request.device].runs_cuda:
             raise InputError(f"{impl} compiles, and needs --device cuda or cudasim to run")
     return str(path.absolute())
+
+
+def refuse_own_reference(request: Request) -> None:
+    """A reference runs in NCHW, and on the CPU unless it is CUDA C. Elsewhere it is other code."""
+    runs_alike = request.device == CPU.name or str(request.reference).endswith(".cu")
+    is_laid_out = (request.layout or "NCHW").upper() != "NCHW" and not is_bundled(request.impl)
+    if runs_alike and not is_laid_out:
+        refuse_same(request, request.reference, "--reference")
+
+
+def refuse_same(request: Request, other: Impl | None, option: str) -> None:
+    if other is not None and _origin(other) == _origin(request.impl):
+        raise InputError(
+            f"{option} is {request.impl_name} itself, which could not fail; name another"
+        )
+
+
+def _origin(impl: Impl) -> object:
+    """The file that a path or a module's name leads to, found without importing anything."""
+    if isinstance(impl, ModuleType):
+        impl = getattr(impl, "__file__", None) or impl
+    if not isinstance(impl, str | Path) or is_bundled(impl):
+        return impl
+    module = str(impl).replace(".", "/")
+    modules = (
+        Path(folder, module + end) for folder in ("", *sys.path) for end in (".py", "/__init__.py")
+    )
+    return next((path.resolve() for path in (Path(impl), *modules) if path.is_file()), impl)

@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 
 from roicheck.core import trees
-from roicheck.core.implementation import Call, Malformed, Profile
-from roicheck.core.kinds import parse_accepts
+from roicheck.core.implementation import Call, Capabilities, Malformed
 from roicheck.core.model import Case, Target
 from roicheck.core.tolerance import Tolerance
+from roicheck.core.variants import parse_accepts
 from roicheck.declare import is_reference, modules
 from roicheck.errors import InputError, Skip, unknown
 from roicheck.ops import CONVENTIONS, OPERATORS, TARGETS, unknown_convention
@@ -170,7 +170,7 @@ def find_kernels(plugin: object, name: str) -> dict[str, Kernel]:
     return kernels
 
 
-def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kernel]) -> Profile:
+def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kernel]) -> Capabilities:
     declared = getattr(plugin, "CONVENTION", None) or {}
     if not isinstance(declared, Mapping):
         declared = dict.fromkeys(OPERATORS, declared)
@@ -182,7 +182,7 @@ def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kerne
     conventions = {TARGETS[op].op.name: value.lower() for op, value in declared.items()}
     if any(conventions[TARGETS[op].op.name] != value.lower() for op, value in declared.items()):
         raise InputError("CONVENTION must be the same for an operator and its gradient")
-    return Profile(
+    return Capabilities(
         name=name,
         device=device,
         targets=tuple(kernels),

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from roicheck.core import dtypes
-from roicheck.core.implementation import Call, Implementation, Outcome, Profile
+from roicheck.core.implementation import Call, Capabilities, Implementation, Outcome
 from roicheck.core.request import Request
 from roicheck.errors import FallsBack, InputError, Skip
 from roicheck.ops import TARGETS
@@ -20,7 +20,7 @@ class Recorded(Implementation):
         if request.checks not in (Request.checks, _CHECKS):
             raise InputError(f"--impl {NAME} has only the check {_CHECKS[0]}")
         self.request = replace(request, impl=NAME, checks=_CHECKS)
-        self.profile = Profile(NAME, "offline", tuple(TARGETS), follows_cases=True)
+        self.capabilities = Capabilities(NAME, "offline", tuple(TARGETS), follows_cases=True)
 
     def call(self, call: Call) -> Outcome:
         """Return the outputs that were recorded. Only a gradient may be missing from a full run."""

@@ -12,7 +12,7 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.implementation import Call
 from roicheck.core.model import Target
-from roicheck.core.recipes import drawn_output_gradients, generator
+from roicheck.core.strategies import drawn_output_gradients, generator
 from roicheck.errors import Skip
 
 _BATCH_ELEMENTS = 2**20
@@ -37,7 +37,7 @@ class Forward:
         self.trial, self.input, self.output = _with_telling_gradients(trial), input, output
         self.op, self.point = trial.target.op, trial.case.inputs[input]
         self.rng = generator(trial.seed, "probes")
-        self.is_own = self.op.name in trial.impl.profile.targets
+        self.is_own = self.op.name in trial.impl.capabilities.targets
         self._answered = False
 
     def trial_at(self, value: Array) -> Trial:

@@ -50,8 +50,8 @@ def verdict(
     if ratio > 1 and worst.position is None:
         worst = locate(worst, plane) or worst
     index = None if worst.position is None else index_of(plane, worst.position)
-    vacuous = ratio <= 1 and not any(np.any(np.abs(s.measured) > s.bound) for s in slopes)
-    message = "every slope is within its bound of zero" if vacuous else ""
+    weak = ratio <= 1 and not any(np.any(np.abs(s.measured) > s.bound) for s in slopes)
+    message = "every slope is within its bound of zero" if weak else ""
     if ratio > 1:
         what = forward.trial.name_of(forward.output, index_of(plane, worst.position or 0))
         if index is None:
@@ -71,9 +71,9 @@ def verdict(
         ratio,
         index if ratio else None,
         ambiguous,
-        vacuous,
+        weak,
         message,
-        code="not_the_derivative" if ratio > 1 else "weak" if vacuous else "",
+        code="not_the_derivative" if ratio > 1 else "weak" if weak else "",
     )
 
 

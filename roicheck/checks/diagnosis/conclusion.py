@@ -11,8 +11,8 @@ from roicheck.checks.diagnosis.conditions import condition, in_common
 from roicheck.checks.diagnosis.evidence import Evidence, Suspect
 from roicheck.checks.diagnosis.search import Search, Support, witnesses
 from roicheck.core.implementation import Implementation
-from roicheck.core.kinds import KINDS
 from roicheck.core.results import Result
+from roicheck.core.variants import VARIANTS
 
 _MOST_BYTES = 2**29  # of evidence that waits for the end of a run
 _MOST_CAUSES, _MOST_GUESSES, _PROBED = 3, 2, 3
@@ -146,7 +146,7 @@ def _only_slopes(result: Result) -> bool:
 
 def _only_kinds(result: Result) -> bool:
     """Such a failure states its own condition, and the case as it is has passed."""
-    return result.failed and set(result.failures) <= set(KINDS)
+    return result.failed and set(result.failures) <= set(VARIANTS)
 
 
 def _kernel(results: Sequence[Result], op: str) -> _Kernel:

@@ -9,8 +9,8 @@ from roicheck.checks.diagnosis import patterns
 from roicheck.checks.diagnosis.conclusion import conclude
 from roicheck.checks.diagnosis.evidence import Evidence
 from roicheck.checks.trial import Trial
-from roicheck.core.kinds import KINDS
 from roicheck.core.results import Result
+from roicheck.core.variants import VARIANTS
 
 # Larger evidence is not kept: a pass is then forgotten, and a failure is concluded alone.
 _KEPT_OF_A_PASS, _KEPT_OF_A_FAILURE = 2**22, 2**25
@@ -58,7 +58,7 @@ def _symptom(result: Result) -> str:
         return f"crashes: {_general(result.diagnosis[0].strip().splitlines()[-1])}"
     failed = {check.name: check for check in reversed(result.checks) if check.status == "fail"}
     first = failed[result.failures[0]]
-    if first.name in KINDS:
+    if first.name in VARIANTS:
         return re.sub(r": [\d,]+ of [\d,]+ wrong.*|: \w+ at .*", "", first.message.split("; ")[0])
     if first.code == "malformed":
         return re.sub(r"has shape .*", "has the wrong shape", _general(first.message))

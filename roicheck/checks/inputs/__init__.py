@@ -9,8 +9,8 @@ from roicheck.checks.inputs.invalid import invalid
 from roicheck.checks.inputs.non_finite import non_finite
 from roicheck.checks.trial import Trial
 from roicheck.core.implementation import Crash, Malformed, Raised, Timeout, Violation
-from roicheck.core.kinds import KINDS
 from roicheck.core.results import Check
+from roicheck.core.variants import VARIANTS
 from roicheck.errors import Refused, Skip
 
 # Each yields, for every way in which it hands the kernel its kind, what went wrong, or "".
@@ -36,7 +36,7 @@ class Finding(NamedTuple):
 def check(kind: str, trial: Trial) -> Finding | None:
     """None if the operator has no input of this kind."""
     verdict = partial(Check, kind, trial.output)
-    if not trial.impl.profile.is_live:
+    if not trial.impl.capabilities.is_live:
         return Finding(verdict("skip", message="an export holds only the cases as they are"))
     if any(found.failed for found in trial.comparisons.values()):
         return Finding(verdict("skip", message="the values are wrong for ordinary input too"))
@@ -49,9 +49,11 @@ def check(kind: str, trial: Trial) -> Finding | None:
     except (Skip, Refused) as reason:
         return Finding(verdict("skip", message=str(reason)))
     except Malformed as error:
-        return Finding(verdict("fail", message=f"given {KINDS[kind]}, {error}", code="malformed"))
+        return Finding(
+            verdict("fail", message=f"given {VARIANTS[kind]}, {error}", code="malformed")
+        )
     except Crash as crash:
-        given = " ".join(getattr(crash, "__notes__", [KINDS[kind]]))
+        given = " ".join(getattr(crash, "__notes__", [VARIANTS[kind]]))
         if isinstance(crash, Violation):
             return Finding(verdict("fail", message=f"given {given}, {crash}", code="violation"))
         how = {Timeout: "hangs", Raised: "raises an error"}.get(type(crash), "crashes")

@@ -34,7 +34,7 @@ def run(trial: Trial, given: str, call: Call) -> Outcome:
 
 
 def problem_with(trial: Trial, outcome: Outcome) -> str:
-    return "; ".join(outcome.damage) or wrong_values(trial, outcome.outputs)
+    return "; ".join(outcome.corruption) or wrong_values(trial, outcome.outputs)
 
 
 def wrong_values(trial: Trial, outputs: Arrays) -> str:

@@ -40,7 +40,7 @@ def unaligned(trial: Trial) -> Iterator[str]:
 
 def int64(trial: Trial) -> Iterator[str]:
     def widened(names: Sequence[str]) -> Call:
-        return call_of(trial, handed={n: trial.case.inputs[n].astype(np.int64) for n in names})
+        return call_of(trial, overrides={n: trial.case.inputs[n].astype(np.int64) for n in names})
 
     if names := [name for name, t in trial.target.signature.inputs.items() if t.dtype == "int"]:
         yield _attempt(trial, "it misreads {}", "int64", names, widened)
@@ -48,7 +48,7 @@ def int64(trial: Trial) -> Iterator[str]:
 
 def in_type(name: str, trial: Trial) -> Iterator[str]:
     try:
-        case = trial.impl.profile.as_received(cast_case(trial.case, dtypes.named(name)))
+        case = trial.impl.capabilities.as_received(cast_case(trial.case, dtypes.named(name)))
     except (InputError, Unavailable):
         return  # the case does not fit in the type, or nothing here can hold one
     if case.dtype == trial.case.dtype:

@@ -26,8 +26,8 @@ def invalid(trial: Trial) -> Iterator[str]:
         ordinary = f"valid input, after {given}" if given else "valid input"
         given, valid = f"{what} in {name}", trial.case.inputs[name].astype(array.dtype)
         try:
-            call = impatient(trial, call_of(trial, handed={name: valid}), ordinary)
-            call = replace(call, handed={name: array}, is_valid=False)
+            call = impatient(trial, call_of(trial, overrides={name: valid}), ordinary)
+            call = replace(call, overrides={name: array}, is_valid=False)
             problem = _stray_access(trial, given, call)
         except (Raised, Skip, Malformed):
             problem = ""
@@ -35,15 +35,15 @@ def invalid(trial: Trial) -> Iterator[str]:
 
 
 def _stray_access(trial: Trial, given: str, call: Call) -> str:
-    damage: list[str] = []
+    corruption: list[str] = []
 
     def watched(call: Call) -> Outcome:
         outcome = run(trial, given, call)
-        damage.extend(outcome.damage)
+        corruption.extend(outcome.corruption)
         return outcome
 
     outside = read_outside(call, watched)
-    return next(iter(damage), f"it reads outside {' and '.join(outside)}" if outside else "")
+    return next(iter(corruption), f"it reads outside {' and '.join(outside)}" if outside else "")
 
 
 def _invalid_inputs(trial: Trial) -> Iterator[tuple[str, str, Array]]:
@@ -54,7 +54,7 @@ def _invalid_inputs(trial: Trial) -> Iterator[tuple[str, str, Array]]:
         if not declared[name].is_index:
             continue
         indices = [_first_invalid(trial, name), -1, _FAR]
-        if array.itemsize == 8 or trial.impl.profile.accepts.get("int64"):
+        if array.itemsize == 8 or trial.impl.capabilities.accepts.get("int64"):
             indices.append(_PAST_32_BITS)
         for index in indices:
             changed = array.astype(np.int64 if index > _MOST_INDEX else array.dtype)

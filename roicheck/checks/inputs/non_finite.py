@@ -29,12 +29,12 @@ def non_finite(trial: Trial) -> Iterator[str]:
         return
     call = impatient(trial, call_of(trial))
     for what, spoil in _SPOILERS.items():
-        handed = {name: case.inputs[name].copy() for name in names}
-        for name, array in handed.items():
+        overrides = {name: case.inputs[name].copy() for name in names}
+        for name, array in overrides.items():
             spoil(array if op.signature.tensors[name].layout else array[None, None])
         given = f"{what} of {' and '.join(names)}"
-        outcome = run(trial, given, replace(call, case=case.with_inputs(**handed)))
-        problem = "; ".join(outcome.damage) or _spread(trial, handed, outcome.outputs)
+        outcome = run(trial, given, replace(call, case=case.with_inputs(**overrides)))
+        problem = "; ".join(outcome.corruption) or _spread(trial, overrides, outcome.outputs)
         yield problem and f"with {given}, {problem}"
 
 
@@ -59,8 +59,8 @@ _SPOILERS = {
 }
 
 
-def _spread(trial: Trial, handed: Arrays, outputs: Arrays) -> str:
-    rules, spoiled = trial.target.rules(trial.convention), trial.case.with_inputs(**handed)
+def _spread(trial: Trial, overrides: Arrays, outputs: Arrays) -> str:
+    rules, spoiled = trial.target.rules(trial.convention), trial.case.with_inputs(**overrides)
     reaches = reach(trial.target, spoiled, trial.case, trial.answer, rules)
     usual = trial.first.outputs
     may = {name: reaches[name].may for name in outputs}

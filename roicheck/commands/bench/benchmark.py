@@ -13,7 +13,7 @@ from roicheck.commands.bench.timed import TimedKernel, Void, bytes_moved, doubts
 from roicheck.core.account import Account
 from roicheck.core.model import Case, Target
 from roicheck.core.request import Request
-from roicheck.core.timings import Benchmark, Measurement
+from roicheck.core.results import Benchmark, Measurement
 from roicheck.runtime.opening import start
 from roicheck.runtime.worker.client import Worker
 
@@ -33,7 +33,7 @@ def benchmark(
 ) -> Benchmark:
     """The first worker is ours. --convention and --reference apply to it alone."""
     checking = replace(request, checks=("reference",))
-    measured = {worker: Measurement(worker.profile.name, "skip") for worker in workers}
+    measured = {worker: Measurement(worker.capabilities.name, "skip") for worker in workers}
     kernels: list[TimedKernel] = []
     for worker, measurement in measured.items():
         own = (

@@ -12,11 +12,11 @@ from roicheck.core.account import WRONG
 from roicheck.core.dtypes import Arrays
 from roicheck.core.implementation import (
     Call,
+    Capabilities,
     Crash,
     Implementation,
     Malformed,
     Outcome,
-    Profile,
     Timeout,
 )
 from roicheck.core.model import Case, Target
@@ -44,7 +44,7 @@ class Void(RoicheckError):
     exit_status = WRONG
 
     def __init__(self, kernel: "TimedKernel", status: Status, reason: str) -> None:
-        subject = f"{kernel.worker.profile.name} {kernel.target.name} {kernel.case.id}"
+        subject = f"{kernel.worker.capabilities.name} {kernel.target.name} {kernel.case.id}"
         super().__init__(f"the time of {subject} is void: {reason}")
         self.worker, self.status, self.reason = kernel.worker, status, reason
 
@@ -78,7 +78,7 @@ class TimedKernel:
     def _judge(self, timed: TimedCall) -> None:
         arguments = (
             self.request,
-            _Replay(self.worker.profile, timed.outputs),
+            _Replay(self.worker.capabilities, timed.outputs),
             self.target,
             timed.case,
         )
@@ -101,7 +101,7 @@ class TimedKernel:
 class _Replay(Implementation):
     """Answers with what a timed call gave."""
 
-    profile: Profile
+    capabilities: Capabilities
     outputs: Arrays
 
     def call(self, call: Call) -> Outcome:

@@ -15,7 +15,7 @@ from roicheck.commands.fuzz.drawing import draw_case
 from roicheck.commands.fuzz.failures import Failure, Kind, kind_of
 from roicheck.commands.fuzz.pools import Pool
 from roicheck.core.account import Account
-from roicheck.core.implementation import Implementation, Profile
+from roicheck.core.implementation import Capabilities, Implementation
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.ops import target_named
@@ -37,8 +37,8 @@ class Searched(NamedTuple):
     rest: Batch | None = None
 
 
-def describe(request: Request, impl: Implementation) -> Profile:
-    return impl.profile
+def describe(request: Request, impl: Implementation) -> Capabilities:
+    return impl.capabilities
 
 
 def search(

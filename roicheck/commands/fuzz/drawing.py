@@ -6,7 +6,7 @@ from typing import TypeVar
 from numpy.random import Generator
 
 from roicheck.core.model import Case, Operator
-from roicheck.core.recipes import build_case, generator
+from roicheck.core.strategies import build_case, generator
 from roicheck.errors import InputError, Refused
 
 T = TypeVar("T")

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from roicheck.core.account import NEW_FAILURE, WRONG, Finding
-from roicheck.core.kinds import KINDS
 from roicheck.core.results import Result
+from roicheck.core.variants import VARIANTS
 from roicheck.errors import InputError
 from roicheck.host import files
 
@@ -156,7 +156,7 @@ class Baseline:
         for key, result in now.items():
             if key in self.entries:
                 # A kind of input moves to another case when a fixture is put before the first.
-                moved = {kind for kind in KINDS if (result.op, kind) in tried}
+                moved = {kind for kind in VARIANTS if (result.op, kind) in tried}
                 for kind, message, status in _changes(self.entries[key], result, moved):
                     findings.append(Finding(*key, kind, message, status))
         if new := [" ".join(key) for key in now if key not in self.entries]:

@@ -20,8 +20,7 @@ from roicheck.core.results import Result
 from roicheck.errors import InputError
 from roicheck.fixtures.suites import is_selected
 from roicheck.host import files
-from roicheck.runtime.identity import refuse_same
-from roicheck.runtime.opening import is_folder, require_present, start
+from roicheck.runtime.opening import is_folder, refuse_same, require_present, start
 
 _HARDWARE = ("processor", "cores", "gpu", "device", "threads")
 

@@ -91,13 +91,14 @@ class SpeedGate:
             if result.status == "pass":
                 timed.append(job)
             else:
-                why = f"{old.profile.name} is no yardstick here: its verdict is '{result.status}'"
+                name = old.capabilities.name
+                why = f"{name} is no yardstick here: its verdict is '{result.status}'"
                 findings.append(Finding(*_key(job), "not timed", why))
         if not timed:
             findings.append(
                 Finding("", "", "not timed", "no case passes on both sides", INCOMPLETE)
             )
-        return findings + self._judge(timed, measure, [self.new, old], old.profile.name)
+        return findings + self._judge(timed, measure, [self.new, old], old.capabilities.name)
 
     def _judge(
         self,
@@ -147,7 +148,7 @@ class SpeedGate:
 
     def _void(self, job: Job, void: Void) -> Finding:
         if void.worker is not self.new:
-            why = f"{void.worker.profile.name} is no yardstick here: {void.reason}"
+            why = f"{void.worker.capabilities.name} is no yardstick here: {void.reason}"
             return Finding(*_key(job), "not timed", why, INCOMPLETE)
         kind, status = _VOIDS.get(void.status, ("crashed while timed", WRONG))
         return Finding(*_key(job), kind, void.reason, status)

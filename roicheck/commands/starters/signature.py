@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from roicheck.core.attributes import Attribute
 from roicheck.core.dtypes import complex_of
 from roicheck.core.model import Case, Spec, Target
-from roicheck.core.recipes import build_case
+from roicheck.core.strategies import build_case
 from roicheck.errors import InputError
 
 
@@ -73,8 +73,8 @@ class Signature:
 def signature_of(target: Target) -> Signature:
     op = target.op
     cases = [
-        build_case(name, op, recipe, seed=0, compact=True)
-        for name, recipe in op.suites["standard"].items()
+        build_case(name, op, strategy, seed=0, compact=True)
+        for name, strategy in op.suites["standard"].items()
     ]
     attributes = [attribute for attribute in op.signature.attributes if not attribute.informative]
     assumed = {a.name: a.default for a in attributes if a.orders_axes}

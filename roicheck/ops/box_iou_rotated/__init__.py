@@ -12,7 +12,7 @@ from roicheck.core.hints import Hints
 from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding
 from roicheck.core.reference import Convention, Cost
-from roicheck.core.samples import Chooser, Recipe, Samples
+from roicheck.core.samples import Chooser, Samples, Strategy
 from roicheck.core.signature import Signature
 from roicheck.core.tensors import Tensor
 from roicheck.core.validation import require_all
@@ -47,10 +47,10 @@ class _Samples(Samples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return Padding("first box"), Padding("second box")
 
-    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Strategy:
         return cases.pairs(cases.scattered(count, count, (10, 200), 1024), **attrs)
 
-    def draw(self, choose: Chooser) -> Recipe:
+    def draw(self, choose: Chooser) -> Strategy:
         return cases.drawn(choose)
 
     def varied(self, case: Case, turn: int) -> Case:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core.dtypes import Array
-from roicheck.core.samples import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Strategy
 
 Sets = Callable[[Generator], tuple[Array, Array]]
 Change = Callable[[Generator, Array], Array]
@@ -17,7 +17,7 @@ Range = tuple[float, float]
 _ANY_ANGLE = (-math.pi, math.pi)
 
 
-def pairs(sets: Sets, dtype: str = "float32", **attrs: Any) -> Recipe:
+def pairs(sets: Sets, dtype: str = "float32", **attrs: Any) -> Strategy:
     def spec(rng: Generator) -> CaseSpec:
         a, b = sets(rng)
         return CaseSpec(attrs, {"boxes_a": a, "boxes_b": b}, dtype=dtype)
@@ -111,7 +111,7 @@ def _tiled(sets: Sets, rows: int, columns: int) -> Sets:
     return draw
 
 
-def _many(change: Change, objects: int, each: int, field: float) -> Recipe:
+def _many(change: Change, objects: int, each: int, field: float) -> Strategy:
     """Enough hard pairs to show a fault that spoils one in a hundred.
 
     In a large field the centres round too coarsely for moved edges to stay in line.
@@ -168,7 +168,7 @@ LARGE = {"dota_iou": pairs(scattered(500, 2000, (10, 200), 1024))}
 HUGE = {"sparse": pairs(scattered(251, 257, field=600))}
 
 
-def drawn(choose: Chooser) -> Recipe:
+def drawn(choose: Chooser) -> Strategy:
     size = 10.0 ** -choose.integer(2, 8)
     change = choose.one_of([_nudged(size), _turned(size), _renamed, _slid, _abutting, _nested])
     angles = choose.one_of([_ANY_ANGLE, (0, 0), (-40, 40)])

@@ -10,7 +10,7 @@ from roicheck.core.expected import Answer
 from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding
 from roicheck.core.reference import Convention, Cost
-from roicheck.core.samples import Chooser, Recipe
+from roicheck.core.samples import Chooser, Strategy
 from roicheck.core.signature import Signature
 from roicheck.core.tensors import Sizes, Tensor
 from roicheck.core.validation import require_shape
@@ -97,13 +97,13 @@ class _Samples(shared.SamplingSamples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return (Padding("image", is_often_long=False),)
 
-    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Strategy:
         attrs = shapes.per_axis(attrs)
         if len(shape) != 4 or any(len(attrs[name]) != 2 for name in shapes.GEOMETRY):
             raise InputError("--shape must be N,C,H,W, and each attribute must have 1 or 2 values")
         return cases.Setup(shape, shape[1], (3, 3), **attrs)
 
-    def draw(self, choose: Chooser) -> Recipe:
+    def draw(self, choose: Chooser) -> Strategy:
         return cases.drawn(choose)
 
     def sizes(self, case: Case) -> Sizes:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.core import roles
+from roicheck.core import variants
 from roicheck.core.dtypes import Shape
-from roicheck.core.samples import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.deform_conv2d.shapes import GEOMETRY, output_size
 from roicheck.ops.sampling import positions as p
 
@@ -61,7 +61,7 @@ _TWIN = Setup((1, 2, 4, 4), 2, (2, 2))
 _LARGE: dict[str, Any] = {"points": 0.7, "step": 0.25, "values": "few", "grad_values": None}
 
 # fmt: off
-STANDARD: dict[str, Recipe] = {
+STANDARD: dict[str, Strategy] = {
     "simple": Setup((1, 1, 3, 4), 1, (2, 2), points=0.4),
     "awkward": Setup((2, 3, 5, 5), 5, (3, 2), strides=(2, 1), paddings=(1, 0), dilations=(1, 3)),
     "float64": Setup((2, 4, 3, 2), 2, (2, 3), 2, 2, paddings=(0, 1), dtype="float64"),
@@ -112,13 +112,13 @@ STANDARD: dict[str, Recipe] = {
 }
 # fmt: on
 
-LARGE: dict[str, Recipe] = {
+LARGE: dict[str, Strategy] = {
     "dcn_c4": Setup((2, 256, 50, 84), 256, (3, 3), paddings=(1, 1), points=2.0)
 }
-HUGE: dict[str, Recipe] = {"sparse": Setup((2, 15, 63, 65), 2, (2, 2), strides=(15, 15))}
+HUGE: dict[str, Strategy] = {"sparse": Setup((2, 15, 63, 65), 2, (2, 2), strides=(15, 15))}
 
 
-def drawn(choose: Chooser) -> Recipe:
+def drawn(choose: Chooser) -> Strategy:
     def pair(least: int, most: int) -> tuple[int, int]:
         return choose.integer(least, most), choose.integer(least, most)
 
@@ -143,9 +143,9 @@ def drawn(choose: Chooser) -> Recipe:
 
 
 ROLES = {
-    **roles.USUAL,
-    **roles.twins("twin_1", "twin_2_geometry"),
-    **dict.fromkeys(("channels_64", "exact"), roles.ROUND),
-    **dict.fromkeys(("far_away", "mask_with_zeros"), roles.ZERO_WEIGHTS),
-    "wide_plane": roles.LONG,
+    **variants.USUAL,
+    **variants.twins("twin_1", "twin_2_geometry"),
+    **dict.fromkeys(("channels_64", "exact"), variants.ROUND),
+    **dict.fromkeys(("far_away", "mask_with_zeros"), variants.ZERO_WEIGHTS),
+    "wide_plane": variants.LONG,
 }

@@ -10,7 +10,7 @@ from roicheck.core.expected import Answer
 from roicheck.core.hints import Hints
 from roicheck.core.model import Case, Operator
 from roicheck.core.reference import Convention
-from roicheck.core.samples import Chooser, Recipe, Samples
+from roicheck.core.samples import Chooser, Samples, Strategy
 from roicheck.core.signature import Signature
 from roicheck.core.tensors import Spec, Tensor
 from roicheck.core.validation import require_all
@@ -63,11 +63,11 @@ class _Reference(Formula):
 
 
 class _Samples(Samples):
-    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Strategy:
         given = {name: value for name, value in attrs.items() if value is not None}
         return cases.proposals(cases.realistic(count), **given)
 
-    def draw(self, choose: Chooser) -> Recipe:
+    def draw(self, choose: Chooser) -> Strategy:
         return cases.drawn(choose)
 
     def sizes(self, case: Case) -> dict[str, int]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core.dtypes import Array
-from roicheck.core.samples import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.boxes import realistic_boxes
 
 Boxes = Callable[[Generator], Array]
@@ -17,7 +17,7 @@ _USUAL = {"min_level": 2, "max_level": 5, "refer_level": 4, "refer_scale": 224, 
 
 def proposals(
     boxes: Boxes, images: Sequence[int] = (), dtype: str = "float32", **attrs: Any
-) -> Recipe:
+) -> Strategy:
     attrs = _USUAL | attrs
 
     def spec(rng: Generator) -> CaseSpec:
@@ -103,7 +103,7 @@ LARGE = {"proposals": proposals(realistic(2000)), "proposals_1m": proposals(real
 HUGE = {"boxes_past_24_bits": proposals(_tiled(realistic(4099), 4094))}
 
 
-def drawn(choose: Chooser) -> Recipe:
+def drawn(choose: Chooser) -> Strategy:
     scale, lowest = choose.one_of([224, 56, 1]), choose.integer(0, 3)
 
     def length() -> float:

@@ -10,7 +10,7 @@ from roicheck.core.expected import Answer
 from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding
 from roicheck.core.reference import Convention, Cost
-from roicheck.core.samples import Chooser, Recipe
+from roicheck.core.samples import Chooser, Strategy
 from roicheck.core.signature import Signature
 from roicheck.core.tensors import Tensor
 from roicheck.errors import InputError
@@ -57,12 +57,12 @@ class _Samples(shared.SamplingSamples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return (Padding("image"),)
 
-    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Strategy:
         if len(shape) != 4:
             raise InputError(f"--shape must be N,C,H,W, not {shape}")
         return cases.Setup(shape, shape[2:], **attrs)
 
-    def draw(self, choose: Chooser) -> Recipe:
+    def draw(self, choose: Chooser) -> Strategy:
         return cases.drawn(choose)
 
 

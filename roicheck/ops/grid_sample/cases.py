@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.core import roles
+from roicheck.core import variants
 from roicheck.core.dtypes import Array, Shape
-from roicheck.core.samples import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.sampling import positions as p
 
 MODES = ("bilinear", "nearest", "bicubic")
@@ -56,7 +56,7 @@ def _near_halves(rng: Generator, count: int, size: Array) -> Array:
     return rng.integers(0, size - 1, (count, 2)) + 0.5 + rng.choice([-1e-9, 1e-9], (count, 2))
 
 
-def _every_mode() -> dict[str, Recipe]:
+def _every_mode() -> dict[str, Strategy]:
     """The sizes make a whole or half pixel exact in the grid, so that it has one right answer."""
     return {
         f"{mode}_{padding}{'_corners' * corners}": Setup(
@@ -72,7 +72,7 @@ _SMALL = (1, 2, 5, 6)
 _FAR = p.far_away(2**16, 2**32, 1e30)
 
 # fmt: off
-STANDARD: dict[str, Recipe] = {
+STANDARD: dict[str, Strategy] = {
     "simple": Setup((1, 1, 3, 4), (2, 2), p.scattered(0)),
     "awkward": Setup((3, 5, 5, 7), (3, 2)),
     "nearest_awkward": Setup((2, 19, 3, 5), (1, 3), p.scattered(0.9), "nearest", "border"),
@@ -119,14 +119,14 @@ STANDARD: dict[str, Recipe] = {
 }
 # fmt: on
 
-LARGE: dict[str, Recipe] = {"warp": Setup((4, 64, 256, 256), (256, 256), _identity(noise=4))}
-HUGE: dict[str, Recipe] = {
+LARGE: dict[str, Strategy] = {"warp": Setup((4, 64, 256, 256), (256, 256), _identity(noise=4))}
+HUGE: dict[str, Strategy] = {
     "input_sparse": Setup((2, 63, 17, 19), (2, 3)),
     "output_sparse": Setup((2, 255, 2, 3), (9, 11)),
 }
 
 
-def drawn(choose: Chooser) -> Recipe:
+def drawn(choose: Chooser) -> Strategy:
     channels = choose.one_of([1, 2, 5, 17, 33])
     return Setup(
         (choose.integer(1, 3), channels, choose.integer(1, 9), choose.integer(1, 9)),
@@ -140,12 +140,12 @@ def drawn(choose: Chooser) -> Recipe:
 
 
 ROLES = {
-    **roles.USUAL,
-    **roles.twins("twin_1", "twin_2_padding", "twin_3_mode"),
-    **dict.fromkeys(("nearest_awkward", "bicubic_awkward"), roles.ODD_SIZES),
-    **dict.fromkeys(("bilinear_zeros", "nearest_zeros", "bicubic_zeros"), roles.ZERO_WEIGHTS),
-    **dict.fromkeys(("input_sparse", "output_sparse"), roles.SPARSE),
-    "channels_64": roles.ROUND,
-    "wide_plane": roles.LONG,
-    "far_away": roles.ZERO_WEIGHTS,
+    **variants.USUAL,
+    **variants.twins("twin_1", "twin_2_padding", "twin_3_mode"),
+    **dict.fromkeys(("nearest_awkward", "bicubic_awkward"), variants.ODD_SIZES),
+    **dict.fromkeys(("bilinear_zeros", "nearest_zeros", "bicubic_zeros"), variants.ZERO_WEIGHTS),
+    **dict.fromkeys(("input_sparse", "output_sparse"), variants.SPARSE),
+    "channels_64": variants.ROUND,
+    "wide_plane": variants.LONG,
+    "far_away": variants.ZERO_WEIGHTS,
 }

@@ -11,7 +11,7 @@ from roicheck.core.expected import Answer
 from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding
 from roicheck.core.reference import Convention, Cost
-from roicheck.core.samples import Chooser, Recipe
+from roicheck.core.samples import Chooser, Strategy
 from roicheck.core.signature import Signature
 from roicheck.core.tensors import Sizes, Tensor
 from roicheck.core.validation import require_all
@@ -80,12 +80,12 @@ class _Samples(shared.SamplingSamples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return Padding("query"), Padding("image", is_often_long=False)
 
-    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Strategy:
         if len(shape) != 4:
             raise InputError(f"--shape must be N,S,heads,D, not {shape}")
         return cases.invented(shape, queries=count)
 
-    def draw(self, choose: Chooser) -> Recipe:
+    def draw(self, choose: Chooser) -> Strategy:
         return cases.drawn(choose)
 
     def sizes(self, case: Case) -> Sizes:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.core import roles
+from roicheck.core import variants
 from roicheck.core.dtypes import Array, Shape
-from roicheck.core.samples import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.sampling import positions as p
 
 
@@ -48,7 +48,7 @@ def _deep(depth: int) -> Setup:
 
 
 # fmt: off
-STANDARD: dict[str, Recipe] = {
+STANDARD: dict[str, Strategy] = {
     "simple": Setup([(3, 4)], queries=2, heads=1, depth=1, positions=p.scattered(0)),
     "awkward": Setup([(5, 3), (2, 7), (3, 2)], 2, 3, 3, 5, 2),
     "float64": Setup(_TWO, 2, depth=3, points=3, dtype="float64"),
@@ -99,12 +99,12 @@ def _around_each_query(rng: Generator, count: int, size: Array) -> Array:
     return own.repeat(count // len(own), 0) + 2 * p.bell(rng, (count, 2))
 
 
-LARGE: dict[str, Recipe] = {
+LARGE: dict[str, Strategy] = {
     "detr_encoder": Setup(_PYRAMID, 1, sum(map(math.prod, _PYRAMID)), 8, 32, 4, _around_each_query)
 }
 
 
-def invented(shape: Shape, queries: int) -> Recipe:
+def invented(shape: Shape, queries: int) -> Strategy:
     """Each level is nearly square, and takes most of the pixels that the earlier ones leave."""
     images, pixels, heads, depth = shape
     levels = []
@@ -115,10 +115,10 @@ def invented(shape: Shape, queries: int) -> Recipe:
     return Setup(levels, images, queries, heads, depth, points=4)
 
 
-HUGE: dict[str, Recipe] = {"sparse": Setup([(3, 4), (2, 1)], depth=1023, points=1)}
+HUGE: dict[str, Strategy] = {"sparse": Setup([(3, 4), (2, 1)], depth=1023, points=1)}
 
 
-def drawn(choose: Chooser) -> Recipe:
+def drawn(choose: Chooser) -> Strategy:
     levels = [(choose.integer(1, 8), choose.integer(1, 8)) for _ in range(choose.integer(1, 4))]
     setup = Setup(
         levels,
@@ -134,8 +134,8 @@ def drawn(choose: Chooser) -> Recipe:
 
 
 ROLES = {
-    **roles.USUAL,
-    **roles.twins("twin_1", "twin_2_levels"),
-    **dict.fromkeys(("far_away", "weights_with_zeros"), roles.ZERO_WEIGHTS),
-    "exact": roles.ROUND,
+    **variants.USUAL,
+    **variants.twins("twin_1", "twin_2_levels"),
+    **dict.fromkeys(("far_away", "weights_with_zeros"), variants.ZERO_WEIGHTS),
+    "exact": variants.ROUND,
 }

@@ -10,7 +10,7 @@ from roicheck.core.expected import Answer
 from roicheck.core.hints import Hints
 from roicheck.core.model import Case, Operator
 from roicheck.core.reference import Convention, Cost
-from roicheck.core.samples import Chooser, Recipe, Samples
+from roicheck.core.samples import Chooser, Samples, Strategy
 from roicheck.core.signature import Signature
 from roicheck.core.tensors import Tensor
 from roicheck.core.validation import require_all, require_finite, whole_numbers
@@ -73,10 +73,10 @@ class _Reference(Formula):
 
 
 class _Samples(Samples):
-    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Strategy:
         return cases.detections(cases.crowd(count), **attrs)
 
-    def draw(self, choose: Chooser) -> Recipe:
+    def draw(self, choose: Chooser) -> Strategy:
         return cases.drawn(choose)
 
     def varied(self, case: Case, turn: int) -> Case:

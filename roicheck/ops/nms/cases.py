@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core.dtypes import Array
-from roicheck.core.samples import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.boxes import realistic_boxes
 
 Boxes = Callable[[Generator], Array]
@@ -49,7 +49,7 @@ def detections(
     groups: PerBox = _ONE_GROUP,
     dtype: str = "float32",
     **attrs: Any,
-) -> Recipe:
+) -> Strategy:
     def spec(rng: Generator) -> CaseSpec:
         corners = boxes(rng)
         count = len(corners)
@@ -182,7 +182,7 @@ STANDARD = {
 LARGE = {"rpn": detections(crowd(10_000, 70), groups=_runs(5), iou_threshold=0.7)}
 
 
-def drawn(choose: Chooser) -> Recipe:
+def drawn(choose: Chooser) -> Strategy:
     count = choose.integer(0, choose.one_of([6, 20, 140]))
     threshold = choose.one_of([0.5, 0.25, 0.3, 0.7, 0, 1, choose.integer(1, 99) / 100])
     scale, shift = choose.one_of([1, 0.02, 1e-3, 30]), choose.one_of([0, 0, -600, 5000])

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.core import roles
+from roicheck.core import variants
 from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Shape
-from roicheck.core.samples import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.errors import InputError
 from roicheck.ops.boxes import shuffled_images
 from roicheck.ops.pooling import boxes as b
@@ -31,7 +31,7 @@ class Setup:
     dtype: str = "float32"
     images: tuple[int, ...] = ()  # those that have boxes, if not all
 
-    def recipe(self, attributes: Collection[str]) -> Recipe:
+    def strategy(self, attributes: Collection[str]) -> Strategy:
         images, channels, height, width = self.shape
         scale = float(np.float32(self.scale))
         attrs = {
@@ -55,8 +55,8 @@ class Setup:
         return spec
 
 
-def recipes(setups: dict[str, Setup], attributes: Collection[str]) -> dict[str, Recipe]:
-    return {name: setup.recipe(attributes) for name, setup in setups.items()}
+def strategies(setups: dict[str, Setup], attributes: Collection[str]) -> dict[str, Strategy]:
+    return {name: setup.strategy(attributes) for name, setup in setups.items()}
 
 
 _BELOW_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
@@ -188,7 +188,7 @@ HUGE = {
 # fmt: on
 
 
-def invented(shape: Shape, count: int, attrs: Attrs) -> Recipe:
+def invented(shape: Shape, count: int, attrs: Attrs) -> Strategy:
     if len(shape) != 4:
         raise InputError(f"--shape must be N,C,H,W, not {shape}")
 
@@ -200,7 +200,7 @@ def invented(shape: Shape, count: int, attrs: Attrs) -> Recipe:
     return spec
 
 
-def drawn(choose: Chooser, attributes: Collection[str]) -> Recipe:
+def drawn(choose: Chooser, attributes: Collection[str]) -> Strategy:
     height, width = choose.integer(1, 12), choose.integer(1, 12)
     boxes = []
     for _ in range(choose.one_of([1, 2, 3, 5, 9, 0])):
@@ -220,7 +220,7 @@ def drawn(choose: Chooser, attributes: Collection[str]) -> Recipe:
         ),
         grad_values=choose.one_of(["signed", "large_integers", "relu", "tiny"]),
         dtype=choose.one_of(["float32", "float32", "float64"]),
-    ).recipe(attributes)
+    ).strategy(attributes)
 
 
 def _drawn_side(choose: Chooser, size: int) -> tuple[float, float]:
@@ -234,13 +234,13 @@ def _drawn_side(choose: Chooser, size: int) -> tuple[float, float]:
 
 
 ROLES = {
-    **roles.USUAL,
-    **roles.twins("twin_1", "twin_2_images", "twin_3_scale", "twin_4_ratio", "twin_5_aligned"),
-    **dict.fromkeys(("wide_plane", "long_sum"), roles.LONG),
-    "channels_256": roles.BLOCKED,
-    "exact": roles.ROUND,
-    "far_away": roles.ZERO_WEIGHTS,
-    "max_simple": roles.SMALL,
-    "max_awkward": roles.AWKWARD,
-    "max_sparse": roles.SPARSE,
+    **variants.USUAL,
+    **variants.twins("twin_1", "twin_2_images", "twin_3_scale", "twin_4_ratio", "twin_5_aligned"),
+    **dict.fromkeys(("wide_plane", "long_sum"), variants.LONG),
+    "channels_256": variants.BLOCKED,
+    "exact": variants.ROUND,
+    "far_away": variants.ZERO_WEIGHTS,
+    "max_simple": variants.SMALL,
+    "max_awkward": variants.AWKWARD,
+    "max_sparse": variants.SPARSE,
 }

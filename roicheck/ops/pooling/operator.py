@@ -12,7 +12,7 @@ from roicheck.core.hints import Fault, Hints
 from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding
 from roicheck.core.reference import Cost, Dependence
-from roicheck.core.samples import Chooser, Recipe, Samples
+from roicheck.core.samples import Chooser, Samples, Strategy
 from roicheck.core.signature import Signature
 from roicheck.core.tensors import Spec, Tensor
 from roicheck.errors import InputError
@@ -116,10 +116,10 @@ class PoolingSamples(Samples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return PADDINGS
 
-    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Strategy:
         return cases.invented(shape, count, attrs)
 
-    def draw(self, choose: Chooser) -> Recipe:
+    def draw(self, choose: Chooser) -> Strategy:
         return cases.drawn(choose, self.attributes)
 
     def sizes(self, case: Case) -> dict[str, int]:
@@ -182,9 +182,9 @@ def pooling_operator(
         signature(inputs={"x": FEATURE_MAP, **BOXES}, returns={"out": out}, attributes=attributes),
         reference,
         PoolingSamples(
-            cases.recipes(standard, names),
-            cases.recipes(large, names),
-            cases.recipes(huge, names),
+            cases.strategies(standard, names),
+            cases.strategies(large, names),
+            cases.strategies(huge, names),
             cases.ROLES,
             attributes=set(names),
         ),

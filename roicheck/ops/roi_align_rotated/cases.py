@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.core import roles
+from roicheck.core import variants
 from roicheck.core.dtypes import Array, Shape
-from roicheck.core.samples import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.boxes import shuffled_images
 from roicheck.ops.sampling import positions as p
 
@@ -83,7 +83,7 @@ _TWIN = Setup((2, 2, 4, 5), (2, 2), _fixed((2, 1.5, 3, 2.25, 0.5), (1.25, 2, 1.5
 _TWIN_TURNED = replace(_TWIN, clockwise=True)
 
 # fmt: off
-STANDARD: dict[str, Recipe] = {
+STANDARD: dict[str, Strategy] = {
     "simple": Setup((1, 1, 5, 6), (2, 2), _fixed((2.5, 2.25, 3, 2, 0.5))),
     "awkward": Setup((3, 5, 7, 9), (2, 3), scattered(5), 0.5, 0),
     "float64": Setup((2, 3, 5, 7), (3, 2), scattered(4), 0.3, 0, clockwise=True, dtype="float64"),
@@ -134,13 +134,15 @@ STANDARD: dict[str, Recipe] = {
 }
 # fmt: on
 
-LARGE: dict[str, Recipe] = {
+LARGE: dict[str, Strategy] = {
     "dota_head": Setup((2, 256, 128, 128), (7, 7), _aerial, 1 / 8, clockwise=True)
 }
-HUGE: dict[str, Recipe] = {"sparse": Setup((2, 2047, 3, 5), (2, 2), scattered(3), sampling_ratio=1)}
+HUGE: dict[str, Strategy] = {
+    "sparse": Setup((2, 2047, 3, 5), (2, 2), scattered(3), sampling_ratio=1)
+}
 
 
-def drawn(choose: Chooser) -> Recipe:
+def drawn(choose: Chooser) -> Strategy:
     channels = choose.one_of([1, 2, 5, 17, 33])
     sides = [(choose.integer(0, 24) / 2, choose.integer(0, 24) / 2)] * choose.integer(0, 1)
     angles = choose.one_of([(), (0,), _QUARTERS, (np.pi / 4, 11.0)])
@@ -157,9 +159,9 @@ def drawn(choose: Chooser) -> Recipe:
 
 
 ROLES = {
-    **roles.USUAL,
-    **roles.twins("twin_1", "twin_2_clockwise", "twin_3_ratio"),
-    **dict.fromkeys(("channels_64", "exact"), roles.ROUND),
-    "wide_plane": roles.LONG,
-    "far_away": roles.ZERO_WEIGHTS,
+    **variants.USUAL,
+    **variants.twins("twin_1", "twin_2_clockwise", "twin_3_ratio"),
+    **dict.fromkeys(("channels_64", "exact"), variants.ROUND),
+    "wide_plane": variants.LONG,
+    "far_away": variants.ZERO_WEIGHTS,
 }

@@ -12,7 +12,7 @@ from roicheck.core.hints import Hints
 from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding
 from roicheck.core.reference import Convention, Dependence
-from roicheck.core.samples import CaseSpec, Chooser, Recipe, Samples
+from roicheck.core.samples import CaseSpec, Chooser, Samples, Strategy
 from roicheck.core.signature import Signature
 from roicheck.core.tensors import Tensor
 from roicheck.errors import InputError
@@ -61,10 +61,10 @@ class _Samples(Samples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return (Padding("frame", step=case.attrs["seg_num"]),)
 
-    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Strategy:
         return lambda rng: CaseSpec(attrs, {}, {"x": shape})
 
-    def draw(self, choose: Chooser) -> Recipe:
+    def draw(self, choose: Chooser) -> Strategy:
         return cases.drawn(choose)
 
     def sizes(self, case: Case) -> dict[str, int]:

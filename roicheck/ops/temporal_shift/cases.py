@@ -1,22 +1,22 @@
 """The cases of temporal_shift."""
 
-from roicheck.core import roles
+from roicheck.core import variants
 from roicheck.core.dtypes import Shape
-from roicheck.core.samples import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Strategy
 
 _FORMATS = ("NCHW", "NHWC")
 
 
 def _clips(
     data_format: str, sizes: Shape, ratio: float, values: str = "signed", dtype: str = "float32"
-) -> Recipe:
+) -> Strategy:
     clips, frames, channels, height, width = sizes
     frame = (channels, height, width) if data_format == "NCHW" else (height, width, channels)
     attrs = {"seg_num": frames, "shift_ratio": ratio, "data_format": data_format}
     return lambda rng: CaseSpec(attrs, {}, {"x": (clips * frames, *frame)}, values, values, dtype)
 
 
-def _standard(data_format: str) -> dict[str, Recipe]:
+def _standard(data_format: str) -> dict[str, Strategy]:
     # The sizes are clips, frames, channels, height and width.
     return {
         "simple": _clips(data_format, (1, 3, 4, 1, 2), 0.25),
@@ -47,15 +47,15 @@ def _standard(data_format: str) -> dict[str, Recipe]:
 
 
 STANDARD = {
-    f"{data_format.lower()}_{name}": recipe
+    f"{data_format.lower()}_{name}": strategy
     for data_format in _FORMATS
-    for name, recipe in _standard(data_format).items()
+    for name, strategy in _standard(data_format).items()
 }
 LARGE = {f"tsm_{name.lower()}": _clips(name, (8, 8, 256, 56, 56), 0.125) for name in _FORMATS}
 HUGE = {f"{name.lower()}_sparse": _clips(name, (2, 3, 31, 15, 17), 0.25) for name in _FORMATS}
 
 
-def drawn(choose: Chooser) -> Recipe:
+def drawn(choose: Chooser) -> Strategy:
     clips, frames, channels = (
         choose.one_of([1, 2, 3, 0]),
         choose.integer(1, 5),
@@ -70,14 +70,14 @@ def drawn(choose: Chooser) -> Recipe:
     )
 
 
-def _roles(prefix: str) -> dict[str, roles.Role]:
+def _roles(prefix: str) -> dict[str, variants.Role]:
     twins = (f"{prefix}_{name}" for name in ("twin_1", "twin_2_frames", "twin_3_ratio"))
     return {
-        f"{prefix}_simple": roles.SMALL,
-        f"{prefix}_awkward": roles.ODD_SIZES,
-        f"{prefix}_aligned_sizes": roles.ROUND,
-        f"{prefix}_sparse": roles.SPARSE,
-        **roles.twins(*twins, first_tries=()),
+        f"{prefix}_simple": variants.SMALL,
+        f"{prefix}_awkward": variants.ODD_SIZES,
+        f"{prefix}_aligned_sizes": variants.ROUND,
+        f"{prefix}_sparse": variants.SPARSE,
+        **variants.twins(*twins, first_tries=()),
     }
 
 

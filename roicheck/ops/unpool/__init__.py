@@ -13,7 +13,7 @@ from roicheck.core.hints import Fault, Hints
 from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding
 from roicheck.core.reference import Convention, Dependence
-from roicheck.core.samples import Chooser, Recipe, Samples
+from roicheck.core.samples import Chooser, Samples, Strategy
 from roicheck.core.signature import Signature
 from roicheck.core.tensors import Spec, Tensor
 from roicheck.core.validation import require_all, require_shape
@@ -66,12 +66,12 @@ class _Samples(Samples):
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return (Padding("image"),)
 
-    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Recipe:
+    def invent(self, shape: Shape, count: int, attrs: Attrs) -> Strategy:
         if len(shape) != 2 + len(self.space):
             raise InputError(f"--shape must be {','.join(attrs['data_format'])}, not {shape}")
         return cases.scattered(shape, _output_size(attrs, shape[2:]), duplicates=True)
 
-    def draw(self, choose: Chooser) -> Recipe:
+    def draw(self, choose: Chooser) -> Strategy:
         return cases.drawn(choose, len(self.space))
 
     def varied(self, case: Case, turn: int) -> Case:

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.core import roles
+from roicheck.core import variants
 from roicheck.core.dtypes import Array, Shape
-from roicheck.core.samples import CaseSpec, Chooser, Recipe
+from roicheck.core.samples import CaseSpec, Chooser, Strategy
 
 Sizes = int | Shape | Array
 
 
 def pooled(
     shape: Shape, ksize: Sizes = 2, stride: Sizes = 2, padding: Sizes = 0, **rest: Any
-) -> Recipe:
+) -> Strategy:
     """Indices as max pooling leaves them: one from each window."""
     space = shape[2:]
     ksize, stride, padding = (np.broadcast_to(v, len(space)) for v in (ksize, stride, padding))
@@ -34,7 +34,7 @@ def pooled(
     return spec
 
 
-def scattered(shape: Shape, size: Shape, duplicates: bool = False, **rest: Any) -> Recipe:
+def scattered(shape: Shape, size: Shape, duplicates: bool = False, **rest: Any) -> Strategy:
     """Indices anywhere in the plane, the first and the last among them."""
     planes, count, plane = math.prod(shape[:2]), math.prod(shape[2:]), math.prod(size)
 
@@ -54,22 +54,22 @@ def scattered(shape: Shape, size: Shape, duplicates: bool = False, **rest: Any) 
     return spec
 
 
-def _repeated(recipe: Recipe, images: int) -> Recipe:
+def _repeated(strategy: Strategy, images: int) -> Strategy:
     """The same indices and so nearly the same bytes in every image, to keep the file small."""
 
     def spec(rng: Generator) -> CaseSpec:
-        one = recipe(rng)
+        one = strategy(rng)
         indices = one.inputs["indices"].repeat(images, axis=0)
         return CaseSpec(one.attrs, {"indices": indices}, {"x": indices.shape}, "few", None)
 
     return spec
 
 
-def _with_larger_output(recipe: Recipe) -> Recipe:
+def _with_larger_output(strategy: Strategy) -> Strategy:
     """Pooling has dropped the last row and column, so the window does not give the size."""
 
     def spec(rng: Generator) -> CaseSpec:
-        one = recipe(rng)
+        one = strategy(rng)
         size = tuple(2 * extent for extent in one.shapes["x"][2:])
         larger = tuple(extent + 1 for extent in size)
         indices = np.ravel_multi_index(np.unravel_index(one.inputs["indices"], size), larger)
@@ -78,20 +78,20 @@ def _with_larger_output(recipe: Recipe) -> Recipe:
     return spec
 
 
-def _reversed(shape: Shape) -> Recipe:
+def _reversed(shape: Shape) -> Strategy:
     """Indices in a regular order, which keeps the file small."""
     indices = np.arange(math.prod(shape))[::-1].reshape(shape)
     attrs = {"output_size": shape[2:]}
     return lambda rng: CaseSpec(attrs, {"indices": indices}, {"x": shape}, "few", None)
 
 
-def _beyond_float32(size: Shape) -> Recipe:
+def _beyond_float32(size: Shape) -> Strategy:
     indices = np.reshape([2**24 + 1, 5, 2**24 + 3], (1,) * (len(size) + 1) + (3,))
     attrs = {"output_size": size}
     return lambda rng: CaseSpec(attrs, {"indices": indices}, {"x": indices.shape}, grad_values=None)
 
 
-def standard(rank: int) -> dict[str, Recipe]:
+def standard(rank: int) -> dict[str, Strategy]:
     def space(*sizes: int) -> Shape:
         return sizes[-rank:]
 
@@ -132,27 +132,27 @@ def standard(rank: int) -> dict[str, Recipe]:
     }
 
 
-def large(rank: int) -> dict[str, Recipe]:
+def large(rank: int) -> dict[str, Strategy]:
     if rank == 2:
         return {"segnet": pooled((8, 64, 180, 240))}
     return {"volume": pooled((2, 32, 16, 56, 56))}
 
 
-def huge(rank: int) -> dict[str, Recipe]:
+def huge(rank: int) -> dict[str, Strategy]:
     return {"sparse": pooled((2, 31, *(2, 9, 11)[-rank:]))}
 
 
-def drawn(choose: Chooser, rank: int) -> Recipe:
+def drawn(choose: Chooser, rank: int) -> Strategy:
     space = tuple(choose.integer(1, 5) for _ in range(rank))
     shape = (choose.one_of([1, 2, 3, 0]), choose.one_of([1, 2, 5, 17]), *space)
     if choose.one_of([True, False]):
-        recipe = pooled(shape, ksize=choose.integer(1, 3), stride=choose.integer(1, 3))
+        strategy = pooled(shape, ksize=choose.integer(1, 3), stride=choose.integer(1, 3))
     else:
         size = tuple(choose.integer(1, 9) for _ in range(rank))
-        recipe = scattered(shape, size, duplicates=True)
+        strategy = scattered(shape, size, duplicates=True)
     values = choose.one_of(["signed", "negative", "relu", "special"])
     dtype = choose.one_of(["float32", "float64"])
-    return lambda rng: replace(recipe(rng), values=values, grad_values=values, dtype=dtype)
+    return lambda rng: replace(strategy(rng), values=values, grad_values=values, dtype=dtype)
 
 
-ROLES = roles.USUAL | {"channels_64": roles.ROUND}
+ROLES = variants.USUAL | {"channels_64": variants.ROUND}

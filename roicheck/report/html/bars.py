@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from roicheck.core.timings import Benchmark, Measurement
+from roicheck.core.results import Benchmark, Measurement
 
 
 class Bar(NamedTuple):

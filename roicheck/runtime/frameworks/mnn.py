@@ -11,12 +11,12 @@ from roicheck.core.dtypes import Array
 from roicheck.runtime.frameworks.common import (
     THREADS,
     Deferred,
+    Groups,
     Run,
     require,
     require_type,
     with_images,
 )
-from roicheck.runtime.frameworks.groups import Groups
 
 CONVENTION = "mnn"
 VERSION = MNN.version()

@@ -9,6 +9,7 @@ from roicheck.core.dtypes import Array, Shape
 from roicheck.errors import FallsBack, Unavailable
 from roicheck.runtime.frameworks.common import (
     Deferred,
+    Groups,
     Run,
     convolution_groups,
     require,
@@ -16,7 +17,6 @@ from roicheck.runtime.frameworks.common import (
     unpool_window,
     with_images,
 )
-from roicheck.runtime.frameworks.groups import Groups
 from roicheck.runtime.frameworks.providers import CPU, CUDA, Provider, one_node, ort
 
 CONVENTION = "onnxruntime"

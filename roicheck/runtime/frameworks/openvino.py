@@ -11,13 +11,13 @@ from roicheck.core.dtypes import Array, Shape
 from roicheck.errors import FallsBack, InputError, Unavailable, unknown
 from roicheck.runtime.frameworks.common import (
     THREADS,
+    Groups,
     Run,
     convolution_groups,
     require,
     require_type,
     with_images,
 )
-from roicheck.runtime.frameworks.groups import Groups
 
 # The model converter sends telemetry on import. OpenVINO does without it if that import fails.
 sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]

@@ -4,12 +4,15 @@ Each call gets values that the kernel has never seen, at the addresses of the la
 runs anew before it. A short cut makes a call quick, so the quickest are kept for the reference.
 """
 
+import gc
 import os
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, islice
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +25,6 @@ from roicheck.runtime.caller import Caller, as_into
 from roicheck.runtime.gpu_lock import exclusively
 from roicheck.runtime.guards import Arena
 from roicheck.runtime.timing.clocks import Timing, clock_for
-from roicheck.runtime.timing.closures import held_by
 
 _SAMPLED_ELEMENTS = 2048
 # A kernel remembers its answers if values that it has seen are this much quicker, so many times.
@@ -88,7 +90,7 @@ class StagedKernel:
             for name in values
         }
         return replace(
-            self._call, case=self._caller.profile.as_received(case.with_inputs(**scaled))
+            self._call, case=self._caller.capabilities.as_received(case.with_inputs(**scaled))
         )
 
     def _prepare(self, call: Call) -> Callable[[], Outputs]:
@@ -135,7 +137,7 @@ class StagedKernel:
             (outputs, snapshots), timing = self._clock.time(work, self._with_snapshots)
         image = self._arena.download()
         for buffer in self._inputs + self._outputs:
-            for line in buffer.damage(image):
+            for line in buffer.corruption(image):
                 raise Malformed(f"while it was timed, {line}")
         if len(self._quickest) < self._kept or (
             self._kept and timing.seconds <= self._quickest[-1].seconds
@@ -223,3 +225,27 @@ def _move_to_first_core() -> None:
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, {min(allowed)})
         os.sched_setaffinity(0, allowed)
+
+
+_MOST_OBJECTS = 5000
+
+
+def held_by(function: object, kinds: tuple[type, ...]) -> Iterator[Any]:
+    """The objects of these kinds that it can reach, the nearest first."""
+    queue, seen = deque([function]), {id(function)}
+    while queue:
+        if isinstance(item := queue.popleft(), kinds):
+            yield item
+            continue
+        for child in islice(_children(item), max(_MOST_OBJECTS - len(seen), 0)):
+            if id(child) not in seen:
+                seen.add(id(child))
+                queue.append(child)
+
+
+def _children(item: object) -> Iterable[object]:
+    """Of a function's globals only those that it names, and nothing of a module or a class."""
+    if isinstance(item, FunctionType):
+        named = map(item.__globals__.get, item.__code__.co_names)
+        return [item.__closure__, item.__defaults__, item.__kwdefaults__, item.__dict__, *named]
+    return () if isinstance(item, ModuleType | type) else gc.get_referents(item)

@@ -94,7 +94,7 @@ class Worker(Implementation):
                 self.source.device, self.source.location, self.environment
             )
             patience = max(self.timeout, _LOADING_SECONDS)
-            (self.profile,) = self._answers(load, [(self.source,)], patience)
+            (self.capabilities,) = self._answers(load, [(self.source,)], patience)
         return self._process
 
     def _ask(self, method: Method, *arguments: object) -> Any:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from roicheck.core.devices import DEVICES
 from roicheck.errors import Unavailable
-from roicheck.host import search_path
+from roicheck.host import imports
 from roicheck.runtime.worker.cleanup import afterwards
 
 _SERVE = "roicheck.runtime.worker.serve"
@@ -30,7 +30,7 @@ class Process:
         self, device: str, environment: Mapping[str, str], *preload: str, main: str = _SERVE
     ) -> None:
         ours = {
-            "PYTHONPATH": search_path.for_worker(),
+            "PYTHONPATH": imports.for_worker(),
             "PYTHONUNBUFFERED": "1",
             "NUMBA_ENABLE_CUDASIM": "0",
         }

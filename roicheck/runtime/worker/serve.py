@@ -11,7 +11,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from roicheck.core.implementation import Crash, Malformed, Profile
+from roicheck.core.implementation import Capabilities, Crash, Malformed
 from roicheck.errors import RoicheckError, Skip, Unavailable
 from roicheck.runtime.loading import Source, load, prepare
 from roicheck.runtime.worker import channel
@@ -87,13 +87,13 @@ class _Server:
             if os.getpid() != self._pid:
                 os._exit(0)
 
-    def _load(self, source: Source) -> Profile:
+    def _load(self, source: Source) -> Capabilities:
         self._recorder = Recorder(source.record) if source.record else None
         prepare(source.device, self.forewarn)
         self._harness = load(source)
         gc.freeze()  # or a collection, perhaps inside a timed call, walks every imported module
         gc.enable()
-        return self._harness.profile
+        return self._harness.capabilities
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from numpy.random import Generator
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays, Shape
 from roicheck.core.model import Case, Operator
-from roicheck.core.samples import Recipe
+from roicheck.core.samples import Strategy
 from roicheck.core.validation import make_case, normal
 
 
@@ -71,9 +71,9 @@ def fill(rng: Generator, kind: str, shape: Shape, dtype: np.dtype, compact: bool
     return np.resize(dtypes.cast(VALUES[kind](rng, min(math.prod(shape), period)), dtype), shape)
 
 
-def build_case(id: str, op: Operator, recipe: Recipe, seed: int, compact: bool = False) -> Case:
+def build_case(id: str, op: Operator, strategy: Strategy, seed: int, compact: bool = False) -> Case:
     rng = generator(seed, id)
-    spec = recipe(rng)
+    spec = strategy(rng)
     dtype = dtypes.named(spec.dtype)
     types = {name: tensor.type_in(dtype) for name, tensor in op.signature.tensors.items()}
     inputs = {

@@ -1,0 +1,68 @@
+"""The variants of input that programs give kernels, and the standard cases to try each on."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from roicheck.errors import InputError, unknown
+
+# Each is also the name of its check. The one that is likeliest to corrupt memory comes last.
+VARIANTS = {
+    "strided": "views that are not contiguous",
+    "unaligned": "arrays that are not aligned to 16 bytes",
+    "int64": "int64 indices",
+    "float64": "float64 tensors",
+    "float16": "float16 tensors",
+    "bfloat16": "bfloat16 tensors",
+    "many": "more than 4,096 boxes or rows",
+    "huge": "offsets past 2^24 and 2^31",
+    "nonfinite": "inf and NaN in the features",
+    "invalid": "invalid coordinates and indices",
+}
+# Dense, finite and valid, so a kernel accepts them unless it says that it does not.
+ORDINARY = ("many", "huge")
+_ALL, _NOT = "all", "no-"
+
+
+def parse_accepts(declared: Any) -> dict[str, bool]:
+    """Whether each kind is accepted, for those that a plug-in's ACCEPTS speaks of."""
+    if isinstance(declared, str):
+        declared = declared.replace(",", " ").split()
+    if not isinstance(declared, Iterable):
+        raise InputError(f'ACCEPTS must name kinds, as in "strided, no-int64", not {declared!r}')
+    if not isinstance(declared, Mapping):
+        words = list(map(str, declared))
+        declared = {word.removeprefix(_NOT): not word.startswith(_NOT) for word in words}
+    for kind in declared.keys() - {*VARIANTS, _ALL}:
+        raise unknown("kind in ACCEPTS", str(kind), [*VARIANTS, _ALL])
+    said = {kind: declared.get(kind, declared.get(_ALL)) for kind in VARIANTS}
+    return {kind: bool(accepted) for kind, accepted in said.items() if accepted is not None}
+
+
+class Role(NamedTuple):
+    variants: frozenset[str] = frozenset()  # the kinds of input to try on the case
+    group: str | None = None  # the cases of one group must share a process
+
+
+def trying(*kinds: str) -> Role:
+    return Role(frozenset(kinds))
+
+
+SMALL = trying("many")
+SPARSE = trying("huge")
+# Odd sizes suit every kind of input that keeps the shapes.
+ODD_SIZES = trying("strided", "unaligned", "int64", "float64", "float16", "bfloat16", "nonfinite")
+AWKWARD = trying(*ODD_SIZES.variants, "invalid")
+# A vectorised path is taken only where the sizes are round.
+ROUND = trying("unaligned")
+BLOCKED = trying("strided", "unaligned")
+# 16 bits run out in a far coordinate, and in a long sum.
+LONG = trying("float16", "bfloat16")
+ZERO_WEIGHTS = trying("nonfinite")
+
+
+def twins(first: str, *others: str, first_tries: tuple[str, ...] = ("invalid",)) -> dict[str, Role]:
+    """Twins differ in one thing each, which shows what a kernel remembers of the case before."""
+    return {first: Role(frozenset(first_tries), first)} | dict.fromkeys(others, Role(group=first))
+
+
+USUAL = {"simple": SMALL, "awkward": AWKWARD, "sparse": SPARSE}
