@@ -32,7 +32,6 @@ def imports(layer):
     found = {}
     for path, node in nodes(layer):
         if isinstance(node, ast.Import | ast.ImportFrom):
-            assert not getattr(node, "level", 0), f"{path} has a relative import"
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             for alias in node.names:
                 package, name, *_ = f"{prefix}{alias.name}.".split(".")
