@@ -15,7 +15,6 @@ import pytest
 from roicheck.core.recipes import drawn_output_gradients
 from roicheck.cuda import runtime
 from roicheck.impls.bundled import launch_arguments, launcher
-from roicheck.impls.caller import one_or_all
 
 COMPUTE_CAPABILITY = (9, 0)
 
@@ -52,7 +51,8 @@ def hollow_array(shape, dtype):
 def launch_hollow(target, case, deterministic=False):
     inputs = drawn_output_gradients(case, 0) | case.inputs if target.gradient else case.inputs
     arrays = {name: hollow_array(inputs[name].shape, inputs[name].dtype) for name in target.inputs}
-    into = one_or_all([hollow_array(*spec) for spec in target.outputs(case).values()])
+    outputs = tuple(hollow_array(*spec) for spec in target.outputs(case).values())
+    into = outputs[0] if len(outputs) == 1 else outputs
     launcher(target, "cuda", deterministic)(
         into=into, **launch_arguments(target, arrays | case.attrs)
     )
