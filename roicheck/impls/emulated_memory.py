@@ -44,7 +44,7 @@ class PointerMemory(Memory):
     def view(self, raw: Any, offset: int, spec: Spec, view: View | None = None) -> Any:
         return _Mapped(raw, offset, spec, view)
 
-    def label(self, array: Any, name: str, is_input: bool, is_poisoned: bool) -> None:
+    def label(self, array: Any, name: str, is_poisoned: bool) -> None:
         array.label(name, is_poisoned)
 
 
@@ -64,7 +64,7 @@ class EmulatedNumbaMemory(NumbaMemory):
         dtype = np.dtype("u2") if spec.dtype.name == "bfloat16" else spec.dtype
         return self.array_type(spec.shape, mapped.strides, dtype, gpu_data=data)
 
-    def label(self, array: Any, name: str, is_input: bool, is_poisoned: bool) -> None:
+    def label(self, array: Any, name: str, is_poisoned: bool) -> None:
         if array.size:  # Numba gives an empty one a null pointer
             array.gpu_data.owner.label(name, is_poisoned)
 
@@ -80,5 +80,5 @@ class TritonMemory(TorchMemory):
         self._label = torch_tensors.label
         driver.is_hidden = True  # torch looks for a GPU by itself, and must find none
 
-    def label(self, array: Any, name: str, is_input: bool, is_poisoned: bool) -> None:
+    def label(self, array: Any, name: str, is_poisoned: bool) -> None:
         self._label(array, name, is_poisoned)

@@ -128,7 +128,7 @@ class Arena:
         self._raw = memory.upload(self._image)
         for buffer in buffers:
             buffer.array = memory.view(self._raw, buffer.start, buffer.spec, buffer.view)
-            memory.label(buffer.array, buffer.name, buffer.contents is not None, buffer.is_poisoned)
+            memory.label(buffer.array, buffer.name, buffer.is_poisoned)
         # An upload may return early, and a kernel on another stream would not wait for it.
         memory.wait()
 

@@ -48,7 +48,7 @@ class Memory:
         """The array whose buffer starts at an offset in some uploaded bytes."""
         return np.ndarray(spec.shape, spec.dtype, raw, *_in_bytes(offset, spec, view))
 
-    def label(self, array: Any, name: str, is_input: bool, is_poisoned: bool) -> None:
+    def label(self, array: Any, name: str, is_poisoned: bool) -> None:
         """Tell a device that checks accesses what an array from `view` is."""
 
     def handed(self, inputs: dict[str, Any]) -> dict[str, Any]:
