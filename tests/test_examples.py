@@ -26,21 +26,6 @@ WARNINGS = "-Wall -Wextra -Werror"
 # Where the whole suite would be slow or add nothing: odd sizes, both modes, and no boxes.
 A_FEW = ("*awkward", "*channels_17", "*no_boxes", "float64")
 
-# Enough of CUDA to run the example's kernels on the host, as one block of one thread.
-CUDA_ON_THE_HOST = """
-#include <math.h>
-#include <string.h>
-#define __host__
-#define __device__
-#define __global__
-using cudaError_t = int;
-using cudaStream_t = void *;
-const struct { unsigned x; } blockIdx{0}, threadIdx{0}, blockDim{1}, gridDim{1};
-template <typename T> void atomicAdd(T *to, T value) { *to += value; }
-int cudaGetLastError() { return 0; }
-int cudaMemsetAsync(void *to, int byte, size_t count, void *) { memset(to, byte, count); return 0; }
-"""
-
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
 needs_cupy = pytest.mark.skipif(not find_spec("cupy"), reason="needs cupy")
@@ -97,11 +82,11 @@ def test_torch(device):
 
 @pytest.mark.skipif(not find_spec("triton"), reason="needs triton")
 @pytest.mark.frameworks
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("device", ["cpu", "cudasim", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_triton(monkeypatch, device):
     monkeypatch.setenv("TRITON_INTERPRET", str(int(device == "cpu")))
-    # The interpreter is slow.
-    cases = ("awkward", "no_boxes", "empty", "inverted") if device == "cpu" else ()
+    # The interpreter is slow, and so is compiling for the emulator.
+    cases = () if device == "cuda" else ("awkward", "no_boxes", "empty", "inverted")
     assert_passes(
         EXAMPLES / "triton_kernel.py",
         "roi_align",
@@ -215,11 +200,8 @@ def test_cuda_compiles():
     assert "compiles, and needs --device cuda" in done.stderr
 
 
-def test_cuda_on_the_host(tmp_path):
-    source = tmp_path / "psroi_pool.cpp"
-    source.write_text(re.sub("<<<.*>>>", "", CUDA_EXAMPLE.read_text()))
-    (tmp_path / "cuda_runtime.h").write_text(CUDA_ON_THE_HOST)
-    assert_passes(source, "psroi_pool psroi_pool_grad", cflags=f"'-I{tmp_path}'")
+def test_cuda_on_the_emulator():
+    assert_passes(CUDA_EXAMPLE, "psroi_pool psroi_pool_grad", device="cudasim", cases=A_FEW)
 
 
 @needs_nvcc
