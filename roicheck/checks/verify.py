@@ -181,9 +181,19 @@ def _run_checks(request: Request, trial: Trial, result: Result) -> None:
     result.diagnosis += [f"{c.name}: {c.message}" for c in failed if c.name not in repeated]
     remarks = [f"weak check: {check.message}" for check in result.checks if check.vacuous]
     remarks += [f"{c.name} skipped: {c.message}" for c in result.checks if c.status == "skip"]
+    if _bypasses_emulator(trial):
+        remarks.append("nothing was emulated: it launched no kernel, so no access was checked")
     result.notes += dict.fromkeys(trial.notes + remarks)
     if not result.checks and not result.failed:
         result.notes.append(f"none of the checks applies: {', '.join(request.checks)}")
+
+
+def _bypasses_emulator(trial: Trial) -> bool:
+    """Whether no call launched a kernel, though there was something to compute."""
+    if {outcome.launches for outcome in trial.outcomes} != {0}:
+        return False
+    arrays = *trial.case.inputs.values(), *trial.first.outputs.values()
+    return all(array.size for array in arrays)
 
 
 def _run_check(name: str, trial: Trial) -> list[Check]:

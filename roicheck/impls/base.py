@@ -177,6 +177,7 @@ class Outcome:
     outputs: Arrays
     seconds: float | None = None
     damage: tuple[str, ...] = ()  # writes to an input or a guard band
+    launches: int | None = None  # of kernels, on a device that counts them
 
 
 class Implementation(ABC):

@@ -96,7 +96,7 @@ class EmulatedHarness(Harness):
         # A call that comes again runs backwards, so `repeat` finds what depends on the order.
         self._made ^= {key := digest(_glance(call), call.target.name, call.case.id, call.poison)}
         with watched(Watch(_races(call), is_reversed=key not in self._made)) as watch:
-            outcome = super().call(call)
+            outcome = replace(super().call(call), launches=watch.launches)
         # This is the call in which the memory check looks for what depends on the poison.
         if watch.unwritten_reads and call.poison == "huge" and call.around is None:
             lines = self._reads_that_matter(call, outcome, watch)

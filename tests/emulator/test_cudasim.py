@@ -35,6 +35,7 @@ __global__ void gather(int *indices, float *grad_out, float *grad_x, int small, 
         __syncthreads();
     }
     if (FAULT == HARMLESS_READ) ((volatile const int *)indices)[first + small];  // HARMLESS_READ
+    if (FAULT == ODD_PLANES && small % 2) ((volatile const int *)indices)[first + small];
     if (FAULT == UNKNOWN) asm volatile("vabsdiff4.u32.u32.u32 %0, %0, %0, %0;" : "+r"(small));
 }
 
@@ -54,7 +55,9 @@ ROICHECK_KERNEL(unpool_grad) {
     return ROICHECK_OK;
 }
 """
-FAULTS = "NONE NO_BARRIER HARMLESS_READ UNWRITTEN EMPTY_GRID LONG_MEMSET UNKNOWN UNKNOWN_FUNCTION"
+FAULTS = """
+NONE NO_BARRIER HARMLESS_READ ODD_PLANES UNWRITTEN EMPTY_GRID LONG_MEMSET UNKNOWN UNKNOWN_FUNCTION
+"""
 
 NUMBA = """
 import numpy as np
@@ -143,6 +146,7 @@ def test_right_cuda_c_passes_and_is_not_taken_for_a_gpu(cuda_c):
     assert "on the CUDA emulator (not a GPU)" in ran.text
     assert {(result["device"], result["seconds"]) for result in ran.results} == {("cudasim", None)}
     assert not ran.report["environment"].get("gpu")
+    assert "nothing was emulated" not in ran.text  # though it launches nothing for no images
 
 
 @pytest.mark.parametrize(
@@ -160,6 +164,13 @@ def test_a_fault_fails_the_memory_check_with_its_line(cuda_c, fault, words):
     assert (ran.status, check["name"]) == (1, "memory")
     assert check["message"].startswith(words)
     assert line_of(Path("k.cu"), fault) in check["message"].partition(";")[0]
+
+
+def test_a_fault_with_a_line_gets_no_condition_or_guess(cuda_c):
+    ran = cuda_c("ODD_PLANES", "*")
+    assert {result["status"] for result in ran.results} >= {"pass", "fail"}
+    assert {check["code"] for check in failures(ran)} == {"violation"}
+    assert not any(result["conditions"] or result["guesses"] for result in ran.results)
 
 
 def test_faults_of_the_host_code(cuda_c):
@@ -347,6 +358,27 @@ def test_tritons_replicas_of_a_value_race_only_if_a_late_one_is_used(cli):
     (check,) = failures(run(True))
     line = line_of(Path("k.py"), "LATE")
     assert check["message"].startswith(f"it has a race on turn, between the read at {line} and")
+
+
+def test_a_plugin_that_launches_no_kernel_is_noted_unless_its_input_is_empty(cli, plugin):
+    source = plugin("""
+        from numba import cuda
+        ACCEPTS = "no-all"
+        def unpool(x, indices, **given):
+            out = right("unpool", x=x.copy_to_host(), indices=indices.copy_to_host(), **given)
+            return cuda.to_device(out)
+    """)
+    ran = cli("run --device cudasim --case simple --case no_images --impl", source)
+    assert ran.status == 0 and "nothing was emulated: it launched no kernel" in ran.text
+    noted = {r["case"]: "nothing was emulated" in " ".join(r["notes"]) for r in ran.results}
+    assert noted == {"unpool/simple": True, "unpool/no_images": False}
+
+
+def test_a_timeout_says_that_the_emulator_is_slow(cli, plugin):
+    source = plugin("def unpool(**given): time.sleep(99)")
+    ran = cli("run --device cudasim --case simple --timeout 1 --impl", source)
+    assert ran.status == 1
+    assert "the emulator is slow, so a right kernel may need a longer --timeout" in ran.text
 
 
 def test_the_stand_in_stays_in_the_worker(cli, plugin, without_gpu):

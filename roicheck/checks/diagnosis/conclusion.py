@@ -149,6 +149,11 @@ def _only_kinds(result: Result) -> bool:
     return result.failed and set(result.failures) <= set(KINDS)
 
 
+def _is_located(result: Result) -> bool:
+    """Whether it fails only by a fault that the emulator has named, with its line."""
+    return {check.code for check in result.checks if check.status == "fail"} == {"violation"}
+
+
 def _kernel(results: Sequence[Result], op: str) -> _Kernel:
     own = [result for result in results if result.op == op]
     passed = (r for r in own if r.status == "pass" or _only_slopes(r) or _only_kinds(r))
@@ -167,6 +172,8 @@ def _state(kernel: _Kernel, common: Counter[str], leads: bool, total: int) -> No
     hints = Counter(evidence.hint for evidence in kernel.wrong if evidence.hint)
     hints = Counter({h: n for h, n in hints.items() if hints.total() > len(kernel.failures) / 2})
     for result in kernel.failures:
+        if _is_located(result):
+            continue
         fits = kernel.fits(result)
         old = {*result.causes, *map(_GUESS.format, result.guesses)}
         result.causes = [cause for cause in fits if leads and cause in common]
@@ -206,8 +213,9 @@ def _guesses(kernel: _Kernel, result: Result, fits: list[str], total: int) -> li
 
 def _conditions(kernel: _Kernel) -> tuple[list[str], list[str]]:
     """Those that are well founded, and any that is only a guess."""
-    failures = [result.evidence for result in kernel.failures if result.evidence]
-    if not failures or len(failures) < len(kernel.failures):
+    unexplained = [result for result in kernel.failures if not _is_located(result)]
+    failures = [result.evidence for result in unexplained if result.evidence]
+    if not failures or len(failures) < len(unexplained):
         return [], []
     regions = places.shared(kernel.wrong) if len(kernel.wrong) == len(failures) else []
     found = condition(failures, kernel.passes)

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from roicheck.core.devices import DEVICES
+from roicheck.core.devices import DEVICES, EMULATOR
 from roicheck.core.dtypes import Array
 from roicheck.errors import RoicheckError, Unavailable
 from roicheck.impls.base import Call, Crash, Implementation, Outcome, Timeout
@@ -140,6 +140,8 @@ class Worker(Implementation):
         except TimeoutError:
             waited = running.socket.gettimeout() or 0
             option = " (--timeout)" * (waited >= self.timeout)
+            if option and self.source.device == EMULATOR.name:
+                option = "; the emulator is slow, so a right kernel may need a longer --timeout"
             crash: Crash = Timeout(f"no answer within {waited:.4g} s{option}")
         except (EOFError, ConnectionError):
             crash = Crash(running.ending())
