@@ -1,1 +1,1 @@
-"""The vocabulary of everything else. It knows no operator."""
+"""The types that every other package uses. No module here knows a particular operator."""

@@ -1,4 +1,4 @@
-"""What a command was asked for and what became of it, which alone decides its exit status."""
+"""The account of what a command was asked for and what it did, which decides its exit status."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -32,9 +32,9 @@ class Finding(NamedTuple):
 
 
 class Omission(NamedTuple):
-    """Work that was asked for and got no verdict, or none that is worth anything."""
+    """Work that was asked for and got no verdict, or only weak passes."""
 
-    op: str  # "" if it is not of one operator
+    op: str  # "" if the omission is not of one operator
     unit: Unit
     number: int
     reason: str
@@ -47,10 +47,10 @@ class Omission(NamedTuple):
 
 
 class Account:
-    """A command enters each verdict and omission here, and exits with `exit_status`.
+    """The record in which a command enters each verdict and omission, and which gives its status.
 
-    What it fails to enter counts against it: an operator or a check that the request names, and
-    that has no verdict, makes the run incomplete.
+    An operator or a check that the request names, and for which no verdict was entered, makes the
+    run incomplete.
     """
 
     def __init__(self, request: Request | None = None, warnings: Iterable[str] = ()) -> None:
@@ -72,7 +72,7 @@ class Account:
             result.op, "waived" if result.waived else "fail" if result.failed else passed, ran
         )
         for reason, name in result.skipped_checks.items():
-            # The huge suite is there for its one check.
+            # The huge suite exists only for its one check, so that check is required.
             self.omit(result.op, "check", reason, required=name == "huge")
 
     def count(
@@ -90,7 +90,7 @@ class Account:
 
     @property
     def omissions(self) -> list[Omission]:
-        """Those that were entered and those that follow, the ones that fail the run first."""
+        """The omissions that were entered or are implied. Those that fail the run come first."""
         found = [
             Omission(op, unit, number, reason, status)
             for (op, unit, reason, status), number in self._omitted.items()
@@ -103,7 +103,7 @@ class Account:
 
     @property
     def exit_status(self) -> int:
-        """0 only if nothing failed, and nothing that is required was left out."""
+        """The command's exit status: 0 only if nothing failed and no required work was omitted."""
         statuses = {finding.exit_status for finding in self.findings}
         statuses |= {omission.exit_status for omission in self.omissions}
         statuses |= {WRONG for counts in self.verdicts.values() if counts["fail"]}
@@ -118,7 +118,7 @@ class Account:
         for op in dict.fromkeys([*self.request.ops, *self.verdicts, *skipped]):
             verdicts = set(self.verdicts.get(op, ()))
             if verdicts == {"weak"}:
-                # Whoever picks an empty case by name, as a replay does, has got what they asked.
+                # A weak pass is acceptable on cases that were picked by name, as in a replay.
                 picked = bool(self.request.cases) and op not in skipped
                 reason = "every pass was weak: a wrong kernel could have passed as well"
                 yield Omission(op, "operator", 1, reason, 0 if picked else INCOMPLETE)
@@ -128,7 +128,7 @@ class Account:
 
     def _idle_checks(self) -> Iterator[Omission]:
         named = set(self.request.checks)
-        # To ask for all is to ask for those that apply.
+        # A request for all checks requires only the checks that apply.
         if self.verdicts and named != set(CHECKS):
             for name in sorted(named - self._checks):
                 reason = f"{name} was asked for, and ran on no case"

@@ -1,4 +1,4 @@
-"""Attributes of operators, and reading them as people write them."""
+"""The attributes of operators, and the parsing of their values."""
 
 import math
 from dataclasses import dataclass
@@ -15,15 +15,15 @@ _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
 @dataclass(frozen=True)
 class Attribute:
-    """An attribute without a default is required, unless the operator can derive it."""
+    """A non-tensor argument of an operator. It is required unless it has or derives a default."""
 
     name: str
-    kind: type  # int, float, bool, str, or tuple for several whole numbers
+    kind: type  # int, float, bool, str, or tuple for several integers
     default: Any = None
     derived: bool = False
-    optional: bool = False  # its default is None, which the kernel interprets
-    informative: bool = False  # it only serves to derive another, or has one choice
-    orders_axes: bool = False  # it says in which order the tensors' axes are
+    optional: bool = False  # the default is None, which the kernel interprets
+    informative: bool = False  # True if it only serves to derive another, or has one choice
+    orders_axes: bool = False  # True if it gives the order of the tensors' axes
     choices: tuple[str, ...] = ()
     least: int | None = None
     suspects: tuple[Any, ...] = ()  # values that a wrong kernel may have used in its place
@@ -38,10 +38,10 @@ class Attribute:
         if self.kind is tuple:
             if len(items) == 1 and isinstance(items[0], str):
                 items = items[0].strip("()[]").replace("x", " ").replace(",", " ").split()
-            return tuple(self._whole(item) for item in items)
+            return tuple(self._integer(item) for item in items)
         if len(items) != 1:
             raise InputError(f"{self.name} must be one value, not {len(items)}")
-        parsers = {int: self._whole, float: self._number, bool: self._truth, str: self._choice}
+        parsers = {int: self._integer, float: self._number, bool: self._truth, str: self._choice}
         return parsers[self.kind](items[0])
 
     def _number(self, item: Any) -> float:
@@ -53,7 +53,7 @@ class Attribute:
             raise InputError(f"{self.name} must be a finite number, not {item!r}")
         return number
 
-    def _whole(self, item: Any) -> int:
+    def _integer(self, item: Any) -> int:
         number = self._number(item)
         if not number.is_integer() or abs(number) >= 2**31:
             raise InputError(f"{self.name} must be a whole number below 2^31, not {item!r}")
@@ -77,7 +77,7 @@ class Attribute:
 
 
 def plain(item: Any) -> Any:
-    """Bytes and padded text as plain text; anything else as it is."""
+    """Decode bytes and strip padding from text. Any other item is returned unchanged."""
     if isinstance(item, bytes):
         item = item.decode(errors="replace")
     return item.strip("\0 ") if isinstance(item, str) else item

@@ -24,7 +24,7 @@ def is_name(axis: Axis) -> bool:
 
 
 def names_in(axis: Axis) -> list[str]:
-    """The names that its size depends on. Raises InputError if it is no axis."""
+    """The names that an axis's size depends on. Raises InputError if the axis is malformed."""
     if isinstance(axis, int) or is_name(axis):
         return [axis] if isinstance(axis, str) else []
     return [node.id for node in ast.walk(_parsed(axis)) if isinstance(node, ast.Name)]
@@ -37,7 +37,7 @@ def size_of(axis: Axis, sizes: Mapping[str, int]) -> int:
 
 
 def solve(axis: Axis, size: int, known: Mapping[str, int]) -> dict[str, int]:
-    """The least value of the one unknown name that makes the axis this long, if there is one."""
+    """Solve for an axis's one unknown name: the least value that gives `size`, or else {}."""
     match [name for name in dict.fromkeys(names_in(axis)) if name not in known]:
         case [name] if name == axis:
             return {name: size}

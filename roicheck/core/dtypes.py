@@ -1,4 +1,4 @@
-"""The types of tensors, and how they round."""
+"""The dtypes of tensors, and how they round."""
 
 from typing import Any
 
@@ -12,9 +12,9 @@ Arrays = dict[str, Array]
 Index = tuple[int, ...]
 Shape = tuple[int, ...]
 
-# The types that kernels compute in. A case has one of these.
+# The dtypes that kernels compute in. A case has one of these.
 NAMES = ("float32", "float64", "float16", "bfloat16")
-# These only store quantised values, so they are compared as integers are.
+# The float8 dtypes only store quantised values, so they are compared as integers are.
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu")
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 # A case holds a complex tensor as its parts, along one more axis of length 2.
@@ -43,20 +43,19 @@ def is_float8(dtype: np.dtype) -> bool:
 
 
 def is_extension(dtype: np.dtype) -> bool:
-    """Whether a type comes from ml_dtypes, so that torch, HDF5 and .npy files do not know it."""
+    """True if a dtype comes from ml_dtypes, so that torch, HDF5 and .npy files do not know it."""
     return dtype.type.__module__ == "ml_dtypes"
 
 
 def as_parts(array: Array) -> Array:
-    """A complex array as real and imaginary parts along a new last axis; any other as it is."""
+    """View a complex array as its parts along a new last axis. Other arrays are unchanged."""
     return array[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
 
 
 def as_complex(parts: Array) -> Array:
-    """The inverse of `as_parts`. It is a view if the parts are in C order."""
-    return (parts if parts.flags.c_contiguous else parts.copy()).view(complex_of(parts.dtype))[
-        ..., 0
-    ]
+    """The inverse of `as_parts`. The result is a view if the parts are in C order."""
+    contiguous = parts if parts.flags.c_contiguous else parts.copy()
+    return contiguous.view(complex_of(parts.dtype))[..., 0]
 
 
 def complex_of(part: np.dtype) -> np.dtype:
@@ -64,7 +63,7 @@ def complex_of(part: np.dtype) -> np.dtype:
 
 
 def working(dtype: np.dtype) -> np.dtype:
-    """The type of coordinates, geometry and sums for tensors of this type."""
+    """The dtype of coordinates, geometry and sums for tensors of this dtype."""
     return np.dtype(np.float64 if dtype == np.float64 else np.float32)
 
 
@@ -77,13 +76,13 @@ def limits(dtype: np.dtype) -> np.finfo:
 
 
 def cast(values: Array, dtype: np.dtype) -> Array:
-    """Round to a type, in C order; what overflows becomes infinite without a warning."""
+    """Round to a dtype, in C order. A value that overflows becomes infinite without a warning."""
     with np.errstate(over="ignore", invalid="ignore"):
         return np.asarray(values, dtype, order="C")
 
 
 def sum_rounding(terms: Array, dtype: np.dtype) -> Array:
-    """The relative error of a sum. √terms is typical; terms/2 happens when all are alike."""
+    """The relative error of a sum: √terms is typical, and terms/2 if the terms are alike."""
     return float(np.finfo(dtype).eps) * (4 + np.maximum(2 * np.sqrt(terms), terms / 2))
 
 

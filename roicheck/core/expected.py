@@ -16,11 +16,11 @@ class Freedom(ABC):
     @property
     @abstractmethod
     def elements(self) -> Array:
-        """Their flat indices, ascending."""
+        """The flat indices of the elements, ascending."""
 
     @property
     def count(self) -> int:
-        """How many to report as ambiguous."""
+        """The number of elements to report as ambiguous."""
         return len(self.elements)
 
     @abstractmethod
@@ -50,9 +50,9 @@ class Expected:
     bound: Array | None = None  # None where values are only moved or counted
     freedom: Freedom | None = None
     quirk: Quirk | None = None
-    # Whether a −0 has to stay one. Not in a gradient, which may be a sum that starts from +0.
+    # True if a −0 must keep its sign. A gradient's need not: it may be a sum that starts from +0.
     signed_zeros: bool = False
-    # Whether it is a list that one mistake shifts, so that the first error is the one to report.
+    # True for a list that one mistake shifts, so that the first error is the one to report.
     sequential: bool = False
 
     def widened(self, room: Array | float) -> "Expected":
@@ -72,7 +72,7 @@ class Options(Freedom):
 
     element: Array
     value: Array
-    by_rounding: bool = False  # whether the first value is the convention's own
+    by_rounding: bool = False  # True if `Expected.value` is the convention's own choice
 
     @cached_property
     def elements(self) -> Array:
@@ -87,7 +87,7 @@ class Options(Freedom):
 
 @dataclass(frozen=True)
 class Either(Freedom):
-    """What one freedom allows, and what another does."""
+    """The union of two freedoms: a value is legal if either allows it."""
 
     first: Freedom
     second: Freedom
@@ -118,7 +118,7 @@ def difference(a: Array, b: Array) -> Array:
 
 
 def closest(owner: Array, candidates: Array, got: Array) -> Array:
-    """For each element of `got`, the closest of the candidates that it owns."""
+    """Pick the closest candidate for each element of `got`. `owner` maps candidates to elements."""
     offered, wanted = candidates.astype(np.float64), got.astype(np.float64)[owner]
     distance, equal = difference(candidates, got[owner]), candidates == got[owner]
     same = equal & (np.signbit(offered) == np.signbit(wanted))

@@ -1,4 +1,4 @@
-"""What helps to diagnose an operator: its known faults, and facts about its cases."""
+"""Hints for diagnosing an operator: its known faults, and facts about its cases."""
 
 from __future__ import annotations
 
@@ -36,12 +36,12 @@ class Fault:
     rules: Mapping[str, Any] = field(default_factory=dict)
     before: Callable[[Case], Case] | None = None
     after: Callable[[Case, Array], Array] | None = None
-    output: str | None = None  # the one that `after` alters, if not the first
+    output: str | None = None  # the output that `after` alters, if not the first
     store: Callable[[Store], None] | None = None
-    spans_planes: bool = False  # whether its rules make one plane depend on another
-    by_freedom: bool = False  # whether its rules allow other values, besides changing some
-    may_be_harmless: bool = False  # whether it was written without knowing the operator
-    # Whether a careless store goes wrong on this case, given the right first output.
+    spans_planes: bool = False  # True if its rules make one plane depend on another
+    by_freedom: bool = False  # True if its rules allow other values, besides changing some
+    may_be_harmless: bool = False  # True if the fault was written without knowing the operator
+    # Tells whether a careless store goes wrong on a case, given the right first output.
     shows_on: Callable[[Case, Array], bool] = lambda case, right: right.size > 0
 
     def answer(self, target: Target, case: Case, rules: Any, full: bool = True) -> Answer:
@@ -63,21 +63,21 @@ class Fault:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Hints:
-    faults: Sequence[Fault] = ()  # `selftest` plants these, and diagnosis tries them
-    variations: Sequence[Fault] = ()  # diagnosis tries these too
+    faults: Sequence[Fault] = ()  # planted by `selftest`, and tried by diagnosis
+    variations: Sequence[Fault] = ()  # tried by diagnosis only
 
     def explain(self, case: Case, output: str, index: Index) -> str:
-        """What lies behind one element of an output."""
+        """Describe what one element of an output is computed from."""
         return ""
 
     def explain_error(self, case: Case, output: str, index: Index, got: Array, value: Array) -> str:
-        """The same, where more can be said from the kernel's output and the right one."""
+        """Describe a wrong element as `explain` does, given the kernel's and the right output."""
         return self.explain(case, output, index)
 
     def facts(self, case: Case) -> Mapping[str, Array | bool]:
-        """What may set a failing case apart, in words such as "a box is inverted".
+        """The facts that may set a failing case apart, keyed by words such as "a box is inverted".
 
-        Each holds or not for the whole case, or is an array over the output's leading axes.
+        Each fact is a bool for the whole case, or an array over the output's leading axes.
         """
         return {}
 

@@ -1,4 +1,4 @@
-"""The interface between the checks and whatever computes."""
+"""The interface between the checks and an implementation of the kernels."""
 
 import hashlib
 import math
@@ -24,23 +24,23 @@ Poison = Literal["nan", "huge", "zero"]
 
 
 class Crash(Exception):
-    """It raised an exception, or its process died."""
+    """The kernel raised an exception, or its process died."""
 
 
 class Raised(Crash):
-    """It reported an error, by an exception or a status, and did no harm."""
+    """The kernel reported an error, by an exception or a status, and did no harm."""
 
 
 class Timeout(Crash):
-    """It did not answer in time."""
+    """The kernel did not return in time."""
 
 
 class Violation(Crash):
-    """The emulator stopped the kernel at a stray access, a race or another broken rule of CUDA."""
+    """The emulator stopped the kernel at an out-of-bounds access, a race or another CUDA error."""
 
 
 class Malformed(Exception):
-    """It gave no output, or one of the wrong type or shape."""
+    """The kernel gave no output, or one of the wrong dtype or shape."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,11 @@ class Capabilities:
     device: str
     targets: tuple[str, ...]
     conventions: Mapping[str, str] = field(default_factory=dict)  # by operator
-    follows_cases: bool = False  # whether it can follow each case's own convention
-    narrow_coordinates: bool = False  # whether it takes coordinates in a 16-bit tensor's type
-    narrow_scale: bool = False  # whether it keeps spatial_scale as a float32
-    precision: str | None = None  # a lower one, in which it computes on purpose
-    accepts: Mapping[str, bool] = field(default_factory=dict)  # by kind of input, where it says
+    follows_cases: bool = False  # True if it can follow each case's own convention
+    narrow_coordinates: bool = False  # True if it takes coordinates in a 16-bit tensor's dtype
+    narrow_scale: bool = False  # True if it keeps spatial_scale as a float32
+    precision: str | None = None  # a lower precision in which it computes on purpose
+    accepts: Mapping[str, bool] = field(default_factory=dict)  # by input variant, if declared
     scratch: Mapping[str, frozenset[str]] = field(default_factory=dict)  # inputs, by kernel
     version: str = ""
     gpu: str = ""
@@ -88,12 +88,13 @@ class Call:
     case: Case
     convention: str
     poison: Poison = "nan"  # what fills the output and the guard bands beforehand
-    around: tuple[str, ...] | None = None  # if only these inputs get poison, and the rest zeros
-    # What the kernel gets in place of some of the case's inputs, which stay valid.
+    # If set, only these inputs get poison, and the rest zeros.
+    around: tuple[str, ...] | None = None
+    # The arrays that the kernel gets in place of some of the case's inputs, which stay valid.
     overrides: Arrays = field(default_factory=dict)
     views: Mapping[str, Callable[[Shape], View]] = field(default_factory=dict)  # by array
-    padding: Padding | None = None  # the outcome is of the case's own entries alone
-    timeout: float = math.inf  # if shorter than the usual one
+    padding: Padding | None = None  # if set, the outcome holds only the case's own entries
+    timeout: float = math.inf  # applies if shorter than the usual timeout
     is_valid: bool = True  # on invalid input, any value and so any race is allowed
 
     def with_inputs(self, changed: Arrays) -> "Call":
@@ -108,7 +109,7 @@ class Call:
 
     @property
     def dirties_heap(self) -> bool:
-        """Whether a kernel that allocates its own outputs is to find poison in them."""
+        """True if a kernel that allocates its own outputs should find poison in them."""
         return self.poison == "huge" or self.around is not None
 
     def poison_of(self, name: str) -> Poison:
@@ -119,7 +120,7 @@ class Call:
         return self.target.outputs(self.case)
 
     def spec_of(self, name: str) -> Spec:
-        """The shape and type of an array as the kernel gets it, with any padding, but as NCHW."""
+        """The shape and dtype of an array as the kernel gets it, with any padding, but as NCHW."""
         array = self.inputs.get(name)
         shape, dtype = self.outputs[name] if array is None else (array.shape, array.dtype)
         if self.padding:
@@ -160,7 +161,7 @@ class Call:
         return Spec(self.layout_of(name, layout).shape(shape), dtype)
 
     def received(self, name: str, array: Array, layout: Layout = NCHW) -> Array:
-        """A kernel's output as a case would hold it, if its type and then its shape are right."""
+        """Convert a kernel's output to a case's form. A wrong dtype or shape raises Malformed."""
         (shape, dtype), layout = self.output_spec(name, layout), self.layout_of(name, layout)
         array = self.target.signature.from_kernel(self.case, name, array)
         if array.dtype != dtype:
@@ -177,7 +178,7 @@ class Outcome:
     outputs: Arrays
     seconds: float | None = None
     corruption: tuple[str, ...] = ()  # writes to an input or a guard band
-    launches: int | None = None  # of kernels, on a device that counts them
+    launches: int | None = None  # the number of kernels launched, on a device that counts them
 
 
 class Implementation(ABC):
@@ -188,19 +189,22 @@ class Implementation(ABC):
         """Run a kernel once, or raise Skip, Crash or Malformed."""
 
     def probes(self, call: Call, name: str, values: Sequence[Array]) -> Iterator[Arrays]:
-        """The outputs for each value of one input. It may run ahead, so make no call meanwhile."""
+        """Yield the outputs for each value of one input.
+
+        An implementation may run ahead of the iterator, so make no other call meanwhile.
+        """
         return (self.call(call.with_inputs({name: value})).outputs for value in values)
 
     def varied(self, case: Case) -> Case | None:
-        """The case for a call with the same shapes and other values, if it may be given one."""
+        """A case with the same shapes and other values, or None if the kernel may not get one."""
         return case.op.samples.varied(case, 1)
 
     def printed(self) -> str:
-        """What it has printed since this was last asked."""
+        """The text that the implementation has printed since the last call of this method."""
         return ""
 
     def stop(self) -> None:  # noqa: B027
-        """Start afresh at the next call, if it runs in a process of its own."""
+        """End the implementation's own process, if it has one. The next call starts another."""
 
     def close(self) -> None:  # noqa: B027
         pass
@@ -214,7 +218,7 @@ class Implementation(ABC):
 
 @cache
 def poison_value(poison: Poison, dtype: np.dtype) -> Array:
-    """One element of poison. It is peculiar, so that no kernel computes it by chance."""
+    """One element of poison: a peculiar value that no kernel computes by chance."""
     if poison == "zero":
         return np.zeros((), dtype)
     if dtype == np.bool_:
@@ -232,7 +236,7 @@ def poison_value(poison: Poison, dtype: np.dtype) -> Array:
 
 
 def overwritten(name: str, before: Array, after: Array) -> Iterator[str]:
-    """The line of `Outcome.damage` for an input that a kernel has changed, if it has."""
+    """Yield a line of `Outcome.corruption` if a kernel has changed this input."""
     if (changed := dtypes.bits(after) != dtypes.bits(before)).any():
         first = [int(i) for i in np.unravel_index(changed.argmax(), changed.shape)]
         count = f"{changed.sum()} element(s)"

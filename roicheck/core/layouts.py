@@ -1,4 +1,4 @@
-"""Tensor layouts. Everything inside is NCHW; these convert at the boundary."""
+"""Tensor layouts. Cases hold NCHW tensors, which are converted on the way to and from a kernel."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,7 +16,7 @@ class Layout:
     block: int = 0  # channels per block, in a packed layout
 
     def pack(self, tensor: Array) -> Array:
-        """An NCHW tensor in this layout, its padding zero."""
+        """Convert an NCHW tensor to this layout, with zeros for padding."""
         if self.order == "NCHW":
             return tensor
         if self.order == "NHWC":
@@ -29,7 +29,7 @@ class Layout:
         return np.ascontiguousarray(packed.swapaxes(0, 1) if self.order == "CxNHWx" else packed)
 
     def unpack(self, tensor: Array, channels: int) -> Array:
-        """A tensor in this layout as NCHW, its padding dropped."""
+        """Convert a tensor in this layout to NCHW, and drop its padding."""
         if self.order == "NCHW":
             return tensor
         if self.order == "NHWC":

@@ -33,7 +33,7 @@ class Operator:
     samples: Samples = field(default_factory=Samples)
     hints: Hints = field(default_factory=Hints)
     file: Path | None = None  # where a user declared it
-    # A case that lacks optional tensors has an operator without them, cut from this one.
+    # The declared operator, if this one lacks the optional tensors that a case leaves out.
     cut_from: Operator | None = None
     _cuts: dict[frozenset[str], Operator] = field(default_factory=dict, init=False)
 
@@ -61,7 +61,7 @@ class Operator:
         return self.cut_from or self
 
     def without(self, names: Iterable[str]) -> Operator:
-        """The whole operator less some optional tensors, so that no check need know of those."""
+        """The declared operator without some optional tensors, so that no check sees them."""
         whole, absent = self.whole, frozenset(names)
         absent |= {output for output, name in whole.signature.updates.items() if name in absent}
         if absent and absent not in whole._cuts:
@@ -72,19 +72,19 @@ class Operator:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Case:
-    """Inputs and attributes in their one normal form. It serves an operator and its gradient."""
+    """Inputs and attributes in normal form. One case serves both an operator and its gradient."""
 
     id: str
     op: Operator
     attrs: Attrs
     inputs: Arrays
     expected: Arrays = field(default_factory=dict)
-    convention: str | None = None  # the one that `expected` followed
+    convention: str | None = None  # the convention that `expected` followed
     source: str = ""
     atol: float = 0.0
-    cast: bool = False  # whether the inputs were rounded anew since `expected` was made
-    trusted: bool = True  # whether a kernel is held to `expected`
-    variants: frozenset[str] = frozenset()  # the kinds of input to try on it; not in its hash
+    cast: bool = False  # True if the inputs were rounded anew since `expected` was made
+    trusted: bool = True  # True if a kernel is held to `expected`
+    variants: frozenset[str] = frozenset()  # the input variants to try on it; not in its hash
 
     def __repr__(self) -> str:
         return self.id
@@ -103,10 +103,8 @@ class Case:
 
     @property
     def has_output_gradients(self) -> bool:
-        return (
-            self.signature.has_gradient
-            and self.signature.output_gradients.keys() <= self.inputs.keys()
-        )
+        signature = self.signature
+        return signature.has_gradient and signature.output_gradients.keys() <= self.inputs.keys()
 
     def with_inputs(self, /, **inputs: Array) -> Case:
         return replace(self, inputs=self.inputs | inputs, expected={})
@@ -122,7 +120,7 @@ class Case:
         return self.with_inputs(**{name: pad(name, a) for name, a in self.inputs.items()})
 
     def as_fixture(self) -> Case:
-        """Without the recorded values that its inputs no longer account for."""
+        """The case without the recorded values that no longer follow from its inputs."""
         unfounded = () if self.has_output_gradients else self.signature.input_gradients
         expected = {name: array for name, array in self.expected.items() if name not in unfounded}
         return replace(self, expected={} if self.cast else expected, cast=False)
@@ -170,8 +168,10 @@ class Target:
         return Target(case.op, self.gradient)
 
     def inputs_called(self, word: str) -> list[str]:
-        """The inputs that a word names: one, those of a nested argument, or with grad_out, every
-        gradient of an output."""
+        """The inputs that a word names.
+
+        The word is an input's name, a nested argument's, or grad_out for every output's gradient.
+        """
         if word == "grad_out" and self.gradient:
             return list(self.signature.output_gradients)
         names = (name for _, name in trees.leaves(self.signature.nested.get(word, word)))
@@ -184,26 +184,26 @@ class Target:
         return {name: Spec(array.shape, array.dtype) for name, array in arrays.items()}
 
     def reads(self, case: Case) -> tuple[str, ...]:
-        """The inputs that a kernel must read: the gradient of a linear map needs no argument."""
+        """The inputs that a kernel must read. A linear map's gradient does not read its input."""
         first, *others = self.signature.input_gradients.values() if self.gradient else [""]
-        idle = (
-            self.gradient and not others and self.op.reference.dependence(case, first) == "linear"
-        )
-        return tuple(name for name in self.inputs if not (idle and name == first))
+        idle = ""
+        if self.gradient and not others and self.op.reference.dependence(case, first) == "linear":
+            idle = first
+        return tuple(name for name in self.inputs if name != idle)
 
     def rules(self, convention: str) -> Any:
         chosen = self.op.reference.conventions[convention]
         return (self.gradient and chosen.gradient_rules) or chosen.rules
 
     def answer(self, case: Case, rules: Any, full: bool = True) -> Answer:
+        reference = case.op.reference
+        compute = reference.gradient if self.gradient else reference.forward
         # Moved values may be infinite, and known faults divide by zero on purpose.
         with np.errstate(all="ignore"):
-            return (case.op.reference.gradient if self.gradient else case.op.reference.forward)(
-                case, rules, full
-            )
+            return compute(case, rules, full)
 
     def compute(self, case: Case, convention: str) -> Arrays:
-        """The reference's outputs, in the types that a kernel would return."""
+        """The reference's outputs, in the dtypes that a kernel would return."""
         return self.rounded(case, self.answer(case, self.rules(convention), full=False))
 
     def rounded(self, case: Case, answer: Answer) -> Arrays:

@@ -13,8 +13,8 @@ class Padding:
 
     axis: str
     index: str | None = None  # an input whose values are positions on the axis
-    step: int = 1  # `count` must be a multiple of it
-    is_often_long: bool = True  # whether real programs have tens of thousands of entries
+    step: int = 1  # `count` must be a multiple of the step
+    is_often_long: bool = True  # True if real programs have tens of thousands of entries
     count: int = 0
 
     def shape(self, axes: tuple[str, ...], shape: Shape) -> Shape:

@@ -26,7 +26,7 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True)
 class Convention:
-    """One framework's reading of an operator. The rules are the operator's own to interpret."""
+    """One framework's definition of an operator. Only the operator interprets the rules."""
 
     rules: Any
     summary: str = ""
@@ -34,7 +34,7 @@ class Convention:
 
 
 class Stage(NamedTuple):
-    """One effort to spend on a bound."""
+    """One level of effort in estimating a bound."""
 
     runs: int
     clear: float  # a kernel within this share of the bound needs no later stage
@@ -43,12 +43,12 @@ class Stage(NamedTuple):
 class Reference(ABC):
     """A reference gives the right values of a case, each with a bound."""
 
-    # The efforts to spend on a bound, in turn, until the verdict is clear.
+    # The stages are tried in turn, until the verdict is clear.
     stages: tuple[Stage, ...] = (Stage(runs=0, clear=1),)
-    remark = ""  # follows a bound in a message
-    has_proven_gradient = True  # whether its gradient is known to be the derivative of its forward
-    has_quantised_integers = False  # whether atol and rtol apply to its integer outputs
-    allows_surrogate_gradient = False  # whether its gradient may, on purpose, not be the derivative
+    remark = ""  # the text that follows a bound in a message
+    has_proven_gradient = True  # True if the gradient is known to be the forward's derivative
+    has_quantised_integers = False  # True if atol and rtol apply to the integer outputs
+    allows_surrogate_gradient = False  # True if the gradient may, on purpose, not be the derivative
 
     def __init__(self, conventions: Mapping[str, Convention]) -> None:
         """The first convention is the default."""
@@ -59,7 +59,7 @@ class Reference(ABC):
         return next(iter(self.conventions))
 
     def convention_or_default(self, name: str | None) -> str:
-        """A framework that has no convention of its own here means the default."""
+        """The named convention if this operator has it, and otherwise the default."""
         return name if name and name in self.conventions else self.default_convention
 
     # The maths. Without `full`, only values are needed, not bounds or freedom.
@@ -75,7 +75,7 @@ class Reference(ABC):
         return Cost(outputs + sum(array.size for array in case.inputs.values()))
 
     def allows_write_races(self, case: Case) -> bool:
-        """Whether several inputs go to one element, and any of them may be the one that stays."""
+        """True if several inputs go to one element, and any of them may be the one that stays."""
         return False
 
     # Answers with their bounds
@@ -84,22 +84,23 @@ class Reference(ABC):
     def answer(
         self, target: Target, case: Case, convention: str, precision: str | None, runs: int
     ) -> Answer:
-        """The values and bounds for a kernel that computes in `precision`, or in its own type."""
+        """The values and bounds for a kernel that computes in `precision`, or in its own dtype."""
 
     def least_answer(
         self, target: Target, case: Case, convention: str, precision: str | None
     ) -> Answer | None:
-        """The answer with only the cheap part of its bound, if the rest is expensive."""
+        """The answer with only the cheap part of its bound, or None if no part is expensive."""
         return None
 
     def outputs(self, target: Target, case: Case, convention: str) -> Arrays:
-        """The right outputs, in the types that a kernel would return."""
+        """The right outputs, in the dtypes that a kernel would return."""
         return target.compute(case, convention)
 
-    # For finite differences. A plane is a part of an input that no output shares with another.
+    # Finite differences use these. A plane is a part of an input that no output shares with another
+    # plane.
 
     def dependence(self, case: Case, input: str) -> Dependence:
-        """How the outputs depend on an input: "maximum" means a maximum of linear functions."""
+        """Tell how the outputs depend on an input. "maximum" is a maximum of linear functions."""
         return "smooth"
 
     def planes(self, case: Case, input: str, array: Array) -> Array:

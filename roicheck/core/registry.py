@@ -7,7 +7,7 @@ from roicheck.errors import InputError, unknown
 
 
 class Registry:
-    """Its three tables are updated in place, so they can be imported by name."""
+    """The known operators. The three tables are updated in place, so they can be imported."""
 
     def __init__(self, *builtin: Operator) -> None:
         self.builtin = builtin
@@ -17,7 +17,7 @@ class Registry:
         self.use(())
 
     def use(self, declared: Iterable[Operator]) -> None:
-        """Know these operators beside the built-in ones, in place of any declared before."""
+        """Register these operators beside the built-in ones, in place of any declared before."""
         targets: dict[str, Target] = {}
         for target in (target for op in (*self.builtin, *declared) for target in op.targets):
             if targets.setdefault(target.name, target) != target:

@@ -14,7 +14,8 @@ from roicheck.core.variants import VARIANTS
 from roicheck.errors import InputError, unknown
 
 CHECKS = ("reference", "recorded", "finite_difference", "memory", "repeat")
-# All of CHECKS bring those of KINDS along, on a few cases. One that is named runs on every case.
+# A request for all of CHECKS also tries the input variants, on a few cases. A variant that is named
+# runs on every case.
 ALL_CHECKS = (*CHECKS, *VARIANTS)
 SUITES = ("standard", "large", "huge")
 
@@ -73,7 +74,7 @@ class Request:
         self.tolerance()
 
     def tolerance(self, declared_precision: str | None = None) -> Tolerance:
-        """A precision that was asked for overrides the one that an implementation declares."""
+        """The request's tolerance. Its precision overrides the one an implementation declares."""
         return Tolerance(self.precision or declared_precision, self.atol, self.rtol)
 
     @property
@@ -86,7 +87,7 @@ class Request:
 
     @property
     def is_by_name(self) -> bool:
-        """Whether it holds no function or module, so that another process can make it too."""
+        """True if the request holds no function or module, so another process can rebuild it."""
         return all(isinstance(impl, str | Path | None) for impl in (self.impl, self.reference))
 
     def command(self) -> str:

@@ -7,20 +7,20 @@ from typing import Any, Literal, NamedTuple
 from roicheck.core.dtypes import Array, Shape
 
 Status = Literal["pass", "fail", "skip", "crash", "timeout"]
-# What a check found. Messages are for people, and code decides by these.
+# A code says what a check found. The program decides by codes, and messages are for people.
 Code = Literal[
     "",  # nothing is amiss, or the check was skipped
-    "weak",  # it passed, but a wrong kernel could have passed too
+    "weak",  # the check passed, but a wrong kernel could have passed too
     "wrong_values",
     "malformed",  # an output is missing, or has the wrong type or shape
     "not_the_derivative",
     "corruption",  # a write to an input or beside an array
     "unwritten",
-    "stray_read",
+    "stray_read",  # an out-of-bounds read
     "race",
     "stale",  # a later call with other values is wrong
     "violation",  # the emulator stopped the kernel
-    "crash",  # on another kind of input
+    "crash",  # a crash on an input variant
 ]
 
 
@@ -35,7 +35,7 @@ class Check:
     error_over_bound: float | None = None
     worst_index: tuple[int, ...] | None = None
     ambiguous: int = 0  # elements with more than one right value
-    vacuous: bool = False  # whether it could hardly have failed
+    vacuous: bool = False  # True for a weak pass: the check could hardly have failed
     message: str = ""
     wrong: int = 0  # elements outside their bounds, in a check of values
     code: Code = ""
@@ -74,26 +74,26 @@ class Result:
     impl: str
     convention: str
     status: Status = "skip"
-    gradient: bool = False  # whether `op` names the gradient of an operator
+    gradient: bool = False  # True if `op` names the gradient of an operator
     waived: bool = False
-    fell_back: bool = False  # whether it was skipped because another back end would have run it
-    loosened: str = ""  # how the bounds were, as in "precision=tf32"
+    fell_back: bool = False  # True if it was skipped because another back end would have run it
+    loosened: str = ""  # how the bounds were loosened, as in "precision=tf32"
     seconds: float | None = None
     diagnosis: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     shapes: dict[str, Shape] = field(default_factory=dict)
-    causes: list[str] = field(default_factory=list)  # the lines of the diagnosis that name one
+    causes: list[str] = field(default_factory=list)  # the lines of the diagnosis that name a cause
     waivers: list[str] = field(default_factory=list)  # the reasons, if it is waived
-    deferred: list[str] = field(default_factory=list)  # kinds of input that can only give a warning
+    deferred: list[str] = field(default_factory=list)  # input variants that can only give a warning
     replay: str = ""
     fixture_hash: str = ""
     picture: Picture | None = field(default=None, repr=False, compare=False)
-    symptom: str = ""  # the kind of failure, in words that fit every case of that kind
+    symptom: str = ""  # the failure, in words that fit every case that fails alike
     conditions: list[str] = field(default_factory=list)  # what all of its kernel's failures share
-    guesses: list[str] = field(default_factory=list)  # what the evidence is too thin to assert
-    weights: list[Weight] = field(default_factory=list)  # behind its worst element
-    # What diagnosis needs of it, until the run is over.
+    guesses: list[str] = field(default_factory=list)  # claims with too little evidence to assert
+    weights: list[Weight] = field(default_factory=list)  # the inputs behind the worst element
+    # The data that diagnosis needs, kept until the run is over.
     evidence: Any = field(default=None, repr=False, compare=False)
 
     @property
@@ -122,7 +122,7 @@ class Result:
 
     @property
     def weak(self) -> bool:
-        """Whether its checks could hardly have failed, as when an input is empty."""
+        """True if the checks could hardly have failed, as when an input is empty."""
         of_values = [c for c in self.checks if c.vacuous or c.max_error is not None]
         empty = any(0 in shape for shape in self.shapes.values())
         return empty or (bool(of_values) and all(check.vacuous for check in of_values))
@@ -134,7 +134,7 @@ class Result:
         return {f"{check.name} skipped: {check.message}": check.name for check in skipped}
 
     def waive(self, reasons: Iterable[str]) -> None:
-        """Excuse its failures."""
+        """Mark the result's failures as waived, and note the reasons."""
         self.waived, self.waivers = True, list(reasons)
         self.notes += [f"waived: {reason}" for reason in self.waivers]
 
@@ -146,13 +146,13 @@ class Result:
 
 @dataclass(frozen=True)
 class Score:
-    """Whether a set of cases catches one known fault."""
+    """The record of whether a set of cases catches one known fault."""
 
     op: str
     fault: str
     kind: str
     summary: str
-    case: str | None = None  # the first that catches it
+    case: str | None = None  # the first case that catches the fault
     checks: tuple[str, ...] = ()
 
 
@@ -161,7 +161,7 @@ class Measurement:
     """One implementation's part in a benchmark."""
 
     impl: str
-    status: Status  # of its output, under its own convention
+    status: Status  # the verdict on its output, under its own convention
     seconds: float | None = None  # the median
     interval: tuple[float, float] | None = None  # holds the true median with 95% confidence
     launch_seconds: float | None = None  # the host's part, on a GPU
@@ -170,20 +170,20 @@ class Measurement:
 
     @property
     def void(self) -> bool:
-        """Whether its time means nothing, because it is wrong, crashes or takes a short cut."""
+        """True if the time means nothing: the kernel is wrong, crashes or takes a short cut."""
         return self.status not in ("pass", "skip")
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    """One kernel on one case, as each implementation has it."""
+    """The timings of one kernel on one case, in each implementation."""
 
     op: str
     case: str
     dtype: str
     device: str
-    bytes: int  # of the inputs that it must read and the outputs
-    floor_seconds: float | None  # to move those bytes once
+    bytes: int  # the size of the outputs, and of the inputs that the kernel must read
+    floor_seconds: float | None  # the time to move those bytes once
     ours: Measurement
     against: list[Measurement]
 

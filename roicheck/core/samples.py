@@ -26,8 +26,8 @@ class CaseSpec:
     """A case before its tensors are filled."""
 
     attrs: dict[str, Any]
-    inputs: dict[str, Array]  # those that are given
-    shapes: Mapping[str, Shape] = field(default_factory=dict)  # of those to fill with `values`
+    inputs: dict[str, Array]  # the inputs that are given as arrays
+    shapes: Mapping[str, Shape] = field(default_factory=dict)  # of the inputs to fill with `values`
     values: str = "signed"
     grad_values: str | None = "signed"  # None leaves the outputs' gradients to each run's seed
     dtype: str = "float32"
@@ -48,7 +48,7 @@ class Samples:
     cases: Mapping[str, Strategy] = field(default_factory=dict)  # the standard suite
     workloads: Mapping[str, Strategy] = field(default_factory=dict)  # the large suite
     huge: Mapping[str, Strategy] = field(default_factory=dict)  # the huge suite
-    roles: Mapping[str, Role] = field(default_factory=lambda: USUAL)  # of its cases, by name
+    roles: Mapping[str, Role] = field(default_factory=lambda: USUAL)  # by the name of a case
 
     def refused(self, op: Operator) -> Mapping[str, str]:
         """The drawn cases that the standard suite leaves out, each with the reference's error."""
@@ -61,15 +61,15 @@ class Samples:
     # New cases
 
     def invent(self, shape: Shape, count: int, attrs: Attrs) -> Strategy:
-        """A random case: `shape` is its main input's, and `count` the length of any list in it."""
+        """A strategy for a random case with a main input of `shape`, and lists of `count` items."""
         raise NotImplementedError
 
     def draw(self, choose: Chooser) -> Strategy:
-        """A case for fuzzing, biased to the edges."""
+        """Draw a strategy for fuzzing, biased to edge cases."""
         raise NotImplementedError
 
     def varied(self, case: Case, turn: int) -> Case:
-        """Other values in the same shapes, as valid as the old. Rows of coordinates move whole."""
+        """The case with its floating values rotated by `turn`. Rows of coordinates move whole."""
         moved = {}
         for name, array in case.inputs.items():
             tensor = case.signature.tensors[name]

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Signature:
-    """Every method follows from the tensors' named axes, unless an operator knows better."""
+    """An operator's tensors and attributes.
+
+    The methods derive everything from the tensors' named axes, and an operator may override them.
+    """
 
     inputs: Mapping[str, Tensor]
     returns: Mapping[str, Tensor]
@@ -27,7 +30,7 @@ class Signature:
     constraints: Mapping[str, Size] = field(default_factory=dict)  # by axis
     # The arguments that hold several inputs, each as a tree of their names.
     nested: Mapping[str, Any] = field(default_factory=dict)
-    cut_from: Signature | None = None  # the declared one, if this lacks some optional tensors
+    cut_from: Signature | None = None  # the declared signature, if this lacks optional tensors
 
     @property
     def whole(self) -> Signature:
@@ -47,12 +50,12 @@ class Signature:
 
     @cached_property
     def leading_input(self) -> str:
-        """The input whose type is the type of a case."""
+        """The input whose dtype is the dtype of a case."""
 
         def rank(name: str) -> tuple[bool, ...]:
             tensor = self.inputs[name]
-            kind = tensor.dtype == "float", tensor.dtype == "coordinate", tensor.is_real
-            return *kind, not tensor.optional
+            floating = tensor.dtype == "float", tensor.dtype == "coordinate", tensor.is_real
+            return *floating, not tensor.optional
 
         return max(self.inputs, key=rank)
 
@@ -67,12 +70,12 @@ class Signature:
 
     @cached_property
     def input_gradients(self) -> dict[str, str]:
-        """What a gradient kernel returns, each with the input that it belongs to."""
+        """The outputs of a gradient kernel, each with the input that it is the gradient of."""
         return {f"grad_{name}": name for name, t in self.inputs.items() if t.has_gradient}
 
     @cached_property
     def output_gradients(self) -> dict[str, str]:
-        """What a gradient kernel takes after the inputs, each with its output."""
+        """The arguments that a gradient kernel takes after the inputs, each with its output."""
         names = [name for name, tensor in self.whole.returns.items() if tensor.has_gradient]
         named = {"grad_out" if len(names) == 1 else f"grad_{name}": name for name in names}
         return {key: of for key, of in named.items() if of in self.returns and self.input_gradients}
@@ -92,7 +95,7 @@ class Signature:
     # Valid cases, and their outputs
 
     def measure(self, attrs: Attrs, inputs: Arrays) -> Sizes:
-        """The size of each named axis of the inputs, and the whole-number attributes."""
+        """The size of each named axis of the inputs, and the integer attributes."""
         known = {name: value for name, value in attrs.items() if type(value) is int}
         return measure_sizes(self.inputs, {name: inputs[name].shape for name in self.inputs}, known)
 
@@ -105,7 +108,7 @@ class Signature:
             except KeyError:
                 if not self.absent:
                     raise
-                continue  # it speaks of an axis of an absent input
+                continue  # the constraint uses an axis of an absent input
             if allowed != sizes[axis]:
                 raise InputError(f"{axis} cannot be {sizes[axis]}; the nearest size is {allowed}")
         return attrs
@@ -126,10 +129,10 @@ class Signature:
         return trees.mapped(lambda _, name: flat.pop(name), dict(self.nested)) | flat
 
     def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
-        """Bring what frameworks save in other forms to the declared one, in place."""
+        """Convert the forms that frameworks save to the declared form, in place."""
 
     def from_kernel(self, case: Case, output: str, array: Array) -> Array:
-        """Likewise for what a kernel returned."""
+        """Convert an array that a kernel returned to the declared form."""
         return array
 
     def takes_layout(self, array: str) -> bool:
@@ -138,7 +141,7 @@ class Signature:
     # Names for reports
 
     def axes(self, case: Case, array: str) -> tuple[str, ...]:
-        """What each axis of an input or output counts."""
+        """The name of what each axis of an input or output counts."""
         declared = self.tensors[array].dimensions
         return tuple(axis if isinstance(axis, str) else "position" for axis in declared)
 

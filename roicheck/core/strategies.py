@@ -1,4 +1,4 @@
-"""The ingredients of generated cases.
+"""The values that fill generated cases, and the building of a case from a strategy.
 
 Only uniform draws are used, so that a seed gives the same arrays on every platform.
 """
@@ -18,7 +18,7 @@ from roicheck.core.validation import make_case, normal
 
 
 def generator(seed: int, label: str) -> Generator:
-    """A stream of its own for each label, so that adding a case changes no other."""
+    """A separate random stream for each label, so that adding a case changes no other."""
     return np.random.default_rng([seed, zlib.crc32(label.encode(errors="replace"))])
 
 
@@ -50,7 +50,7 @@ VALUES: dict[str, Callable[[Generator, int], Array]] = {
     # The largest comes last, where a loop that stops early does not see it.
     "rising": lambda rng, count: np.arange(count) + rng.random(count),
     "ones": lambda rng, count: np.ones(count),
-    # Too close for a comparison in a narrower type to put in order.
+    # These values are too close for a comparison in a narrower dtype to put in order.
     "close": lambda rng, count: 1 + 1e-4 * signed(rng, count),
     "closer": lambda rng, count: 1 + 1e-9 * signed(rng, count),
     "tiny": lambda rng, count: signed(rng, count) * 1e-30,
@@ -66,19 +66,19 @@ VALUES: dict[str, Callable[[Generator, int], Array]] = {
 _SHORT_PERIOD, _LONG_PERIOD = 509, 1_048_573
 
 
-def fill(rng: Generator, kind: str, shape: Shape, dtype: np.dtype, compact: bool) -> Array:
-    period = _SHORT_PERIOD if compact and kind != "rising" else _LONG_PERIOD
-    return np.resize(dtypes.cast(VALUES[kind](rng, min(math.prod(shape), period)), dtype), shape)
+def fill(rng: Generator, values: str, shape: Shape, dtype: np.dtype, compact: bool) -> Array:
+    period = _SHORT_PERIOD if compact and values != "rising" else _LONG_PERIOD
+    drawn = VALUES[values](rng, min(math.prod(shape), period))
+    return np.resize(dtypes.cast(drawn, dtype), shape)
 
 
 def build_case(id: str, op: Operator, strategy: Strategy, seed: int, compact: bool = False) -> Case:
     rng = generator(seed, id)
     spec = strategy(rng)
     dtype = dtypes.named(spec.dtype)
-    types = {name: tensor.type_in(dtype) for name, tensor in op.signature.tensors.items()}
-    inputs = {
-        name: normal(name, op.signature.tensors[name], a, dtype) for name, a in spec.inputs.items()
-    }
+    tensors = op.signature.tensors
+    types = {name: tensor.type_in(dtype) for name, tensor in tensors.items()}
+    inputs = {name: normal(name, tensors[name], a, dtype) for name, a in spec.inputs.items()}
     for name, shape in spec.shapes.items():
         inputs[name] = fill(rng, spec.values, shape, types[name], compact)
     case = make_case(id, op, spec.attrs, inputs)
@@ -88,10 +88,10 @@ def build_case(id: str, op: Operator, strategy: Strategy, seed: int, compact: bo
 
 
 def drawn_output_gradients(case: Case, seed: int) -> Arrays:
-    """For a case that has none. They depend on the seed and the shapes alone."""
+    """Draw the outputs' gradients for a case that has none, from the seed and shapes alone."""
     return _output_gradients(case, generator(seed, "grad_out"), "signed", compact=False)
 
 
-def _output_gradients(case: Case, rng: Generator, kind: str, compact: bool) -> Arrays:
+def _output_gradients(case: Case, rng: Generator, values: str, compact: bool) -> Arrays:
     specs, names = case.signature.outputs(case), case.signature.output_gradients
-    return {name: fill(rng, kind, *specs[output], compact) for name, output in names.items()}
+    return {name: fill(rng, values, *specs[output], compact) for name, output in names.items()}

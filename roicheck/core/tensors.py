@@ -15,8 +15,8 @@ from roicheck.errors import InputError, unknown
 
 Sizes = dict[str, int]
 
-# These follow the type of the case, but for "int", which is int32 and may be handed over as int64.
-_KINDS = ("float", "coordinate", "complex", "int")
+# These dtypes follow the case's, except "int", which is int32 and may be passed as int64.
+_GENERIC_DTYPES = ("float", "coordinate", "complex", "int")
 
 
 class Spec(NamedTuple):
@@ -34,19 +34,19 @@ class Tensor:
 
     Args:
         axes: A name or a number for each axis, as in "rows width" or ("box", 4), or arithmetic on
-            those, as in "rows 2*width". Axes of one name have one size, and the name of a
-            whole-number attribute stands for its value. "" is a 0-d tensor.
-        dtype: "float" for the type of the case, "int" for int32 indices, or a fixed type such as
+            those, as in "rows 2*width". Axes of one name have one size, and the name of an
+            integer attribute stands for its value. "" is a 0-d tensor.
+        dtype: "float" for the case's dtype, "int" for int32 indices, or a fixed dtype such as
             "int8", "float32", "float8_e4m3fn", "complex64" or "bool". A "coordinate" is a float
             that stays float32 beside 16-bit tensors, and "complex" has two such parts.
-        values: What cases may hold. Either a range (low, high), without `high` for integers, or a
+        values: The values to draw. Either a range (low, high), without `high` for integers, or a
             function of a NumPy generator, the shape and the sizes by name, which returns an array.
         grad: False leaves out the gradient that a floating tensor of 16 bits or more has.
-        optional: Whether it may be left out. It is then None in Python, and a null pointer in C.
-        inplace: Whether the operator updates this input. Its final value is one more output,
+        optional: True if the tensor may be left out. It is then None in Python, and NULL in C.
+        inplace: True if the operator updates this input. Its final value is one more output,
             named `updated_<input>`.
-        layout: Whether its second axis counts channels, so that `--layout` applies to it.
-        meaning: A few words that `roicheck init` puts beside it.
+        layout: True if the second axis counts channels, so that `--layout` applies to the tensor.
+        meaning: A few words that `roicheck init` puts beside the tensor.
     """
 
     axes: str | Sequence[Axis] = ""
@@ -62,8 +62,8 @@ class Tensor:
     def __post_init__(self) -> None:
         if not isinstance(self.axes, str | Sequence):
             raise InputError(f"axes must be names or numbers, as in 'rows 4', not {self.axes!r}")
-        if self.dtype not in (*_KINDS, *dtypes.ALL):
-            raise unknown("dtype", str(self.dtype), (*_KINDS, *dtypes.ALL))
+        if self.dtype not in (*_GENERIC_DTYPES, *dtypes.ALL):
+            raise unknown("dtype", str(self.dtype), (*_GENERIC_DTYPES, *dtypes.ALL))
         for axis in self.dimensions:
             axes.names_in(axis)
         if self.values is not None and not callable(self.values) and not _is_range(self.values):
@@ -82,12 +82,12 @@ class Tensor:
 
     @property
     def is_real(self) -> bool:
-        """Whether a case holds it as floating numbers of 16 bits or more."""
+        """True if a case holds the tensor as floating numbers of 16 bits or more."""
         return self.is_complex or self.dtype in ("float", "coordinate", *dtypes.NAMES)
 
     @property
     def is_data(self) -> bool:
-        """Whether it holds floating numbers that are computed with, and not coordinates."""
+        """True if the tensor holds floating numbers other than coordinates."""
         return self.is_real and self.dtype != "coordinate"
 
     @property
@@ -102,7 +102,7 @@ class Tensor:
         return tuple(axes.size_of(axis, sizes) for axis in self.dimensions)
 
     def type_in(self, dtype: np.dtype) -> np.dtype:
-        """The type in which a case of this floating type holds it."""
+        """The tensor's dtype in a case of this floating dtype."""
         if self.dtype in ("float", "coordinate", "complex"):
             return dtype if self.dtype == "float" else dtypes.working(dtype)
         name = "int32" if self.dtype == "int" else dtypes.PARTS.get(self.dtype, self.dtype)
@@ -120,11 +120,11 @@ class Size:
     """The sizes that an axis may have.
 
     Args:
-        least: The smallest.
-        most: The largest.
-        multiple: What divides it: a number, or the name of an axis or a whole-number attribute.
+        least: The smallest size.
+        most: The largest size.
+        multiple: A divisor of the size: a number, or the name of an axis or an integer attribute.
         one_of: The only sizes allowed, in place of the three above.
-        equals: A function of the other sizes by name that gives it, in place of the others.
+        equals: A function that computes the size from the others by name, in place of all above.
     """
 
     least: int = 0

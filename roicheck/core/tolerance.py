@@ -6,7 +6,7 @@ from numbers import Real
 
 from roicheck.errors import InputError, unknown
 
-# Each with the distance from 1 to the next number, the finest first.
+# Each precision has the distance from 1 to the next number. The finest comes first.
 PRECISIONS = {"tf32": 2.0**-10, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
@@ -28,5 +28,5 @@ class Tolerance:
         return {name: value for name, value in vars(self).items() if value}
 
     def __str__(self) -> str:
-        """Empty if nothing is loosened."""
+        """The settings that loosen the bounds, or "" if there are none."""
         return " ".join(f"{name}={value}" for name, value in self.given.items())

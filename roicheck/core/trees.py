@@ -37,7 +37,7 @@ def joined(path: Path) -> str:
 
 
 def by_name(returned: Any, names: Sequence[str]) -> dict[str, Any]:
-    """What a function returned, for each of its outputs. One that it left out is None.
+    """Map each output's name to what a function returned for it, or to None if it was left out.
 
     A dict gives outputs by their names, and everything else gives the rest in order.
     Raises ValueError, with words that follow "returned", if the outputs do not fit the names.

@@ -1,4 +1,4 @@
-"""From arrays and attributes as given to a valid case in its normal form."""
+"""Validating arrays and attributes, and making them a case in normal form."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,25 +11,25 @@ from roicheck.core import dtypes
 from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Case, Operator
+from roicheck.core.signature import Signature
 from roicheck.core.tensors import Tensor
 from roicheck.errors import InputError, unknown
 
 
 def make_case(id: str, op: Operator, attrs: Mapping[str, Any], inputs: Mapping[str, Array]) -> Case:
-    """A valid case, or an InputError that names the cause."""
+    """Make a valid case, or raise an InputError that names the cause."""
     op = op.whole
-    known = (*op.signature.inputs, *op.signature.output_gradients)
+    declared = op.signature
+    known = (*declared.inputs, *declared.output_gradients)
     for name in inputs:
         if name not in known:
             raise unknown(f"input of {op.name}", name, known)
-    for name, tensor in op.signature.inputs.items():
+    for name, tensor in declared.inputs.items():
         if name not in inputs and not tensor.optional:
             raise InputError(f"the input {name} is missing")
-    op = op.without(op.signature.inputs.keys() - inputs.keys())
-    dtype = _case_type(op, inputs[op.signature.leading_input])
-    arrays = {
-        name: normal(name, op.whole.signature.tensors[name], a, dtype) for name, a in inputs.items()
-    }
+    op = op.without(declared.inputs.keys() - inputs.keys())
+    dtype = _case_dtype(op.signature, inputs)
+    arrays = {name: normal(name, declared.tensors[name], a, dtype) for name, a in inputs.items()}
     attrs = op.signature.complete(parse_attributes(op, attrs), arrays)
     case = Case(id, op, attrs, arrays, variants=op.samples.role_of(id).variants)
     if absent := op.signature.absent_outputs(case):
@@ -50,7 +50,7 @@ def revalidate(case: Case) -> Case:
 
 
 def cast_case(case: Case, dtype: np.dtype) -> Case:
-    """The same case with tensors of another type. Coordinates stay at float32 or wider."""
+    """Cast a case's tensors to another dtype. Coordinates stay at float32 or wider."""
     first = case.signature.leading_input
     dtype = case.signature.inputs[first].type_in(dtype)
     if dtype == case.dtype:
@@ -79,22 +79,21 @@ def parse_attributes(op: Operator, given: Mapping[str, Any]) -> Attrs:
     return attrs
 
 
-def _case_type(op: Operator, leading: Array) -> np.dtype:
-    dtype = leading.dtype.newbyteorder("=") if leading.dtype.kind == "f" else leading.dtype
-    if op.signature.inputs[op.signature.leading_input].dtype == "float" and not dtypes.is_real(
-        dtype
-    ):
-        known = ", ".join(dtypes.NAMES)
-        raise InputError(f"{op.signature.leading_input} is {dtype}; it must be one of {known}")
+def _case_dtype(signature: Signature, inputs: Mapping[str, Array]) -> np.dtype:
+    name = signature.leading_input
+    given = inputs[name].dtype
+    dtype = given.newbyteorder("=") if given.kind == "f" else given
+    if signature.inputs[name].dtype == "float" and not dtypes.is_real(dtype):
+        raise InputError(f"{name} is {dtype}; it must be one of {', '.join(dtypes.NAMES)}")
     return dtype
 
 
 def normal(name: str, tensor: Tensor, array: Array, dtype: np.dtype) -> Array:
-    """An array as a case of this floating type holds it."""
+    """Convert an array to the form in which a case of this floating dtype holds it."""
     require_numbers(name, array.dtype, tensor.is_complex)
     array, dtype = dtypes.as_parts(array), tensor.type_in(dtype)
-    is_whole = dtype.kind in "iub"
-    return whole_numbers(name, array, dtype) if is_whole else dtypes.cast(array, dtype)
+    is_integer = dtype.kind in "iub"
+    return whole_numbers(name, array, dtype) if is_integer else dtypes.cast(array, dtype)
 
 
 def require_numbers(name: str, dtype: np.dtype, complex_too: bool = False) -> None:
@@ -112,7 +111,7 @@ def whole_numbers(name: str, array: Array, dtype: DTypeLike = np.int32) -> Array
 
 
 def require_all(valid: Array, name: str, array: Array, rule: str) -> None:
-    """Name the first element that breaks a rule."""
+    """Raise an InputError that names the first element to break a rule, if any does."""
     if not valid.all():
         index = np.unravel_index(np.argmin(valid), valid.shape)
         raise InputError(f"{name}[{', '.join(map(str, index))}] is {array[index]}; {rule}")

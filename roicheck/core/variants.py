@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from roicheck.errors import InputError, unknown
 
-# Each is also the name of its check. The one that is likeliest to corrupt memory comes last.
+# A variant's name is also its check's. The variant likeliest to corrupt memory comes last.
 VARIANTS = {
     "strided": "views that are not contiguous",
     "unaligned": "arrays that are not aligned to 16 bytes",
@@ -18,13 +18,13 @@ VARIANTS = {
     "nonfinite": "inf and NaN in the features",
     "invalid": "invalid coordinates and indices",
 }
-# Dense, finite and valid, so a kernel accepts them unless it says that it does not.
+# These variants are dense, finite and valid, so a kernel accepts them unless it says otherwise.
 ORDINARY = ("many", "huge")
 _ALL, _NOT = "all", "no-"
 
 
 def parse_accepts(declared: Any) -> dict[str, bool]:
-    """Whether each kind is accepted, for those that a plug-in's ACCEPTS speaks of."""
+    """Map each input variant that a plug-in's ACCEPTS mentions to whether it is accepted."""
     if isinstance(declared, str):
         declared = declared.replace(",", " ").split()
     if not isinstance(declared, Iterable):
@@ -32,36 +32,36 @@ def parse_accepts(declared: Any) -> dict[str, bool]:
     if not isinstance(declared, Mapping):
         words = list(map(str, declared))
         declared = {word.removeprefix(_NOT): not word.startswith(_NOT) for word in words}
-    for kind in declared.keys() - {*VARIANTS, _ALL}:
-        raise unknown("kind in ACCEPTS", str(kind), [*VARIANTS, _ALL])
-    said = {kind: declared.get(kind, declared.get(_ALL)) for kind in VARIANTS}
-    return {kind: bool(accepted) for kind, accepted in said.items() if accepted is not None}
+    for name in declared.keys() - {*VARIANTS, _ALL}:
+        raise unknown("kind in ACCEPTS", str(name), [*VARIANTS, _ALL])
+    said = {variant: declared.get(variant, declared.get(_ALL)) for variant in VARIANTS}
+    return {variant: bool(accepted) for variant, accepted in said.items() if accepted is not None}
 
 
 class Role(NamedTuple):
-    variants: frozenset[str] = frozenset()  # the kinds of input to try on the case
+    variants: frozenset[str] = frozenset()  # the input variants to try on the case
     group: str | None = None  # the cases of one group must share a process
 
 
-def trying(*kinds: str) -> Role:
-    return Role(frozenset(kinds))
+def trying(*variants: str) -> Role:
+    return Role(frozenset(variants))
 
 
 SMALL = trying("many")
 SPARSE = trying("huge")
-# Odd sizes suit every kind of input that keeps the shapes.
+# Odd sizes suit every input variant that keeps the shapes.
 ODD_SIZES = trying("strided", "unaligned", "int64", "float64", "float16", "bfloat16", "nonfinite")
 AWKWARD = trying(*ODD_SIZES.variants, "invalid")
 # A vectorised path is taken only where the sizes are round.
 ROUND = trying("unaligned")
 BLOCKED = trying("strided", "unaligned")
-# 16 bits run out in a far coordinate, and in a long sum.
+# A 16-bit dtype runs out of precision in a far coordinate, and in a long sum.
 LONG = trying("float16", "bfloat16")
 ZERO_WEIGHTS = trying("nonfinite")
 
 
 def twins(first: str, *others: str, first_tries: tuple[str, ...] = ("invalid",)) -> dict[str, Role]:
-    """Twins differ in one thing each, which shows what a kernel remembers of the case before."""
+    """The roles of cases that share a process and differ in one thing each, to show stale state."""
     return {first: Role(frozenset(first_tries), first)} | dict.fromkeys(others, Role(group=first))
 
 

@@ -7,7 +7,7 @@ from roicheck.core.dtypes import Shape
 
 
 class View(NamedTuple):
-    """Where the elements of an array are in its buffer, counted in elements."""
+    """The positions of an array's elements in its buffer, counted in elements."""
 
     strides: Shape
     start: int = 0
@@ -19,7 +19,7 @@ class View(NamedTuple):
 
 
 def _strides(shape: Shape, order: Sequence[int]) -> Shape:
-    """Of a dense array whose axes are stored in this order, the outermost first."""
+    """The strides of a dense array whose axes are stored in this order, the outermost first."""
     strides, step = [0] * len(shape), 1
     for axis in reversed(order):
         strides[axis], step = step, step * shape[axis]
@@ -47,7 +47,7 @@ def sliced(shape: Shape) -> View:
 
 
 def broadcast(shape: Shape) -> View:
-    """For an array that holds one value throughout."""
+    """A view with strides of 0, for an array that holds one value throughout."""
     return View((0,) * len(shape))
 
 
