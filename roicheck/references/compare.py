@@ -36,7 +36,7 @@ class Comparison:
         return f"{float(self.got[at]):.{digits}g}", f"{float(self.value[at]):.{digits}g}"
 
     def as_check(self, name: str, output: str, ambiguous: int, message: str) -> Check:
-        """`message` says what is wrong or, of a pass, why it is weak."""
+        """Make a Check of the comparison. `message` says what is wrong, or why a pass is weak."""
         return Check(
             name,
             output,
@@ -55,7 +55,7 @@ class Comparison:
 def compare(
     outputs: Mapping[str, Array], name: str, expected: Expected, tolerant: bool = False
 ) -> Comparison:
-    """`tolerant` accepts the quirk of the convention in force."""
+    """Compare one output with its expectation. `tolerant` accepts the convention's quirk."""
     got, value, tolerated = outputs[name], expected.value, 0
     bound = stored_bound(expected, got.dtype, got)
     if tolerant and expected.quirk:
@@ -74,7 +74,7 @@ def compare(
 
 
 def stored_bound(expected: Expected, dtype: np.dtype, got: Array | None = None) -> Array | None:
-    """The bound once the result is stored in a tensor of this type."""
+    """The bound once the result is stored in a tensor of this dtype."""
     if expected.bound is None or dtype.itemsize != 2:
         return expected.bound
     size = np.abs(expected.value) + expected.bound

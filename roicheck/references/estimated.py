@@ -32,9 +32,10 @@ class Rules:
 
 
 class Estimated(Reference):
-    """Both functions take each input and attribute by name, as `arrays` says, and return a dict.
+    """A reference that runs a user's function with noise to estimate its bounds.
 
     `function` gives the outputs that are returned, and `gradient_function` the inputs' gradients.
+    Both take inputs and attributes by name, in the library that `arrays` names, and return a dict.
     """
 
     # Among a million elements, one run overrates some bound up to 3.5 times, and two up to 2.7.
@@ -86,9 +87,8 @@ class Estimated(Reference):
 
     def with_complex(self, signature: Signature, given: Named) -> Named:
         """The arguments, with the parts of each complex tensor viewed as one."""
-        names = (
-            name for name in given.keys() & signature.tensors if signature.tensors[name].is_complex
-        )
+        tensors = signature.tensors
+        names = (name for name in given.keys() & tensors if tensors[name].is_complex)
         return given | {name: backend(self.arrays).as_complex(given[name]) for name in names}
 
     def _estimator(self, signature: Signature) -> Estimator:
@@ -123,10 +123,10 @@ def reference_inputs(case: Case) -> Arrays:
 
 
 class Writes:
-    """Tells which of some arrays, of a backend's kind, are written to after it is made."""
+    """Watches arrays, and tells which have been written to since the watch began."""
 
-    def __init__(self, arrays: Named, kind: str) -> None:
-        self._arrays, self._backend = arrays, backend(kind)
+    def __init__(self, arrays: Named, library: str) -> None:
+        self._arrays, self._backend = arrays, backend(library)
         self._before = {name: self._state(array) for name, array in arrays.items()}
 
     def written(self) -> list[str]:

@@ -19,7 +19,10 @@ _UNKNOWN_ROUNDINGS = 32
 
 
 class Foreign(Reference):
-    """The operator's own reference knows more, so it is used wherever the two agree."""
+    """Another implementation as the reference.
+
+    The operator's own reference has better bounds, so it is used on each case where the two agree.
+    """
 
     def __init__(self, impl: Implementation, own: Reference) -> None:
         super().__init__(own.conventions)
@@ -54,7 +57,7 @@ class Foreign(Reference):
 
 
 def _as_expected(array: Array) -> Expected:
-    """Another implementation's output, which has been rounded to its type."""
+    """Make an expectation of another implementation's output, with room for its final rounding."""
     if not dtypes.is_real(array.dtype):
         return Expected(array)
     value = array.astype(np.float64)

@@ -20,21 +20,21 @@ from roicheck.core.reference import Reference
 _HUGE = 1e36
 # An output this large has a weight on a huge number that no rounding of coordinates takes away.
 _SURELY = 1e-2 * _HUGE
-# It moves a sampling point off a pixel, whether that is counted in pixels or in maps.
+# The nudge moves a sampling point off a pixel, whether points are counted in pixels or in maps.
 _NUDGE = 1e-4
 
 
 class Reach(NamedTuple):
-    """For one output."""
+    """The elements of one output that an inf or a NaN may reach, and those that it must."""
 
     may: Array  # the elements that may hold anything
-    must: Array  # those of them that cannot be finite
+    must: Array  # the elements among `may` that cannot be finite
     value: Array  # one legal answer
 
 
 @dataclass(frozen=True)
 class Anything(Freedom):
-    """Any value, or where `not_finite` is set, any inf or NaN."""
+    """Freedom to hold any value or, where `not_finite` is set, any inf or NaN."""
 
     at: Array
     not_finite: Array
@@ -50,14 +50,14 @@ class Anything(Freedom):
 
 
 def places(target: Target, case: Case) -> Arrays:
-    """Where they are, for each input that has any."""
+    """A mask of the infs and NaNs, for each input that has any."""
     names = (name for name in target.inputs if target.signature.tensors[name].dtype == "float")
     finite = {name: np.isfinite(case.inputs[name]) for name in names}
     return {name: ~mask for name, mask in finite.items() if not mask.all()}
 
 
 def allowed(reference: Callable[..., Answer]) -> Callable[..., Answer]:
-    """Decorates a reference's `forward` or `gradient` that takes only finite numbers."""
+    """Extend a reference's `forward` or `gradient` from finite inputs to inf and NaN."""
 
     @wraps(reference)
     def extended(self: Reference, case: Case, rules: Any, full: bool) -> Answer:
@@ -82,7 +82,10 @@ def _answer(target: Target, case: Case, rules: Any, full: bool) -> Answer:
 
 
 def reach(target: Target, case: Case, finite: Case, usual: Answer, rules: Any) -> dict[str, Reach]:
-    """`finite` is the case with ordinary values in their places, and `usual` is its answer."""
+    """Find the elements of each output that the case's infs and NaNs reach.
+
+    `finite` is the case with ordinary values in their place, and `usual` is its answer.
+    """
     where = places(target, case)
 
     def with_huge(nan: int) -> dict[str, _Found]:
@@ -99,8 +102,8 @@ def reach(target: Target, case: Case, finite: Case, usual: Answer, rules: Any) -
             doubtful.flat[expected.freedom.elements] = True
         moved = touched[name] | (high != plain) | (low != plain)
         may = _widened(target, name, moved) | doubtful | _contested(target, case, name, where)
-        if _is_slope(target, name):
-            # A point that is clamped or off the map has a slope of 0, which a kernel may multiply.
+        if _is_point_gradient(target, name):
+            # A clamped or off-map point has a derivative of 0, which a kernel may multiply by inf.
             may |= (plain == 0) | _beside_grad_out(target, case, name, where)
         must = np.minimum(np.abs(high), np.abs(low)) - leeway > _SURELY
         if _takes_maximum(target, case):
@@ -119,7 +122,7 @@ class _Found(NamedTuple):
 
 
 def _evaluate(target: Target, case: Case, rules: Any, changed: Arrays) -> dict[str, _Found]:
-    """With some inputs changed, in a type that can hold the huge numbers."""
+    """Evaluate the reference with some inputs changed, in a dtype that holds the huge numbers."""
     wide = {
         name: dtypes.cast(array, case.working) if dtypes.is_real(array.dtype) else array
         for name, array in (case.inputs | changed).items()
@@ -132,13 +135,13 @@ def _evaluate(target: Target, case: Case, rules: Any, changed: Arrays) -> dict[s
 
 
 def _huge(ordinary: Array, mask: Array, sign: Array | int) -> Array:
-    # Unequal, so that none cancels another.
+    # The sizes are unequal, so that none cancels another.
     sizes = _HUGE * np.random.default_rng(0).uniform(1, 2, mask.shape)
     return np.where(mask, sign * sizes, ordinary.astype(np.float64))
 
 
 def _touched(target: Target, finite: Case, where: Arrays, rules: Any) -> Arrays:
-    """The outputs for which a kernel may read one of these places, if only to multiply it by 0."""
+    """The outputs for which a kernel may read an inf or a NaN, if only to multiply it by 0."""
     touched: dict[str, Any] = dict.fromkeys(target.output_names, False)
     for sign in (1, -1):
         calm = _without_zero_factors(target, finite, sign)
@@ -150,9 +153,10 @@ def _touched(target: Target, finite: Case, where: Arrays, rules: Any) -> Arrays:
 
 
 def _without_zero_factors(target: Target, case: Case, side: int) -> Arrays:
-    """A factor of 0 hides a huge number, but not an inf: 0 × inf is NaN.
+    """Replace zeros by ones, and nudge the sampling points off their pixels.
 
-    A mask can be one, and so can the weight of a tap beside a point that lies on a pixel.
+    A factor of 0 hides a huge number, but not an inf: 0 × inf is NaN. A mask can be such a factor,
+    and so can the weight of a tap beside a point that lies on a pixel.
     """
     changed = {}
     for name in target.inputs:
@@ -172,14 +176,11 @@ def _takes_points(target: Target) -> bool:
     return any(t.dtype == "coordinate" and t.has_gradient for t in target.signature.inputs.values())
 
 
-def _is_slope(target: Target, output: str) -> bool:
-    """Whether it is a gradient of what places or weighs the points, and not of the features."""
-    op = target.op
-    return (
-        target.gradient
-        and _takes_points(target)
-        and op.signature.input_gradients[output] != op.signature.leading_input
-    )
+def _is_point_gradient(target: Target, output: str) -> bool:
+    """True for a gradient of what places or weighs the points, and not of the features."""
+    if not (target.gradient and _takes_points(target)):
+        return False
+    return target.signature.input_gradients[output] != target.signature.leading_input
 
 
 def _beside_grad_out(target: Target, case: Case, output: str, where: Arrays) -> Array:
@@ -198,26 +199,24 @@ def _contested(target: Target, case: Case, output: str, where: Arrays) -> Array 
     """Whole planes of a maximum's gradient: beside a NaN, any sample may be taken to win."""
     if not (target.gradient and _takes_maximum(target, case)):
         return False
-    op, input = target.op, target.signature.input_gradients[output]
+    signature, reference = target.signature, target.op.reference
+    input = signature.input_gradients[output]
     spoiled = np.zeros(case.inputs[input].shape, bool)
-    planes = op.reference.planes(case, input, spoiled)
+    planes = reference.planes(case, input, spoiled)
     if input in where:
-        planes[op.reference.planes(case, input, where[input]).any(tuple(range(2, planes.ndim)))] = (
-            True
-        )
-    for name in where.keys() & op.signature.output_gradients.keys():
-        planes[op.reference.plane_sums(case, input, where[name]) > 0] = True
+        within_plane = tuple(range(2, planes.ndim))
+        planes[reference.planes(case, input, where[input]).any(within_plane)] = True
+    for name in where.keys() & signature.output_gradients.keys():
+        planes[reference.plane_sums(case, input, where[name]) > 0] = True
     return spoiled
 
 
 def _widened(target: Target, name: str, mask: Array) -> Array:
-    """With their neighbours, in a map: interpolation reads those even where their weight is 0."""
-    op = target.op
-    interpolates = any(tensor.dtype == "coordinate" for tensor in op.signature.inputs.values())
-    is_map = (
-        op.signature.input_gradients.get(name, name) == op.signature.leading_input
-        and op.signature.tensors[name].layout
-    )
+    """Grow a feature map's mask by one pixel: interpolation reads neighbours even at weight 0."""
+    signature = target.signature
+    interpolates = any(tensor.dtype == "coordinate" for tensor in signature.inputs.values())
+    is_features = signature.input_gradients.get(name, name) == signature.leading_input
+    is_map = is_features and signature.tensors[name].layout
     for axis in range(2, mask.ndim) if interpolates and is_map else ():
         before, mask = np.moveaxis(mask, axis, 0), mask.copy()
         after = np.moveaxis(mask, axis, 0)

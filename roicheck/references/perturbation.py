@@ -1,4 +1,4 @@
-"""A bound for an operator that cannot be opened, from how it answers to disturbed inputs."""
+"""A bound for an opaque operator, from how its outputs respond to disturbed inputs."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -18,9 +18,9 @@ _RUNS, _FEW_RUNS, _MANY_ELEMENTS = 6, 2, 2**20
 _STEP = 2.0**-10
 # A coordinate goes through several roundings, or through a division that is two steps off.
 _COORDINATE_ROUNDINGS = 4
-# A departure of more than this share of an element's terms is a jump, not a slope.
+# A departure of more than this share of an element's terms is a jump, not a smooth change.
 _JUMP = 1e-2
-_SHORT_BITS = 16
+_EXACT_BITS = 16  # a coordinate with no more significant bits is exactly representable
 _LOW_ROUNDINGS = 4  # of a 16-bit type, allowed to each term
 
 Compute = Callable[[Case], Arrays]
@@ -38,7 +38,7 @@ def lowered(
 
 
 def _rounded(precision: str, array: Array) -> Array:
-    """Only float16 has a narrower range than float32."""
+    """Round an array to a lower precision. Only float16 has a narrower range than float32."""
     if precision != "float16":
         fraction, exponent = np.frexp(array)
         step = PRECISIONS[precision] / 2
@@ -59,8 +59,9 @@ def disturbed(
 ) -> Answer:
     """The answer with room for a relative `error` in each term of each element.
 
-    What `compute` jumps to when the coordinates move by a rounding error is legal too, unless they
-    are short numbers and the geometry is exact. So is its answer to inputs that are `rounded`.
+    A value that `compute` jumps to when the coordinates move by a rounding error is legal too, as
+    is its answer to inputs that are `rounded`. With `exact_geometry`, exactly representable
+    coordinates allow no jump.
     """
     disturbances = _Disturbances(target, case)
     real = [name for name in answer if target.signature.tensors[name].is_real]
@@ -70,12 +71,12 @@ def disturbed(
             squares[name] += _departure(other[name], answer[name]) ** 2
     sizes = {n: _term_sizes(squares[n], answer[n], disturbances) for n in real}
     bounds = {name: error * sizes[name] for name in real}
-    for other in map(compute, disturbances.of_coordinates(short_too=True)):
+    for other in map(compute, disturbances.of_coordinates(exact_too=True)):
         for name in real:
             moved = _departure(other[name], answer[name])
             bounds[name] += moved * (moved <= _JUMP * sizes[name])
     loosened = answer | {name: answer[name].widened(bounds[name]) for name in real}
-    cases = [*disturbances.of_coordinates(short_too=not exact_geometry)]
+    cases = [*disturbances.of_coordinates(exact_too=not exact_geometry)]
     for other in map(compute, cases + ([disturbances.applied(rounded)] if rounded else [])):
         loosened |= {name: _with_jumps(loosened[name], other[name]) for name in real}
     return loosened
@@ -83,35 +84,29 @@ def disturbed(
 
 class _Disturbances:
     def __init__(self, target: Target, case: Case) -> None:
-        self.case, op = case, target.op
-        self.runs = _RUNS if op.reference.cost(case).work < 100 * _MANY_ELEMENTS else _FEW_RUNS
-        self.step = max(
-            _STEP,
-            8
-            * float(
-                dtypes.limits(case.working if not dtypes.is_real(case.dtype) else case.dtype).eps
-            ),
-        )
-        self.floats = [name for name in target.inputs if op.signature.tensors[name].is_data]
-        self.coordinates = [
-            n for n in target.inputs if op.signature.tensors[n].dtype == "coordinate"
-        ]
-        # The winner of a maximum would change, and with it where the whole gradient goes.
-        sources = op.signature.input_gradients.values() if target.gradient else ()
-        self.fixed = [name for name in sources if op.reference.dependence(case, name) == "maximum"]
+        self.case = case
+        signature, reference = target.signature, target.op.reference
+        self.runs = _RUNS if reference.cost(case).work < 100 * _MANY_ELEMENTS else _FEW_RUNS
+        dtype = case.dtype if dtypes.is_real(case.dtype) else case.working
+        self.step = max(_STEP, 8 * float(dtypes.limits(dtype).eps))
+        self.floats = [name for name in target.inputs if signature.tensors[name].is_data]
+        self.coordinates = [n for n in target.inputs if signature.tensors[n].dtype == "coordinate"]
+        # A maximum's inputs stay fixed: another winner would take the whole gradient elsewhere.
+        sources = signature.input_gradients.values() if target.gradient else ()
+        self.fixed = [name for name in sources if reference.dependence(case, name) == "maximum"]
 
     def of_values(self) -> Iterator[Case]:
         rng, names = generator(0, "values"), [n for n in self.floats if n not in self.fixed]
         for _ in range(self.runs if names else 0):
             yield self._changed(names, lambda a: a * (1 + self.step * rng.uniform(-1, 1, a.shape)))
 
-    def of_coordinates(self, short_too: bool) -> Iterator[Case]:
-        """All up, all down, and then each its own way."""
+    def of_coordinates(self, exact_too: bool) -> Iterator[Case]:
+        """Yield cases with the coordinates moved all up, all down, and then each at random."""
         rng, eps = generator(0, "coordinates"), float(np.finfo(self.case.working).eps)
 
         def nudged(array: Array, run: int) -> Array:
             signs = (1, -1)[run] if run < 2 else rng.choice((1, -1), array.shape)
-            moves = short_too | (np.ldexp(np.frexp(array)[0], _SHORT_BITS) % 1 != 0)
+            moves = exact_too | (np.ldexp(np.frexp(array)[0], _EXACT_BITS) % 1 != 0)
             return array + signs * moves * _COORDINATE_ROUNDINGS * eps * (np.abs(array) + 1)
 
         for run in range(self.runs if self.coordinates else 0):
@@ -131,7 +126,10 @@ def _departure(other: Array, expected: Expected) -> Array:
 
 
 def _term_sizes(squares: Array, expected: Expected, disturbances: _Disturbances) -> Array:
-    """A few runs can underrate an element, so each that has terms also gets the typical size."""
+    """Estimate the size of each element's terms.
+
+    A few runs can underrate an element, so each that has terms also gets the typical size.
+    """
     # Uniform noise has a third of the variance of its largest value.
     sizes = np.sqrt(3 * squares / disturbances.runs) / disturbances.step
     typical = np.median(sizes[sizes > 0]) if sizes.any() else 0
@@ -145,9 +143,8 @@ def _with_jumps(expected: Expected, other: Array) -> Expected:
         return expected
     bound, values = expected.bound.copy(), other.flat[jumped].astype(np.float64)
     # The other value may be a sum where the first was nothing, and so have no room of its own.
-    bound.flat[jumped] = np.maximum(
-        bound.flat[jumped], np.median(bound[bound > 0]) if bound.any() else 0
-    )
+    typical = np.median(bound[bound > 0]) if bound.any() else 0
+    bound.flat[jumped] = np.maximum(bound.flat[jumped], typical)
     options = Options(jumped, values)
     freedom = Either(expected.freedom, options) if expected.freedom else options
     return replace(expected, bound=bound, freedom=freedom)

@@ -1,4 +1,4 @@
-"""A bound without a formula: what rounding could do to a reference, found by trying it.
+"""Estimating a bound without a formula, by measuring what rounding does to a reference.
 
 The reference runs once in float64 for the value, and then again with noise of the size of a
 kernel's rounding errors. docs/estimated-bounds.md has the method and its limits.

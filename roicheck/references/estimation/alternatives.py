@@ -17,7 +17,7 @@ class Alternatives(Freedom):
     element: Array
     low: Array
     high: Array
-    # Whether the elements only share something out, as tied maxima share a gradient.
+    # True if the elements must keep their sum, as when tied maxima share a gradient.
     keeps_total: bool = False
 
     @cached_property
@@ -41,7 +41,7 @@ class Alternatives(Freedom):
 class Reordering(Options):
     """Freedom of the indices of tied values: any order is legal, but no row has an index twice."""
 
-    row: Array = field(kw_only=True)  # of each of `elements`
+    row: Array = field(kw_only=True)  # the row of each of `elements`
 
     def nearest(
         self, got: Array, value: Array, bound: Array, outputs: Mapping[str, Array]

@@ -32,9 +32,8 @@ def blaming(function: Function | None, what: str = "the reference") -> Iterator[
     except (RoicheckError, MemoryError):
         raise
     except Exception as error:
-        home = getattr(
-            getattr(function and inspect.unwrap(function), "__code__", None), "co_filename", ""
-        )
+        code = getattr(function and inspect.unwrap(function), "__code__", None)
+        home = getattr(code, "co_filename", "")
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [frame for frame in frames if not frame.filename.startswith(_NOT_THEIRS)]
         theirs = theirs or [frame for frame in frames if frame.filename == home]
@@ -49,8 +48,8 @@ def several(returned: Any) -> list[Any]:
 
 
 def not_an_output(returned: Any, wanted: str) -> InputError:
-    kind = "None" if returned is None else f"a {type(returned).__name__}"
-    return InputError(f"the reference returned {kind}; it must return {wanted}, or a tuple of them")
+    got = "None" if returned is None else f"a {type(returned).__name__}"
+    return InputError(f"the reference returned {got}; it must return {wanted}, or a tuple of them")
 
 
 def unsupported(dtype: str) -> InputError:

@@ -47,21 +47,21 @@ def differentiate(
     relative = arithmetic.factor * arithmetic.results.unit
     value, rounding, error = np.zeros((3, x.size))
     cancelled = 4 * eps * np.linalg.norm(np.nan_to_num(grad_out * middle, posinf=0, neginf=0))
-    for at, centre in enumerate(flat.tolist()):
-        scale = max(abs(centre), size) if np.isfinite(centre) else size
-        step, slopes = scale * eps**0.4, []
+    for at, primal in enumerate(flat.tolist()):
+        scale = max(abs(primal), size) if np.isfinite(primal) else size
+        step, derivatives = scale * eps**0.4, []
         for side in (step, -step):
-            flat[at] = centre + side
+            flat[at] = primal + side
             moved = function(x)
             changed = (moved != middle) & np.isfinite(middle)
-            slopes.append(np.where(changed, grad_out * (moved - middle) / side, 0))
-        flat[at] = centre
-        terms = (slopes[0] + slopes[1]) / 2
+            derivatives.append(np.where(changed, grad_out * (moved - middle) / side, 0))
+        flat[at] = primal
+        terms = (derivatives[0] + derivatives[1]) / 2
         touched = terms != 0
         value[at] = terms.sum()
         rounding[at] = relative * np.linalg.norm(terms) * max(touched.sum() ** 0.5 / 2, 1)
         rounding[at] += np.linalg.norm((grad_out * out_bound)[touched]) / min(scale, 1.0 + size)
         # The two sides differ by the curvature, or by a kink, where either is right.
-        error[at] = np.abs(slopes[0] - slopes[1]).sum() + cancelled / step
+        error[at] = np.abs(derivatives[0] - derivatives[1]).sum() + cancelled / step
     bound = np.nan_to_num(rounding + typical(rounding) + error, posinf=0)
     return Expected(value.reshape(x.shape), bound.reshape(x.shape))

@@ -35,12 +35,12 @@ Runs = int | None
 
 @dataclass(frozen=True)
 class Estimator:
-    """A function that says what a kernel should compute. NumPy arrays go in and come out.
+    """Estimates the values and bounds of a user's function. NumPy arrays go in and come out.
 
-    `function(**inputs, **attributes)` returns one output or a tuple, and takes the kind of array
-    that `arrays` names. A NumPy function may come with
+    `function(**inputs, **attributes)` returns one output or a tuple, and takes arrays of the
+    library that `arrays` names. A NumPy function may come with
     `gradient(**inputs, grad_out=..., **attributes)`, which returns the gradients of `wrt`.
-    `seeds` has its name for each output's gradient. Whatever either raises becomes an InputError.
+    `seeds` names each output's gradient there. Whatever either raises becomes an InputError.
 
     In the methods, `precision` is None or one of PRECISIONS, and `runs` is the most noisy runs to
     make. With 0, a bound has only its last term, so it is the least that any runs could give. With
@@ -130,7 +130,7 @@ class Estimator:
 
 
 def backend(arrays: str) -> Any:
-    """The module that knows this kind of array."""
+    """The module that handles the arrays of a library, "torch" or "numpy"."""
     if arrays not in _BACKENDS:
         raise unknown("kind of arrays", arrays, _BACKENDS)
     try:
@@ -140,10 +140,10 @@ def backend(arrays: str) -> Any:
 
 
 def kernel_type(returned: np.dtype, inputs: Inputs, arrays: str) -> np.dtype:
-    """The type for a kernel to return, where its reference returns this one.
+    """The dtype that a kernel must return, where its reference returns `returned`.
 
-    Ending in float64 does not ask a kernel to. In NumPy, where constants and `np.zeros` widen a
-    result by accident, nor does ending in float32.
+    A float64 result is narrowed to the widest floating input's dtype. So is a float32 result in
+    NumPy, where constants and `np.zeros` widen a result by accident.
     """
     widest = max(_real_types(inputs), key=lambda dtype: dtype.itemsize, default=returned)
     accidental = returned == np.float64 or (returned == np.float32 and arrays == "numpy")
@@ -172,7 +172,7 @@ def _estimate(
     runs = min(runs, max(_BUDGET // max(size, 1), _FEWEST))
 
     def evaluate(**disturbance: int) -> list[Array] | None:
-        """None if the noise changed a shape, or made a valid input invalid."""
+        """Evaluate with noise. Return None if that changed a shape or made an input invalid."""
         with suppress(InputError), blaming(function):
             found = evaluation(Noise(arithmetic, **disturbance))
             if [array.shape for array in found] == [value.shape for value in values]:
@@ -224,27 +224,27 @@ def _working(inputs: Inputs) -> np.dtype:
 
 
 def _widened(array: Array) -> Array:
-    """Computed values in float64. Quantised ones go in float32, which marks them as discrete."""
+    """Widen computed values to float64, and quantised ones to float32 to mark them as discrete."""
     quantised = np.float32 if dtypes.is_float8(array.dtype) else None
     return np.asarray(array, np.float64 if dtypes.is_real(array.dtype) else quantised, order="C")
 
 
 def _fits(spread: Spread, types: set[np.dtype]) -> bool:
-    """Whether the values are the same under any noise, and in any of the types."""
+    """True if no noise changed the values, and each of the dtypes holds them exactly."""
     value = spread.value
     same = (np.array_equal(dtypes.cast(value, t).astype(float), value, True) for t in types)
     return not spread.norm.any() and all(same)
 
 
 def _cancel(up: list[Array] | None, down: list[Array] | None, values: list[Array]) -> bool:
-    """Whether opposite noise leaves the values in the middle, as no random reference's would."""
+    """True if the values lie midway between opposite runs, as a random reference's would not."""
     if up is None or down is None:
         return False
     return _agree([a / 2 + b / 2 for a, b in zip(up, down, strict=True)], values)
 
 
 def _agree(again: list[Array] | None, values: list[Array]) -> bool:
-    """Whether two evaluations differ by no more than the order of a threaded sum explains."""
+    """True if two evaluations differ by no more than the order of a threaded sum explains."""
 
     def close(a: Array, b: Array) -> bool:
         return np.allclose(a, b, 1e-6, 1e-6 * _largest(b), equal_nan=True)
@@ -259,6 +259,6 @@ def _largest(array: Array) -> float:
 
 
 def _underflow(inputs: Inputs, arithmetic: Arithmetic) -> float:
-    """What is lost if a result is flushed to zero, and then multiplied by an input."""
+    """The error of a result that is flushed to zero, and then multiplied by an input."""
     largest = [_largest(array) for array in inputs.values() if dtypes.is_real(array.dtype)]
     return arithmetic.tiny * min(max([1.0, *largest]), 2.0**24)

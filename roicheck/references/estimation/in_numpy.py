@@ -17,7 +17,7 @@ def _named(names: str) -> frozenset[Any]:
     return frozenset(getattr(np, name) for name in names.split())
 
 
-# Ufuncs that never round; and those that round once, and so not at all if the result is short.
+# Decisions never round. Basic ufuncs round once, so an exactly representable result stays exact.
 _DECISIONS = _named(
     "absolute ceil copysign equal fabs floor fmax fmin greater greater_equal heaviside isfinite "
     "isinf isnan less less_equal maximum minimum negative not_equal positive rint sign signbit "
@@ -26,7 +26,7 @@ _DECISIONS = _named(
 _ADDITIONS = _named("add subtract")
 _BASIC = _ADDITIONS | _named("multiply sqrt square")
 _STEPS = _named("divmod floor_divide fmod modf power remainder")
-# Functions that compute without ufuncs. The rest either move data or are built on ufuncs.
+# These functions compute without ufuncs. The rest either move data or are built on ufuncs.
 _PRODUCTS = _named("bincount convolve correlate dot einsum inner tensordot vdot")
 _CLOSED_MODULES = ("numpy.linalg", "numpy.fft")
 
@@ -117,12 +117,12 @@ def as_parts(item: Any) -> Any:
 
 
 def leaves_of(outputs: Any) -> set[int]:
-    """NumPy has no autograd."""
+    """Return no leaves, since NumPy has no autograd."""
     return set()
 
 
 def writes(array: Array) -> int:
-    """NumPy does not count the writes to an array."""
+    """Return 0, since NumPy does not count the writes to an array."""
     return 0
 
 
@@ -149,7 +149,7 @@ def forward(
     outputs = [noise.uncast(_output(item)) for item in returned]
     for at, (item, output) in enumerate(zip(returned, outputs, strict=True)):
         if dtypes.is_real(output.dtype) and not isinstance(item, Noisy):
-            # It went through np.asarray, Python numbers or compiled code, out of the noise's reach.
+            # The output escaped the noise, through np.asarray, Python numbers or compiled code.
             noise.escaped = True
             terms = longest(array.shape for array in inputs.values())
             if output.dtype != np.float64:
@@ -196,7 +196,7 @@ def _closed(call: Function, operands: list[Any], options: Any) -> Any:
 
 
 def _terms(operands: list[Any], result: Any) -> float:
-    """For an m×k by k×n product, k; and something like it for other contractions."""
+    """Estimate the terms in each element of a contraction: k for an m×k by k×n product."""
     sizes = [x.size for x in operands if isinstance(x, np.ndarray)]
     return (np.prod(sizes, dtype=float) / max(np.size(result), 1)) ** (1 / max(len(sizes), 1))
 
@@ -211,7 +211,7 @@ def _is_real(item: Any) -> bool:
 
 
 def _wide(dtype: Any) -> Any:
-    """float64 in place of a narrower floating type, and complex128 in place of complex64."""
+    """Widen a narrower floating dtype to float64 or complex128, and record the cast."""
     if dtype is not None and np.dtype(dtype) == np.complex64:
         _noise.get().casts.add("float32")
         return np.dtype(np.complex128)
@@ -241,7 +241,7 @@ def _plain(item: Any) -> Any:
 
 
 def _arrays(item: Any) -> Any:
-    """With floating scalars as 0-d arrays, which can carry the noise on."""
+    """Turn floating scalars into 0-d arrays, which can carry the noise on."""
     return _mapped(lambda x: np.asarray(x) if isinstance(x, np.inexact) else x, item)
 
 

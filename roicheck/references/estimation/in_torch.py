@@ -40,7 +40,7 @@ def from_numpy(array: Array) -> torch.Tensor:
 
 
 def _shared(array: Array) -> torch.Tensor:
-    if not array.size:  # NumPy gives it strides of 0, which no complex view accepts
+    if not array.size:  # NumPy gives an empty array strides of 0, which no complex view accepts
         return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name))
     if dtypes.is_extension(array.dtype):
         bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
@@ -77,7 +77,7 @@ def replica(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class _Untied(torch.autograd.Function):
-    """Passes on a gradient to a leaf from its copy, which unlike the leaf may be written."""
+    """Passes a gradient on to a leaf from its copy, which unlike the leaf may be written."""
 
     @staticmethod
     def forward(context: Any, leaf: torch.Tensor, copy: list[torch.Tensor]) -> torch.Tensor:
@@ -135,7 +135,7 @@ def backward(
                 # A 16-bit kernel's backward pass can only start from the output that it stored.
                 noise.store(outputs[at].detach().numpy(), grad_outputs[at].dtype.name)
             edges = [get_gradient_edge(outputs[at]) for at in used]
-            del outputs  # their memory, which the backward pass may not need
+            del outputs  # free their memory, which the backward pass may not need
             seeds = [_shared(noise.received(grad_outputs[at])) for at in used]
             gradients = torch.autograd.grad(edges, leaves, seeds, allow_unused=True)
     return [
@@ -163,7 +163,7 @@ def _own_types(
 
 
 def _uncompiled() -> Any:
-    """A context in which torch.compile does nothing. To import it takes seconds, so we do not."""
+    """A context in which torch.compile does nothing. It avoids the compiler's slow import."""
     is_in_use = "torch._dynamo" in sys.modules
     return torch.compiler.set_stance("force_eager") if is_in_use else nullcontext()
 
@@ -181,4 +181,4 @@ def _disturbed(noise: Noise, inputs: Mapping[str, Array]) -> Iterator[None]:
     finally:
         torch.set_default_dtype(default)
         torch.set_num_threads(threads)
-        torch.clear_autocast_cache()  # it may hold a weight's float64 stand-in
+        torch.clear_autocast_cache()  # the cache may hold a weight's float64 stand-in

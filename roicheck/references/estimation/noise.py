@@ -23,22 +23,23 @@ _TABLE = 2**17
 
 @dataclass(frozen=True)
 class Format:
-    """How a type rounds."""
+    """The rounding of one dtype."""
 
     unit: float  # the relative noise on one result
-    short: int  # numbers with no more significant bits than this are taken to be exact
+    exact_bits: int  # numbers with at most this many significant bits are exactly representable
 
     @cached_property
-    def long_bits(self) -> np.uint64:
-        """The bits of a float64 that are all zero in a short number."""
-        return np.uint64(2 ** (53 - self.short) - 1)
+    def low_bits(self) -> np.uint64:
+        """The bits of a float64 that are all zero in an exactly representable number."""
+        return np.uint64(2 ** (53 - self.exact_bits) - 1)
 
 
-# Twice eps, because the reference itself rounds as much as a float64 kernel does.
+# The unit of float64 is twice eps, because the reference itself rounds as much as a kernel does.
 FLOAT64 = Format(2.0**-51, 16)
 FLOAT32 = Format(2.0**-23, 16)
-# A sixteenth of eps. The bound leaves float32 room for library functions that are several steps
-# off. These types only hold results, to half a step, and as much room would let anything pass.
+# The 16-bit units are a sixteenth of eps. The bound leaves float32 room for library functions that
+# are several steps off. 16-bit dtypes only hold results, to half a step, and as much room would let
+# anything pass.
 HALVES = {"float16": Format(2.0**-14, 11), "bfloat16": Format(2.0**-11, 8)}
 
 
@@ -49,20 +50,20 @@ class Arithmetic:
     working: np.dtype
     results: Format
     sums: Format
-    lowered: bool = False  # whether the inputs themselves are rounded on the way in
-    closed: bool = False  # whether they get noise in place of steps that it cannot reach
+    lowered: bool = False  # True if the inputs themselves are rounded on the way in
+    closed: bool = False  # True if the inputs get noise in place of steps that noise cannot reach
 
     @property
     def factor(self) -> int:
-        """The bound, in standard deviations of the noise's effect.
+        """The width of the bound, in standard deviations of the noise's effect.
 
-        A lower precision gets noise at every step, though a kernel lowers only some, so half does.
+        A lower precision halves it: every step then gets noise, though a kernel lowers only some.
         """
         return 16 if self.lowered else 32
 
     @property
     def tiny(self) -> float:
-        """Results below this may be flushed to zero."""
+        """The size below which a result may be flushed to zero."""
         return float(np.finfo(self.working).tiny)
 
     @staticmethod
@@ -80,7 +81,8 @@ class Arithmetic:
         return Arithmetic(np.dtype(np.float32), HALVES[dtype], FLOAT32, lowered=True)
 
 
-# The format of results and that of sums, from the finest. TF32 has the significand of float16.
+# Each precision has a format for results and one for sums. The finest comes first, and TF32 has the
+# significand of float16.
 PRECISIONS = {
     "tf32": (HALVES["float16"], FLOAT32),
     "float16": (HALVES["float16"], HALVES["float16"]),
@@ -99,13 +101,13 @@ class Noise:
     def __init__(self, arithmetic: Arithmetic, seed: int = 0, sign: int = 0, ties: int = 0) -> None:
         self.arithmetic, self.seed, self.sign, self.ties = arithmetic, seed, sign, ties
         self._random = random.Random(seed)
-        self.rounds = False  # whether it did any arithmetic
-        self.selects = False  # whether it took a maximum, or sorted
+        self.rounds = False  # True if the reference did any arithmetic
+        self.selects = False  # True if the reference took a maximum, or sorted
         self.sorted_axes: set[tuple[int, int]] = set()  # each sorted array's rank and axis
-        self.casts: set[str] = set()  # the narrower types that it asked for
-        self.escaped = False  # whether it computed out of the noise's reach
-        self.autocast_in_force: str | None = None  # the type that autocast now gives products
-        self.autocast: str | None = None  # that type, if it took a product meanwhile
+        self.casts: set[str] = set()  # the narrower dtypes that the reference asked for
+        self.escaped = False  # True if the reference computed out of the noise's reach
+        self.autocast_in_force: str | None = None  # the dtype that autocast now gives products
+        self.autocast: str | None = None  # the dtype of a product taken under autocast, if any
         self._before_cast: list[tuple[Array, Array]] = []
 
     def received(self, array: Array) -> Array:
@@ -120,7 +122,7 @@ class Noise:
     def perturb(self, array: Array, terms: float = 1, exact: bool = True) -> None:
         """Move each element in place, as rounding a result or a sum of `terms` would.
 
-        `exact` says that any implementation gets a short result exactly, so that those stay.
+        With `exact`, exactly representable elements stay, since any implementation gets them right.
         """
         self.rounds = True
         results, sums = self.arithmetic.results, self.arithmetic.sums
@@ -133,12 +135,12 @@ class Noise:
         return copy
 
     def store(self, array: Array, dtype: str) -> None:
-        """Move each element in place, as keeping it in this type would, if that has 16 bits."""
+        """Move each element in place as storing it in a 16-bit dtype would. Others do nothing."""
         if dtype in HALVES:
             self._scale(array, HALVES[dtype], exact=True)
 
     def cast(self, array: Array, dtype: str) -> None:
-        """The same, for a cast in the reference, which a kernel is free to make or to leave out."""
+        """Apply `store` for a cast in the reference, which a kernel may make or leave out."""
         if self.sign and dtype in HALVES:
             self._before_cast.append((array, array.copy()))
             self.store(array, dtype)
@@ -147,7 +149,7 @@ class Noise:
         """An output without the noise of a last cast: the comparison allows for that rounding."""
         for after, before in reversed(self._before_cast):
             if after.__array_interface__ == output.__array_interface__:
-                # Unless it has been changed in place since.
+                # Keep the output if it has been changed in place since the cast.
                 return before if np.allclose(after, before, 2.0**-7, 0, True) else output
         return output
 
@@ -160,11 +162,11 @@ class Noise:
             return
         results = self.arithmetic.results
         for part, source in _chunks(total, operand):
-            moves = (source.view(np.uint64) & results.long_bits != 0) & (part != 0)
+            moves = (source.view(np.uint64) & results.low_bits != 0) & (part != 0)
             np.add(part, source * self._steps(part.size, results.unit), out=part, where=moves)
 
     def constant(self, number: float) -> float:
-        """A number in the reference's text, which a kernel may hold in either type."""
+        """Perturb a constant of the reference, which a kernel may hold in float32 or float64."""
         if not self.sign:
             return number
         array = np.array([number])
@@ -172,7 +174,7 @@ class Noise:
         return float(array[0])
 
     def threshold(self, number: float) -> float:
-        """A constant that values are compared with: float32's 0.1 is not more than 0.1."""
+        """Perturb a threshold in the working dtype, so that float32's 0.1 does not exceed 0.1."""
         return self.constant(float(dtypes.cast(np.array(number), self.arithmetic.working)))
 
     def untie(self, array: Array) -> None:
@@ -187,7 +189,7 @@ class Noise:
         if not self.sign:
             return
         if array.dtype == np.complex128:
-            # Each part is a sum of products, which may be as large as the whole number.
+            # Each part is a sum of products, which may be as large as the modulus.
             modulus = np.asarray(np.abs(array))
             for part in (array.real, array.imag):
                 self._scale(part, rounding, exact, unit)
@@ -196,7 +198,7 @@ class Noise:
             for (part,) in _chunks(array):
                 factor = self._steps(part.size, unit or rounding.unit)
                 if exact:
-                    factor *= part.view(np.uint64) & rounding.long_bits != 0
+                    factor *= part.view(np.uint64) & rounding.low_bits != 0
                 factor += 1
                 part *= factor
 
@@ -206,18 +208,21 @@ class Noise:
 
 
 def is_power_of_two(number: Any) -> bool:
-    """Whether dividing by it is exact even for a kernel that multiplies by the reciprocal."""
+    """True for ±2^k, by which even a kernel that multiplies by the reciprocal divides exactly."""
     return isinstance(number, int | float) and abs(math.frexp(number)[0]) == 0.5
 
 
 def longest(shapes: Iterable[tuple[int, ...]]) -> int:
-    """The longest axis: a guess at how many terms an operator sums, where it cannot be opened."""
+    """The longest axis, as a guess at how many terms an opaque operator sums."""
     return max((length for shape in shapes for length in shape), default=1)
 
 
 @cache
 def _table() -> Array:
-    """Steps of either sign and about 1. None is near 0, so that a few runs measure their effect."""
+    """Random steps of either sign and a size from 0.5 to 1.5.
+
+    No step is near 0, so that a few runs are enough to measure their effect.
+    """
     steps = np.random.default_rng(0).uniform(-1, 1, _TABLE)
     return steps + np.copysign(0.5, steps)
 

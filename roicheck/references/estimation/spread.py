@@ -1,4 +1,4 @@
-"""From noisy evaluations of one output to its bound and its other legal values."""
+"""Deriving one output's bound and other legal values from its noisy evaluations."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -13,7 +13,7 @@ from roicheck.references.estimation.noise import REACH, Arithmetic
 
 _CHUNK = 2**15
 _SAMPLE = 2**16
-# A ratio between errors, with none in between, that parts an output into two kinds of element.
+# A ratio this large between errors, with none in between, splits an output into two groups.
 _GAP = 2**10
 
 
@@ -25,13 +25,21 @@ class Jumps(NamedTuple):
 
 
 class Spread:
-    """Running sums over the evaluations of one output."""
+    """Running sums over the noisy evaluations of one output.
+
+    Each pair of evaluations moves an element smoothly, or makes it jump. The smooth departures give
+    the bound: `factor` times the sum of their root mean square over REACH, one rounding of the
+    value, the median error of the output, and the underflow. Elements whose errors lie a ratio of
+    _GAP below the rest take their own group's median. A jump of more than half the bound becomes
+    another legal value, and never widens the bound.
+    """
 
     def __init__(self, value: Array, arithmetic: Arithmetic) -> None:
         self.shape, self.value = value.shape, value.reshape(-1)
         self.unit, self.factor = arithmetic.results.unit, arithmetic.factor
         self.is_real = value.dtype == np.float64
-        self.norm = np.zeros(value.size if self.is_real else 0)  # of the smooth departures
+        # The Euclidean norm of each element's smooth departures.
+        self.norm = np.zeros(value.size if self.is_real else 0)
         self.pairs = 0
         self.jumps: list[Jumps] = []
         self.tied = False
@@ -56,9 +64,8 @@ class Spread:
             smooth = np.fmin(np.abs(rise), np.abs(fall))
             smooth[~np.isfinite(smooth)] = 0
             np.hypot(self.norm[part], smooth, out=self.norm[part])
-            room = (smooth + usual) * (self.factor / REACH) + np.abs(value) * (
-                self.factor * self.unit
-            )
+            rounding = np.abs(value) * (self.factor * self.unit)
+            room = (smooth + usual) * (self.factor / REACH) + rounding
             jumped.append(part.start + np.flatnonzero(~(np.abs(rise + fall) <= room)))
         at = np.concatenate(jumped)
         value = self.value[at]
@@ -82,7 +89,7 @@ class Spread:
         return bool(len(jumps.element))
 
     def exact(self, sorted_axes: Collection[tuple[int, int]]) -> Expected:
-        """For an output that is only moved, chosen or counted."""
+        """The expectation, with no bound, for an output that is only moved, chosen or counted."""
         element, seen = self._joined(self.jumps)
         freedom: Freedom | None = None
         axes = [axis for rank, axis in sorted_axes if rank == len(self.shape) and not self.is_real]
@@ -99,7 +106,7 @@ class Spread:
         )
 
     def bounded(self, underflow: float, is_gradient: bool) -> Expected:
-        """For a computed output. This uses up the running sums.
+        """The expectation, with a bound, for a computed output. This uses up the running sums.
 
         A gradient may lie between its alternatives, as a subgradient does.
         """
@@ -141,7 +148,7 @@ class Spread:
         return Jumps(*map(np.concatenate, zip(nothing, *jumps, strict=True)))
 
     def _never_repeats(self, axis: int) -> bool:
-        """Whether, in every evaluation, the values along an axis were distinct."""
+        """True if the values along an axis were distinct in every evaluation."""
         for at, seen in self.jumps:
             run = self.value.copy()
             run[at] = seen
@@ -179,7 +186,7 @@ def _lower_group(errors: Array) -> tuple[float, float]:
 
 
 def _sample(size: int) -> Array | slice:
-    # Not by a stride, which could keep to one column.
+    # Sample at random, since a fixed stride could keep to one column.
     return slice(None) if size <= _SAMPLE else np.random.default_rng(0).integers(size, size=_SAMPLE)
 
 

@@ -28,12 +28,12 @@ _CPU = torch.device("cpu")
 
 
 class Rounding(TorchDispatchMode):
-    """Keeps every operator in float64 on the CPU, and disturbs it as its kind would round.
+    """Keeps every operator in float64 on the CPU, and disturbs it by its rule of rounding.
 
-    It lies below autograd, and so sees the backward pass too.
+    The mode lies below autograd, and so sees the backward pass too.
     """
 
-    supports_higher_order_operators = True  # if only to refuse them in our own words
+    supports_higher_order_operators = True  # so that they can be refused with a clear message
 
     def __init__(self, noise: Noise) -> None:
         super().__init__()
@@ -53,11 +53,8 @@ class Rounding(TorchDispatchMode):
         options = {key: self._widened(item) for key, item in (kwargs or {}).items()}
         with _refusing_chance(op, [*args, *options.values()]):
             result = rule(self, op, [self._widened(item) for item in args], options)
-        if (
-            op is torch.ops.aten._to_copy.default
-            and kwargs.get("dtype") in _WIDE
-            and _is_real(result)
-        ):
+        is_cast = op is torch.ops.aten._to_copy.default and kwargs.get("dtype") in _WIDE
+        if is_cast and _is_real(result):
             self.noise.cast(result.detach().numpy(), name_of(kwargs["dtype"]))
         return result
 
@@ -94,7 +91,7 @@ class Rounding(TorchDispatchMode):
         return result
 
     def function(self, op: Any, args: Arguments, options: Options) -> Any:
-        """An elementwise function, which libraries only approximate."""
+        """Disturb an elementwise function, which libraries only approximate."""
         return self._rounded(op(*self._operands(op, args), **options), exact=False)
 
     def sum(self, op: Any, args: Arguments, options: Options) -> Any:
@@ -121,20 +118,20 @@ class Rounding(TorchDispatchMode):
             return decomposition_table[op](*args, **options)
 
     def sample(self, op: Any, args: Arguments, options: Options) -> Any:
-        """grid_sample adds 1 to its coordinates, so those near 0 round as coarsely as the rest."""
+        """Disturb grid_sample, which adds 1 to its coordinates, so those near 0 round coarsely."""
         at = rules.GRIDS[_name(op)]
         args[at] = args[at].clone()
         self.noise.cancel(_array(args[at]), abs(_array(args[at])) + 1)
         return self.closed(op, args, options)
 
     def closed(self, op: Any, args: Arguments, options: Options) -> Any:
-        """Any other operator: noise on what goes in and on what comes out."""
+        """Disturb the operands and the results of an operator that has no other rule."""
         result = op(*self._operands(op, args), **options)
         return self._rounded(result, longest(x.shape for x in args if torch.is_tensor(x)))
 
     def _widened(self, item: Any) -> Any:
         if isinstance(item, torch.Tensor):
-            # Such as the weights of a module, which are not among the inputs.
+            # A tensor that is not among the inputs, such as a module's weight, may still be narrow.
             narrow = item.dtype in _WIDE or not item.is_cpu
             return item.to(_CPU, _WIDE.get(item.dtype, item.dtype)) if narrow else item
         if isinstance(item, torch.dtype) and item in _WIDE:
@@ -182,7 +179,7 @@ _RULES: list[tuple[Any, Callable[..., Any]]] = [
 
 @cache
 def _rule(op: Any) -> Callable[..., Any] | None:
-    """None for a view."""
+    """The method of `Rounding` that disturbs an operator, or None for a view."""
     if op is torch.ops.aten.view.dtype:
         raise InputError("the reference reinterprets bits, so it cannot be run in float64")
     if op.is_view:
@@ -211,9 +208,9 @@ def _refusing_chance(op: Any, arguments: Arguments) -> Iterator[None]:
 
 
 class Ties(TorchFunctionMode):
-    """Makes maxima and sorts choose otherwise among equal values.
+    """Makes maxima and sorts choose differently among equal values.
 
-    It lies above autograd, so that the gradient follows the choice.
+    The mode lies above autograd, so that the gradient follows the choice.
     """
 
     def __init__(self, noise: Noise) -> None:
@@ -236,7 +233,7 @@ class Ties(TorchFunctionMode):
             return result
         untied = args[0].clone()
         self.noise.untie(_array(untied))
-        # The choice is that among the untied values, and the values are the true ones.
+        # Choose among the untied values, but return the true ones.
         chosen = [item.clone() for item in several(function(untied, *args[1:], **kwargs))]
         for item, true in zip(chosen, several(result), strict=True):
             if _is_real(item):
@@ -245,7 +242,7 @@ class Ties(TorchFunctionMode):
 
 
 def _name(op: Any) -> str:
-    """The same for an operator and its in-place form."""
+    """An operator's name in ATen, which its in-place form shares."""
     return op.overloadpacket.__name__.removesuffix("_")
 
 
@@ -258,5 +255,5 @@ def _is_real(item: Any) -> bool:
 
 
 def _array(tensor: torch.Tensor) -> Any:
-    """The same memory, wherever it is to be written."""
+    """A NumPy view of a tensor's memory, through which noise is written."""
     return tensor.numpy(force=True)

@@ -12,7 +12,7 @@ def _names(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-# They move, choose or make values without computing. Views need not be listed.
+# These operators move, choose or make values without computing. Views need not be listed.
 MOVES = _names(
     """
     _local_scalar_dense _to_copy _unique2 _unsafe_index _unsafe_view _upsample_nearest_exact1d
@@ -34,7 +34,7 @@ MOVES = _names(
     """
 )
 
-# They compare values with constants, and compute nothing either.
+# These operators compare values with constants, and compute nothing.
 DECISIONS = _names(
     """
     clamp clamp_max clamp_min eq ge gt hardshrink hardshrink_backward hardtanh hardtanh_backward le
@@ -42,14 +42,14 @@ DECISIONS = _names(
     """
 )
 
-# They round once, and so not at all if the result is short.
+# These operators round once, so an exactly representable result stays exact.
 ADDITIONS = _names("add rsub sub")
 BASIC = ADDITIONS | _names("leaky_relu leaky_relu_backward mul sqrt")
-# Elementwise too, and exact on short numbers, but with steps inside.
+# These elementwise operators take several steps, but are exact on exactly representable numbers.
 STEPS = _names("addcmul floor_divide fmod frac lerp pow remainder")
 SEQUENCES = _names("arange linspace logspace")
 
-# They are replaced by torch's own decompositions, so that the noise reaches each step.
+# These operators are replaced by torch's decompositions, so that the noise reaches each step.
 OPENED = _names(
     """
     _fused_rms_norm _fused_rms_norm_backward _log_softmax _log_softmax_backward_data _safe_softmax
@@ -62,7 +62,7 @@ OPENED = _names(
     """
 )
 
-# No element of theirs has more than a few terms, though torch does not tag them as pointwise.
+# These operators have only a few terms in each element, though torch does not tag them pointwise.
 ELEMENTWISE = _names(
     """
     _prelu_kernel _prelu_kernel_backward addr binary_cross_entropy_backward hardsigmoid_backward
@@ -102,9 +102,10 @@ def _resampled(x: Any, output_size: Sequence[int], *rest: Any) -> float:
 def _resampled_back(
     _: Any, output_size: Sequence[int], input_shape: Sequence[int], corners: bool, *scales: Any
 ) -> float:
-    """Unless the scale is exact, a position near pixel n is about n·eps off, and its weights too.
+    """The number of terms whose sum rounds as much as a resampling does.
 
-    That is as much as a sum of (n/2)² terms rounds.
+    Unless the scale is exact, a position near pixel n is about n·eps off, and its weights too. That
+    is as much as a sum of (n/2)² terms rounds.
     """
     ratios = [new / max(old, 1) for new, old in zip(output_size, input_shape[2:], strict=True)]
     taps = math.prod(4 * max(ratio, 1 / ratio) for ratio in ratios)
@@ -136,7 +137,7 @@ SUMS: dict[str, Callable[..., float]] = {
     "convolution": _filter_size,
     "convolution_backward": _filter_uses,
 }
-# Of those, the ones that autocast computes in 16 bits.
+# Autocast computes these sums in 16 bits.
 AUTOCAST = _names("addbmm addmm baddbmm bmm convolution mm")
 # Sums whose terms are counted by how much smaller the result is than the largest operand.
 REDUCTIONS = _names(
@@ -148,13 +149,15 @@ REDUCTIONS = _names(
     upsample_nearest3d_backward
     """
 )
-# With some arguments they do not sum. Noise would then part a maximum from the input equal to it.
+# With some arguments these reductions do not sum. Noise would then make a maximum differ from the
+# input that it equals.
 ONLY_MOVES: dict[str, Callable[..., bool]] = {
     **dict.fromkeys(("_index_put_impl", "index_put"), lambda *args: not any(args[3:4])),
     **dict.fromkeys(("index_reduce", "scatter_reduce"), lambda *args: args[4] in ("amax", "amin")),
     "linalg_vector_norm": lambda x, order=2, *_: math.isinf(order),
 }
-# Sums in which even short terms round: a kernel may scale each one, or keep a running mean.
+# These sums round even exactly representable terms: a kernel may scale each one, or keep a running
+# mean.
 MEANS = _names(
     """
     _adaptive_avg_pool2d _adaptive_avg_pool2d_backward avg_pool2d avg_pool2d_backward avg_pool3d
@@ -175,10 +178,10 @@ SELECTIONS = _names(
     minimum sort topk
     """
 ) | {
-    f"{kind}max_pool{rank}d{indices}"
-    for kind in ("", "adaptive_")
+    f"{prefix}max_pool{rank}d{indices}"
+    for prefix in ("", "adaptive_")
     for rank in (1, 2, 3)
     for indices in ("", "_with_indices")
 }
-# Of those, the ones that give each position once, with the position of their argument `dim`.
+# These selections give each position once. Each has the position of its argument `dim`.
 ORDERINGS = {"argsort": 1, "sort": 1, "topk": 2}

@@ -1,4 +1,4 @@
-"""The types that a torch reference's tensors would have, if it did not run in float64."""
+"""The dtypes that a torch reference's tensors would have, if it did not run in float64."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
@@ -23,7 +23,7 @@ _CASTS_BY_NAME = {
     torch.Tensor.bfloat16: torch.bfloat16,
 }
 _CASTS_LIKE = (torch.Tensor.to, torch.Tensor.type_as)
-# They round their data out of the dispatcher's sight, so that cast is made a step of its own.
+# These functions round their data out of the dispatcher's sight, so their cast is made separately.
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray, torch.Tensor.new_tensor)
 _ATTENTION = torch.nn.functional.scaled_dot_product_attention
 
@@ -114,7 +114,7 @@ class OwnTypes(TorchFunctionMode):
         return result
 
     def _round_updates(self) -> None:
-        """To store in an input is to cast to its type, for whatever reads it afterwards."""
+        """Round each input that was just written, since storing in it is a cast to its dtype."""
         for at, (tensor, version) in enumerate(self._updated):
             if tensor._version != version:
                 self._noise.cast(tensor.detach().numpy(), name_of(self._type_of(tensor)))
@@ -124,7 +124,7 @@ class OwnTypes(TorchFunctionMode):
         return self._own.get(tensor, tensor.dtype)
 
     def _promoted(self, arguments: list[Any]) -> torch.dtype:
-        """By torch's rule, in which a scalar yields to a tensor with axes."""
+        """The dtype of a result by torch's promotion, in which a scalar yields to other tensors."""
         floating = [*filter(_is_floating, arguments)]
         deciding = [tensor for tensor in floating if tensor.ndim] or floating
         return _widest({*map(self._type_of, deciding)} or {self._default})
@@ -153,7 +153,7 @@ def _scaled_product(
     out_dtype: torch.dtype | None = None,
     use_fast_accum: bool = False,
 ) -> torch.Tensor:
-    """torch._scaled_mm, which takes no float64 scales, for those of a tensor or of its rows."""
+    """Imitate torch._scaled_mm, which takes no float64 scales, for scales by tensor or by row."""
     if scale_result is not None:
         raise NotImplementedError("scale_result is not supported; apply it after the product")
     product = (a.double() * scale_a) @ (b.double() * scale_b)
@@ -163,9 +163,8 @@ def _scaled_product(
 def _autocast() -> str | None:
     """The 16-bit type that autocast gives products, if it is on."""
     on = (device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device))
-    return next(
-        (name for d in on if (name := name_of(torch.get_autocast_dtype(d))) in HALVES), None
-    )
+    names = (name_of(torch.get_autocast_dtype(device)) for device in on)
+    return next((name for name in names if name in HALVES), None)
 
 
 def name_of(dtype: torch.dtype) -> str:
@@ -173,7 +172,7 @@ def name_of(dtype: torch.dtype) -> str:
 
 
 def _widest(types: set[torch.dtype]) -> torch.dtype:
-    """torch.promote_types is an operator, and so would be kept in float64 like any other."""
+    """Promote floating dtypes by hand: torch.promote_types is dispatched, and so gives float64."""
     if len(types) == 1:
         return types.pop()
     return torch.float64 if torch.float64 in types else torch.float32
