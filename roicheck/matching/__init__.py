@@ -103,7 +103,7 @@ def assert_matches(
 
 
 def _sides(kernel: Function, reference: Function, arguments: Arguments) -> Sides:
-    if arguments.kind != "torch":
+    if arguments.library != "torch":
         return Sides(kernel, reference, arguments)
     from roicheck.matching.modules import sides_for
 
@@ -111,14 +111,14 @@ def _sides(kernel: Function, reference: Function, arguments: Arguments) -> Sides
 
 
 def _verdict(request: Request, sides: Sides, described: Described, scratch: Any) -> Result:
-    """One result for both directions. The gradient is checked only if the forward passes."""
+    """Verify the forward pass and, if it passes, the gradient. Return one result for both."""
     __tracebackhide__ = True
     case, name = described.case, _name(request.impl)
     targets = case.op.targets
-    capabilities = Capabilities(
-        name, "cpu", tuple(t.name for t in targets), scratch=parse_scratch(scratch, targets)
-    )
-    impl, results = InProcess(sides, capabilities), []
+    names = tuple(target.name for target in targets)
+    capabilities = Capabilities(name, "cpu", names, scratch=parse_scratch(scratch, targets))
+    impl = InProcess(sides, capabilities)
+    results = []
     for target in targets:
         results.append(result := verify(request, impl, target, case, alone=False))
         if result.failed and not target.gradient and result.evidence.output:
@@ -147,21 +147,21 @@ def _same_bits(described: Described, failure: Result) -> list[str]:
 
 
 def _doubts(described: Described) -> Iterator[str]:
-    op = described.case.op
+    signature = described.case.signature
     if described.unchecked:
         yield (
             f"the gradients of {described.unchecked} tensor(s) that are not inputs were not "
             "checked; pass them in, or pass their module itself as the kernel or the reference"
         )
-    if op.signature.input_gradients and not op.signature.has_gradient:
+    if signature.input_gradients and not signature.has_gradient:
         yield "no gradient was checked, since the reference has none"
 
 
 def _require_callable(**sides: Function) -> None:
     for role, function in sides.items():
         if not callable(function):
-            kind = type(function).__name__
-            raise InputError(f"the {role} must be a function, not its result or another {kind}")
+            given = type(function).__name__
+            raise InputError(f"the {role} must be a function, not its result or another {given}")
 
 
 def _require_no_clash(reference: Function, options: list[str]) -> None:
@@ -175,8 +175,8 @@ def _require_no_clash(reference: Function, options: list[str]) -> None:
 
 @contextmanager
 def _surroundings(arguments: Arguments) -> Iterator[None]:
-    """With gradients on, wherever the caller stands, and torch's random state put back after."""
-    if arguments.kind != "torch":
+    """Enable gradients whatever the caller's mode, and restore torch's random state afterwards."""
+    if arguments.library != "torch":
         yield
         return
     import torch

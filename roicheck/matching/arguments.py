@@ -18,7 +18,7 @@ from roicheck.references.estimation.calling import Function
 
 
 class Arguments:
-    """Arrays may be passed by position or keyword, alone or in tuples, lists and dicts."""
+    """The arguments of one call. Arrays come by position or keyword, alone or nested."""
 
     def __init__(
         self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]
@@ -31,7 +31,7 @@ class Arguments:
         leaves = dict(trees.leaves(self._args | self._kwargs))
         torch = sys.modules.get("torch")
         tensors = {path: x for path, x in leaves.items() if torch and torch.is_tensor(x)}
-        self.kind = "torch" if tensors else "numpy"
+        self.library = "torch" if tensors else "numpy"
         found = tensors or {path: x for path, x in leaves.items() if isinstance(x, np.ndarray)}
         if not found:
             raise InputError("none of the inputs is a torch tensor or a NumPy array")
@@ -45,7 +45,7 @@ class Arguments:
         return [*self._args, *self._kwargs]
 
     def call(self, function: Function, arrays: Mapping[str, Any], /, **more: Any) -> dict[str, Any]:
-        """The outputs of a function, with these in place of the arrays of the same names."""
+        """Call a function with `arrays` in place of the caller's, and name its outputs."""
         __tracebackhide__ = True
 
         def filled(path: trees.Path, item: Any) -> Any:
@@ -55,7 +55,7 @@ class Arguments:
         return self._named(function(*args.values(), **kwargs, **more))
 
     def _named(self, returned: Any) -> dict[str, Any]:
-        """What a function returned, less any None, by names such as out, out1 and out['loss']."""
+        """Name a function's outputs, as in out, out1 and out['loss'], and drop any None."""
         word = "result" if any(re.match(r"out\d*$", name) for name in self.names) else "out"
         parts = returned if isinstance(returned, tuple | list) else [returned]
         tree = {f"{word}{at if len(parts) > 1 else ''}": part for at, part in enumerate(parts)}
@@ -69,9 +69,8 @@ def _subscripted(name: str, *keys: Any) -> str:
 def parameters(function: Any) -> Mapping[str, inspect.Parameter]:
     """The parameters of a function, or of a module's `forward`. A built-in one may show none."""
     with suppress(TypeError, ValueError):
-        return inspect.signature(
-            function.forward if modules.is_module(function) else function
-        ).parameters
+        callee = function.forward if modules.is_module(function) else function
+        return inspect.signature(callee).parameters
     return {}
 
 
@@ -80,7 +79,7 @@ def _positional(function: Function) -> list[str]:
 
 
 class Called(NamedTuple):
-    """What one call of a side left behind."""
+    """The outputs and inputs after one call of the kernel."""
 
     outputs: Named
     inputs: Named  # as they are after the call
@@ -88,13 +87,13 @@ class Called(NamedTuple):
 
 
 class Sides:
-    """The two sides as plain functions. `ModuleSides` adds the state of modules."""
+    """The two sides, kernel and reference, as plain functions. `ModuleSides` adds module state."""
 
     def __init__(self, kernel: Function, reference: Function, arguments: Arguments) -> None:
         self.kernel, self.reference, self.arguments = kernel, reference, arguments
-        self.backend = backend(arguments.kind)
+        self.backend = backend(arguments.library)
         self.arrays: Named = dict(arguments.arrays)  # the caller's own, which are never written
-        self.notes: list[str] = []  # for a failure
+        self.notes: list[str] = []  # added to the result if it fails
 
     def copies(self, names: Mapping[str, Any] | None = None) -> tuple[Named, Named]:
         """Writable copies of the inputs with the caller's strides, and the leaves behind them."""
@@ -115,4 +114,4 @@ class Sides:
         return then(Called(self.arguments.call(self.kernel, given), given, leaves))
 
     def expect_updates(self, names: list[str]) -> None:
-        """Learn which inputs the reference writes to."""
+        """Take note of the inputs that the reference writes to."""

@@ -21,13 +21,13 @@ from roicheck.runtime.guards import dirty_heap
 
 
 class InProcess(Implementation):
-    """It is only ever given the caller's own inputs. What the kernel raises is passed on."""
+    """A kernel that only ever gets the caller's own inputs. Its exceptions are passed on."""
 
     def __init__(self, sides: Sides, capabilities: Capabilities) -> None:
         self.capabilities, self._sides, self._backend = capabilities, sides, sides.backend
 
     def varied(self, case: Case) -> None:
-        """The inputs may keep to rules that nobody has told us."""
+        """Return no other case, since the caller's inputs may follow undeclared rules."""
 
     def call(self, call: Call) -> Outcome:
         __tracebackhide__ = True
@@ -36,16 +36,16 @@ class InProcess(Implementation):
 
     def _outcome(self, call: Call, called: Called) -> Outcome:
         __tracebackhide__ = True
-        op = call.target.op
+        signature = call.target.signature
         outputs, given = self._outputs(call, called), called.inputs
         if call.target.gradient:
             seeds = {
                 name: self._tensor(call, name).to(outputs[of].device)
-                for name, of in op.signature.output_gradients.items()
+                for name, of in signature.output_gradients.items()
             }
             outputs, given = self._gradients(call, outputs, called.leaves, seeds), given | seeds
         found = {name: self._copied(call, name, item) for name, item in outputs.items()}
-        writable = {*call.writable(self.capabilities), *op.signature.updates.values()}
+        writable = {*call.writable(self.capabilities), *signature.updates.values()}
         corruption = [
             line
             for name in (name for name in given if name not in writable)
@@ -58,16 +58,16 @@ class InProcess(Implementation):
         return Outcome(found, corruption=tuple(corruption))
 
     def _outputs(self, call: Call, called: Called) -> Named:
-        """The outputs of the forward pass, if they are those that the reference has."""
-        op = call.target.op
-        wanted = [name for name in op.signature.returns if name not in op.signature.updates]
+        """The outputs of the forward pass. Raises Malformed unless the reference has the same."""
+        signature = call.target.signature
+        wanted = [name for name in signature.returns if name not in signature.updates]
         if wanted and called.outputs.keys() != set(wanted):
             got = ", ".join(called.outputs) or "None"
             raise Malformed(f"it returned {got}; it must return {', '.join(wanted)}")
         for name in (name for name in wanted if not self._backend.is_array(called.outputs[name])):
-            kind = type(called.outputs[name]).__name__
-            raise Malformed(f"{name} is a {kind}; it must be an array like the inputs")
-        updated = {output: called.inputs[name] for output, name in op.signature.updates.items()}
+            got = type(called.outputs[name]).__name__
+            raise Malformed(f"{name} is a {got}; it must be an array like the inputs")
+        updated = {output: called.inputs[name] for output, name in signature.updates.items()}
         return {name: called.outputs[name] for name in wanted} | updated
 
     def _copied(self, call: Call, name: str, item: Any) -> np.ndarray:
@@ -80,18 +80,18 @@ class InProcess(Implementation):
         __tracebackhide__ = True
         import torch
 
-        op = call.target.op
-        roots = {name: outputs[name] for name in op.signature.output_gradients.values()}
+        signature = call.target.signature
+        roots = {name: outputs[name] for name in signature.output_gradients.values()}
         for name in (name for name, root in roots.items() if not root.requires_grad):
             raise Malformed(
                 f"{name} has no gradient, but the reference's has; give the kernel a backward "
                 "pass, or detach that output in the reference"
             )
-        found = dict.fromkeys(op.signature.input_gradients.values())
+        found = dict.fromkeys(signature.input_gradients.values())
         if leaves:
             every = [*roots.values()], [*leaves.values()], [*seeds.values()]
             found |= zip(leaves, torch.autograd.grad(*every, allow_unused=True), strict=True)
         return {
             name: self._tensor(call, of).zero_() if found[of] is None else found[of]
-            for name, of in op.signature.input_gradients.items()
+            for name, of in signature.input_gradients.items()
         }

@@ -38,7 +38,10 @@ def sides_for(kernel: Function, reference: Function, arguments: Arguments) -> Si
 
 
 class ModuleSides(Sides):
-    """A module's state is among the inputs. A function takes it by name, or reads the module."""
+    """Sides whose inputs include a module's state.
+
+    A side that is a plain function takes the state by name, or reads it from the module.
+    """
 
     def __init__(self, kernel: Function, reference: Function, arguments: Arguments) -> None:
         super().__init__(kernel, reference, arguments)
@@ -57,7 +60,7 @@ class ModuleSides(Sides):
             array = self.backend.to_numpy(own[name])
             array = modules.random_values(rng, array, name in trained) if name in saved else array
             values = self.backend.from_numpy(array).to(own[name].device)
-            # What was made in inference mode cannot have a gradient, whatever it says.
+            # A tensor made in inference mode cannot have a gradient, whatever `requires_grad` says.
             is_tracked = own[name].requires_grad and not held.get(name, own[name]).is_inference()
             self.arrays[input] = values.requires_grad_(is_tracked)
         # The kernel's module keeps the buffers that it computes for itself.
@@ -65,7 +68,7 @@ class ModuleSides(Sides):
         self.notes = [_RANDOM] if module_of(kernel) is None and trained else []
 
     def share_state(self) -> bool:
-        """False if one side is a function that has weights of its own, which we cannot set."""
+        """True if both sides can use one state; False if a function has weights of its own."""
         if module_of(self.reference) is None:
             given, leaves = self.copies()
             own = [name for name in self._names if given[name].is_floating_point()]
@@ -146,7 +149,7 @@ class _Substitution(TorchFunctionMode):
 
 @contextmanager
 def _holding(module: Module, values: Mapping[str, torch.Tensor]) -> Iterator[None]:
-    """Put values in a module's own tensors, where any alias or pointer sees them, for a while."""
+    """Temporarily put values in a module's own tensors, where any alias or pointer sees them."""
     own = modules.state(module)
     before = {name: (tensor.detach().clone(), tensor.grad) for name, tensor in own.items()}
     try:
@@ -164,7 +167,7 @@ def _holding(module: Module, values: Mapping[str, torch.Tensor]) -> Iterator[Non
 
 
 def _harmless(function: Function) -> Function:
-    """A side that leaves the buffers of its module alone."""
+    """Wrap a side so that calling it leaves the buffers of its module unchanged."""
     if (module := module_of(function)) is None:
         return function
 

@@ -25,12 +25,12 @@ from roicheck.references.estimation.calling import blaming, not_an_output
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class _CallSignature(FunctionSignature):
-    """Every tensor has a fixed type and shape, and its axes have only their numbers."""
+    """The signature of one call: each tensor has a fixed dtype and shape, and unnamed axes."""
 
-    own_types: Mapping[str, np.dtype]  # of the outputs, as the reference returns them
+    own_types: Mapping[str, np.dtype]  # the outputs' dtypes, as the reference returns them
 
     def from_kernel(self, case: Case, output: str, array: Array) -> Array:
-        """A kernel may end in a wider type than it has to, if its reference does."""
+        """Accept an output in a wider dtype than is needed, if the reference returns that dtype."""
         tensor = self.tensors[output]
         if tensor.is_real and output in self.own_types and array.dtype == self.own_types[output]:
             return dtypes.cast(array, dtypes.named(tensor.dtype, dtypes.ALL))
@@ -53,16 +53,16 @@ class _CallSamples(Samples):
 
 class Described(NamedTuple):
     case: Case
-    outputs: Arrays  # the reference's, in the inputs' own types
-    unchecked: int  # the tensors that get a gradient, and are not among the inputs
+    outputs: Arrays  # the reference's outputs, in the inputs' own dtypes
+    unchecked: int  # the number of tensors that get a gradient and are not among the inputs
 
 
 def describe(name: str, sides: Sides) -> Described:
     """Call the reference once as it is, to see what it returns, updates and differentiates."""
-    backend, kind = sides.backend, sides.arguments.kind
+    backend, library = sides.backend, sides.arguments.library
     arrays = {key: backend.to_numpy(array) for key, array in sides.arrays.items()}
     given, leaves = sides.copies()
-    writes = Writes(given, kind)
+    writes = Writes(given, library)
     with blaming(sides.reference), np.errstate(all="ignore"):
         returned = sides.call_reference(**given)
     sides.expect_updates(written := writes.written())
@@ -74,7 +74,7 @@ def describe(name: str, sides: Sides) -> Described:
     inputs = {key: np.asarray(dtypes.as_parts(array), order="C") for key, array in arrays.items()}
 
     def output(key: str, array: Array) -> Tensor:
-        dtype = kernel_type(dtypes.as_parts(array).dtype, inputs, kind)
+        dtype = kernel_type(dtypes.as_parts(array).dtype, inputs, library)
         dtype = dtypes.complex_of(dtype) if array.dtype.kind == "c" else dtype
         return _tensor(Spec(array.shape, dtype), getattr(returned[key], "requires_grad", False))
 
@@ -87,15 +87,15 @@ def describe(name: str, sides: Sides) -> Described:
     )
     for key in signature.inputs.keys() & {*signature.input_gradients, *signature.output_gradients}:
         raise InputError(f"{key} is the name of an input and of a gradient; rename the parameter")
-    # Not the first stream of a small seed, from which callers draw their inputs.
+    # Avoid the stream of a small seed, from which callers draw their inputs.
     rng = np.random.default_rng([0, 1, 2])
     for key in signature.output_gradients:
         tensor = signature.tensors[key]
         inputs[key] = normal(key, tensor, rng.standard_normal(tensor.shape({})), np.dtype(float))
     others = backend.leaves_of(returned.values()) - set(map(id, leaves.values()))
-    reference = Estimated(sides.call_reference, kind)
-    op = Operator(name, signature, reference, _CallSamples(), file=Path())
-    op = replace(op, hints=Hints(faults=tuple(of_updates(op))))
+    reference = Estimated(sides.call_reference, library)
+    hints = Hints(faults=tuple(of_updates(signature)))
+    op = Operator(name, signature, reference, _CallSamples(), hints, file=Path())
     return Described(Case(name, op, {}, inputs), outputs, len(others))
 
 

@@ -1,3 +1,4 @@
-"""Wrong kernels that need no knowledge of an operator. `selftest` plants them, and diagnosis
-tries them as causes.
+"""Wrong kernels that need no knowledge of an operator.
+
+`selftest` plants them, and diagnosis tries them as causes.
 """

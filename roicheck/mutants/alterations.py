@@ -12,8 +12,8 @@ from roicheck.core.model import Case
 from roicheck.core.validation import revalidate
 
 Change = Callable[[Any], Any]
-# From the array of a tensor's own flat offsets to the offsets that are used in their place. One
-# that is outside the tensor stands for a zero.
+# A move maps a tensor's own flat offsets to the offsets that are used in their place. An offset
+# outside the tensor stands for a zero.
 Move = Callable[[Array], Array]
 
 
@@ -62,7 +62,7 @@ def through(dtype: type) -> Callable[[Array], Array]:
 
 
 def zero_from(axis: int, first: Callable[[int], int]) -> Callable[[Case, Array], Array]:
-    """A loop over one axis that stops early."""
+    """Imitate a loop that stops early: zero an axis from the index `first(size)` on."""
 
     def cut(case: Case, value: Array) -> Array:
         value = value.copy()
@@ -73,7 +73,7 @@ def zero_from(axis: int, first: Callable[[int], int]) -> Callable[[Case, Array],
 
 
 def rounded_to(bits: int, array: Array) -> Array:
-    """The array with only so many bits in each significand."""
+    """Round each significand of a floating array to this many bits."""
     if array.dtype.kind != "f" or array.itemsize == 1:
         return array
     fraction, exponent = np.frexp(array)

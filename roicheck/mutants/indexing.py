@@ -13,7 +13,7 @@ _MOST_COLUMNS = 6
 
 
 def moves(axes: tuple[str, ...], shape: Shape) -> Iterator[tuple[str, Move]]:
-    """Each with the words that follow "x is indexed". Several moves may share their words."""
+    """Yield wrong indexings, each with the words that follow "x is indexed". Words may repeat."""
     for a, b in combinations(range(len(axes)), 2):
         for swap in (_read_swapped, _written_swapped):
             yield f"with {axes[a]} and {axes[b]} swapped", partial(swap, a, b)
@@ -32,7 +32,7 @@ def moves(axes: tuple[str, ...], shape: Shape) -> Iterator[tuple[str, Move]]:
 
 
 def strides(axes: tuple[str, ...]) -> Iterator[tuple[str, Move]]:
-    """Offsets that are worked out with a wrong size."""
+    """Yield the indexings that compute a stride from a wrong size, each with its words."""
     for at in range(1, len(axes)):
         words = f"with the size of {axes[at]} missing from the stride of {axes[at - 1]}"
         yield words, partial(_strided, at, None)
@@ -63,7 +63,7 @@ def _repeated(axis: int, which: int, offsets: Array) -> Array:
 
 
 def _shifted(axis: int, step: int, end: str, offsets: Array) -> Array:
-    """`end` says what lies beyond the axis: zero, its last element, its other end, or memory."""
+    """Shift an axis by `step`. Past its `end` lies zero, its edge, its other end, or memory."""
     if end == "flat" or not offsets.size:
         return offsets + step * offsets.strides[axis] // offsets.itemsize
     wanted = np.arange(offsets.shape[axis]) + step

@@ -1,4 +1,4 @@
-"""Kernels that are right on ordinary input alone, for `selftest`: at least one for each kind."""
+"""Kernels that are right on ordinary input alone: at least one for each input variant."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,17 +18,15 @@ from roicheck.core.variants import ORDINARY
 
 @dataclass(frozen=True)
 class InputFault(Fault):
-    """Its `kind` is the kind of input that shows it."""
+    """A fault that shows only on one input variant, which its `kind` names."""
 
-    # From an input as it is handed over, to what the kernel takes it for.
+    # Maps an input as the kernel gets it to the values that the kernel reads.
     misread: Callable[[Array], Array] = lambda array: array
-    inputs: tuple[str, ...] = ()  # those that it misreads
+    inputs: tuple[str, ...] = ()  # the inputs that the kernel misreads
 
     def as_read(self, case: Case, overrides: Arrays) -> Case:
         arrays = {name: overrides[name] for name in case.inputs if self.kind in ORDINARY}
-        arrays |= {
-            name: self.misread(overrides[name]) for name in self.inputs if name in case.inputs
-        }
+        arrays |= {n: self.misread(overrides[n]) for n in self.inputs if n in case.inputs}
         return case.with_inputs(**{name: dtypes.as_parts(a) for name, a in arrays.items()})
 
 
@@ -73,7 +71,7 @@ def _multiplying_by_zero(name: str, store: Store) -> None:
 
 
 def _unchecked(names: list[str], store: Store) -> None:
-    """Whatever is wild sends it one element past its output."""
+    """Write one element past the output if any of the named inputs is huge or not finite."""
     store.into[...] = store.result
     arrays = (store.inputs[name] for name in names if name in store.inputs)
     if not all((np.abs(array.astype(np.float64)) < 2**24).all() for array in arrays):
@@ -81,17 +79,16 @@ def _unchecked(names: list[str], store: Store) -> None:
 
 
 def input_faults(target: Target) -> list[InputFault]:
-    op, first = target.op, target.signature.leading_input
+    signature = target.signature
+    first = signature.leading_input
 
     def named(test: Callable[[Tensor], bool]) -> list[str]:
-        return [name for name, tensor in op.signature.inputs.items() if test(tensor)]
+        return [name for name, tensor in signature.inputs.items() if test(tensor)]
 
-    # What it cannot do without: a gradient may never look at the features.
-    read = tuple(op.signature.output_gradients) if target.gradient else (first,)
+    # Misread an input that the kernel must use: a gradient may never read the features.
+    read = tuple(signature.output_gradients) if target.gradient else (first,)
     # A little rounding need not show in an output that is only a choice.
-    are_floats = op.signature.has_gradient and all(
-        op.signature.tensors[name].dtype == "float" for name in read
-    )
+    are_floats = signature.has_gradient and all(signature.tensors[n].dtype == "float" for n in read)
     indices = named(lambda tensor: tensor.dtype == "int")
     wild = named(lambda tensor: tensor.is_index or tensor.dtype == "coordinate")
     misreading = partial(InputFault, inputs=read)
@@ -115,7 +112,7 @@ def input_faults(target: Target) -> list[InputFault]:
         (True, InputFault("offset_in_a_float", "huge", "an offset is kept in a float32",
                           misread=_by_float_offsets, inputs=target.inputs)),
         # A declared operator's outputs may all depend on every feature.
-        (op.signature.inputs[first].has_gradient and not op.file,
+        (signature.inputs[first].has_gradient and not target.op.file,
          InputFault("zero_times_inf", "nonfinite", "features that play no part are multiplied by 0",
                     store=partial(_multiplying_by_zero, first))),
         (wild, InputFault("input_unchecked", "invalid", "invalid input leads to a stray write",

@@ -59,7 +59,7 @@ def _read_only(case: Case) -> list[Tensor]:
     return [tensor for tensor in case.signature.inputs.values() if not tensor.inplace]
 
 
-def _shows_a_stray_read(case: Case, right: Array) -> bool:
+def _shows_an_overread(case: Case, right: Array) -> bool:
     return right.dtype.kind == "f" and any(tensor.is_real for tensor in _read_only(case))
 
 
@@ -88,7 +88,7 @@ ANY_KERNEL = (
           store=_refuse_empty,
           shows_on=lambda case, right: any(not array.size for array in case.inputs.values())),
     Fault("read_past_end", "out of bounds", "an element past the input is read, with weight 0",
-          store=_read_past_the_input, shows_on=_shows_a_stray_read),
+          store=_read_past_the_input, shows_on=_shows_an_overread),
     Fault("input_overwritten", "out of bounds", "an input is used as scratch space",
           store=_work_in_place,
           shows_on=lambda case, right: right.size > 0 and bool(_read_only(case))),

@@ -61,7 +61,7 @@ _SIGNS: dict[str, Change] = {
     "replaced by its absolute value": np.abs,
     "clamped at 0 from below": lambda a: np.maximum(a, 0),
 }
-# The factor and the shift.
+# Each affine slip has a factor and a shift.
 _AFFINE: dict[str, tuple[float, float]] = {
     "1 too large": (1, 1),
     "1 too small": (1, -1),
@@ -121,9 +121,8 @@ def _of_attributes(case: Case) -> Iterator[Fault]:
 def _of_output(target: Target, case: Case, name: str) -> Iterator[Fault]:
     only: Literal["forward", "gradient"] = "gradient" if target.gradient else "forward"
     fault = partial(Fault, "", "", only=only, output=name)
-    for words, move in indexing.moves(
-        target.signature.axes(case, name), target.outputs(case)[name].shape
-    ):
+    axes = target.signature.axes(case, name)
+    for words, move in indexing.moves(axes, target.outputs(case)[name].shape):
         yield fault(f"{name} is written {words}", after=partial(_gathered, move))
     changes = _ROUNDINGS | _SIGNS if target.signature.tensors[name].is_real else {}
     for words, change in changes.items():
@@ -135,13 +134,15 @@ def _gathered(move: Move, case: Case, value: Array) -> Array:
 
 
 def _of_input(case: Case, name: str) -> Iterator[Fault]:
-    op, shape = case.op, case.inputs[name].shape
-    tensor, axes = op.signature.tensors[name], op.signature.axes(case, name)
-    gradient = next((g for g, of in op.signature.input_gradients.items() if of == name), None)
-    only: Literal["gradient"] | None = None if name in op.signature.inputs else "gradient"
+    signature = case.signature
+    tensor = signature.tensors[name]
+    axes = signature.axes(case, name)
+    shape = case.inputs[name].shape
+    gradient = next((g for g, of in signature.input_gradients.items() if of == name), None)
+    only: Literal["gradient"] | None = None if name in signature.inputs else "gradient"
 
     def forms(summary: str, change: Change, adjoint: Change | None = None) -> Iterator[Fault]:
-        """A gradient kernel may make the same slip when it writes, or only when it reads."""
+        """Yield a slip in reading the input, and one that also writes its gradient that way."""
         before = with_input(name, change)
         if gradient and adjoint:
             after = partial(lambda case, value: adjoint(value))
@@ -161,7 +162,7 @@ def _of_input(case: Case, name: str) -> Iterator[Fault]:
 
 
 def _parts(name: str, dimensions: tuple[str | int, ...]) -> Iterator[tuple[str, Any]]:
-    """The whole of a tensor, and where its last axis is a few coordinates, groups of those."""
+    """Yield the whole tensor and, if its last axis holds a few coordinates, groups of columns."""
     yield name, ...
     width = dimensions[-1] if dimensions else None
     if isinstance(width, int) and 1 < width <= _MOST_COLUMNS:
