@@ -11,14 +11,14 @@ from roicheck.declare import arguments, modules
 from roicheck.declare.function import Declaration
 from roicheck.errors import InputError
 
-# What has been declared in this process, by file and then by name.
+# The declarations made in this process, by file and then by name.
 DECLARED: dict[Path, dict[str, Declaration]] = {}
-# Those of earlier imports too: a plug-in may hold one after its file has been run again.
+# Every decorated function is kept: a plug-in may hold one after its file has been run again.
 _references: list[object] = []
 
 
 def is_reference(function: object) -> bool:
-    """Whether `@operator` has decorated it."""
+    """True if `@operator` has decorated this function."""
     return any(function is reference for reference in _references)
 
 
@@ -47,8 +47,8 @@ def operator(
     Args:
         inputs: A `Tensor` for each array that the function takes, in the order of C kernels. An
             argument may also be a tuple or a dict of them.
-        outputs: The name of what it returns, or the names if it returns tuples or a dict. Shapes
-            and types come from the function. A `Tensor` for each name also gives axes and types.
+        outputs: The output's name, or several names if the function returns tuples or a dict.
+            Shapes and dtypes come from the function, unless each name is mapped to a `Tensor`.
         attributes: For each other argument, a list of the values to try. The first is the default.
         sizes: Limits on axes, by name: a `Size`, one size, a list of those allowed, or a function
             of the other sizes.
@@ -57,10 +57,10 @@ def operator(
         large: The case of `--suite large` and `bench`, in that form, or several by name.
         draw: For inputs that belong together, such as tokens and their offsets: a function of a
             NumPy generator and the sizes, which returns those inputs in a dict.
-        arrays: What the function takes and returns: "torch" or "numpy".
+        arrays: The library whose arrays the function takes and returns: "torch" or "numpy".
         gradient: For a NumPy function, one that also takes `grad_out` and returns each input's
             gradient. Without it, gradients are checked on small cases only.
-        name: The operator's, if not the function's.
+        name: The operator's name, if it is not the function's.
 
     Raises:
         InputError: If the declaration is mistaken.

@@ -1,4 +1,4 @@
-"""The arguments of a declaration, from the forms that people write to an operator's fields."""
+"""Converting the arguments of `@operator` to the fields of a Signature."""
 
 import keyword
 from collections import Counter
@@ -12,7 +12,7 @@ from roicheck.core.attributes import Attribute
 from roicheck.core.tensors import Size, Tensor, axes_of
 from roicheck.errors import InputError, unknown
 
-# Kernels are given these on request, and fixtures keep those beside a case's attributes.
+# Kernels get the first three on request, and fixtures store the rest beside a case's attributes.
 _RESERVED = ("into", "device", "call", "op", "convention", "source", "atol", "format", "version")
 
 
@@ -66,19 +66,17 @@ def _require_distinct(names: Sequence[Any]) -> None:
 
 def _attribute(name: str, given: Any) -> Attribute:
     listed = list(given) if isinstance(given, list | range) else [given]
-    values: list[Any] = [
-        value.item() if isinstance(value, np.generic) else value for value in listed
-    ]
+    values: list[Any] = [v.item() if isinstance(v, np.generic) else v for v in listed]
     if None in values[1:]:
         raise InputError(f"None can only be the first value of {name}, its default")
-    kinds = {tuple if type(v) is list else type(v) for v in values if v is not None}
-    kinds = {float} if kinds == {int, float} else kinds
-    if len(kinds) != 1 or not kinds <= {int, float, bool, str, tuple}:
+    types = {tuple if type(v) is list else type(v) for v in values if v is not None}
+    types = {float} if types == {int, float} else types
+    if len(types) != 1 or not types <= {int, float, bool, str, tuple}:
         raise InputError(
             f"{name} needs a list of values of one kind: numbers, bools, strings, or tuples of "
             f"whole numbers; not {given!r}"
         )
-    (kind,) = kinds
+    (kind,) = types
     if kind is tuple and not all(isinstance(n, int) for value in values for n in value or ()):
         raise InputError(f"to try several values of {name}, put them in a list, not a tuple")
     parse = Attribute(name, kind).parse
@@ -93,8 +91,8 @@ def _constraints(sizes: Any, axes: list[str], attributes: Sequence[Attribute]) -
         raise InputError('sizes must map axes to limits, as in {"width": Size(multiple=2)}')
     constraints = {axis: _size(axis, given) for axis, given in sizes.items()}
     multiples = [size.multiple for size in constraints.values() if isinstance(size.multiple, str)]
-    whole = [a.name for a in attributes if type(a.default) is int]
-    for axis in (*constraints, *(name for name in multiples if name not in whole)):
+    integers = [a.name for a in attributes if type(a.default) is int]
+    for axis in (*constraints, *(name for name in multiples if name not in integers)):
         if axis not in axes:
             raise unknown("axis", axis, axes)
     return constraints

@@ -1,4 +1,4 @@
-"""From a declared function to an operator."""
+"""Building an operator from a declared function."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +20,7 @@ from roicheck.declare import modules
 from roicheck.declare.reference import DeclaredReference
 from roicheck.declare.samples import DeclaredSamples
 from roicheck.declare.signature import DeclaredSignature
-from roicheck.declare.suite import Drawing, Suite
+from roicheck.declare.suite import SampleGenerator, Suite
 from roicheck.declare.trials import Trials
 from roicheck.errors import InputError, Refused, Skip, unknown
 from roicheck.mutants.declared import general_faults
@@ -42,7 +42,7 @@ class Declaration:
     large: Mapping[str, Any]
 
     def __post_init__(self) -> None:
-        """What can be refused at once is, so that the error has the line of the declaration."""
+        """Validate the declaration now, so that an error points to the line of the decorator."""
         if self.arrays not in ("torch", "numpy"):
             raise unknown("kind of arrays", self.arrays, ("torch", "numpy"))
         if self.gradient and self.arrays == "torch":
@@ -74,13 +74,13 @@ class Declaration:
         return Suite(*declared, joint=self.draw)  # type: ignore[misc]
 
     @cached_property
-    def _by_hand(self) -> dict[str, Drawing]:
+    def _by_hand(self) -> dict[str, SampleGenerator]:
         if not isinstance(self.cases, Mapping):
             raise InputError('cases must map names to cases, as in {"wide": {"width": 5000}}')
         return {name: self._suite.by_hand(name, given) for name, given in self.cases.items()}
 
     @cached_property
-    def _workloads(self) -> dict[str, Drawing]:
+    def _workloads(self) -> dict[str, SampleGenerator]:
         is_one = not isinstance(self.large, Mapping) or not all(
             isinstance(given, Mapping) for given in self.large.values()
         )
@@ -88,7 +88,7 @@ class Declaration:
         return {name: self._suite.by_hand(name, given) for name, given in named.items()}
 
     def operator(self, file: Path) -> Operator:
-        """Not made by the decorator, since the function may use what its file defines later."""
+        """Build the operator. The decorator cannot: the function may use names defined later."""
         stated, suite = self.fields["returns"], self._suite
         bare = Signature(**{**self.fields, "returns": {}})
         reference = DeclaredReference(_by_name(bare, self._function, list(stated)), self.arrays)
@@ -109,7 +109,7 @@ class Declaration:
             cases=drawn | self._by_hand,
             workloads=self._workloads or {"large": suite.large()},
             huge={"sparse": suite.sparse()},
-            roles={name: Role(d.variants) for name, d in drawn.items()} | {"sparse": SPARSE},
+            roles={name: Role(s.variants) for name, s in drawn.items()} | {"sparse": SPARSE},
             name=self.name,
             suite=suite,
             reference=reference,
@@ -117,8 +117,7 @@ class Declaration:
         return replace(op, samples=samples, hints=Hints(faults=general_faults(op)))
 
     def _inputs(self, trials: Trials) -> dict[str, Tensor]:
-        """The inputs, with what only a trial shows: which are drawn together, and which buffers of
-        a module are updated."""
+        """The inputs, marked by trial as drawn together or as updated buffers of a module."""
         inputs = dict(self.fields["inputs"])
         for name in trials.first.together(generator(0, ""))[0] if self.draw else ():
             inputs[name] = replace(inputs[name], values=self.draw)
@@ -129,7 +128,7 @@ class Declaration:
 
 
 def _by_name(signature: Signature, function: Function, names: Sequence[str]) -> Function:
-    """The function as an Estimated reference calls it."""
+    """Wrap a function to take flat inputs and return outputs by name, as `Estimated` needs."""
 
     @wraps(function)
     def named(**given: Any) -> Named:
@@ -146,14 +145,16 @@ def _by_name(signature: Signature, function: Function, names: Sequence[str]) -> 
 
 
 def _gradients_by_name(signature: Signature, gradient: Function) -> Function:
-    """`gradient` returns the inputs' gradients, or one array for each floating input."""
+    """Wrap `gradient` to return a dict by name.
+
+    `gradient` returns one array for each input that has a gradient, or for each floating input.
+    """
     real = [f"grad_{name}" for name, tensor in signature.inputs.items() if tensor.is_real]
 
     @wraps(gradient)
     def named(**given: Any) -> Named:
-        returned = gradient(
-            **signature.arguments(dict.fromkeys(signature.output_gradients) | given)
-        )
+        absent = dict.fromkeys(signature.output_gradients)
+        returned = gradient(**signature.arguments(absent | given))
         present = [name for name, of in signature.input_gradients.items() if of in given]
         count = sum(1 for _ in trees.leaves(returned))
         for names in (present, list(signature.input_gradients), real):
@@ -180,25 +181,23 @@ def _require_parameters(function: Callable[..., Any], given: list[str]) -> None:
 
 
 def _require_derivative(
-    op: Operator, numerical: Operator, gradient: Function, suite: Suite, fallback: Drawing
+    op: Operator, numerical: Operator, gradient: Function, suite: Suite, fallback: SampleGenerator
 ) -> None:
-    """A mistake in `gradient` would be blamed on every right kernel."""
+    """Check `gradient` by finite differences: a mistake in it would fail every right kernel."""
     try:
-        case = build_case(op.name, op, suite.drawing(suite.cycled(2, 3)), seed=0)
+        case = build_case(op.name, op, suite.sampler(suite.cycled(2, 3)), seed=0)
     except Refused:
         case = build_case(op.name, op, fallback, seed=0)
     target = Target(op, gradient=True)
+    numerical_case = replace(case, op=numerical.without(case.signature.absent))
     try:
-        slopes = target.answer(
-            replace(case, op=numerical.without(case.signature.absent)), Rules(runs=MANY)
-        )
+        derivatives = target.answer(numerical_case, Rules(runs=MANY))
     except Skip:
         return
     for name, claimed in target.answer(case, Rules(runs=MANY)).items():
-        found = slopes[name]
-        excess = np.abs(claimed.value - found.value) - sum(
-            e.bound for e in (claimed, found) if e.bound is not None
-        )
+        found = derivatives[name]
+        bound = sum(e.bound for e in (claimed, found) if e.bound is not None)
+        excess = np.abs(claimed.value - found.value) - bound
         if (excess > 0).any():
             at = np.unravel_index(np.nanargmax(excess), excess.shape)
             code = getattr(inspect.unwrap(gradient), "__code__", None)

@@ -27,7 +27,7 @@ def is_module(item: object) -> bool:
 
 
 def _plain(module: Module) -> Module:
-    return getattr(module, "_orig_mod", module)  # torch.compile wraps it
+    return getattr(module, "_orig_mod", module)  # torch.compile wraps the module
 
 
 def parameters(module: Module) -> dict[str, Any]:

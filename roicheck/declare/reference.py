@@ -19,15 +19,15 @@ _FLOAT32 = np.dtype(np.float32)
 
 
 class Run(NamedTuple):
-    """What the reference did when it was called as it is."""
+    """The outcome of one plain call of the reference, without noise."""
 
-    outputs: Arrays  # those that it returned, and that are not None
-    written: list[str]  # the inputs that it wrote to
+    outputs: Arrays  # the returned outputs that are not None
+    written: list[str]  # the inputs that the reference wrote to
 
 
 class DeclaredReference(Estimated):
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
-        case.signature.outputs(case)  # it names the case in an error of its own
+        case.signature.outputs(case)  # outside `_naming`, since its errors already name the case
         with _naming(case):
             return super().forward(case, rules, full)
 

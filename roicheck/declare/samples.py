@@ -16,7 +16,7 @@ from roicheck.core.tensors import Size, Sizes, Tensor
 from roicheck.core.validation import normal, revalidate
 from roicheck.declare import values
 from roicheck.declare.reference import DeclaredReference, require_updates
-from roicheck.declare.suite import Drawing, Suite
+from roicheck.declare.suite import SampleGenerator, Suite
 from roicheck.errors import InputError, Refused, Skip
 from roicheck.references.estimated import Rules
 
@@ -28,10 +28,14 @@ class DeclaredSamples(Samples):
     reference: DeclaredReference
 
     def refused(self, op: Operator) -> dict[str, str]:
-        drawn = {n: d for n, d in self.cases.items() if isinstance(d, Drawing) and not d.by_hand}
-        errors = {n: error for n, d in drawn.items() if (error := self._refusal(op, n, d))}
-        # A size of 0 is no mistake of an operator that has no answer for it, such as a maximum.
-        counted = [name for name, drawing in drawn.items() if not drawing.is_empty]
+        drawn = {
+            name: sampler
+            for name, sampler in self.cases.items()
+            if isinstance(sampler, SampleGenerator) and not sampler.by_hand
+        }
+        errors = {n: error for n, s in drawn.items() if (error := self._refusal(op, n, s))}
+        # Empty cases do not count: an operator such as a maximum has no answer for a size of 0.
+        counted = [name for name, sampler in drawn.items() if not sampler.is_empty]
         if len(refused := [name for name in counted if name in errors]) > len(counted) / 2:
             first = errors[refused[0]]
             raise InputError(
@@ -41,15 +45,15 @@ class DeclaredSamples(Samples):
             )
         return {name: str(error).splitlines()[0] for name, error in errors.items()}
 
-    def _refusal(self, op: Operator, name: str, drawing: Drawing) -> InputError | None:
+    def _refusal(self, op: Operator, name: str, sampler: SampleGenerator) -> InputError | None:
         try:
-            case = build_case(f"{op.name}/{name}", op, drawing, seed=0, compact=True)
+            case = build_case(f"{op.name}/{name}", op, sampler, seed=0, compact=True)
             # The shapes of the outputs may be known from another case, which had other values.
             require_updates(op, self.reference.run(case))
-            for target in case.op.targets if drawing.is_empty else ():
+            for target in case.op.targets if sampler.is_empty else ():
                 target.compute(case, op.reference.default_convention)
         except InputError as error:
-            if isinstance(error, Refused) or drawing.is_empty:
+            if isinstance(error, Refused) or sampler.is_empty:
                 return error
             raise
         except Skip:
@@ -57,9 +61,10 @@ class DeclaredSamples(Samples):
         return None
 
     def paddings(self, case: Case) -> Iterator[Padding]:
-        """Along the first output's first axis, if the reference shows its entries to be apart."""
-        for axis in case.signature.axes(case, next(iter(case.signature.returns)))[:1]:
-            size = case.signature.constraints.get(axis, Size())
+        """Pad the first output's first axis, if trials show its entries to be independent."""
+        signature = case.signature
+        for axis in signature.axes(case, next(iter(signature.returns)))[:1]:
+            size = signature.constraints.get(axis, Size())
             if axis in self.suite.axes and not (size.most or size.one_of or size.is_derived):
                 padding = Padding(axis, step=int(size.multiple))
                 tried = (replace(padding, count=count * padding.step) for count in (1, 258))
@@ -86,45 +91,43 @@ class DeclaredSamples(Samples):
         return True
 
     def invent(self, shape: Shape, count: int, attrs: Attrs) -> Strategy:
-        """The shape is that of the first input, or has a size for each axis."""
+        """A strategy for a random case. `shape` is the first input's, or has each axis's size."""
         first = next(iter(self.suite.inputs.values())).dimensions
         axes = self.suite.axes if len(shape) == len(self.suite.axes) else first
         if len(shape) != len(axes):
             raise InputError(f"--shape must be {','.join(self.suite.axes)}, not {shape}")
-        sizes = {
-            axis: size for axis, size in zip(axes, shape, strict=True) if axis in self.suite.axes
-        }
+        sizes = {axis: n for axis, n in zip(axes, shape, strict=True) if axis in self.suite.axes}
         return self.suite.by_hand(self.name, sizes | attrs)
 
     def draw(self, choose: Chooser) -> Strategy:
         return self.suite.chosen(choose)
 
     def varied(self, case: Case, turn: int) -> Case:
-        """What the suite drew is drawn anew, since a sum or a maximum ignores the order of its
-        terms. A user's own arrays are only moved: they may keep to rules that were not declared."""
+        """Redraw the inputs that the suite drew, and rotate a user's own arrays.
+
+        Rotating alone would not change a sum or a maximum. A user's arrays are not redrawn, because
+        they may follow rules that were not declared.
+        """
         strategy = self.cases.get(case.id.removeprefix(f"{case.op.name}/"))
         moved = super().varied(case, turn)
-        if not isinstance(strategy, Drawing):
+        if not isinstance(strategy, SampleGenerator):
             return self._redrawn(moved, turn)
-        return self._redrawn(
-            moved, turn, case.signature.inputs.keys() - strategy.given.keys(), strategy.kind
-        )
+        drawn = case.signature.inputs.keys() - strategy.given.keys()
+        return self._redrawn(moved, turn, drawn, strategy.distribution)
 
     def sizes(self, case: Case) -> Sizes:
-        derived = [
-            axis for axis, constraint in case.signature.constraints.items() if constraint.equals
-        ]
+        derived = [axis for axis, size in case.signature.constraints.items() if size.equals]
         return {axis: size for axis, size in super().sizes(case).items() if axis not in derived}
 
     def keep(self, case: Case, dimension: str, part: range) -> Case:
-        """With any other axis that has to shrink in step."""
+        """Keep a part of one dimension, and shrink any other axis that depends on it."""
         before = case.signature.measure(case.attrs, case.inputs)
         wanted = self.suite.cycled(2) | before | {dimension: len(part)}
-        drawing = replace(self.suite.drawing(wanted, case.attrs), absent=case.signature.absent)
+        sampler = replace(self.suite.sampler(wanted, case.attrs), absent=case.signature.absent)
 
         def cut(name: str, tensor: Tensor) -> Array:
             starts = (part.start * (axis == dimension) for axis in tensor.dimensions)
-            ends = zip(starts, tensor.shape(drawing.sizes), strict=True)
+            ends = zip(starts, tensor.shape(sampler.sizes), strict=True)
             kept = tuple(slice(start, start + size) for start, size in ends)
             return np.asarray(case.inputs[name][kept])
 
@@ -132,11 +135,10 @@ class DeclaredSamples(Samples):
             # A part of a ragged input is not valid, so the whole case is drawn anew.
             dtype = case.dtype.name if dtypes.is_real(case.dtype) else "float32"
             smaller = build_case(
-                case.id, case.op.whole, lambda rng: replace(drawing(rng), dtype=dtype), seed=0
+                case.id, case.op.whole, lambda rng: replace(sampler(rng), dtype=dtype), seed=0
             )
-            if sum(case.signature.measure(smaller.attrs, smaller.inputs).values()) >= sum(
-                before.values()
-            ):
+            after = case.signature.measure(smaller.attrs, smaller.inputs)
+            if sum(after.values()) >= sum(before.values()):
                 raise InputError("the inputs that were drawn anew are no smaller")
         else:
             inputs = {name: cut(name, tensor) for name, tensor in case.signature.inputs.items()}
@@ -146,28 +148,23 @@ class DeclaredSamples(Samples):
         return smaller.with_inputs(**drawn_output_gradients(smaller, 0))
 
     def _redrawn(
-        self, case: Case, seed: int, names: Collection[str] = (), kind: str = "ordinary"
+        self, case: Case, seed: int, names: Collection[str] = (), distribution: str = "ordinary"
     ) -> Case:
         """Redraw the inputs in `names`, and every input that a function draws."""
-        sizes, rng = case.signature.measure(case.attrs, case.inputs), generator(seed, "redrawn")
-        joint = self.suite.joint
+        signature, joint = case.signature, self.suite.joint
+        sizes = signature.measure(case.attrs, case.inputs)
+        rng = generator(seed, "redrawn")
         drawn = {
-            name: values.draw(name, t, rng, sizes, kind)
-            for name, t in case.signature.inputs.items()
+            name: values.draw(name, t, rng, sizes, distribution)
+            for name, t in signature.inputs.items()
             if (name in names or callable(t.values)) and not (joint and t.values is joint)
         }
         if joint:
-            wanted = self.suite.drawing(self.suite.cycled(2) | sizes, case.attrs)
+            wanted = self.suite.sampler(self.suite.cycled(2) | sizes, case.attrs)
             arrays, attrs = wanted.together(rng)
-            arrays = {
-                name: array for name, array in arrays.items() if name in case.signature.inputs
-            }
+            arrays = {name: array for name, array in arrays.items() if name in signature.inputs}
             shapes = (dtypes.as_parts(a).shape == case.inputs[n].shape for n, a in arrays.items())
             if all(shapes) and attrs == case.attrs:
                 drawn |= arrays
-        return case.with_inputs(
-            **{
-                name: normal(name, case.signature.inputs[name], a, case.dtype)
-                for name, a in drawn.items()
-            }
-        )
+        inputs = {n: normal(n, signature.inputs[n], a, case.dtype) for n, a in drawn.items()}
+        return case.with_inputs(**inputs)

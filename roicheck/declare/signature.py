@@ -18,7 +18,7 @@ _FLOAT32 = np.dtype(np.float32)
 
 class FunctionSignature(Signature):
     def from_kernel(self, case: Case, output: str, array: Array) -> Array:
-        """In place of int32 or int64, any integer type will do."""
+        """Accept any integer dtype for an int32 or int64 output, if the values fit."""
         tensor = self.tensors[output]
         if not (tensor.dtype in ("int", "int32", "int64") and array.dtype.kind in "iu"):
             return array
@@ -29,7 +29,8 @@ class FunctionSignature(Signature):
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class DeclaredSignature(FunctionSignature):
     reference: DeclaredReference
-    # The outputs' shapes, by whatever they may depend on. Cuts of the signature share it.
+    # A cache of the outputs' shapes, keyed by all that they may depend on. The signatures that lack
+    # optional tensors share it.
     shapes: dict[Hashable, dict[str, Shape]] = field(default_factory=dict)
 
     def absent_outputs(self, case: Case) -> list[str]:
@@ -55,9 +56,9 @@ class DeclaredSignature(FunctionSignature):
 
     def _shapes(self, case: Case) -> dict[str, Shape]:
         arrays = {name: case.inputs[name] for name in self.inputs}
-        whole = (array.tobytes() for array in arrays.values() if not dtypes.is_real(array.dtype))
+        discrete = (a.tobytes() for a in arrays.values() if not dtypes.is_real(a.dtype))
         shapes = ((name, array.shape) for name, array in arrays.items())
-        key = *shapes, *case.attrs.values(), hash((*whole,))
+        key = *shapes, *case.attrs.values(), hash((*discrete,))
         if key not in self.shapes:
             require_updates(case.op, run := self.reference.run(case))
             outputs = run.outputs | {output: arrays[name] for output, name in self.updates.items()}

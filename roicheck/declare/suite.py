@@ -24,24 +24,25 @@ from roicheck.references.estimation.calling import blaming
 _SMALL, _PRIMES = (2, 3, 4), (3, 5, 7, 2, 11)
 _BLOCKS = (32, 64, 128, 1024)
 _EDGES = (*(block + step for block in (4, 8, 16, *_BLOCKS[:3]) for step in (-1, 0, 1)), 257)
-# Of the largest input: where every axis is long, where one is, and in the other suites' cases.
+# Limits on the elements of the largest input: where every axis is long, where one is, in the large
+# suite and in the huge suite.
 _ALL_LONG, _ONE_LONG, _LARGE, _SPARSE = 2**12, 2**21, 2**20, 2**16
 _MOST_PAIRS, _MOST_OPTIONAL = 40, 4
 
 
 @dataclass(frozen=True)
-class Drawing:
-    """A recipe: sizes and attributes, with the inputs that are not given drawn to suit."""
+class SampleGenerator:
+    """A strategy for a case with fixed sizes and attributes, which draws the inputs not given."""
 
     tensors: Mapping[str, Tensor]
     sizes: Sizes
     attrs: Attrs
-    kind: str = "ordinary"
+    distribution: str = "ordinary"  # a key of `values.DISTRIBUTIONS`
     given: Mapping[str, Array] = field(default_factory=dict)
-    variants: frozenset[str] = frozenset()  # the kinds of input to try on the case
+    variants: frozenset[str] = frozenset()  # the input variants to try on the case
     absent: frozenset[str] = frozenset()  # the optional inputs to leave out
     joint: Callable[..., Any] | None = None  # draws the inputs that belong together
-    by_hand: bool = False  # whether the user wrote the case
+    by_hand: bool = False  # True if the user wrote the case
 
     def __call__(self, rng: Generator) -> CaseSpec:
         given, attrs, sizes = dict(self.given), self.attrs, self.sizes
@@ -52,9 +53,9 @@ class Drawing:
                     raise InputError(f"a case that gives {own[0]} must give {name} too")
             else:
                 given, attrs = arrays | given, drawn_attrs
-                sizes = _fitting(sizes | _whole_numbers(attrs), self.tensors, given)
+                sizes = _fitting(sizes | _integer_attributes(attrs), self.tensors, given)
         inputs = {
-            name: values.draw(name, tensor, rng, sizes, self.kind)
+            name: values.draw(name, tensor, rng, sizes, self.distribution)
             for name, tensor in self.tensors.items()
             if name not in given and name not in self.absent
         }
@@ -70,7 +71,7 @@ class Drawing:
         attrs = {name: np.asarray(drawn[name]).tolist() for name in self.attrs if name in drawn}
         return arrays, self.attrs | attrs
 
-    def serving(self, role: Role) -> "Drawing":
+    def serving(self, role: Role) -> "SampleGenerator":
         return replace(self, variants=role.variants)
 
     @property
@@ -84,6 +85,8 @@ class Drawing:
 
 @dataclass(frozen=True)
 class Suite:
+    """The cases of a declared operator, generated from its axes, attributes and optional inputs."""
+
     inputs: Mapping[str, Tensor]
     attributes: tuple[Attribute, ...]
     constraints: Mapping[str, Size]
@@ -99,51 +102,50 @@ class Suite:
 
     @cached_property
     def axes(self) -> list[str]:
-        """Those whose size is not an attribute."""
+        """The names of the axes whose size is not an attribute."""
         return [axis for axis in axes_of(self.inputs) if axis not in self.defaults]
 
-    def drawing(self, wanted: Sizes, attrs: Attrs | None = None, kind: str = "ordinary") -> Drawing:
-        """With the allowed sizes that are nearest to those wanted."""
+    def sampler(
+        self, wanted: Sizes, attrs: Attrs | None = None, distribution: str = "ordinary"
+    ) -> SampleGenerator:
+        """A sample generator with the allowed sizes that are nearest to those wanted."""
         attrs = self.defaults | (attrs or {})
-        sizes = wanted | _whole_numbers(attrs)
+        sizes = wanted | _integer_attributes(attrs)
         # A size may follow from another that is itself constrained.
         for _, (axis, constraint) in itertools.product(self.constraints, self.constraints.items()):
             with blaming(constraint.equals, f"the size of {axis}"):
                 sizes[axis] = constraint.nearest(wanted.get(axis, sizes[axis]), sizes)
-        return Drawing(self.inputs, sizes, attrs, kind, joint=self.joint)
+        return SampleGenerator(self.inputs, sizes, attrs, distribution, joint=self.joint)
 
     def cycled(self, *sizes: int) -> Sizes:
         return dict(zip(self.axes, itertools.cycle(sizes)))
 
-    def standard(self) -> dict[str, Drawing]:
-        """Of cases that the constraints have made alike, the first stands for them all."""
-        distinct: dict[str, tuple[str, Drawing]] = {}
-        for name, drawing in (
-            *self._sizes(),
-            *self._long_axes(),
-            *self._values(),
-            *self._absences(),
-        ):
-            if drawing.largest <= _ONE_LONG or not distinct:
-                key = repr((drawing.sizes, drawing.attrs, drawing.kind, sorted(drawing.absent)))
-                name, first = distinct.get(key, (name, drawing))
-                distinct[key] = name, replace(first, variants=first.variants | drawing.variants)
+    def standard(self) -> dict[str, SampleGenerator]:
+        """The standard suite. Cases that the constraints make alike are merged into the first."""
+        distinct: dict[str, tuple[str, SampleGenerator]] = {}
+        candidates = (*self._sizes(), *self._long_axes(), *self._values(), *self._absences())
+        for name, sampler in candidates:
+            if sampler.largest <= _ONE_LONG or not distinct:
+                absent = sorted(sampler.absent)
+                key = repr((sampler.sizes, sampler.attrs, sampler.distribution, absent))
+                name, first = distinct.get(key, (name, sampler))
+                distinct[key] = name, replace(first, variants=first.variants | sampler.variants)
         return dict(distinct.values())
 
-    def _sizes(self) -> Iterator[tuple[str, Drawing]]:
-        yield "simple", self.drawing(self.cycled(*_SMALL)).serving(SMALL)
-        yield "awkward", self.drawing(self.cycled(*_PRIMES)).serving(AWKWARD)
-        yield "unit_sizes", self.drawing(self.cycled(1))
-        yield "equal_sizes", self.drawing(self.cycled(4))
+    def _sizes(self) -> Iterator[tuple[str, SampleGenerator]]:
+        yield "simple", self.sampler(self.cycled(*_SMALL)).serving(SMALL)
+        yield "awkward", self.sampler(self.cycled(*_PRIMES)).serving(AWKWARD)
+        yield "unit_sizes", self.sampler(self.cycled(1))
+        yield "equal_sizes", self.sampler(self.cycled(4))
         powers = self._longest(_ALL_LONG, 64, 32, 16, 8, 4, 2)
-        yield "powers_of_two", self.drawing(powers).serving(BLOCKED)
-        yield "all_long", self.drawing(self.all_long).serving(LONG)
+        yield "powers_of_two", self.sampler(powers).serving(BLOCKED)
+        yield "all_long", self.sampler(self.all_long).serving(LONG)
         for axis, size in itertools.product(self.axes, (0, 1)):
-            drawing = self.drawing(self.cycled(*_SMALL) | {axis: size})
-            yield f"{axis}_{drawing.sizes[axis]}", drawing
+            sampler = self.sampler(self.cycled(*_SMALL) | {axis: size})
+            yield f"{axis}_{sampler.sizes[axis]}", sampler
 
-    def _long_axes(self) -> Iterator[tuple[str, Drawing]]:
-        """One at a time. Those just short of a block also go through the other attributes."""
+    def _long_axes(self) -> Iterator[tuple[str, SampleGenerator]]:
+        """Cases with one long axis each. Sizes just below a block also vary the attributes."""
         others = itertools.cycle([attrs for _, attrs in self.other_attributes()] or [{}])
         for axis, block in itertools.product(self.axes, _BLOCKS):
             short = self.cycled(2, 3)
@@ -151,31 +153,34 @@ class Suite:
                 # The work may grow with the square of this axis, as attention's does.
                 short = self.cycled(1) | dict.fromkeys([a for a in self.axes if a != axis][-1:], 2)
             for size, attrs in ((block + 1, {}), (block - 1, next(others))):
-                drawing = self.drawing(short | {axis: size}, attrs)
-                yield _name({axis: drawing.sizes[axis]} | attrs), drawing
+                sampler = self.sampler(short | {axis: size}, attrs)
+                yield _name({axis: sampler.sizes[axis]} | attrs), sampler
 
-    def _values(self) -> Iterator[tuple[str, Drawing]]:
+    def _values(self) -> Iterator[tuple[str, SampleGenerator]]:
         awkward = self.cycled(*_PRIMES)
-        for kind in values.VARIANTS:
-            yield f"{kind}_values", self.drawing(awkward, kind=kind)
+        for distribution in values.DISTRIBUTIONS:
+            yield f"{distribution}_values", self.sampler(awkward, distribution=distribution)
         for name, attrs in self.other_attributes():
-            yield name, self.drawing(awkward, attrs)
-            yield f"{name}_tiny_values", self.drawing(awkward, attrs, "tiny")
-            yield f"{name}_all_long", self.drawing(self.all_long, attrs)
+            yield name, self.sampler(awkward, attrs)
+            yield f"{name}_tiny_values", self.sampler(awkward, attrs, "tiny")
+            yield f"{name}_all_long", self.sampler(self.all_long, attrs)
         for attrs in self._pairs_of_attributes():
-            yield _name(attrs), self.drawing(awkward, attrs)
+            yield _name(attrs), self.sampler(awkward, attrs)
 
-    def _absences(self) -> Iterator[tuple[str, Drawing]]:
-        """Without an optional input, a kernel may take other paths for sizes and settings."""
+    def _absences(self) -> Iterator[tuple[str, SampleGenerator]]:
+        """Cases without optional inputs, in which a kernel may take other paths."""
         awkward = self.cycled(*_PRIMES)
         for name, absent in self.absences():
-            yield name, replace(self.drawing(awkward), absent=absent)
-            yield f"{name}_all_long", replace(self.drawing(self.all_long), absent=absent)
+            yield name, replace(self.sampler(awkward), absent=absent)
+            yield f"{name}_all_long", replace(self.sampler(self.all_long), absent=absent)
             for setting, attrs in self.other_attributes() if len(absent) == 1 else ():
-                yield f"{name}_{setting}", replace(self.drawing(awkward, attrs), absent=absent)
+                yield f"{name}_{setting}", replace(self.sampler(awkward, attrs), absent=absent)
 
     def absences(self) -> Iterator[tuple[str, frozenset[str]]]:
-        """Every set of optional inputs to leave out; of many, each alone and all but each."""
+        """The sets of optional inputs to leave out.
+
+        Every set is tried where there are few inputs. Of many, a set has one, all but one, or all.
+        """
         count = len(self.optional)
         for number in range(1, count + 1):
             if count <= _MOST_OPTIONAL or number in (1, count - 1, count):
@@ -183,7 +188,7 @@ class Suite:
                     yield f"without_{'_'.join(names)}", frozenset(names)
 
     def _pairs_of_attributes(self) -> list[Attrs]:
-        """Two off their defaults at once: one may choose a path on which the other is wrong."""
+        """Pairs of non-default attributes: one may choose a path on which the other is wrong."""
         pairs = [
             {a.name: first, b.name: second}
             for a, b in itertools.combinations(self.attributes, 2)
@@ -200,24 +205,24 @@ class Suite:
 
     @cached_property
     def all_long(self) -> Sizes:
-        """More than a block in every direction, as far as a small case allows."""
+        """Sizes that exceed a block on every axis, as far as a small case allows."""
         sizes = self._longest(_ALL_LONG, 35, 19, 9, 5, 3)
         return {axis: size + 2 * (at % 2) for at, (axis, size) in enumerate(sizes.items())}
 
     def _longest(self, elements: int, *candidates: int) -> Sizes:
-        fitting = (n for n in candidates if self.drawing(self.cycled(n)).largest <= elements)
+        fitting = (n for n in candidates if self.sampler(self.cycled(n)).largest <= elements)
         return self.cycled(next(fitting, candidates[-1]))
 
-    def large(self) -> Drawing:
-        return self.drawing(self._longest(_LARGE, *(2**power for power in range(20, 0, -1))))
+    def large(self) -> SampleGenerator:
+        return self.sampler(self._longest(_LARGE, *(2**power for power in range(20, 0, -1))))
 
-    def sparse(self) -> Drawing:
-        """Few entries on the first axis, and each so large that 2^31 elements are not too many."""
+    def sparse(self) -> SampleGenerator:
+        """The huge suite's case: two large entries on the first axis, to be padded past 2^31."""
         sizes = self._longest(_SPARSE, *(2**power for power in range(13, 0, -1)))
-        return self.drawing(sizes | dict.fromkeys(self.axes[:1], 2))
+        return self.sampler(sizes | dict.fromkeys(self.axes[:1], 2))
 
-    def by_hand(self, name: str, given: Any) -> Drawing:
-        """From a mapping of axes to sizes, attributes to values and inputs to arrays."""
+    def by_hand(self, name: str, given: Any) -> SampleGenerator:
+        """A user's case, which maps axes to sizes, attributes to values and inputs to arrays."""
         if not isinstance(given, Mapping):
             raise InputError(f'the case {name} must be a mapping, as in {{"rows": 3}}')
         known = [*self.axes, *self.defaults, *self.inputs]
@@ -231,32 +236,33 @@ class Suite:
         if not all(isinstance(size, int) and size >= 0 for size in sizes.values()):
             raise InputError(f"the sizes of the case {name} must be whole numbers, not {sizes}")
         attrs = {key: given[key] for key in self.defaults if key in given}
-        known_sizes = _whole_numbers(self.defaults | attrs)
+        known_sizes = _integer_attributes(self.defaults | attrs)
         measured = _fitting(known_sizes, self.inputs, arrays)
         sizes |= {axis: size for axis, size in measured.items() if axis in self.axes}
-        drawing = self.drawing(self.cycled(*_PRIMES) | sizes, attrs)
-        sizes = drawing.sizes | sizes
-        return replace(drawing, sizes=sizes, given=arrays, absent=absent, by_hand=True)
+        sampler = self.sampler(self.cycled(*_PRIMES) | sizes, attrs)
+        sizes = sampler.sizes | sizes
+        return replace(sampler, sizes=sizes, given=arrays, absent=absent, by_hand=True)
 
-    def chosen(self, choose: Chooser) -> Drawing:
-        """For fuzzing: small sizes, and up to two on the edge of a block."""
+    def chosen(self, choose: Chooser) -> SampleGenerator:
+        """A case for fuzzing, with small sizes and up to two at the edge of a block."""
         sizes = {axis: choose.one_of([1, 2, 3, 4, 5, 7]) for axis in self.axes}
         for _ in range(choose.integer(0, 2) if self.axes else 0):
             sizes[choose.one_of(self.axes)] = choose.one_of([*_EDGES, choose.integer(1, 300)])
         attrs = {attribute.name: choose.one_of(attribute.tried) for attribute in self.attributes}
-        drawing = self.drawing(sizes, attrs, choose.one_of(["ordinary"] * 3 + [*values.VARIANTS]))
-        if drawing.largest > _LARGE:
-            drawing = self.drawing(self.cycled(2), attrs)
+        distribution = choose.one_of(["ordinary"] * 3 + [*values.DISTRIBUTIONS])
+        sampler = self.sampler(sizes, attrs, distribution)
+        if sampler.largest > _LARGE:
+            sampler = self.sampler(self.cycled(2), attrs)
         absent = (name for name in self.optional if choose.one_of([False, False, True]))
-        return replace(drawing, absent=frozenset(absent))
+        return replace(sampler, absent=frozenset(absent))
 
 
-def _whole_numbers(attrs: Attrs) -> Sizes:
+def _integer_attributes(attrs: Attrs) -> Sizes:
     return {name: value for name, value in attrs.items() if type(value) is int}
 
 
 def _fitting(sizes: Sizes, tensors: Mapping[str, Tensor], arrays: Mapping[str, Array]) -> Sizes:
-    """The sizes, with those that some arrays have in place of any that differ."""
+    """Update `sizes` with the sizes that the arrays actually have."""
     shapes = ((tensors[name].dimensions, array.shape) for name, array in arrays.items())
     pairs = [pair for own, shape in shapes for pair in zip(own, shape, strict=False)]
     found = {str(axis): size for axis, size in pairs if axes.is_name(axis)}

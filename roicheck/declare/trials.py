@@ -13,7 +13,7 @@ from roicheck.core.model import Operator
 from roicheck.core.strategies import build_case
 from roicheck.core.tensors import Sizes, Tensor
 from roicheck.declare.reference import DeclaredReference, Run, require_updates
-from roicheck.declare.suite import Drawing, Suite
+from roicheck.declare.suite import SampleGenerator, Suite
 from roicheck.errors import InputError, Refused
 from roicheck.references.estimation import kernel_type
 
@@ -21,24 +21,24 @@ _SIZES = ((3, 5, 7, 2, 4, 6, 8), (4, 2, 3, 5, 6, 7, 9))
 
 
 class Trial(NamedTuple):
-    drawing: Drawing
+    sampler: SampleGenerator
     inputs: Arrays
     sizes: Sizes
     run: Run
 
 
 class Trials:
-    """One trial for each value of an attribute, and for each set of optional inputs."""
+    """Calls of a reference on small cases: one per attribute value and set of absent inputs."""
 
     def __init__(self, op: Operator, suite: Suite, reference: DeclaredReference) -> None:
         self._op, self._suite, self._reference = op, suite, reference
         self._refusals: list[Refused] = []
-        starts = [suite.drawing(suite.cycled(*sizes)) for sizes in _SIZES]
-        others = (drawing for drawing in suite.standard().values() if not drawing.is_empty)
+        starts = [suite.sampler(suite.cycled(*sizes)) for sizes in _SIZES]
+        others = (sampler for sampler in suite.standard().values() if not sampler.is_empty)
         if not (first := next(self._tried(chain(starts, others)), None)):
             raise self._refusals[0]
-        self.first = start = first.drawing
-        settings = [suite.drawing(start.sizes, attrs) for _, attrs in suite.other_attributes()]
+        self.first = start = first.sampler
+        settings = [suite.sampler(start.sizes, attrs) for _, attrs in suite.other_attributes()]
         settings += [replace(start, absent=absent) for _, absent in suite.absences()]
         self._trials = [first, *self._tried(settings)]
 
@@ -47,14 +47,14 @@ class Trials:
         return {name for trial in self._trials for name in trial.run.written}
 
     def returns(self, op: Operator, stated: Mapping[str, Tensor | None]) -> dict[str, Tensor]:
-        """The outputs: those that the function returns, and then the inputs that it updates."""
+        """The outputs that the function returns, and then the inputs that it updates."""
         returns = {}
         for trial in self._trials:
             require_updates(op, trial.run)
         for name, tensor in stated.items():
             showing = [trial for trial in self._trials if name in trial.run.outputs]
             if not showing and list(stated) == ["out"] and op.signature.updates:
-                continue  # it only works in place
+                continue  # the function only works in place
             if not showing:
                 raise InputError(f"the reference of {op.name} returned None or nothing for {name}")
             if tensor:
@@ -68,22 +68,22 @@ class Trials:
             raise InputError(f"{op.name} has no output, and no input with inplace=True")
         return returns
 
-    def _tried(self, drawings: Iterable[Drawing]) -> Iterator[Trial]:
-        for drawing in drawings:
+    def _tried(self, samplers: Iterable[SampleGenerator]) -> Iterator[Trial]:
+        for sampler in samplers:
             try:
-                case = build_case(self._op.name, self._op, drawing, seed=0)
+                case = build_case(self._op.name, self._op, sampler, seed=0)
                 sizes = case.signature.measure(case.attrs, case.inputs)
-                yield Trial(drawing, case.inputs, sizes, self._reference.run(case))
+                yield Trial(sampler, case.inputs, sizes, self._reference.run(case))
             except Refused as error:
                 self._refusals.append(error)
 
     def _inferred(self, name: str, first: Trial) -> Tensor:
-        """An output's axis gets the name of the inputs' axis whose size it has in every trial."""
-        suite, start = self._suite, first.drawing
+        """Infer an output's Tensor. An axis takes the name of the input axis it always equals."""
+        suite, start = self._suite, first.sampler
 
         def resized(*choices: Sizes) -> Iterator[Trial]:
-            drawings = (suite.drawing(start.sizes | sizes, start.attrs) for sizes in choices)
-            others = (replace(d, absent=start.absent) for d in drawings if d.sizes != start.sizes)
+            samplers = (suite.sampler(start.sizes | sizes, start.attrs) for sizes in choices)
+            others = (replace(s, absent=start.absent) for s in samplers if s.sizes != start.sizes)
             return islice((t for t in self._tried(others) if name in t.run.outputs), 1)
 
         trials = [first, *resized(suite.cycled(*_SIZES[1]))]
@@ -120,9 +120,7 @@ def _require_type(name: str, tensor: Tensor, dtype: np.dtype) -> None:
         fits = tensor.dtype == dtype.name
     else:
         is_complex = dtype.kind == "c"
-        fits = (tensor.is_real, tensor.is_complex) == (
-            dtypes.is_real(dtype) or is_complex,
-            is_complex,
-        )
+        is_floating = dtypes.is_real(dtype) or is_complex
+        fits = tensor.is_real == is_floating and tensor.is_complex == is_complex
     if not fits:
         raise InputError(f"{name} is declared as {tensor.dtype}, but is {dtype}")

@@ -16,9 +16,10 @@ from roicheck.errors import InputError
 from roicheck.references.estimation import backend
 from roicheck.references.estimation.calling import blaming
 
-# For an input that may hold any number. Squares stay far inside float32, so that no kernel has to
-# guard against overflow where its reference does not, but exponentials overflow and vanish.
-VARIANTS: dict[str, Callable[[Generator, int], Array]] = {
+# These distributions fill an input that may hold any number. Squares stay far inside float32, so
+# that no kernel has to guard against overflow where its reference does not, but exponentials
+# overflow and vanish.
+DISTRIBUTIONS: dict[str, Callable[[Generator, int], Array]] = {
     "ordinary": signed,
     "negative": VALUES["negative"],
     "large": lambda rng, count: 100 * signed(rng, count),
@@ -26,13 +27,13 @@ VARIANTS: dict[str, Callable[[Generator, int], Array]] = {
     "offset": lambda rng, count: 1000 + signed(rng, count),
     "tiny": lambda rng, count: signed(rng, count) / 8192,
     "tied": lambda rng, count: rng.choice([-0.7, 0.3, 1.1], count),
-    "short": lambda rng, count: rng.integers(-8, 9, count) / 4,
+    "short": lambda rng, count: rng.integers(-8, 9, count) / 4,  # exactly representable
 }
 # Bytes hold quantised values, which fill their type. Other integers are small, as indices are.
 _INTEGERS = {"int8": (-128, 128), "uint8": (0, 256)}
 
 
-def draw(name: str, tensor: Tensor, rng: Generator, sizes: Sizes, kind: str) -> Array:
+def draw(name: str, tensor: Tensor, rng: Generator, sizes: Sizes, distribution: str) -> Array:
     shape = tensor.shape(sizes)
     if callable(tensor.values):
         own = shape[:-1] if tensor.is_complex else shape
@@ -47,25 +48,25 @@ def draw(name: str, tensor: Tensor, rng: Generator, sizes: Sizes, kind: str) -> 
         return np.asarray(rng.integers(low, high, shape, np.uint64 if high > 2**63 else np.int64))
     if tensor.dtype in dtypes.FLOAT8:
         info = dtypes.limits(dtypes.named(tensor.dtype, dtypes.FLOAT8))
-        numbers = _numbers(tensor, rng, shape, kind)
-        return np.clip(
-            numbers if info.min < 0 else np.abs(numbers), float(info.min), float(info.max)
-        )
-    return _numbers(tensor, rng, shape, kind)
+        numbers = _numbers(tensor, rng, shape, distribution)
+        numbers = numbers if info.min < 0 else np.abs(numbers)
+        return np.clip(numbers, float(info.min), float(info.max))
+    return _numbers(tensor, rng, shape, distribution)
 
 
-def _numbers(tensor: Tensor, rng: Generator, shape: Shape, kind: str) -> Array:
+def _numbers(tensor: Tensor, rng: Generator, shape: Shape, distribution: str) -> Array:
     if tensor.values is None or callable(tensor.values):
-        return VARIANTS[kind](rng, math.prod(shape)).reshape(shape)
+        return DISTRIBUTIONS[distribution](rng, math.prod(shape)).reshape(shape)
     low_end, high_end = tensor.values
-    share = rng.choice([0.2, 0.5, 0.9], shape) if kind == "tied" else rng.random(shape)
+    share = rng.choice([0.2, 0.5, 0.9], shape) if distribution == "tied" else rng.random(shape)
     values = np.asarray(low_end + share * (high_end - low_end))
-    short = np.round(values * 4) / 4
-    return np.where((kind == "short") & (low_end < short) & (short < high_end), short, values)
+    quarters = np.round(values * 4) / 4
+    in_range = (low_end < quarters) & (quarters < high_end)
+    return np.where((distribution == "short") & in_range, quarters, values)
 
 
 def as_array(given: Any) -> Array:
-    """From a list, an array or a torch tensor."""
+    """Convert a list, an array or a torch tensor to a NumPy array."""
     return backend("torch").to_numpy(given) if hasattr(given, "detach") else np.asarray(given)
 
 
@@ -78,7 +79,7 @@ def together(function: Callable[..., Any], rng: Generator, sizes: Mapping[str, A
 
 
 def _called(function: Callable[..., Any], what: str, sizes: Mapping[str, Any], *first: Any) -> Any:
-    """After its first arguments, a function may take the sizes as one mapping, or name some."""
+    """Call a user's function with `first`, and the sizes as one mapping or by keyword."""
     rest = list(inspect.signature(function).parameters.values())[len(first) :]
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in rest)
     named = {p.name for p in rest} & sizes.keys()
