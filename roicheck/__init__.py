@@ -38,7 +38,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    # On demand, so that `roicheck --help` does not wait for NumPy and HDF5.
+    # Import on demand, so that `roicheck --help` does not wait for NumPy and HDF5.
     if name == "kernels":
         return import_module("roicheck.kernels")
     if name in _HOMES:

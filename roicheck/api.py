@@ -32,12 +32,11 @@ _origins: WeakKeyDictionary[Case, Request] = WeakKeyDictionary()
 
 
 def _request(ops: tuple[str, ...], **options: Any) -> Request:
-    """Options as Python callers write them: one value, or any sequence, where several may go."""
+    """Build a request from Python options. An option that takes several values also takes one."""
 
     def several(value: Any) -> tuple[Any, ...]:
-        return (
-            (value,) if isinstance(value, str) or not isinstance(value, Iterable) else tuple(value)
-        )
+        is_one = isinstance(value, str) or not isinstance(value, Iterable)
+        return (value,) if is_one else tuple(value)
 
     for op in (op for op in ops if not isinstance(op, str)):
         raise InputError(f"an operator is given by its name, not as {op!r}")
@@ -62,15 +61,15 @@ def _declaring(ops: tuple[str, ...]) -> list[Path]:
 
 
 def _file_of(operators: Any) -> Path:
-    """Of a path, a module or a declared function."""
+    """The file of a path, a module or a declared function."""
     is_code = inspect.ismodule(operators) or inspect.isfunction(operators)
     return Path(inspect.getfile(operators) if is_code else operators)
 
 
 def run(*ops: str, jobs: int | None = 1, **options: Any) -> list[Result]:
-    """What `roicheck run` does. The options have its names, but `cases` for --case.
+    """Verify kernels as `roicheck run` does, with the same options, but `cases` for --case.
 
-    `jobs` is 1 unless you say, and None chooses as the command does. It has no effect where `impl`
+    `jobs` is 1 by default, and None chooses as the command does. It has no effect where `impl`
     or `reference` is a function or a module.
 
     Raises Unavailable where the command exits with 3 and the results would not show why: a named
@@ -122,15 +121,13 @@ def assert_correct(impl: Impl, op: str, case: Case, **options: Any) -> Result:
     if not isinstance(case, Case):
         raise InputError(f"{case!r} is not one of roicheck.cases()")
     origin = _origins.get(case, Request())
-    request = _request(
-        (op,), **{"seed": origin.seed, "operators": origin.operators, **options}, impl=impl
-    )
+    inherited = {"seed": origin.seed, "operators": origin.operators}
+    request = _request((op,), **(inherited | options), impl=impl)
     (target,) = targets(request)
     if case.op.name != target.op.name:
         raise InputError(f"{case} is a case of {case.op}, not of {op}")
-    case = replace(
-        case, op=target.op.without(case.signature.absent)
-    )  # its file may have been edited since
+    # The operator's file may have been edited since the case was made.
+    case = replace(case, op=target.op.without(case.signature.absent))
     replayable = replace(request, fixtures=origin.fixtures, suite=origin.suite)
     worker = worker_for(request)
     _warn(worker.capabilities.warnings)
@@ -138,7 +135,7 @@ def assert_correct(impl: Impl, op: str, case: Case, **options: Any) -> Result:
         raise InputError(f"{request.impl_name} has no {op}")
     result = verify(replayable, worker, target, case)
     if result.deferred:
-        # In a worker of its own, since later tests have their verdicts to come.
+        # Deferred variants run in a separate worker, so that they cannot affect later tests.
         apart = watched_worker_for(request, "kinds of input").worker
         _warn(input_warnings(replayable, apart, [(target, case, result.deferred)]))
     if result.failed:

@@ -12,7 +12,7 @@ class RoicheckError(Exception):
     exit_status = 2
 
     def __init__(self, message: str, details: str = "") -> None:
-        """`details` are further lines from someone else: a compiler, or a traceback."""
+        """`details` holds further lines of foreign text: a compiler's output, or a traceback."""
         super().__init__(message)
         self.details = details
         if details:
@@ -51,7 +51,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def install_command(extra: str) -> str:
-    """By path: on a package index, the name roicheck could be anyone's."""
+    """The command to install an extra. It uses a path: on an index, the name could be anyone's."""
     return f"pip install '.[{extra}]' in a clone of roicheck"
 
 
@@ -60,7 +60,7 @@ def missing_extra(package: str, extra: str) -> Unavailable:
 
 
 def some(names: Sequence[str], most: int, noun: str = "") -> str:
-    """The first names, and how many are left."""
+    """List the first `most` names, and say how many more there are."""
     rest = len(names) - most
     more = f" and {rest} more" + (f" {noun}{'s' * (rest > 1)}" if noun else "")
     return ", ".join(names[:most]) + (more if rest > 0 else "")

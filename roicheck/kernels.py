@@ -28,7 +28,7 @@ _TARGETS = {target.name: target for op in REGISTRY.builtin for target in op.targ
 __all__ = list(_TARGETS)
 
 _DEVICES = ("cpu", "cuda")
-# Higher than the command line's, which are for the reference.
+# These limits are higher than the command line's, which are for the reference.
 _LIMITS = {"max_bytes": 2e10, "max_work": 1e12}
 
 
@@ -38,12 +38,8 @@ def _signature(target: Target) -> Signature:
         a.name: Parameter.empty if a.default is None and not a.derived else a.default
         for a in target.signature.attributes
     }
-    keywords = [
-        Parameter(name, Parameter.KEYWORD_ONLY, default=default)
-        for name, default in (
-            defaults | {"device": "cpu", "deterministic": False} | _LIMITS
-        ).items()
-    ]
+    defaults |= {"device": "cpu", "deterministic": False} | _LIMITS
+    keywords = [Parameter(n, Parameter.KEYWORD_ONLY, default=d) for n, d in defaults.items()]
     return Signature(inputs + keywords)
 
 
@@ -83,9 +79,8 @@ def _function(target: Target) -> Callable[..., Any]:
         return outputs if len(outputs) > 1 else outputs[0]
 
     kernel.__name__ = kernel.__qualname__ = target.name
-    kernel.__doc__ = (
-        f"The built-in {target.name}, in the {target.op.reference.default_convention} convention."
-    )
+    convention = target.op.reference.default_convention
+    kernel.__doc__ = f"The built-in {target.name}, in the {convention} convention."
     kernel.__signature__ = signature  # type: ignore[attr-defined]
     return kernel
 
