@@ -1,1 +1,1 @@
-"""What can be under test, behind the one interface of `base.Implementation`."""
+"""Loading and running the code under test, behind the interface of `Implementation`."""

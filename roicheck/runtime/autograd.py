@@ -15,7 +15,7 @@ Pullback = Callable[[Callable[[Named], list[Any]], Named, list[Any]], Callable[[
 
 
 def with_derivatives(plugin: object, kernels: dict[str, Kernel]) -> dict[str, Kernel]:
-    """The kernels, and with AUTOGRAD a gradient for each forward that has none written."""
+    """Add a gradient kernel for each forward that lacks one, if the plug-in sets AUTOGRAD."""
     if not getattr(plugin, "AUTOGRAD", False):
         return kernels
     pullback = _PULLBACKS.get(getattr(plugin, "ARRAYS", "numpy"))
@@ -43,21 +43,21 @@ class _Derivative(Kernel):
         self.forward.require_attributes(case)
 
     def bind(self, call: Call, inputs: Mapping[str, Any], /, **extras: Any) -> Callable[..., Any]:
-        """The forward pass runs here, so that only the backward pass is timed."""
-        op = call.target.op
-        given = {name: inputs[name] for name in op.signature.inputs}
+        """Run the forward pass now and return the backward pass, so that only that is timed."""
+        signature, target = call.target.signature, Target(call.target.op)
+        given = {name: inputs[name] for name in signature.inputs}
 
         def differentiable_outputs(variables: Named) -> list[Any]:
             # Autograd lets nothing write to a leaf, and a gradient kernel updates no input.
             arrays = given | variables
-            arrays |= {name: _copy(arrays[name]) for name in op.signature.updates.values()}
+            arrays |= {name: _copy(arrays[name]) for name in signature.updates.values()}
             returned = self.forward.bind(call, arrays, **extras)()
-            named = named_outputs(Target(op), returned) if Target(op).returned else {}
-            named |= {output: arrays[name] for output, name in op.signature.updates.items()}
-            return [named[name] for name in op.signature.output_gradients.values()]
+            named = named_outputs(target, returned) if target.returned else {}
+            named |= {output: arrays[name] for output, name in signature.updates.items()}
+            return [named[name] for name in signature.output_gradients.values()]
 
-        variables = {name: inputs[name] for name in op.signature.input_gradients.values()}
-        incoming = [inputs[name] for name in op.signature.output_gradients]
+        variables = {name: inputs[name] for name in signature.input_gradients.values()}
+        incoming = [inputs[name] for name in signature.output_gradients]
         return self.pullback(differentiable_outputs, variables, incoming)
 
 
@@ -85,7 +85,7 @@ def _in_torch(
         return tuple(or_zeros(name, None) for name in leaves)
 
     def or_zeros(name: str, gradient: Any) -> Any:
-        """No gradient is right where the slope is zero. The remark shows only with a failure."""
+        """Replace a missing gradient by zeros, which may be right. A failure shows the note."""
         if gradient is None:
             print(f"autograd gives {name} no gradient: it is detached, or backward returns None")
         return torch.zeros_like(leaves[name]) if gradient is None else gradient

@@ -15,7 +15,7 @@ from roicheck.core.model import Target
 from roicheck.errors import InputError
 from roicheck.ops import REGISTRY, TARGETS
 
-# By package. Each has a module for each operator, with a launcher for each of its targets.
+# The ACCEPTS of each package of kernels, which has a module of launchers for each operator.
 _ACCEPTS = {"cpu": "all, no-bfloat16", "cuda": "all, no-bfloat16, no-strided, no-int64"}
 
 
@@ -34,7 +34,7 @@ def launcher(target: Target, device: str, deterministic: bool = False) -> Callab
 
 
 def launch_arguments(target: Target, given: dict[str, Any]) -> dict[str, Any]:
-    """Without the attributes that only serve to derive others."""
+    """The arguments for a launcher, which omit attributes that only serve to derive others."""
     unused = {attribute.name for attribute in target.signature.attributes if attribute.informative}
     return {name: value for name, value in given.items() if name not in unused}
 
@@ -54,7 +54,7 @@ def builtin(device: str, deterministic: bool = False) -> object:
 
 
 def _as_launched(target: Target, name: str, array: np.ndarray) -> np.ndarray:
-    """Contiguous, and with int32 indices. One that is out of range stays so."""
+    """Make an array contiguous, and its indices int32. An index out of range stays out of range."""
     if array.dtype == np.int64 and target.signature.tensors[name].dtype == "int":
         array = array.clip(-(2**31), 2**31 - 1).astype(np.int32)
     return np.asarray(array, order="C")
@@ -67,5 +67,5 @@ def reference(device: str) -> object:
     def kernel(call: Call, **given: Any) -> dict[str, Any]:
         return call.delivered(call.target.compute(call.case, call.convention), given)
 
-    # It computes from the case, and would not look at what it is handed.
+    # The reference computes from the case, so it would ignore an input variant's arrays.
     return SimpleNamespace(ACCEPTS="no-all", FOLLOWS_CASES=True, **dict.fromkeys(TARGETS, kernel))

@@ -1,4 +1,4 @@
-"""What goes into one kernel and what comes out of it, in its own layout and kind of array."""
+"""The arguments and results of one kernel, in its own layout and array library."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Caller:
     zeroes_outputs: bool
 
     def buffers(self, call: Call) -> tuple[list[Guarded], list[Guarded]]:
-        """The inputs, and the outputs if the kernel fills them."""
+        """Guarded buffers for the inputs, and for the outputs if the kernel fills them."""
         arrays, specs = call.laid_out(self.layout)
 
         def guarded(name: str, spec: Spec, contents: Array | None, zeroed: bool = False) -> Guarded:
@@ -47,10 +47,10 @@ class Caller:
     def bind(
         self, call: Call, inputs: Sequence[Guarded], outputs: Sequence[Guarded]
     ) -> Callable[..., Any]:
-        """The call to time. This is where `prepare_` runs."""
+        """Return the callable to time. A kernel's `prepare_` function runs here."""
         return self.kernel.bind(
             call,
-            self.memory.overrides({buffer.name: buffer.array for buffer in inputs}),
+            self.memory.kernel_inputs({buffer.name: buffer.array for buffer in inputs}),
             into=as_into(call, {buffer.name: buffer.array for buffer in outputs}),
             call=call,
             device=self.capabilities.device,
@@ -67,7 +67,7 @@ class Caller:
         return named_outputs(call.target, returned)
 
     def fetch(self, call: Call, arrays: dict[str, Any]) -> Arrays:
-        """Outputs on the host. They are copies, in case the kernel reuses its buffers."""
+        """Copy the outputs to the host, since the kernel may reuse its buffers."""
         found = {name: self._downloaded(call.outputs[name], a) for name, a in arrays.items()}
         if call.padding:
             found = {name: self._own_part(call, name, array) for name, array in found.items()}
@@ -91,6 +91,6 @@ class Caller:
 
 
 def as_into(call: Call, arrays: dict[str, Any]) -> Any:
-    """The outputs as `into` has them: one, or a tuple with None for any that the case lacks."""
+    """The value of `into`: one output, or a tuple with None for any that the case lacks."""
     every = [arrays.get(name) for name in call.target.whole.returned]
     return every[0] if len(every) == 1 else tuple(every)

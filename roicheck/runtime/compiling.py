@@ -13,7 +13,7 @@ from roicheck.errors import InputError, Unavailable, install_command
 
 INCLUDE = Path(__file__).parent.parent / "include"
 
-# By suffix: the variables that name the compiler and its flags, and the usual compiler.
+# For each suffix: the variables that name the compiler and its flags, and the default compiler.
 COMPILERS = {
     ".c": ("CC", "CFLAGS", "cc"),
     ".cc": ("CXX", "CXXFLAGS", "c++"),
@@ -26,7 +26,9 @@ _NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
 def build(source: Path, folder: Path, compiler: str | None, flags: str | None, device: str) -> Path:
     compiler_variable, flags_variable, usual = COMPILERS[source.suffix]
-    library, environment, is_cuda = folder / "kernel.so", dict(os.environ), source.suffix == ".cu"
+    library = folder / "kernel.so"
+    environment = dict(os.environ)
+    is_cuda = source.suffix == ".cu"
     try:
         command = shlex.split(compiler or os.environ.get(compiler_variable) or "")
         own_flags = shlex.split(os.environ.get(flags_variable, "") if flags is None else flags)
@@ -60,7 +62,7 @@ def build(source: Path, folder: Path, compiler: str | None, flags: str | None, d
 
 
 def find_nvcc() -> str:
-    """The nvcc on the PATH, or else the one that the extra of that name installs."""
+    """Find nvcc on the PATH, or else where the `nvcc` extra installs it."""
     if not (shutil.which("g++") or os.environ.get("NVCC_CCBIN")):
         raise Unavailable("nvcc needs a C++ compiler, and g++ was not found: apt install g++")
     packages = find_spec("nvidia")
@@ -74,7 +76,7 @@ def find_nvcc() -> str:
 
 
 def _names_a_gpu(words: list[str]) -> bool:
-    """Whether a GPU is named among these words, or those that nvcc takes from the environment."""
+    """True if these flags, or those that nvcc takes from the environment, name a GPU."""
     for variable in _NVCC_VARIABLES:
         words = words + os.environ.get(variable, "").split()
     return words != _without_gpus(words)

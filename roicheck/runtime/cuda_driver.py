@@ -43,7 +43,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
 _NOT_READY = 600
 _EVENT_WITHOUT_TIMING = 2
 
-# PTX, which the driver compiles for any GPU, so that timing needs no CUDA compiler.
+# The driver compiles PTX for any GPU, so timing needs no CUDA compiler.
 SPIN_KERNEL = b"""
 .version 6.0
 .target sm_50
@@ -91,7 +91,7 @@ class Gpu:
         except (OSError, CudaError) as error:
             raise Unavailable(f"the NVIDIA driver did not start: {error}") from None
         self.name = name.value.decode()
-        # These came with CUDA 12.5.
+        # cuCtxWaitEvent and cuCtxRecordEvent came with CUDA 12.5.
         self.orders_all_streams = hasattr(self._library, "cuCtxWaitEvent")
 
     def status(self, name: str, *arguments: Any) -> int:
@@ -127,7 +127,7 @@ class Gpu:
         self.call("cuMemcpyDtoDAsync_v2", target.address, source.address, source.size, None)
 
     def spin(self, seconds: float) -> None:
-        """Keep the stream busy for this long, with one thread."""
+        """Keep the default stream busy for `seconds`, with a kernel of one thread."""
         nanoseconds = c_uint64(round(seconds * 1e9))
         parameters = (Handle * 1)(ctypes.addressof(nanoseconds))
         self.call("cuLaunchKernel", self._spin, 1, 1, 1, 1, 1, 1, 0, None, parameters, None)
@@ -139,7 +139,7 @@ class Gpu:
         self.call("cuEventRecord", event, None)
 
     def has_fired(self, event: int) -> bool:
-        # An error counts too, and the next wait reports it.
+        # An error counts as fired, and the next wait reports it.
         return self.status("cuEventQuery", event) != _NOT_READY
 
     def seconds_between(self, start: int, stop: int) -> float:

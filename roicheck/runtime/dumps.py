@@ -78,7 +78,7 @@ class Dumps(Implementation):
 
 
 def _output(path: Path, exported_type: str, spec: Spec) -> Array:
-    """Some stored exports have int32 for every integer output, whatever its type is now."""
+    """Read one output. Older exports hold every integer output as int32."""
     if not (exported_type == "int32" != spec.dtype.name and spec.dtype.kind in "iu"):
         return _read(path, spec)
     array = _read(path, spec._replace(dtype=np.dtype(np.int32)))
@@ -86,8 +86,8 @@ def _output(path: Path, exported_type: str, spec: Spec) -> Array:
 
 
 def _read(path: Path, spec: Spec) -> Array:
-    if word := _last_word(path):
-        raise word
+    if verdict := _device_verdict(path):
+        raise verdict
     if not path.exists():
         raise _absence(path)
     try:
@@ -104,14 +104,14 @@ def _read(path: Path, spec: Spec) -> Array:
         raise Malformed(f"the dump {path} is short or damaged: {error}") from None
 
 
-def _last_word(path: Path) -> Exception | None:
-    """What the device left in place of a dump, unless it has made the dump since."""
+def _device_verdict(path: Path) -> Exception | None:
+    """The error or skip that the device left in place of a dump, unless the dump is newer."""
     dumped = path.stat().st_mtime_ns if path.exists() else 0
     for ending, verdict in ((".error", Crash), (".skip", Skip)):
-        word = path.with_name(path.name + ending)
-        if word.is_file() and word.stat().st_mtime_ns >= dumped:
-            said = word.read_text(errors="replace").strip()
-            return verdict(said or f"the device left {word.name}")
+        marker = path.with_name(path.name + ending)
+        if marker.is_file() and marker.stat().st_mtime_ns >= dumped:
+            said = marker.read_text(errors="replace").strip()
+            return verdict(said or f"the device left {marker.name}")
     return None
 
 

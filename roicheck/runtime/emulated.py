@@ -1,4 +1,4 @@
-"""Runs a plug-in on the emulator, and turns what that finds into verdicts."""
+"""Running a plug-in on the emulator, and turning the emulator's findings into verdicts."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -48,7 +48,7 @@ def load_emulated(plugin: Callable[[], object], name: str, layout: str | None) -
 
 
 def as_emulated(path: Path, library: Callable[[], Any]) -> object:
-    """A library of CUDA C as a plug-in, which needs no array library here."""
+    """Load a library of CUDA C as a plug-in that takes bare pointers."""
     stand_in.require_functions_of(path)
     plugin = library()
     plugin.ARRAYS = "pointers"
@@ -63,7 +63,7 @@ def _verdict(error: Fault | Unsupported) -> Exception:
 
 @contextmanager
 def watched(watch: Watch) -> Iterator[Watch]:
-    """What the emulator finds in here is raised, whatever the kernel's host code has made of it."""
+    """Raise any error that the emulator finds in the block, even if host code swallows it."""
     Watch.current = watch
     try:
         yield watch
@@ -84,7 +84,7 @@ def _races(call: Call) -> Races:
     return Races.READS if call.target.op.reference.allows_write_races(call.case) else Races.ALL
 
 
-def _glance(call: Call) -> Arrays:
+def _first_elements(call: Call) -> Arrays:
     return {name: array.flat[:1024] for name, array in call.inputs.items()}
 
 
@@ -93,7 +93,9 @@ class EmulatedHarness(Harness):
 
     def call(self, call: Call) -> Outcome:
         # A call that comes again runs backwards, so `repeat` finds what depends on the order.
-        self._made ^= {key := digest(_glance(call), call.target.name, call.case.id, call.poison)}
+        self._made ^= {
+            key := digest(_first_elements(call), call.target.name, call.case.id, call.poison)
+        }
         with watched(Watch(_races(call), is_reversed=key not in self._made)) as watch:
             outcome = replace(super().call(call), launches=watch.launches)
         # This is the call in which the memory check looks for what depends on the poison.

@@ -37,7 +37,7 @@ class _Mapped:
 
 
 class PointerMemory(Memory):
-    """For CUDA C, which needs nothing of an array but its address."""
+    """Arrays for CUDA C, which needs only their addresses."""
 
     headroom = _HEADROOM
 
@@ -65,7 +65,7 @@ class EmulatedNumbaMemory(NumbaMemory):
         return self.array_type(spec.shape, mapped.strides, dtype, gpu_data=data)
 
     def label(self, array: Any, name: str, is_poisoned: bool) -> None:
-        if array.size:  # Numba gives an empty one a null pointer
+        if array.size:  # Numba gives an empty array a null pointer
             array.gpu_data.owner.label(name, is_poisoned)
 
 

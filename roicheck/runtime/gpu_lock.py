@@ -1,4 +1,4 @@
-"""Benchmarks that name the same lock file take turns on the GPU, and overlap on the host."""
+"""A lock on the GPU: benchmarks that name the same lock file take turns on it."""
 
 import fcntl
 import os

@@ -24,10 +24,11 @@ _MAP_NORESERVE = 0x4000  # Python names it only from 3.13
 
 
 class Guarded:
-    """An input, which has `contents`, or an output, which starts as poison unless it is `zeroed`.
+    """An array between two guard bands of poison.
 
-    With a `view`, poison also fills the gaps between its elements.
-    An arena gives it its place. An `image` is the bytes of that whole arena, on the host.
+    An input has `contents`. An output starts as poison unless it is `zeroed`. With a `view`, poison
+    also fills the gaps between the elements. An arena assigns the `offset`, and the `image` that
+    the methods take is the bytes of that whole arena, on the host.
     """
 
     offset: int  # of the first band
@@ -46,14 +47,14 @@ class Guarded:
         self.name, self.spec, self.contents, self.zeroed = name, spec, contents, zeroed
         self.view, self.poison = view, poison_value(poison, spec.dtype)
         size = math.prod(spec.shape)
-        # As long as the array, within reason: a wrong stride misses by about that much.
+        # A band is as long as the array, up to a limit: a wrong stride misses by about that much.
         self.band = (min(size, 2**16) // _ALIGNMENT + 1) * _ALIGNMENT
         self._length = (max(size, view.span(spec.shape)) if view else size) + 2 * self.band
         self.nbytes = -(-self._length * spec.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
 
     @property
     def is_poisoned(self) -> bool:
-        """Whether the array starts with nothing that a kernel may read."""
+        """True if the array starts as poison, which a kernel must not read."""
         return self.contents is None and not self.zeroed and bool(self.poison != 0)
 
     def write(self, image: Array) -> None:
@@ -70,11 +71,11 @@ class Guarded:
 
     @property
     def start(self) -> int:
-        """Where the first band ends, in bytes."""
+        """The offset in bytes of the end of the first band."""
         return self.offset + self.band * self.spec.dtype.itemsize
 
     def corruption(self, image: Array) -> Iterator[str]:
-        """Every write that should not have happened."""
+        """Yield a description of each write to a band, a gap or a read-only input."""
         flat, intact = self._with_bands(image), self.poison.tobytes() * self.band
         bands = {"before the start": flat[: self.band], "past the end": flat[-self.band :]}
         for (side, band), outwards in zip(bands.items(), (-1, 1), strict=True):
@@ -97,7 +98,10 @@ class Guarded:
 
 
 class Padded(Guarded):
-    """Only its tail is written and read, so the zeros before that take no memory until used."""
+    """A buffer padded with leading zeros, which take no memory until the kernel uses them.
+
+    Only the tail, which holds the case's own array, is written and read here.
+    """
 
     def __init__(self, own: Guarded, shape: Shape, poison: Poison) -> None:
         super().__init__(own.name, own.spec._replace(shape=shape), poison, own.contents, own.zeroed)
@@ -120,7 +124,8 @@ class Arena:
         self._memory, size = memory, 0
         for buffer in buffers:
             buffer.offset, size = size, size + buffer.nbytes
-        is_padded, room = any(isinstance(b, Padded) for b in buffers), size + _ALIGNMENT
+        is_padded = any(isinstance(buffer, Padded) for buffer in buffers)
+        room = size + _ALIGNMENT
         unaligned = _lazy_zeros(room) if is_padded else np.empty(room, _BYTE)
         self._image = unaligned[-unaligned.ctypes.data % _ALIGNMENT :][:size]
         for buffer in buffers:
@@ -133,7 +138,7 @@ class Arena:
         memory.wait()
 
     def rewrite(self, buffers: Sequence[Guarded]) -> None:
-        """Give some buffers their contents, or their poison, again."""
+        """Restore the contents, or the poison, of some buffers."""
         for buffer in buffers:
             buffer.write(self._image)
             if not self._memory.on_host:
@@ -142,7 +147,7 @@ class Arena:
         self._memory.wait()
 
     def download(self) -> Array:
-        """Its image as it is now. On the host that is no copy."""
+        """The arena's current bytes. An arena on the host returns them without a copy."""
         return self._memory.download(self._raw)
 
 

@@ -1,4 +1,4 @@
-"""Runs a plug-in's kernels in this process, on guarded buffers."""
+"""Running a plug-in's kernels in this process, on guarded buffers."""
 
 import re
 import time
@@ -45,12 +45,10 @@ class Harness(Implementation):
         self.capabilities = replace(describe(plugin, name, device, kernels), gpu=gpu)
         chosen = layouts.named(str(layout or getattr(plugin, "LAYOUT", "NCHW")))
         zeroed = getattr(plugin, "ZEROED_GRAD", False)
-        self._callers = {
-            key: Caller(
-                kernel, self.capabilities, memory, chosen, zeroed and kernel.target.gradient
-            )
-            for key, kernel in kernels.items()
-        }
+        self._callers: dict[str, Caller] = {}
+        for key, kernel in kernels.items():
+            zeroes_outputs = zeroed and kernel.target.gradient
+            self._callers[key] = Caller(kernel, self.capabilities, memory, chosen, zeroes_outputs)
         self._made_once: set[str] = set()
         self._probing: Iterator[Arrays] = iter(())
         self._floor: Floor | None = None
@@ -60,13 +58,15 @@ class Harness(Implementation):
         if call.padding:
             _require_room(call, self.memory)
         inputs, outputs = caller.buffers(call)
-        arena, fills = Arena(self.memory, inputs + outputs), caller.kernel.fills
+        buffers = inputs + outputs
+        arena = Arena(self.memory, buffers)
+        fills = caller.kernel.fills
         is_dirty = not fills and call.dirties_heap
         with _as_verdict(self.memory, may_run_out=bool(call.padding)):
             run = caller.bind(call, inputs, outputs)
             # A call that comes again gets a prepared callable's second answer, which `repeat`
             # then compares with the first.
-            for again in range(1 + (caller.kernel.prepares and self._comes_again(call))):
+            for again in range(1 + (caller.kernel.prepares and self._is_repeat(call))):
                 if again:
                     spent = [buffer for buffer in inputs if buffer.is_writable]
                     arena.rewrite(spent + outputs if caller.zeroes_outputs else spent)
@@ -75,14 +75,11 @@ class Harness(Implementation):
                     returned, seconds = self.memory.wall_time(run)
                 arrays = {} if fills else caller.fetch(call, caller.named(call, returned))
                 image = arena.download()
-                if corruption := [
-                    line for buffer in inputs + outputs for line in buffer.corruption(image)
-                ]:
+                if corruption := [line for buffer in buffers for line in buffer.corruption(image)]:
                     break
         arrays |= {buffer.name: buffer.read(image) for buffer in outputs}
-        arrays |= {
-            n: buffer.read(image).copy() for n, buffer in caller.updated(call, inputs).items()
-        }
+        updated = caller.updated(call, inputs)
+        arrays |= {name: buffer.read(image).copy() for name, buffer in updated.items()}
         return Outcome(caller.received(call, arrays), seconds, tuple(corruption))
 
     def probes(self, call: Call, name: str, values: Sequence[Array]) -> Iterator[Arrays]:
@@ -92,13 +89,13 @@ class Harness(Implementation):
         caller, done, most = self._caller(call), 0, len(values)
         while done < len(values):
             results = self._batch(caller, call, name, values[done : done + most])
-            # A kernel that spoils the inputs which a batch shares gets its own for each probe.
+            # If a kernel corrupts the inputs that a batch shares, each probe gets its own.
             most = most if results else 1
             done += len(results)
             yield from results
 
     def probe(self, call: Call, name: str, values: Sequence[Array], index: int) -> Arrays:
-        """One of `probes`, for a parent that asks for each in turn."""
+        """Return the next result of `probes`, for a parent process that asks for each in turn."""
         if index == 0:
             self._probing = self.probes(call, name, values)
         outputs = next(self._probing)
@@ -115,7 +112,7 @@ class Harness(Implementation):
             return self._staged.time(count)
 
     def audit(self) -> list[TimedCall]:
-        """End the timing, and give the calls whose outputs the reference has to judge."""
+        """End the timing, and return the calls whose outputs the reference has to judge."""
         staged = self._staged
         del self._staged
         self._floor = None
@@ -136,19 +133,22 @@ class Harness(Implementation):
         caller.kernel.require_attributes(call.case)
         return caller
 
-    def _comes_again(self, call: Call) -> bool:
-        """Whether it repeats an earlier call. To mistake one only costs a run, so a glance does."""
+    def _is_repeat(self, call: Call) -> bool:
+        """True if a call repeats an earlier one.
+
+        Only the first 1,024 elements of each input are hashed; a collision costs one extra call.
+        """
         if call.padding:
             return False
-        glance = {name: array.flat[:1024] for name, array in call.inputs.items()}
-        key = digest(glance, call.target.name, call.case.id, call.poison)
+        heads = {name: array.flat[:1024] for name, array in call.inputs.items()}
+        key = digest(heads, call.target.name, call.case.id, call.poison)
         self._made_once ^= {key}
         return key not in self._made_once
 
     def _batch(
         self, caller: Caller, call: Call, name: str, values: Sequence[Array]
     ) -> list[Arrays]:
-        """The outputs for the first few values, or none if the kernel changed the other inputs."""
+        """Probe with the first few values. Return nothing if the kernel corrupts a shared input."""
         inputs, outputs = caller.buffers(call.with_inputs({name: values[0]}))
         (varying,) = (buffer for buffer in inputs if buffer.name == name)
         shared = [buffer for buffer in inputs if buffer is not varying]
@@ -179,7 +179,10 @@ class Harness(Implementation):
 
 
 def _require_room(call: Call, memory: Memory) -> None:
-    """Zeros that are only read take no memory on the host, but a GPU's are copied back."""
+    """Skip a padded call that would not fit in the host's free memory.
+
+    Inputs count only on a GPU, which copies them back: zeros that are only read take no memory.
+    """
     names = call.outputs if memory.on_host else (*call.inputs, *call.outputs)
     needed = memory.headroom * sum(call.spec_of(name).nbytes for name in names)
     if needed > (free := environment.free_memory()):
@@ -206,17 +209,17 @@ def _as_verdict(memory: Memory, may_run_out: bool = False) -> Iterator[None]:
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
-    """Each array library has an exception of its own for it."""
+    """Recognise an out-of-memory error by its text, since each array library has its own type."""
     words = "out.?of.?memory|MemoryError|allocate memory|RESOURCE_EXHAUSTED|bad_alloc"
     return bool(re.search(words, repr(error), re.IGNORECASE))
 
 
 def _has_faulted(memory: Memory, error: Exception) -> bool:
-    """A stray access on a GPU arrives as an exception, and fails every later call too."""
+    """True if the error is a GPU fault, such as an out-of-bounds access, which is sticky."""
     try:
         memory.wait()
     except Exception:
-        return "assert" not in str(error).lower()  # which is how a GPU's kernel refuses
+        return "assert" not in str(error).lower()  # a GPU kernel refuses input by an assert
     return False
 
 

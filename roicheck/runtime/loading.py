@@ -1,4 +1,4 @@
-"""From what `--impl` names to a harness. This runs in the worker, since it runs the user's code."""
+"""Loading what `--impl` names into a harness. This runs in the worker, as the user's code must."""
 
 import importlib
 import importlib.util
@@ -24,7 +24,7 @@ TORCH_OPS = "torch.ops."
 
 
 def is_bundled(impl: object) -> bool:
-    """Whether it is one of ours, or a framework with a back end, as in onnxruntime:CUDA."""
+    """True for a built-in implementation or a framework, such as onnxruntime:CUDA."""
     return impl in BUNDLED or is_framework(impl)
 
 
@@ -33,7 +33,7 @@ def is_framework(impl: object) -> bool:
 
 
 def registrar(impl: str) -> str | None:
-    """For torch.ops.NAMESPACE[:WHERE], the module or file that registers those ops."""
+    """The module or file that registers the ops of torch.ops.NAMESPACE[:WHERE], or else None."""
     if not impl.startswith(TORCH_OPS):
         return None
     namespace, _, where = impl.removeprefix(TORCH_OPS).partition(":")
@@ -59,7 +59,7 @@ def prepare(device: str, forewarn: Callable[[Exception], None]) -> None:
 
 
 def load(source: Source) -> Harness:
-    # What is bundled takes NCHW, so for it the conversion at the boundary has nothing to do.
+    # A bundled implementation always takes NCHW, whatever --layout says.
     layout = None if is_bundled(source.location) else source.layout
     declared.use(source.operators)
     try:
@@ -104,7 +104,7 @@ def _plugin(source: Source) -> object:
 
 
 def _imported(where: str) -> object | None:
-    """A .py file or a module, or None if there is no module of that name."""
+    """Import a .py file or a module. Return None if there is no module of that name."""
     if where.endswith(".py"):
         return _from_file(Path(where))
     try:
@@ -140,7 +140,7 @@ def _torch_ops(impl: str) -> object:
 
 def _from_file(path: Path) -> object:
     sys.path.insert(0, str(path.parent))
-    # Under its own name if that is free, so that caches and pickles of its functions work.
+    # The module gets the file's name if that is free, so that caches and pickles work.
     name = path.stem if path.stem not in sys.modules else f"plugin_{path.stem}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
@@ -155,7 +155,7 @@ def _from_file(path: Path) -> object:
 
 
 def _as_module(path: Path) -> str:
-    """How to load a file as part of its package."""
+    """Advice on how to load a file as part of its package."""
     root = next(folder for folder in path.parents[1:] if not (folder / "__init__.py").exists())
     name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
     return f"name it as a module: --impl {name}, from {root} or with that folder on PYTHONPATH"

@@ -39,7 +39,7 @@ class Memory:
         return array
 
     def overwrite(self, target: Any, source: Array) -> None:
-        """Upload again, to the same place. Only arrays that are not on the host need it."""
+        """Upload into an existing array. Only arrays that are not on the host need this."""
 
     def download(self, array: Any) -> Array:
         return np.asarray(array)
@@ -51,19 +51,19 @@ class Memory:
     def label(self, array: Any, name: str, is_poisoned: bool) -> None:
         """Tell a device that checks accesses what an array from `view` is."""
 
-    def overrides(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """What a kernel gets for the views of its inputs."""
+    def kernel_inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """Convert the views of a kernel's inputs to the arrays that the kernel gets."""
         return inputs
 
     def evaluated(self, returned: Any) -> Any:
-        """What a kernel returned, once any work that a lazy array has put off is done."""
+        """Finish any work that a lazy array has deferred, and return the array."""
         return np.asarray(returned)
 
     def empty_like(self, array: Any) -> Any:
         return np.empty_like(array)
 
     def copy(self, array: Any) -> Any:
-        """On a GPU, the copy is only queued."""
+        """Copy an array. On a GPU, the copy is only queued."""
         return array.copy()
 
     def clear(self, array: Any) -> None:
@@ -78,7 +78,7 @@ class Memory:
             self.gpu.synchronize()
 
     def wall_time(self, work: Callable[[], Any]) -> tuple[Any, float]:
-        """Its result, and the seconds until it has returned and any GPU is idle."""
+        """Run `work`. Return its result, and the seconds until it is done and any GPU is idle."""
         with exclusively() if self.gpu else nullcontext():
             started = time.perf_counter()
             result = work()
@@ -87,7 +87,7 @@ class Memory:
 
 
 class AdapterMemory(Memory):
-    """For an adapter that takes NumPy arrays, and converts to and from its framework's itself."""
+    """NumPy arrays for an adapter, which does its own conversion to and from its framework's."""
 
     def evaluated(self, returned: Any) -> Any:
         return returned
@@ -128,8 +128,9 @@ class NumbaMemory(Memory):
         return array if isinstance(array, np.ndarray) else array.copy_to_host()
 
     def view(self, raw: Any, offset: int, spec: Spec, view: View | None = None) -> Any:
-        # Built directly: slicing, viewing and reshaping would each build one.
-        shape, dtype = spec.shape, np.dtype("u2") if spec.dtype.name == "bfloat16" else spec.dtype
+        # The array is built directly, since slicing, viewing and reshaping would each build one.
+        shape = spec.shape
+        dtype = np.dtype("u2") if spec.dtype.name == "bfloat16" else spec.dtype
         view = view or dense(shape)
         start, strides = _in_bytes(offset, spec, view)
         data = raw.gpu_data.view(start, offset + view.span(shape) * dtype.itemsize)
@@ -186,7 +187,7 @@ class TorchMemory(Memory):
             return self.torch.empty(spec.shape, dtype=dtype, device=self.device)
         view = view or dense(spec.shape)
         end = offset + view.span(spec.shape) * spec.dtype.itemsize
-        # Through DLPack, or autograd would take a write to one array for a write to them all.
+        # Without DLPack, autograd would take a write to one array for a write to them all.
         part = self.torch.from_dlpack(self.torch.to_dlpack(raw[offset:end]))
         return part.view(dtype).as_strided(spec.shape, view.strides, view.start)
 
@@ -252,7 +253,7 @@ class CupyMemory(Memory):
 
 
 class JaxMemory(Memory):
-    """JAX has no views, so the buffers are NumPy's, and each call's inputs are made from them."""
+    """JAX arrays. JAX has no views, so each call's inputs are made from NumPy buffers."""
 
     platform = "cpu"
 
@@ -271,7 +272,7 @@ class JaxMemory(Memory):
         jax.config.update("jax_default_device", self._device)
 
     @exclusively()
-    def overrides(self, inputs: dict[str, Any]) -> dict[str, Any]:
+    def kernel_inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
         # JAX has float64 only in a mode that also changes what a float32 kernel computes.
         is_wide = any(array.dtype == np.float64 for array in inputs.values())
         self.jax.config.update("jax_enable_x64", is_wide or self._always_wide)
@@ -300,7 +301,7 @@ def _emulated(name: str) -> Callable[[], Memory]:
     return lambda: getattr(import_module("roicheck.runtime.emulated_memory"), name)()
 
 
-# By the plug-in's ARRAYS, then by device. "host" is for the bundled adapters.
+# The memory for each ARRAYS and device. "host" is for the bundled adapters.
 _MEMORIES: dict[str, dict[str, Callable[[], Memory]]] = {
     "numpy": {"cpu": Memory, "cuda": NumbaMemory, "cudasim": _emulated("EmulatedNumbaMemory")},
     "torch": {"cpu": TorchMemory, "cuda": TorchGpuMemory, "cudasim": _emulated("TritonMemory")},

@@ -19,15 +19,10 @@ from roicheck.ops import TARGETS
 ABI_VERSION = 2
 DTYPES: tuple[str, ...] = (
     *dtypes.NAMES,
-    "int32",
-    "int64",
-    "bool",
-    "int8",
-    "uint8",
-    "int16",
-    "uint16",
+    *("int32", "int64", "bool", "int8", "uint8", "int16", "uint16", "uint32", "uint64"),
+    *dtypes.FLOAT8,
+    *dtypes.PARTS,
 )
-DTYPES += ("uint32", "uint64", *dtypes.FLOAT8, *dtypes.PARTS)
 ORDERS = ("NCHW", "NHWC", "NCxHWx", "CxNHWx")
 _OK, _UNSUPPORTED = 0, -1
 MAX_RANK = 6
@@ -60,7 +55,7 @@ class Reply(ctypes.Structure):
 
 
 class Attributes(ctypes.Structure):
-    """New fields go at the end, here and in the header, so that built libraries keep working."""
+    """The header's struct of attributes. New fields go last, to keep built libraries working."""
 
     _fields_ = (
         ("pooled_height", ctypes.c_int64),
@@ -85,20 +80,20 @@ class Attributes(ctypes.Structure):
     )
 
 
-_FIELD_TYPES = {name: kind for name, kind, *_ in Attributes._fields_[:-3]}
+_FIELD_TYPES = {name: ctype for name, ctype, *_ in Attributes._fields_[:-3]}
 
 
 def has_field(attribute: Attribute) -> bool:
-    """Whether the struct has a field of its name that can hold it."""
+    """True if the struct has a field of the attribute's name that can hold its value."""
     if attribute.kind is str:
         return attribute.choices == ENUMS.get(attribute.name)
-    kinds = {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_double}
-    fits = attribute.kind in kinds and kinds[attribute.kind] is _FIELD_TYPES.get(attribute.name)
+    c_types = {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_double}
+    fits = attribute.kind in c_types and c_types[attribute.kind] is _FIELD_TYPES.get(attribute.name)
     return fits and not attribute.optional and attribute.name not in ENUMS
 
 
 def attribute_fields(target: Target, attrs: Attrs) -> dict[str, float]:
-    """The attributes that have fields. A choice is its position among the choices."""
+    """The values of the struct's fields. A choice is stored as its index among the choices."""
     return {
         a.name: a.choices.index(attrs[a.name]) if a.choices else attrs[a.name] + 0
         for a in filter(has_field, target.signature.attributes)
@@ -123,8 +118,8 @@ def library(path: Path, layout_name: str | None) -> object:
     except OSError as error:
         raise InputError(f"the library cannot be loaded: {error}") from None
 
-    def constant(name: str, kind: Any) -> Any:
-        return kind.in_dll(handle, name).value if hasattr(handle, name) else None
+    def constant(name: str, ctype: Any) -> Any:
+        return ctype.in_dll(handle, name).value if hasattr(handle, name) else None
 
     def text(name: str) -> str | None:
         value = constant(name, ctypes.c_char_p)
@@ -144,10 +139,9 @@ def library(path: Path, layout_name: str | None) -> object:
         for name, target in TARGETS.items()
         if hasattr(handle, f"roicheck_{name}")
     }
+    symbols = re.findall(rb"\0roicheck_(\w+)(?=\0)", path.read_bytes())
     return SimpleNamespace(
-        SYMBOLS=[
-            name.decode() for name in re.findall(rb"\0roicheck_(\w+)(?=\0)", path.read_bytes())
-        ],
+        SYMBOLS=[name.decode() for name in symbols],
         # A roicheck_tensor has no strides.
         ACCEPTS=f"{text('roicheck_accepts') or ''} no-strided",
         LAYOUT=layout.name,

@@ -16,7 +16,7 @@ from roicheck.ops import TARGETS
 
 FORMAT = "roicheck-export"
 VERSION = 1
-# Of the way in which calls are drawn, which a device need not know. A manifest without one has 1.
+# The revision of how calls are drawn, which a device need not know. It is 1 if a manifest omits it.
 REVISION = 3
 MANIFEST = "manifest.json"
 
@@ -41,10 +41,10 @@ class Keys:
 
 def varied(case: Case, revision: int) -> Case:
     """The other values that an export of this revision holds for a case."""
-    # Before 3, a declared operator's standard cases were varied as any others are.
+    # Before revision 3, a declared operator's standard cases were varied as any others are.
     seen = case if revision >= 3 else replace(case, id="")
     other = replace(case.op.samples.varied(seen, 1), id=case.id)
-    # Before 2, unpool's indices moved by one element rather than by whole planes.
+    # Before revision 2, unpool's indices moved by one element rather than by whole planes.
     if revision < 2 and "indices" in case.inputs:
         return other.with_inputs(indices=np.roll(case.inputs["indices"], 1))
     return other

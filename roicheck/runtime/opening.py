@@ -27,7 +27,7 @@ _FILES = (".py", ".so", *compiling.COMPILERS)
 
 
 def is_folder(request: Request) -> bool:
-    """Whether it names a folder of dumped outputs, rather than something that runs here."""
+    """True if the request names a folder of dumped outputs, and not code that runs here."""
     if not isinstance(request.impl, str | Path) or is_bundled(request.impl):
         return False
     if request.impl == recorded.NAME:
@@ -48,7 +48,7 @@ def require_present(impl: str | Path) -> None:
 
 
 def pickled(request: Request) -> bytes:
-    """A function as a plug-in, with the constants of its module as they are now."""
+    """Pickle the request's function as a plug-in, with its module's current constants."""
     function, name = request.impl, request.impl_name
     prefix = "prepare_" if name.startswith("prepare_") else ""
     plugin = {
@@ -66,7 +66,7 @@ def pickled(request: Request) -> bytes:
         try:
             return cloudpickle.dumps(plugin)
         except (pickle.PicklingError, TypeError, ValueError):
-            pass  # it holds a library handle, say, so the worker has to import it
+            pass  # the module holds a library handle, say, so the worker has to import it
         finally:
             cloudpickle.unregister_pickle_by_value(module)
     try:
@@ -82,7 +82,7 @@ def _takes_gradients(function: Any) -> bool:
 def start(
     request: Request, environment: Mapping[str, str] | None = None, record: Path | None = None
 ) -> Worker:
-    """A worker for a live implementation. It lists the files that it reads in `record`."""
+    """Start a worker for a live implementation. It lists the files that it reads in `record`."""
     if is_folder(request):
         raise InputError(f"{request.impl} is a folder; this needs an implementation that runs here")
     if request.impl == recorded.NAME:
@@ -130,7 +130,11 @@ def _locate(request: Request, resources: ExitStack) -> str | bytes:
 
 
 def refuse_own_reference(request: Request) -> None:
-    """A reference runs in NCHW, and on the CPU unless it is CUDA C. Elsewhere it is other code."""
+    """Refuse an implementation that is its own --reference, and so could not fail.
+
+    A reference runs in NCHW, and on the CPU unless it is CUDA C. The same file in another layout
+    or on another device runs other code, and is allowed.
+    """
     runs_alike = request.device == CPU.name or str(request.reference).endswith(".cu")
     is_laid_out = (request.layout or "NCHW").upper() != "NCHW" and not is_bundled(request.impl)
     if runs_alike and not is_laid_out:

@@ -35,7 +35,7 @@ CONSTANTS = (
     "SCRATCH",
     "VERSION",
 )
-# How alike a name must be to a kernel's to be refused as a typo, and to be warned of.
+# A name this similar to a kernel's is refused as a typo, or earns a warning.
 _TYPO, _ALIKE = 0.92, 0.85
 
 
@@ -94,7 +94,10 @@ class Kernel:
                 raise Skip(f"{self.target.name} has no parameter {name}, which is {value!r} here")
 
     def _needs(self, derived: str, case: Case) -> bool:
-        """Derived attributes give only the output's shape, so `into` and grad_out tell them too."""
+        """True if the function needs a derived attribute to know its outputs' shapes.
+
+        A function that takes `into` or grad_out can read the shapes from those.
+        """
         if self.fills or self.target.gradient:
             return False
         try:
@@ -104,19 +107,19 @@ class Kernel:
         return case.signature.outputs(case.with_attrs(**guessed)) != case.signature.outputs(case)
 
     def bind(self, call: Call, inputs: Mapping[str, Any], /, **extras: Any) -> Callable[..., Any]:
-        """The call to time."""
-        op = call.target.op
-        if maps := [name for name, tensor in op.signature.inputs.items() if tensor.layout]:
+        """Bind the function's arguments, and return the callable to time."""
+        signature = call.target.signature
+        if maps := [name for name, tensor in signature.inputs.items() if tensor.layout]:
             extras["channels"] = call.case.inputs[maps[0]].shape[1]
         flat = dict.fromkeys(self.target.inputs) | {**inputs, **call.case.attrs}
-        given = flat if "call" in self.names else op.signature.arguments(flat)
+        given = flat if "call" in self.names else signature.arguments(flat)
         arguments = {name: v for name, v in (extras | flat | given).items() if name in self.names}
         arguments |= given if self.takes_all else {}
         return self.function(**arguments) if self.prepares else partial(self.function, **arguments)
 
 
 def named_outputs(target: Target, returned: Any) -> dict[str, Any]:
-    """What a kernel returned, by name. It may give None for an output that the case lacks."""
+    """Name the outputs that a kernel returned. One that the case lacks may be None."""
     wanted, count = target.returned, sum(1 for _ in trees.leaves(returned))
     try:
         found = trees.by_name(returned, wanted if count == len(wanted) else target.whole.returned)
@@ -146,7 +149,7 @@ def likely_targets(names: Iterable[str], found: Collection[str]) -> dict[str, st
 
 
 def _own_functions(plugin: object) -> list[str]:
-    """Their names, without `prepare_`. A compiled library lists its symbols instead."""
+    """The names of a plug-in's functions or a library's symbols, without `prepare_`."""
     functions = [name for name, value in vars(plugin).items() if _is_function(value)]
     return [name.removeprefix("prepare_") for name in getattr(plugin, "SYMBOLS", functions)]
 
@@ -211,7 +214,7 @@ def _warnings(plugin: object, kernels: Mapping[str, Kernel]) -> Iterator[str]:
 
 
 def _references_in(plugin: object) -> Iterator[str]:
-    """An import brings one in under its kernel's name, and it would pass in the kernel's place."""
+    """Yield a warning for each declared reference that is imported under its kernel's name."""
     for name in TARGETS:
         if is_reference(getattr(plugin, name, None)) and not hasattr(plugin, f"prepare_{name}"):
             yield f"the plug-in's {name} is the declared reference itself, so it is not tested"

@@ -1,4 +1,4 @@
-"""Other processes that take tasks from this one, for `run --jobs` and `fuzz --jobs`."""
+"""A pool of processes that share this one's tasks, for `run --jobs` and `fuzz --jobs`."""
 
 import socket
 import sys
@@ -24,7 +24,7 @@ class Assistant:
         self._process = Process("cpu", {}, main=__name__)
 
     def ask(self, question: object) -> Any:
-        """Raises the function's own error, or EOFError or OSError if the process has gone."""
+        """Return the answer. Raises the function's error, or EOFError or OSError on a crash."""
         channel.send(self._process.socket, question)
         answer, error = channel.receive(self._process.socket)
         if error:
@@ -88,7 +88,7 @@ class Pool(Generic[T]):
         return None
 
     def _supply(self, delay: float) -> None:
-        """Start a process, and hand it tasks until they or it come to an end."""
+        """Start a process, and send it tasks until none is left or the process dies."""
         self._closed.wait(delay)
         with suppress(Exception):
             with self._starting:

@@ -9,7 +9,7 @@ from roicheck.errors import FallsBack, InputError, Skip
 from roicheck.ops import TARGETS
 
 NAME = "recorded"
-# A record cannot be run again, so only its values can be judged.
+# A recording cannot be run again, so only its values can be judged.
 _CHECKS = ("reference",)
 
 

@@ -8,10 +8,10 @@ from roicheck.errors import InputError, unknown
 
 
 def parse_scratch(declared: Any, targets: Sequence[Target]) -> dict[str, frozenset[str]]:
-    """The inputs of each kernel that `declared` names.
+    """Parse SCRATCH into the inputs that each kernel may overwrite.
 
-    It is names, as in "x, grad_out", or a map to those from a kernel. The entry of an operator
-    holds for its gradient too.
+    `declared` is a list of names, as in "x, grad_out", or a map from kernels to such lists. The
+    entry of an operator holds for its gradient too.
     """
     found: dict[str, set[str]] = {target.name: set() for target in targets}
     for key, words in declared.items() if isinstance(declared, Mapping) else [(None, declared)]:

@@ -20,14 +20,14 @@ _AUTOGRAD_KEYS = ("Autograd", "AutogradCPU", "AutogradCUDA", "CompositeImplicitA
 
 
 def registered(namespace: str) -> dict[str, Any]:
-    """Its ops by name, without their further overloads."""
+    """The default overload of each op in a namespace, by name."""
     names = (name.partition("::") for name in sorted(torch._C._dispatch_get_all_op_names()))
     own = [name for home, _, name in names if home == namespace and "." not in name]
     return {name: getattr(getattr(torch.ops, namespace), name).default for name in own}
 
 
 def plugin(namespace: str) -> object:
-    """A kernel for each op that has torchvision's signature, or else our names throughout."""
+    """Make a plug-in of the ops that take torchvision's arguments, or use our names for theirs."""
     ops = registered(namespace)
     kernels: dict[str, Callable[..., Any]] = {}
     for operator in OPERATORS.values():
@@ -49,7 +49,7 @@ def plugin(namespace: str) -> object:
 
 
 def _kernels(operator: Operator, ops: dict[str, Any]) -> dict[str, Callable[..., Any]]:
-    """The forward, and the gradient unless autograd is to give it."""
+    """An operator's forward kernel, and its gradient kernel unless autograd provides one."""
     signature, gradient = SIGNATURES.get(operator.name), f"{operator.name}_grad"
     op = ops.get(signature.name if signature else "") or ops.get(operator.name)
     if op is None:
@@ -79,19 +79,19 @@ def _has_formula(op: Any) -> bool:
 
 
 def _our_names(target: str) -> list[str]:
-    return [*TARGETS[target].inputs, *(a.name for a in TARGETS[target].op.signature.attributes)]
+    return [*TARGETS[target].inputs, *(a.name for a in TARGETS[target].signature.attributes)]
 
 
 def _has_our_names(op: Any, target: str) -> bool:
-    """Whether it takes every input as we name it, and needs nothing that we do not have."""
+    """True if an op takes every input under our name, and requires no other argument."""
     own = op._schema.arguments
     needed = {argument.name for argument in own if not argument.has_default_value()}
-    takes_inputs = {*TARGETS[target].op.signature.inputs} <= {argument.name for argument in own}
+    takes_inputs = {*TARGETS[target].signature.inputs} <= {argument.name for argument in own}
     return takes_inputs and needed <= {*_our_names(target)}
 
 
 def _by_name(op: Any, target: str) -> Callable[..., Any]:
-    """As a plug-in's function, which gets the arguments that its signature names."""
+    """Wrap an op as a plug-in's function, with a signature that names the arguments it takes."""
     ours = _our_names(target)
     if not _has_our_names(op, target):
         raise InputError(f"{op._schema} must name its arguments {', '.join(ours)}")
@@ -124,7 +124,10 @@ class _Fitted:
 
 
 def _fit(arguments: list[Any], form: Any) -> dict[str, str]:
-    """Pair them by name, and the rest in order. Nothing, if a type differs or one is left over."""
+    """Pair an op's arguments with a form's, by name and then in order.
+
+    The result is empty if a type differs or a required argument is left over.
+    """
     named = {a.name: a for a in arguments if a.name in {wanted.name for wanted in form.arguments}}
     others, names = (a for a in arguments if a.name not in named), {}
     for wanted in form.arguments:

@@ -10,7 +10,7 @@ from torch import Tensor
 from roicheck.core.dtypes import Shape
 from roicheck.runtime.frameworks.common import Run, convolution_groups, require
 
-Values = dict[str, Any]  # under every name that the operator's signatures have for each
+Values = dict[str, Any]  # each value under every name that the signatures have for it
 Bind = Callable[[Values], Run]
 
 
@@ -19,8 +19,8 @@ class Signature:
     name: str
     values: Callable[..., Values]  # from our inputs and attributes
     forms: tuple[str, ...]  # the registered op's arguments, then those of the function around it
-    backward: str = ""  # those of _NAME_backward
-    gradients: tuple[int, ...] = (0,)  # where ours are among what that returns
+    backward: str = ""  # the arguments of _NAME_backward
+    gradients: tuple[int, ...] = (0,)  # the positions of our gradients in what it returns
     run: Callable[[Bind, Values], Run] = lambda bind, values: bind(values)
 
 
@@ -35,7 +35,10 @@ def _pooling(
 
 
 def _pooling_signature(name: str, saved: str = "", more: str = "") -> Signature:
-    """`saved` is what the forward returns for the backward, and `more` the last arguments."""
+    """Build a pooling op's signature.
+
+    `saved` is what the forward returns for the backward, and `more` is the last arguments.
+    """
     bins = "float spatial_scale, int pooled_height, int pooled_width"
     sizes = "int batch_size, int channels, int height, int width"
     forms = (
@@ -91,7 +94,7 @@ def _nms(
 
 
 def _in_groups(bind: Bind, values: Values) -> Run:
-    """torchvision's nms knows no groups, so each gets a call, and the lists are merged by score."""
+    """Call nms once for each group, since torchvision's has none, and merge the lists by score."""
     groups, scores = values["groups"], values["scores"]
     members = [torch.where(groups == group)[0] for group in groups.unique()]
     if len(members) < 2:

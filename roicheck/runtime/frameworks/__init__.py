@@ -8,7 +8,7 @@ from types import ModuleType
 
 from roicheck.errors import InputError, Unavailable, missing_extra
 
-# By adapter, whose name is also its extra's.
+# The packages that each adapter needs. An adapter's extra has the adapter's name.
 PACKAGES = {
     "torchvision": ("torchvision", "torch"),
     "paddle": ("paddle",),
@@ -27,7 +27,7 @@ def require_installed(name: str) -> None:
 
 
 def adapter(impl: str, device: str) -> ModuleType:
-    """For NAME, or NAME:BACK_END with any number of ,OPTION=VALUE."""
+    """Import the adapter for NAME, or for NAME:BACK_END with any number of ,OPTION=VALUE."""
     name, colon, choice = impl.partition(":")
     back_end, *options = re.split(r",(?=\w[\w.]*=)", choice)
     if colon and (name not in _WITH_BACK_ENDS or not back_end):

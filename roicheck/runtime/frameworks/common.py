@@ -21,7 +21,7 @@ def _thread_limit() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-# Read before any framework loads, since Paddle overwrites the variable.
+# The limit is read before any framework loads, since Paddle overwrites the variable.
 THREADS = _thread_limit()
 
 
@@ -56,7 +56,7 @@ def unpool_window(x_shape: Shape, output_size: Shape) -> list[int]:
 
 
 def convolution_groups(x: Any, weight: Any, mask: Any) -> tuple[int, int]:
-    """From the shapes of deform_conv2d's inputs: its groups of filters, and of offsets."""
+    """The numbers of filter groups and offset groups, from deform_conv2d's input shapes."""
     return x.shape[1] // weight.shape[1], mask.shape[1] // math.prod(weight.shape[2:])
 
 
@@ -74,7 +74,7 @@ class Groups:
         return Groups(boxes, scores, members)
 
     def merged(self, kept: list[Array]) -> Array:
-        """One list by falling score, from the indices that were kept within each group."""
+        """Merge the indices that were kept within each group into one list, by falling score."""
         listed = [members[own] for members, own in zip(self.members, kept, strict=True)]
         if len(listed) == 1:
             return listed[0]

@@ -41,7 +41,7 @@ _device = "CPU"
 
 
 def use_back_end(name: str, options: dict[str, str]) -> None:
-    """One real device. AUTO, HETERO and their like are none, and may hand a node to any."""
+    """Select one physical device. AUTO, HETERO and the like are refused, since they fall back."""
     global _device
     _device, found = name.upper(), _CORE.available_devices
     if not {_device, f"{_device}.0", _device.removesuffix(".0")} & set(found):
@@ -102,7 +102,7 @@ def prepare_roi_align(
         pooled_w=pooled_width,
         spatial_scale=spatial_scale,
         sampling_ratio=max(sampling_ratio, 0),
-        # Its "half_pixel" is not ONNX's.
+        # OpenVINO's "half_pixel" is not ONNX's.
         aligned_mode="half_pixel_for_nn" if aligned else "asymmetric",
         mode=mode,
     )

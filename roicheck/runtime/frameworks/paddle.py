@@ -51,7 +51,7 @@ def use_cuda() -> None:
     paddle.set_device("gpu")
 
 
-def _real(array: Array, needs_gradient: bool = False) -> Tensor:
+def _floating(array: Array, needs_gradient: bool = False) -> Tensor:
     require_type("Paddle", array, "float32", "float64")
     return paddle.to_tensor(array, stop_gradient=not needs_gradient)
 
@@ -62,7 +62,7 @@ def _boxes_per_image(batch_index: Array, images: int) -> Tensor:
 
 
 class _Layer(NamedTuple):
-    """An operator with everything given but x."""
+    """An operator with every argument bound but x."""
 
     apply: Callable[[Tensor], Tensor]
     order: Array  # for each row of Paddle's output, which row of ours it is
@@ -82,7 +82,7 @@ def _pooling(
     require(mode == "avg", "Paddle has no max mode")
     require(output_channels != 1, "Paddle refuses output_channels = 1")
     order = np.argsort(batch_index, kind="stable")
-    boxes, counts = _real(rois[order]), _boxes_per_image(batch_index, len(x))
+    boxes, counts = _floating(rois[order]), _boxes_per_image(batch_index, len(x))
     bins = (pooled_height, pooled_width)
     return _Layer(lambda tensor: kernel(tensor, boxes, counts, bins, **same_names), order)
 
@@ -100,7 +100,7 @@ def _temporal_shift(x: Array, **same_names: Any) -> _Layer:
 
 
 def _forward(build: Callable[..., _Layer], x: Array, **given: Any) -> Run:
-    tensor, layer = _real(x), build(x, **given)
+    tensor, layer = _floating(x), build(x, **given)
 
     def run() -> Deferred:
         out = layer.apply(tensor)
@@ -110,8 +110,8 @@ def _forward(build: Callable[..., _Layer], x: Array, **given: Any) -> Run:
 
 
 def _gradient(build: Callable[..., _Layer], x: Array, grad_out: Array, **given: Any) -> Run:
-    leaf, layer = _real(x, needs_gradient=True), build(x, **given)
-    out, upstream = layer.apply(leaf), _real(grad_out[layer.order])
+    leaf, layer = _floating(x, needs_gradient=True), build(x, **given)
+    out, upstream = layer.apply(leaf), _floating(grad_out[layer.order])
     return partial(paddle.grad, out, leaf, upstream, retain_graph=True)
 
 
@@ -150,13 +150,13 @@ def _deform_conv2d(
 
 
 def _sampling(prepare: Callable[..., Run], call: Call, **given: Any) -> Run:
-    """Either direction of an operator whose inputs are all real, and all have gradients."""
+    """Prepare the forward or gradient of an operator whose inputs are all differentiable."""
     gradient = call.target.gradient
-    tensors = {name: _real(given[name], gradient) for name in call.target.signature.inputs}
+    tensors = {name: _floating(given[name], gradient) for name in call.target.signature.inputs}
     run = prepare(**tensors, **call.case.attrs)
     if not gradient:
         return run
-    upstream = _real(given["grad_out"])
+    upstream = _floating(given["grad_out"])
     return partial(paddle.grad, run(), [*tensors.values()], upstream, retain_graph=True)
 
 
@@ -176,7 +176,7 @@ def prepare_distribute_fpn_proposals(
 ) -> Run:
     require(0 < min_level < max_level, "Paddle needs 0 < min_level < max_level")
     require(refer_scale == int(refer_scale), "Paddle needs a whole refer_scale")
-    boxes, counts = _real(rois), _boxes_per_image(batch_index, num_images)
+    boxes, counts = _floating(rois), _boxes_per_image(batch_index, num_images)
 
     def run() -> tuple[Any, ...]:
         by_level, restore, counts_by_level = ops.distribute_fpn_proposals(
@@ -192,7 +192,7 @@ def prepare_distribute_fpn_proposals(
 
 
 def prepare_nms(boxes: Array, scores: Array, groups: Array, iou_threshold: float) -> Run:
-    given = _real(boxes), iou_threshold, _real(scores)
+    given = _floating(boxes), iou_threshold, _floating(scores)
     categories = np.unique(groups).tolist()
     if len(categories) > 1:
         return partial(ops.nms, *given, paddle.to_tensor(groups, "int64"), categories)

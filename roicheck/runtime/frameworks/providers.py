@@ -1,4 +1,4 @@
-"""ONNX Runtime's execution providers, each held to running a model alone."""
+"""ONNX Runtime's execution providers. None may fall back to another to run a model."""
 
 import os
 import tempfile
@@ -49,11 +49,11 @@ class Provider:
     name: str
     options: Mapping[str, str] = field(default_factory=dict)
     is_named: bool = False  # whether the user chose it, and so must hear of a fall-back
-    device: Any = None  # where it comes as a package of its own
+    device: Any = None  # set for a provider that comes as a package of its own
 
     @staticmethod
     def named(name: str, options: Mapping[str, str]) -> "Provider":
-        """One in this build of onnxruntime, or else in the package onnxruntime_ep_NAME."""
+        """Find a provider in this build of onnxruntime, or in the package onnxruntime_ep_NAME."""
         wanted, built_in = _short(name), ort.get_available_providers()
         for full in built_in:
             if _short(full) == wanted:
@@ -69,7 +69,7 @@ class Provider:
         )
 
     def start(self) -> None:
-        """Raises Unavailable if it cannot, where onnxruntime would only log that."""
+        """Start the provider or raise Unavailable. onnxruntime itself would only log a failure."""
         if self.name.removesuffix(_SUFFIX) in _ON_CUDA:
             ort.preload_dlls()  # CUDA and cuDNN, where pip has installed them
         model = one_node("Neg", [np.zeros(1, np.float32)], True, {})
@@ -85,7 +85,7 @@ class Provider:
     # The checks run one model many times in a row.
     @lru_cache(maxsize=1)  # noqa: B019
     def session(self, model: bytes) -> ort.InferenceSession | None:
-        """None if it has no kernel for the node."""
+        """Open a session for a model, or return None if the provider has no kernel for its node."""
         try:
             return self._open(model, alone=self.name != CPU.name)
         except (ort_errors.NotImplemented, ort_errors.InvalidGraph, ort_errors.Fail) as error:
@@ -126,18 +126,19 @@ def _short(name: str) -> str:
 
 
 def _from_package(package: Any, options: dict[str, str]) -> Provider:
-    """On its first device, or its first of the kind that the option device_type names."""
+    """A package's provider on its first device, of the type that option device_type names."""
     ort.register_execution_provider_library(package.__name__, package.get_library_path())
-    kind = options.pop("device_type", "").upper()
+    device_type = options.pop("device_type", "").upper()
     for device in ort.get_ep_devices():
-        if device.ep_name in package.get_ep_names() and kind in ("", device.device.type.name):
+        is_own = device.ep_name in package.get_ep_names()
+        if is_own and device_type in ("", device.device.type.name):
             return Provider(device.ep_name, options, is_named=True, device=device)
-    raise Unavailable(f"{package.__name__} finds no {kind or 'device'}")
+    raise Unavailable(f"{package.__name__} finds no {device_type or 'device'}")
 
 
 @contextmanager
 def _logged() -> Iterator[IO[str]]:
-    """What names a missing library is printed, and not part of the error."""
+    """Capture standard error, where onnxruntime names a missing library. Its errors do not."""
     with tempfile.TemporaryFile("a+", errors="replace") as log:
         stderr = os.dup(2)
         os.dup2(log.fileno(), 2)

@@ -20,7 +20,7 @@ CONVENTION = "torchvision"
 VERSION = f"{torchvision.__version__} (torch {torch.__version__})"
 ARRAYS = "torch"
 NARROW_BOXES = True
-# Each adapter leaves out the kinds of input on which its framework fails, so that they warn.
+# Each adapter leaves out the input variants on which its framework fails, so that they warn.
 ACCEPTS = "unaligned, int64, float64"
 
 torch.set_num_threads(THREADS)

@@ -29,12 +29,12 @@ class HostClock:
         self._memory = memory
 
     def time(self, work: Work, then: Callable[[Any], Any] = lambda _: None) -> tuple[Any, Timing]:
-        """`then` gets the work's result as soon as the clock has stopped, and gives ours."""
+        """Time `work`, and return `then` of its result. `then` runs once the clock has stopped."""
         result, seconds = self._memory.wall_time(work)
         return then(result), Timing(seconds)
 
     def sample(self, attempt: Callable[[], Timing]) -> Timing:
-        """The first attempt that can be trusted. An attempt makes one call of `time`."""
+        """Return the first timing that can be trusted. An attempt makes one call of `time`."""
         return attempt()
 
 
@@ -42,7 +42,10 @@ class DeviceClock:
     """Device time, with a cold cache: from when the work may start until every stream is done.
 
     The work is queued behind a kernel that spins, and so is the start event. If that event has not
-    fired by the time the stop event is queued, the device never had to wait for the host.
+    fired by the time the stop event is queued, the device never had to wait for the host. Otherwise
+    the attempt is a miss. The next spin is twice the last launch, or after a miss at least twice
+    the last spin, within `_SHORTEST_SPIN` and `_LONGEST_SPIN`. After `_MOST_MISSES` misses in a
+    row, the work is taken to wait for the device, and its times include the host's.
     """
 
     def __init__(self, gpu: Gpu) -> None:
@@ -50,7 +53,7 @@ class DeviceClock:
 
     @exclusively()
     def time(self, work: Work, then: Callable[[Any], Any] = lambda _: None) -> tuple[Any, Timing]:
-        """`then` gets the work's result as soon as the stop event is queued, and gives ours."""
+        """Time `work`, and return `then` of its result. `then` runs once the stop is queued."""
         gpu = self._gpu
         ballast, start, stop = _equipment(gpu)
         gpu.synchronize()
@@ -78,7 +81,7 @@ class DeviceClock:
         return result, Timing(gpu.seconds_between(start, stop), None if missed else launch, missed)
 
     def sample(self, attempt: Callable[[], Timing]) -> Timing:
-        """The first attempt that the spin outlasts, or the last that is worth making."""
+        """Repeat an attempt until the spin outlasts its launch, or too many in a row miss."""
         timing = attempt()
         while timing.includes_host and self._misses < _MOST_MISSES:
             timing = attempt()

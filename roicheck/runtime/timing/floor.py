@@ -16,7 +16,9 @@ class Floor:
     """A copy that reads and writes `size` bytes in all."""
 
     def __init__(self, memory: Memory, size: int, threads: int) -> None:
-        self.size, self._clock, half = size, clock_for(memory), max(size // 2, 1)
+        self.size = size
+        self._clock = clock_for(memory)
+        half = max(size // 2, 1)
         self._copy = _device_copy(memory.gpu, half) if memory.gpu else _host_copy(half, threads)
 
     def time(self) -> Timing:

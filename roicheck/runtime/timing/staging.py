@@ -27,7 +27,6 @@ from roicheck.runtime.guards import Arena
 from roicheck.runtime.timing.clocks import Timing, clock_for
 
 _SAMPLED_ELEMENTS = 2048
-# A kernel remembers its answers if values that it has seen are this much quicker, so many times.
 _CACHE_GAIN, _CACHE_TRIALS = 3, 6
 
 Outputs = dict[str, Any]  # as the kernel has them
@@ -40,7 +39,13 @@ class TimedCall(NamedTuple):
 
 
 class StagedKernel:
-    """Its methods raise Malformed when they find that the kernel's time is void."""
+    """A kernel set up for timed calls. Its methods raise Malformed if they find its time void.
+
+    After each call, the guard bands must be intact and the outputs must have stopped changing.
+    The audit then looks for two short cuts. The kernel caches its results if it is `_CACHE_GAIN`
+    times quicker on values that it has seen, in all of `_CACHE_TRIALS` trials. A prepared callable
+    stores its output if that output is zero once the callable's own copy has been cleared.
+    """
 
     def __init__(self, caller: Caller, call: Call, kept: int) -> None:
         self._caller, self._memory, self._call = caller, caller.memory, call
@@ -60,7 +65,7 @@ class StagedKernel:
         return [self._clock.sample(attempt) for _ in range(calls)]
 
     def audit(self) -> list[TimedCall]:
-        """Look for answers that are remembered or prepared, and give the quickest calls."""
+        """Check for cached or precomputed answers, and return the quickest calls."""
         quickest, self._kept = self._quickest, 0
         if all(self._is_quicker_again() for _ in range(_CACHE_TRIALS)):
             raise Malformed(
@@ -75,42 +80,37 @@ class StagedKernel:
         return quickest
 
     def _new_values(self, turn: int) -> Call:
-        """The operator's own variations come round again in a small case, so they are scaled."""
-        op, case = self._call.target.op, self._call.case
-        case = op.samples.varied(case, turn)
-        reals = [
-            name for name in self._call.target.reads(case) if op.signature.tensors[name].is_real
-        ]
-        values = [
-            name for name in reals if op.signature.tensors[name].dtype != "coordinate"
-        ] or reals
+        """The call with unseen values. They are scaled, since a small case's variations repeat."""
+        target = self._call.target
+        tensors = target.signature.tensors
+        case = target.op.samples.varied(self._call.case, turn)
+        floating = [name for name in target.reads(case) if tensors[name].is_real]
+        values = [name for name in floating if tensors[name].dtype != "coordinate"] or floating
         factor = self._rng.uniform(0.75, 1)
         scaled = {
             name: dtypes.cast(case.inputs[name] * factor, case.inputs[name].dtype)
             for name in values
         }
-        return replace(
-            self._call, case=self._caller.capabilities.as_received(case.with_inputs(**scaled))
-        )
+        received = self._caller.capabilities.as_received(case.with_inputs(**scaled))
+        return replace(self._call, case=received)
 
     def _prepare(self, call: Call) -> Callable[[], Outputs]:
-        """All that comes before the clock, and then the work to time."""
-        for buffer, array in zip(
-            self._inputs, call.laid_out(self._caller.layout)[0].values(), strict=True
-        ):
+        """Do everything that is off the clock, and return the work to time."""
+        arrays, _ = call.laid_out(self._caller.layout)
+        for buffer, array in zip(self._inputs, arrays.values(), strict=True):
             buffer.contents = array
         self._arena.rewrite(self._inputs)
         with exclusively():
             run = self._caller.bind(call, self._inputs, self._outputs)
             self._memory.wait()
-        # Only now, so that nothing which prepare_ has written there counts.
+        # The outputs are reset last, so that nothing which prepare_ has written there counts.
         if not self._allocates:
             self._arena.rewrite(self._outputs)
         return partial(self._fill if self._caller.kernel.fills else self._evaluate, run)
 
     @property
     def _allocates(self) -> bool:
-        """Whether `into` is allocated on the clock, as a returned output is. No GPU does that."""
+        """True if `into` is allocated on the clock, as a returned output is. Never on a GPU."""
         return self._memory.gpu is None and not self._caller.kernel.prepares
 
     def _fill(self, run: Callable[..., Any]) -> Outputs:
@@ -153,7 +153,7 @@ class StagedKernel:
         return timing
 
     def _with_snapshots(self, outputs: Outputs) -> tuple[Outputs, Outputs]:
-        """A record of the outputs at the moment when the clock stops, made as quickly as can be."""
+        """Snapshot the outputs as quickly as possible, at the moment when the clock stops."""
         memory = self._memory
         return outputs, {
             name: self._sample(array) if memory.on_host else memory.copy(array)
@@ -168,14 +168,14 @@ class StagedKernel:
         return host.flat[:: -(-host.size // _SAMPLED_ELEMENTS) or 1]
 
     def _is_quicker_again(self) -> bool:
-        # One turn, so that the second call takes the branches of the first, as the third does.
+        # The calls share a turn, so that the first warms the branches for both of the others.
         turn = next(self._turns)
         first, second = self._new_values(turn), self._new_values(turn)
         _, new, seen = (self._time(call).seconds for call in (first, second, second))
         return new > _CACHE_GAIN * seen
 
     def _stored_output(self) -> str | None:
-        """An output that is zero once we have cleared the callable's own copy of it.
+        """Find an output that is zero once the callable's own copy of it has been cleared.
 
         An honest callable may have a copy too, such as a buffer that it reuses, but fills it again.
         """
@@ -195,10 +195,10 @@ class StagedKernel:
         return None
 
     def _copies(self, work: Any) -> dict[str, tuple[Array, list[Any]]]:
-        """For each output that the callable holds: a sample of it, and the arrays that hold it."""
+        """Map each output that the callable holds to a sample of it and the arrays that hold it."""
         samples, ours = self._run(work), {id(b.array) for b in self._inputs + self._outputs}
-        kinds = (np.ndarray, self._memory.array_type)
-        held = [array for array in held_by(work.args[0], kinds) if id(array) not in ours]
+        types = (np.ndarray, self._memory.array_type)
+        held = [array for array in held_by(work.args[0], types) if id(array) not in ours]
         found = {}
         for name, sample in samples.items():
             copies = [array for array in held if self._holds(array, sample)]
@@ -220,7 +220,7 @@ class StagedKernel:
 
 
 def _move_to_first_core() -> None:
-    """Cores can differ twofold in speed, and a process that stayed on its own would be biased."""
+    """Move this process to the first core, since cores can differ twofold in speed."""
     if hasattr(os, "sched_setaffinity"):
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, {min(allowed)})
@@ -230,11 +230,11 @@ def _move_to_first_core() -> None:
 _MOST_OBJECTS = 5000
 
 
-def held_by(function: object, kinds: tuple[type, ...]) -> Iterator[Any]:
-    """The objects of these kinds that it can reach, the nearest first."""
+def held_by(function: object, types: tuple[type, ...]) -> Iterator[Any]:
+    """Yield the objects of these types that a function can reach, the nearest first."""
     queue, seen = deque([function]), {id(function)}
     while queue:
-        if isinstance(item := queue.popleft(), kinds):
+        if isinstance(item := queue.popleft(), types):
             yield item
             continue
         for child in islice(_children(item), max(_MOST_OBJECTS - len(seen), 0)):
@@ -244,7 +244,10 @@ def held_by(function: object, kinds: tuple[type, ...]) -> Iterator[Any]:
 
 
 def _children(item: object) -> Iterable[object]:
-    """Of a function's globals only those that it names, and nothing of a module or a class."""
+    """The objects that an item refers to.
+
+    A function refers only to the globals that it names. Modules and classes are not entered.
+    """
     if isinstance(item, FunctionType):
         named = map(item.__globals__.get, item.__code__.co_names)
         return [item.__closure__, item.__defaults__, item.__kwdefaults__, item.__dict__, *named]

@@ -1,4 +1,4 @@
-"""Objects over a socket. Large arrays travel out of band, which saves two copies of each."""
+"""Sending objects over a socket. Large arrays travel out of band, which saves two copies."""
 
 import pickle
 import socket

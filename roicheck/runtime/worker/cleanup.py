@@ -29,7 +29,7 @@ def afterwards(*command: str) -> Iterator[None]:
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """A new folder, which goes with the block or with this process."""
+    """Make a folder that is removed when the block ends, or when this process does."""
     folder = tempfile.mkdtemp(prefix="roicheck-")
     with afterwards("rm", "-rf", "--", folder):
         yield Path(folder)

@@ -15,10 +15,10 @@ from roicheck.runtime.timing.clocks import Timing
 from roicheck.runtime.timing.staging import TimedCall
 from roicheck.runtime.worker import channel, process
 
-_LOADING_SECONDS = 120  # at least: importing a framework is slow, and no kernel's fault
+_LOADING_SECONDS = 120  # the least timeout for loading, since importing a framework is slow
 _AUDIT_CALLS = 6
 
-Method = Callable[..., Any]  # `load`, or one of Harness
+Method = Callable[..., Any]  # `load`, or a method of Harness
 
 
 class LoadCrash(RoicheckError):
@@ -26,7 +26,7 @@ class LoadCrash(RoicheckError):
 
 
 class Worker(Implementation):
-    """The process is reused between calls, and started anew after it dies."""
+    """An implementation in a worker process, which is reused, and restarted after it dies."""
 
     def __init__(
         self, source: Source, timeout: float, environment: Mapping[str, str], resources: ExitStack
@@ -49,7 +49,7 @@ class Worker(Implementation):
         return outcome
 
     def probes(self, call: Call, name: str, values: Sequence[Array]) -> Iterator[dict[str, Array]]:
-        # The same objects in each request, so that they are pickled once.
+        # Each request holds the same objects, so that they are pickled once.
         shared = _lean(call.with_inputs({name: values[0]})), name, values
         batch = [(*shared, index) for index in range(len(values))]
         return self._answers(Harness.probe, batch, self.timeout)
@@ -61,7 +61,7 @@ class Worker(Implementation):
         return self._ask(Harness.time, count)
 
     def audit(self) -> list[TimedCall]:
-        # It makes a few more calls, and each may take its time.
+        # An audit makes a few more calls, and each gets the whole timeout.
         (kept,) = self._answers(Harness.audit, [()], _AUDIT_CALLS * self.timeout)
         return kept
 
@@ -104,7 +104,7 @@ class Worker(Implementation):
     def _answers(
         self, method: Method, batch: list[tuple[Any, ...]], timeout: float
     ) -> Iterator[Any]:
-        """The reply to each set of arguments, up to the first that raises."""
+        """Yield the reply to each set of arguments, up to the first that raises."""
         running = self._running()
         running.socket.settimeout(timeout)
         self._owed = len(batch)
@@ -122,7 +122,7 @@ class Worker(Implementation):
             yield last
 
     def _receive(self, running: process.Process) -> list[Any]:
-        """The next replies. If the process dies after it has warned of an error, that is why."""
+        """Receive the next replies. If the process warns of an error and dies, raise that error."""
         with self._watching(running):
             message = channel.receive(running.socket)
         if not isinstance(message, Exception):

@@ -27,9 +27,9 @@ INSTALLED = tuple(
     )
 )
 
-# The coarsest file times, FAT's. A second edit within one tick leaves the times as they were.
+# FAT's file times are the coarsest. A second edit within one tick leaves them as they were.
 _TICK_SECONDS = 2
-# What changes by itself: the system's state, and Numba's cache.
+# These files change by themselves: the system's state, and Numba's cache.
 _NOT_CODE = re.compile(r"^/(proc|sys)/|\.nb[ic]$")
 
 
@@ -93,7 +93,7 @@ class Recorder:
         self._may_have_linked = False
         self._note(_libraries())
         unsaved, self._unsaved = self._unsaved, {}
-        # What has come and gone within one call was a temporary file.
+        # A file that has come and gone within one call was temporary.
         self._stamps |= {
             path: stamp for path, stamp in unsaved.items() if not stamp.status or _status(path)
         }
@@ -125,7 +125,7 @@ class Recorder:
             self._note([os.path.abspath(name)])
 
     def _ran(self, arguments: Iterable[Any], folder: Any) -> None:
-        """What another program reads cannot be seen, so take the C files that it is pointed to."""
+        """Stamp the C files that a command names, since what the command reads cannot be seen."""
         here = Path(os.fsdecode(folder or ".")).absolute()
         texts = [os.fsdecode(argument) for argument in arguments]
         named = [here / word for text in texts for word in (text, *text.split())]
@@ -152,7 +152,7 @@ def _libraries() -> set[str]:
 
 
 def distrust_old_bytecode() -> None:
-    """Have imports pass over a .pyc file that was written before its source last changed.
+    """Make imports ignore a .pyc file that was written before its source last changed.
 
     Python compares only the size and the whole second, so it misses a quick edit of one character.
     """

@@ -1,4 +1,4 @@
-"""Numba checks a cached function against its own file only, and so misses an edited helper."""
+"""Invalidating Numba's cache when a helper is edited. Numba checks only a function's own file."""
 
 import sys
 from pathlib import Path
@@ -14,7 +14,7 @@ _NOT_THE_USERS = (*INSTALLED, f"{Path(roicheck.__file__).parent}/")
 
 def distrust_old_kernels() -> None:
     """Tie each cached function of the user's to all of their modules that are loaded."""
-    # numba-cuda has a copy of its own.
+    # numba-cuda has its own copy of the caching module.
     for name in ("numba.core.caching", "numba.cuda.core.caching"):
         after_import(name, _stamp_with_modules)
 

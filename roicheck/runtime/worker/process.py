@@ -1,4 +1,4 @@
-"""The life of a worker process. It imports little, so that one can be started very early."""
+"""Starting and ending a worker process. This module imports little, so one can start early."""
 
 import ast
 import os
@@ -39,14 +39,10 @@ class Process:
         # JAX would take three quarters of the GPU in each worker.
         usual = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         self._earlier_oom_kills = _oom_kills()
+        variables = {**usual, **os.environ, **environment, **ours}
         try:
             with ExitStack() as resources:
-                self._start(
-                    {**usual, **os.environ, **environment, **ours},
-                    main,
-                    (device, *preload),
-                    resources,
-                )
+                self._start(variables, main, (device, *preload), resources)
                 self._resources = resources.pop_all()
         except (OSError, RuntimeError) as error:  # no more processes, threads, files or memory
             raise Unavailable(f"the worker process could not start: {error}") from None
@@ -80,20 +76,20 @@ class Process:
         threading.Thread(target=self._hang_up_when_it_ends, daemon=True).start()
 
     def _hang_up_when_it_ends(self) -> None:
-        # A child that it forked may hold the socket open, and a crash would pass for a timeout.
+        # A child of the worker may hold the socket open, and a crash would pass for a timeout.
         self._popen.wait()
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
 
     def printed(self) -> str:
-        """The end of what it has printed since this was last asked."""
+        """The tail of what the process has printed since the last call."""
         # Python's report of a fatal signal goes on to list our own frames and every module.
         lines = self._output.take().partition("\nExtension modules:")[0].splitlines()
         ours = (os.path.dirname(os.path.dirname(__file__)), "<frozen")
         return "\n".join(line for line in lines if not any(word in line for word in ours)).strip()
 
     def ending(self) -> str:
-        """How it ended, once it has hung up. Raises Unavailable if the host was the cause."""
+        """Say how the process ended, once it has hung up. Raises Unavailable for a host's fault."""
         try:
             status = self._popen.wait(2)
         except subprocess.TimeoutExpired:
@@ -106,7 +102,7 @@ class Process:
         return _in_words(status)
 
     def kill(self) -> None:
-        """End it and its children, and wait until it has gone."""
+        """Kill the process and its children, and wait until it has gone."""
         self._resources.close()
         self._popen.kill()
         self._popen.wait()
@@ -137,7 +133,7 @@ class _Tail:
                     self._pipe.close()
 
     def _read(self) -> bytes | None:
-        """Empty at the end of the output, and None if there is nothing yet."""
+        """Read a chunk: empty at the end of the output, or None if there is nothing yet."""
         chunk = self._pipe.read(_PIPE_BYTES)
         self._kept = (self._kept + (chunk or b""))[-_PRINTED_BYTES:]
         return chunk
@@ -175,15 +171,13 @@ def _needed_by(impl: object, device: str) -> list[str]:
     """The slow modules that an implementation is sure to import."""
     if impl != "numba":
         return []
-    return [
-        "roicheck.runtime.worker.quick_numba_cuda"
-        if DEVICES[device].runs_cuda
-        else "roicheck.cpu.jit"
-    ]
+    if DEVICES[device].runs_cuda:
+        return ["roicheck.runtime.worker.quick_numba_cuda"]
+    return ["roicheck.cpu.jit"]
 
 
 def _starts_with_torch(file: Path) -> bool:
-    """Whether it imports torch before it does anything that could set torch up."""
+    """True if a file imports torch before it runs any code that could configure torch."""
     with suppress(OSError, SyntaxError, ValueError):  # loading the file will report it
         module = ast.parse(file.read_bytes())
         for statement in module.body[ast.get_docstring(module) is not None :]:

@@ -1,4 +1,4 @@
-"""Importing this imports numba-cuda for a worker that runs only the built-in kernels.
+"""A quick import of numba-cuda, for a worker that runs only the built-in kernels.
 
 numba-cuda imports ml_dtypes if it can. That takes a second, for a type that those kernels lack.
 """

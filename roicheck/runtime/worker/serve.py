@@ -43,7 +43,7 @@ def main(socket_fd: int, started_fd: int, device: str, preload: list[str]) -> No
         try:
             server.answer(*channel.receive(connection))
         except MemoryError:
-            # Outside the kernel, whose own errors arrive as Crash.
+            # This arose outside the kernel, whose own errors arrive as Crash.
             server.reply([Unavailable("the worker process ran out of memory")])
 
 
@@ -55,7 +55,7 @@ class _Server:
     def answer(self, method: Callable[..., Any], batch: list[tuple[Any, ...]]) -> None:
         """Reply to each set of arguments, up to the first that raises.
 
-        The method is `load`, or one of Harness.
+        The method is `load`, or a method of Harness.
         """
         while batch:
             replies: list[Any] = []
@@ -74,7 +74,7 @@ class _Server:
         channel.send(self._connection, replies)
 
     def forewarn(self, error: Exception) -> None:
-        """Say what the call under way will end in, in case this process does not live to reply."""
+        """Send the current call's error ahead, in case this process dies before it replies."""
         channel.send(self._connection, error)
 
     def _call(self, method: Any, *arguments: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Workers that outlive one call of a function, for as long as their code is the user's latest."""
+"""Workers that are reused between API calls, until the user's code changes."""
 
 import atexit
 import os
@@ -27,10 +27,8 @@ class WatchedWorker:
         self.campaign, self.is_closed = campaign, False
         inputs = compiler_inputs(Path(str(request.impl)), request.compiler, request.cflags)
         self._is_known = inputs is not None
-        self._compiled = {
-            path: Stamp.of(path)
-            for path in (*(inputs or ()), *map(os.path.abspath, request.operators))
-        }
+        paths = (*(inputs or ()), *map(os.path.abspath, request.operators))
+        self._compiled = {path: Stamp.of(path) for path in paths}
         with ExitStack() as resources:
             self._record = resources.enter_context(temporary_folder()) / "files"
             self.worker = resources.enter_context(start(request, record=self._record))
@@ -41,7 +39,7 @@ class WatchedWorker:
         self._resources.close()
 
     def files(self) -> dict[str, Stamp]:
-        """Each file that it has read so far, as it was then."""
+        """Each file that the worker has read so far, stamped at the time of reading."""
         try:
             return self._compiled | recorded(self._record)
         except OSError as error:
@@ -50,7 +48,7 @@ class WatchedWorker:
             ) from None
 
     def is_fresh(self) -> bool:
-        """Whether a new worker would run the same code."""
+        """True if a new worker would run the same code."""
         if not (self._is_known and self._record.exists()):
             return False
         return all(stamp.still_fits(path) for path, stamp in self.files().items())
@@ -60,17 +58,16 @@ _workers: dict[int, dict[Hashable, WatchedWorker]] = {}  # by thread
 
 
 def worker_for(request: Request) -> Worker:
-    """A worker of this thread's own. A change to its files or its environment starts a new one."""
+    """This thread's worker for a request. A change of files or environment starts a new one."""
     return watched_worker_for(request).worker
 
 
 def watched_worker_for(request: Request, campaign: str = "") -> WatchedWorker:
-    """The same, kept apart from those of any other campaign in this process."""
+    """This thread's watched worker for a request. Each campaign has workers of its own."""
     key = _identity(request), _surroundings(), campaign
     own = _workers.setdefault(threading.get_ident(), {})
-    for old in [
-        k for k, kept in own.items() if kept.is_closed or (k == key and not kept.is_fresh())
-    ]:
+    stale = [k for k, kept in own.items() if kept.is_closed or (k == key and not kept.is_fresh())]
+    for old in stale:
         own.pop(old).close()
     own[key] = own.pop(key) if key in own else WatchedWorker(request, campaign)
     if len(own) > _KEPT_PER_THREAD:
