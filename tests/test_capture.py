@@ -15,7 +15,13 @@ from helpers import ROOT, answer
 from onnx import TensorProto, helper, numpy_helper
 
 import roicheck
-from roicheck.commands.capture.hook.spool import EMPTY, REPEATED, TOO_LARGE, TOO_MANY, Spool
+from roicheck.commands.capture.hook.trace_buffer import (
+    EMPTY,
+    REPEATED,
+    TOO_LARGE,
+    TOO_MANY,
+    TraceBuffer,
+)
 from roicheck.commands.capture.onnx_nodes import ONNX_NODES
 
 CAPTURE = [sys.executable, "-m", "roicheck", "capture", "--out", "model.h5"]
@@ -98,12 +104,12 @@ def test_a_signal_reaches_the_program(tmp_path):
 
 def offered(folder, calls, most_calls):
     """The calls that are kept and the counts of those left. Each call is its bins and its boxes."""
-    spool = Spool(folder)
-    spool.create({}, most_calls, most_bytes=1000)
+    trace = TraceBuffer(folder)
+    trace.create({}, most_calls, most_bytes=1000)
     for bins, boxes in calls:
         about = {"attributes": {"bins": bins}, "shapes": {"out": [boxes]}, "bytes": boxes}
-        spool.offer({"op": "pool", "types": {}, "trains": False, **about})
-    index = spool.read()
+        trace.offer({"op": "pool", "types": {}, "trains": False, **about})
+    index = trace.read()
     kept = [(call["attributes"]["bins"], call["bytes"]) for call in index["kept"]]
     return kept, index["left"].get("pool", {})
 
@@ -322,8 +328,10 @@ def test_a_wrong_model_is_diagnosed_and_fails_no_right_kernel(cli, monkeypatch):
     save_model(node("RoiAlign", ["x", "rois", "owners"], ["a"], output_height=2))
     cli("capture --out right.h5 -- models/model.onnx picture.npy")
     wrong = answer("roi_align", captured("right.h5")["roi_align_1"].with_attrs(aligned=False))
-    save = Spool.save
-    monkeypatch.setattr(Spool, "save", lambda *given: save(*given[:2], given[2] | {"out": wrong}))
+    save = TraceBuffer.save
+    monkeypatch.setattr(
+        TraceBuffer, "save", lambda *given: save(*given[:2], given[2] | {"out": wrong})
+    )
     ran = cli("capture --out model.h5 -- models/model.onnx picture.npy")
     assert "own results are wrong in roi_align_1" in ran.text
     ran = cli("run --fixtures model.h5 --impl recorded")

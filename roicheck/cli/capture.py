@@ -55,8 +55,8 @@ def capture(
       roicheck run --fixtures model.h5 --impl my_kernels.py
     """
     from roicheck.commands.capture import onnx_nodes, program, torch_ops
-    from roicheck.commands.capture.harvest import Harvest
-    from roicheck.commands.capture.hook.spool import Spool
+    from roicheck.commands.capture.fixture_writer import FixtureWriter
+    from roicheck.commands.capture.hook.trace_buffer import TraceBuffer
     from roicheck.core.account import INCOMPLETE
     from roicheck.fixtures.limits import Limits
     from roicheck.host import files
@@ -78,18 +78,18 @@ def capture(
     conventions = onnx_nodes.CONVENTIONS if is_onnx else torch_ops.CONVENTIONS
     limits, status = Limits(max_bytes, max_work), 0
     with temporary_folder() as folder:
-        spool = Spool(folder)
+        trace = TraceBuffer(folder)
         watched = {name: OPERATORS[row.op].signature.has_gradient for name, row in table.items()}
-        spool.create(watched, max_calls, max_bytes)
+        trace.create(watched, max_calls, max_bytes)
         if is_onnx:
             require_installed("onnxruntime")
             from roicheck.commands.capture import onnx_model
 
-            onnx_model.run(Path(words[0]), (*inputs, *words[1:]), spool, Limits())
+            onnx_model.run(Path(words[0]), (*inputs, *words[1:]), trace, Limits())
         else:
-            status = program.run(program.command_for(words), spool)
-        harvest = Harvest(spool, table, conventions, limits, out)
-        harvest.write()
+            status = program.run(program.command_for(words), trace)
+        writer = FixtureWriter(trace, table, conventions, limits, out)
+        writer.write()
     # Standard output is the program's.
-    click.echo("\n".join(map(visible, harvest.summary())), err=True)
-    sys.exit(status or (0 if harvest.kept and not harvest.unjudged else INCOMPLETE))
+    click.echo("\n".join(map(visible, writer.summary())), err=True)
+    sys.exit(status or (0 if writer.kept and not writer.unjudged else INCOMPLETE))

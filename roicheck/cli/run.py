@@ -34,7 +34,7 @@ def run(
     click.get_current_context().call_on_close(process.discard_early)
 
     from roicheck.cli.output import progress, refuse_saved, report_writer, reporting, surroundings
-    from roicheck.commands.fuzz.failures import shrink_each_kind
+    from roicheck.commands.fuzz.failures import shrink_distinct
     from roicheck.commands.session import open_session
     from roicheck.core.account import WRONG
     from roicheck.report import Report, shrunk
@@ -53,6 +53,6 @@ def run(
                 report.results.append(result)
                 report.account.add(result)
         if shrink and report.account.exit_status == WRONG:
-            for failure in shrink_each_kind(session, report.results, shrink):
+            for failure in shrink_distinct(session, report.results, shrink):
                 shrunk.show(failure.case, failure.result)
     sys.exit(report.account.exit_status)

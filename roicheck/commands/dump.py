@@ -33,7 +33,7 @@ class Dump:
         return list(dict.fromkeys(stored.path for stored in self.matches.found.values()))
 
     def unnamed_output(self) -> str | None:
-        """What to say of the first unused array that may be an output."""
+        """An error message for the first unused array that may be an output, if there is one."""
         op, layout = self.case.op, layouts.named(self.request.layout or "NCHW")
         for stored in self.matches.unused:
             if any(dumped.may_be_output(self.case, a, layout) for a in _readable(stored)):
@@ -46,7 +46,7 @@ class Dump:
         return None
 
     def is_wrong(self, path: Path) -> bool:
-        """Whether the outputs are wrong. Raises InputError if we may have misread the dump."""
+        """True if the outputs are wrong. Raises InputError if the dump may have been misread."""
         if not records.is_wrong(self.case, path):
             return False
         if doubt := next(self._doubts(path), None):
@@ -83,17 +83,17 @@ def read(
     request: Request,
     channels: int | None,
 ) -> Dump:
-    """The case that some files hold."""
+    """Read a case from dumped files."""
     limits = Limits(request.max_bytes, request.max_work)
     matches = dumped.find(op, specs, limits, ignored)
     saved, arrays = dumped.read(op, matches)
     matches.require([op.signature.leading_input])
     dtype = dtypes.named(request.dtype) if request.dtype else None
     arrays = dumped.retyped(op, arrays, dtype)
-    attrs, layout = {**saved, **attrs}, layouts.named(request.layout or "NCHW")
-    if missing := [
-        a.name for a in op.signature.attributes if a.is_required and a.name not in attrs
-    ]:
+    attrs = {**saved, **attrs}
+    layout = layouts.named(request.layout or "NCHW")
+    required = [a.name for a in op.signature.attributes if a.is_required]
+    if missing := [name for name in required if name not in attrs]:
         raise InputError(f"{op.name} needs {' '.join(f'--attr {name}=...' for name in missing)}")
     try:
         case = dumped.assemble(id, op, attrs, arrays, limits, layout, channels)
@@ -116,7 +116,7 @@ def read(
 
 
 def _readable(stored: naming.Stored) -> Iterator[dtypes.Array]:
-    """Its arrays of numbers. What cannot be loaded, such as an object, is no output."""
+    """Yield an entry's numeric arrays. What cannot be loaded, such as an object, is no output."""
     for load in stored.parts:
         with suppress(RoicheckError):
             if (array := load()).dtype.kind in "biuf" or dtypes.is_real(array.dtype):
@@ -124,11 +124,12 @@ def _readable(stored: naming.Stored) -> Iterator[dtypes.Array]:
 
 
 def _narrowed(case: Case, name: str) -> Case | None:
-    """The case in a narrower type, if that holds its outputs exactly."""
-    dtype = case.signature.inputs[case.signature.leading_input].type_in(dtypes.named(name))
-    real = {key: array for key, array in case.expected.items() if dtypes.is_real(array.dtype)}
-    evidence = list(real.values()) or [case.inputs[case.signature.leading_input]]
+    """The case in a narrower dtype, if that dtype holds its outputs exactly."""
+    leading = case.signature.leading_input
+    dtype = case.signature.inputs[leading].type_in(dtypes.named(name))
+    floating = {key: array for key, array in case.expected.items() if dtypes.is_real(array.dtype)}
+    evidence = list(floating.values()) or [case.inputs[leading]]
     if dtype.itemsize >= case.dtype.itemsize or not dumped.holds(dtype, evidence):
         return None
-    rounded = {key: dtypes.cast(array, dtype) for key, array in real.items()}
+    rounded = {key: dtypes.cast(array, dtype) for key, array in floating.items()}
     return replace(cast_case(case, dtype), expected=case.expected | rounded, cast=False)

@@ -30,47 +30,40 @@ _ABSENT = ("-", 0, 0, 0, 0, 0, 0)  # an optional tensor, in calls.txt
 
 
 class Recorder(Implementation):
-    """Answers as the reference, and writes down each call."""
+    """An implementation that answers as the reference does, and writes down each call."""
 
     def __init__(self, folder: Path, request: Request, suffix: str) -> None:
         self.capabilities = offline.capabilities("export", request.convention)
         self.folder, self.suffix = folder, suffix
         self.layout = layouts.named(request.layout or "NCHW")
-        # In every output's name, so that a dump made for another export is never taken for ours.
+        # The stamp is in every output's name, so that another export's dump is never accepted.
         self.stamp = secrets.token_hex(3)
         self.keys = offline.Keys()
         self.log: list[dict[str, Any]] = []
 
     def call(self, call: Call) -> Outcome:
         inputs, outputs = call.laid_out(self.layout)
-        prefix = f"outputs/{len(self.log):05}.{call.target.name}"
         self.log.append(
             {
                 "key": self.keys.of(call),
                 "op": call.target.name,
                 "case": call.case.id,
                 "attrs": call.case.attrs,
-                "inputs": {
-                    name: self._describe(
-                        call, name, self._store(array), Spec(array.shape, array.dtype)
-                    )
-                    for name, array in inputs.items()
-                },
-                "outputs": {
-                    name: self._describe(
-                        call, name, f"{prefix}.{name}.{self.stamp}{self.suffix}", spec
-                    )
-                    | {"poison": _poison_bits(call, spec.dtype)}
-                    | (
-                        {"inplace": call.target.updates[name]}
-                        if name in call.target.updates
-                        else {}
-                    )
-                    for name, spec in outputs.items()
-                },
+                "inputs": {name: self._input(call, name, array) for name, array in inputs.items()},
+                "outputs": {name: self._output(call, name, spec) for name, spec in outputs.items()},
             }
         )
         return Outcome(call.target.compute(call.case, call.convention))
+
+    def _input(self, call: Call, name: str, array: Array) -> dict[str, Any]:
+        return self._describe(call, name, self._store(array), Spec(array.shape, array.dtype))
+
+    def _output(self, call: Call, name: str, spec: Spec) -> dict[str, Any]:
+        file = f"outputs/{len(self.log):05}.{call.target.name}.{name}.{self.stamp}{self.suffix}"
+        entry = self._describe(call, name, file, spec) | {"poison": _poison_bits(call, spec.dtype)}
+        if name in call.target.updates:
+            entry["inplace"] = call.target.updates[name]
+        return entry
 
     def _store(self, array: Array) -> str:
         name = f"inputs/{digest({'': array})}{self.suffix}"
@@ -101,17 +94,14 @@ def _poison_bits(call: Call, dtype: np.dtype) -> int:
 def export(
     request: Request, jobs: Iterable[Job], folder: Path, suffix: str
 ) -> tuple[int, dict[str, str]]:
-    """Returns the number of calls, and why each case that is left out is."""
+    """Write an export. Return the number of calls, and the reason for each case left out."""
     recorder = Recorder(folder, request, suffix)
     unasked = not (request.cases or request.fixtures) and request.suite == "standard"
     cases: dict[str, Case] = {}
     left_out = {}
     for target, entry in jobs:
         case = entry.load()
-        if (
-            unasked
-            and sum(s.nbytes for s in case.signature.outputs(case).values()) > _UNASKED_BYTES
-        ):
+        if unasked and _output_bytes(case) > _UNASKED_BYTES:
             left_out[case.id] = "it is large; name it with --case to export it"
             continue
         try:
@@ -147,6 +137,10 @@ def export(
     return len(recorder.log), left_out
 
 
+def _output_bytes(case: Case) -> int:
+    return sum(spec.nbytes for spec in case.signature.outputs(case).values())
+
+
 def _write_fixtures(folder: Path, cases: Iterable[Case]) -> list[str]:
     by_file: dict[str, list[Case]] = {}
     for case in cases:
@@ -177,8 +171,11 @@ def _tensor_words(tensor: dict[str, Any]) -> list[Any]:
 
 
 def _input_words(target: Target, given: Collection[str]) -> Iterator[tuple[str, int]]:
-    """`<x 0` gives a name of input 0, for ROICHECK_SCRATCH. `>x 0` says that it is updated in
-    place; those inputs are the last outputs, in this order."""
+    """Yield the pairs of a word and a number that describe the inputs.
+
+    `<x 0` gives a name of input 0, for ROICHECK_SCRATCH. `>x 0` says that input 0 is updated in
+    place. The updated inputs are the last outputs, in this order.
+    """
     for word in dict.fromkeys([*target.inputs, *target.signature.nested, "grad_out"]):
         yield from ((f"<{word}", target.inputs.index(name)) for name in target.inputs_called(word))
     for name in (name for name in target.updates.values() if name in given):

@@ -56,7 +56,7 @@ def recordings(
 
 
 def record(request: Request, impl: Implementation, case: Case) -> Case:
-    """The case with an implementation's outputs. Raises Skip if it has none for it."""
+    """The case with an implementation's outputs. Raises Skip if it gives no output."""
     directions = case.op.targets[: 1 + case.has_output_gradients]
     inputs: Arrays = {}
     expected: Arrays = {}

@@ -19,9 +19,9 @@ _SMALL_CASE_BYTES = 1.5e9  # for a process and its worker, if each has imported 
 class Verification:
     request: Request
     groups: Sequence[str | None]  # the group of each case that is to be verified
-    verify: Callable[[int], Result]  # in this process
-    opener: Opener[Result]  # for the same in another
-    restart: Callable[[], None]  # the implementation, with no memory of earlier calls
+    verify: Callable[[int], Result]  # verifies one case in this process
+    opener: Opener[Result]  # opens `verify` in another process
+    restart: Callable[[], None]  # restarts the implementation, so that it forgets earlier calls
     warnings: list[str]
 
     @property
@@ -29,16 +29,17 @@ class Verification:
         return len(self.groups)
 
     def results(self, processes: int | None) -> Iterator[Result]:
-        """In order. With None, there are as many processes as the machine has room for."""
+        """Yield the results in order. With None, use as many processes as there is room for."""
         if not processes:
-            return self._unasked()
+            return self._automatic()
         return iter(self._pool(0, [0] * (min(processes, self.count) - 1)))
 
-    def _unasked(self) -> Iterator[Result]:
-        """A plug-in may hold a file or a device that two processes cannot share.
+    def _automatic(self) -> Iterator[Result]:
+        """Yield the results from as many processes as there is room for.
 
-        So the first failure is tried again alone, and stands unless one process, from the start,
-        gets past it without any.
+        A plug-in may hold a file or a device that two processes cannot share. So the first failure
+        is tried again alone, and stands unless one process passes every case up to and including
+        that one. If it does, the rest run in that process too.
         """
         pool = self._pool(0, self._delays())
         for index, result in enumerate(pool):  # noqa: B007
@@ -69,7 +70,7 @@ class Verification:
         return result
 
     def _pool(self, first: int, delays: list[float]) -> Pool[Result]:
-        """The cases of a group expose what a kernel remembers, so they stay in one process."""
+        """A pool that keeps each group in one process, where it shows what a kernel remembers."""
         groups = self.groups
         starts = [
             at
@@ -80,7 +81,7 @@ class Verification:
         return Pool(batches, self.verify, self.opener, delays)
 
     def _delays(self) -> list[float]:
-        """When to start each further process. With few cases, that waits for them to prove slow."""
+        """The delay before each further process. With few cases, they must first prove slow."""
         request = self.request
         # Processes would only take turns on a GPU.
         if DEVICES[request.device].is_gpu or request.suite == "huge":

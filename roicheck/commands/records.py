@@ -12,7 +12,7 @@ from roicheck.runtime import recorded
 
 
 def is_wrong(case: Case, path: Path) -> bool:
-    """Whether a recorded output breaks the reference's bounds, under the case's convention."""
+    """True if a recorded output breaks the reference's bounds, under the case's convention."""
     specs = {name: spec for t in case.op.targets for name, spec in t.outputs(case).items()}
     # An output that was saved in a narrower type is allowed that rounding.
     rounded = [
@@ -24,7 +24,8 @@ def is_wrong(case: Case, path: Path) -> bool:
         rtol=max((float(info.eps) for info in rounded), default=0),
     )
     widened = {name: dtypes.cast(a, specs[name].dtype) for name, a in case.expected.items()}
-    impl, case = recorded.Recorded(request), replace(case, expected=widened)
+    impl = recorded.Recorded(request)
+    case = replace(case, expected=widened)
     results = (verify(impl.request, impl, t, case, diagnose=False) for t in case.op.targets)
     return any(result.failed for result in results)
 

@@ -64,28 +64,29 @@ def survey(request: Request) -> list[tuple[Target, Fault, list[Case]]]:
 
 
 def _planted(request: Request, target: Target, cases: list[Case]) -> list[Fault]:
-    """The known faults, and those of the kinds of input that the request's checks could catch."""
+    """The known faults, and those of the input variants that the request's checks could catch."""
     is_narrowed = request.dtype or request.cases or request.suite != "standard"
     has_all = set(CHECKS) <= set(request.checks) and not is_narrowed
-    kinds = {*request.checks, *(VARIANTS.keys() - {*ORDINARY} if has_all else ())}
+    variants = {*request.checks, *(VARIANTS.keys() - {*ORDINARY} if has_all else ())}
     if has_all and not request.fixtures:
-        kinds.add("many")
+        variants.add("many")
     if request.suite == "huge":
-        kinds.add("huge")
+        variants.add("huge")
     # Not every operator can be padded.
     tried = [case for case in cases if case.variants & {*ORDINARY}]
     padded = [padding for case in tried for padding in case.op.samples.paddings(case)]
     if not any(padding.is_often_long for padding in padded):
-        kinds.discard("many")
+        variants.discard("many")
     if not padded:
-        kinds.discard("huge")
+        variants.discard("huge")
     known = () if request.suite == "huge" else _harmful(target)
-    return [*known, *(fault for fault in input_faults(target) if fault.kind in kinds)]
+    return [*known, *(fault for fault in input_faults(target) if fault.kind in variants)]
 
 
 def _harmful(target: Target) -> Iterator[Fault]:
-    """Its known faults, less those that change no value in any of its own standard cases."""
-    faults, rules = faults_of(target), target.rules(target.op.reference.default_convention)
+    """A target's known faults, less those that change no value in any of its standard cases."""
+    faults = faults_of(target)
+    rules = target.rules(target.op.reference.default_convention)
     doubtful = [fault for fault in faults if fault.may_be_harmless]
     for entry in suites.generated("standard", [target.op], seed=0) if doubtful else ():
         with suppress(Skip):
@@ -101,16 +102,15 @@ def _changes(fault: Fault, target: Target, case: Case, rules: Any, right: Answer
         wrong = target.rounded(case, fault.answer(target, case, rules, full=False))
     except InputError:
         return False
-    pairs = (
-        (wrong[n].astype(float), a.astype(float)) for n, a in target.rounded(case, right).items()
-    )
+    rounded = target.rounded(case, right)
+    pairs = ((wrong[name].astype(float), array.astype(float)) for name, array in rounded.items())
     return not all(np.allclose(a, b, _NO_CHANGE, _NO_CHANGE, equal_nan=True) for a, b in pairs)
 
 
 def score(request: Request, target: Target, fault: Fault, cases: list[Case]) -> Score:
     missed = Score(target.name, fault.name, fault.kind, fault.summary)
     if isinstance(fault, InputFault):
-        return _score_kind(request, target, fault, cases) or missed
+        return _score_variant(request, target, fault, cases) or missed
 
     def failures(checks: tuple[str, ...], case: Case) -> tuple[str, ...]:
         # A new plug-in each time, so that the case catches the fault when run alone.
@@ -128,11 +128,12 @@ def score(request: Request, target: Target, fault: Fault, cases: list[Case]) -> 
     return missed
 
 
-def _score_kind(
+def _score_variant(
     request: Request, target: Target, fault: InputFault, cases: list[Case]
 ) -> Score | None:
-    """Only its own check may catch it, and only on a case that a run would try."""
-    impl, named = Harness(faulty(target, fault), fault.name, "cpu"), (fault.kind,)
+    """Score an input variant's fault, by its own check alone, on cases that a run would try."""
+    impl = Harness(faulty(target, fault), fault.name, "cpu")
+    named = (fault.kind,)
     for case in cases:
         is_tried = fault.kind in (*request.checks, *case.variants)
         if is_tried and verify(replace(request, checks=named), impl, target, case, False).failed:

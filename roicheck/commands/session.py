@@ -55,12 +55,12 @@ def plan(request: Request, fresh: bool = False, lazily: bool = False) -> list[Jo
 def open_account(
     request: Request, capabilities: Capabilities, jobs: list[Job] | None = None
 ) -> Account:
-    """An account that states which operators cannot run. `jobs` is the plan, if there is one."""
+    """Open an account that lists the operators that cannot run. `jobs` is the plan, if any."""
     account = Account(request, capabilities.warnings)
     if loosened := str(request.tolerance(capabilities.precision)):
         account.warnings.append(f"the bounds were loosened: {loosened}")
     planned = TARGETS if jobs is None else dict.fromkeys(target.name for target, _ in jobs)
-    # A name calls for an operator. So, less firmly, does a fixture, or a kernel of the user's.
+    # An operator is required if it is named, and expected if it has a fixture or a user's kernel.
     is_own = not is_bundled(capabilities.name) and capabilities.is_live
     own = capabilities.targets if is_own and not request.cases else ()
     covered = {TARGETS[op].op for op in capabilities.targets}
@@ -97,9 +97,10 @@ class Session:
         return len(self.jobs)
 
     def results(self, save: Path | None = None, processes: int | None = 1) -> Iterator[Result]:
-        """In the order of the jobs. With None, as many processes as the machine has room for.
+        """Yield the result of each job, in order.
 
-        Their diagnoses are complete once the last has been taken.
+        If `processes` is None, there are as many as the machine has room for. The diagnoses are
+        complete only once the last result has been taken.
         """
         deferred: list[PutOff] = []
         results = concluded(self._verdicts(save, processes), self.impl)
@@ -107,13 +108,13 @@ class Session:
             if result.deferred:
                 deferred.append((target, entry.load(), result.deferred))
             yield result
-        self._account_for_kinds(deferred)
+        self._account_for_variants(deferred)
 
-    def _account_for_kinds(self, deferred: list[PutOff]) -> None:
-        """Enter the kinds of input that count towards no verdict."""
-        if kinds := refused(self.request, self.impl.capabilities):
-            reason = f"{self.impl.capabilities.name} does not accept {', '.join(kinds)} input"
-            self.account.omit("", "check", reason, len(kinds), required="huge" in kinds)
+    def _account_for_variants(self, deferred: list[PutOff]) -> None:
+        """Enter in the account the input variants that count towards no verdict."""
+        if variants := refused(self.request, self.impl.capabilities):
+            reason = f"{self.impl.capabilities.name} does not accept {', '.join(variants)} input"
+            self.account.omit("", "check", reason, len(variants), required="huge" in variants)
         if deferred:
             self.account.warnings += warnings(self.request, self.impl, deferred)
             self.impl.stop()
@@ -135,9 +136,9 @@ class Session:
             return map(here, range(len(self)))
         elsewhere = partial(_verifying, self.request, self.impl.source, save)
         groups = [entry.op.samples.role_of(entry.id).group for _, entry in self.jobs]
-        return Verification(
-            self.request, groups, here, elsewhere, self.impl.stop, self.account.warnings
-        ).results(processes)
+        restart, warned = self.impl.stop, self.account.warnings
+        verification = Verification(self.request, groups, here, elsewhere, restart, warned)
+        return verification.results(processes)
 
 
 def _verdict(
@@ -151,20 +152,20 @@ def _verdict(
 def _verifying(
     request: Request, source: Source, save: Path | None
 ) -> Iterator[Callable[[int], Result]]:
-    """The same session in another process, with what the first has compiled."""
+    """Reopen the session in another process, reusing what the first has compiled."""
     jobs = plan(request, lazily=True)
     with Worker(source, request.timeout, {}, ExitStack()) as impl:
         yield partial(_verdict, request, impl, runnable(jobs, impl.capabilities), save)
 
 
 def _may_be_recorded(target: Target, entry: suites.Entry) -> bool:
-    """A dump of inference has no gradient, and nothing is left out for that."""
+    """False for the gradient of a case that has none recorded, as in a dump of inference."""
     return not target.gradient or bool(entry.load().expected.keys() & target.output_names)
 
 
 @contextmanager
 def open_session(request: Request, live: bool = False) -> Iterator[Session]:
-    """`live` refuses a folder of dumps, which can answer only the calls that were exported."""
+    """Open a request's session. `live` refuses dumps and recordings, which cannot run a call."""
     if opening.is_folder(request) and not live:
         from roicheck.runtime.dumps import Dumps
 
@@ -178,9 +179,8 @@ def open_session(request: Request, live: bool = False) -> Iterator[Session]:
     if request.impl == recorded.NAME and not live:
         record = recorded.Recorded(request)
         jobs = [job for job in jobs if request.ops or _may_be_recorded(*job)]
-        yield Session(
-            record.request, record, jobs, open_account(request, record.capabilities, jobs)
-        )
+        account = open_account(request, record.capabilities, jobs)
+        yield Session(record.request, record, jobs, account)
         return
     with opening.start(request) as impl:
         account = open_account(request, impl.capabilities, jobs)

@@ -22,7 +22,7 @@ _LEAST_ROUNDS = 8
 
 @contextmanager
 def started(requests: Sequence[Request], threads: int) -> Iterator[list[Worker]]:
-    """A worker for each. They load at the same time, since a framework takes seconds."""
+    """Start a worker for each request, all at once, since a framework takes seconds to load."""
     with ExitStack() as stack, ThreadPoolExecutor(len(requests)) as pool:
         environment = fair_environment(threads)
         yield list(pool.map(lambda each: stack.enter_context(start(each, environment)), requests))
@@ -31,14 +31,13 @@ def started(requests: Sequence[Request], threads: int) -> Iterator[list[Worker]]
 def benchmark(
     request: Request, workers: Sequence[Worker], target: Target, case: Case, budget: float
 ) -> Benchmark:
-    """The first worker is ours. --convention and --reference apply to it alone."""
+    """Time one case on each worker. --convention and --reference apply only to the first."""
     checking = replace(request, checks=("reference",))
+    for_peers = replace(checking, convention=None, reference=None)
     measured = {worker: Measurement(worker.capabilities.name, "skip") for worker in workers}
     kernels: list[TimedKernel] = []
     for worker, measurement in measured.items():
-        own = (
-            checking if worker is workers[0] else replace(checking, convention=None, reference=None)
-        )
+        own = checking if worker is workers[0] else for_peers
         try:
             if _is_worth_timing(own, worker, target, case, measurement):
                 kernels.append(TimedKernel(own, worker, target, case))
@@ -48,12 +47,13 @@ def benchmark(
             break
     floor = _time(kernels, measured, budget)
     ours, *against = measured.values()
-    dtype, size = request.dtype or case.dtype.name, bytes_moved(request, target, case)
+    dtype = request.dtype or case.dtype.name
+    size = bytes_moved(request, target, case)
     return Benchmark(target.name, case.id, dtype, request.device, size, floor, ours, against)
 
 
 def enter(account: Account, benchmarks: Sequence[Benchmark]) -> None:
-    """Our time is a verdict. An implementation that was named, and never timed, is an omission."""
+    """Enter the first worker's verdicts in the account, and any peer that was never timed."""
     for done in benchmarks:
         if done.ours.status == "skip":
             account.omit(done.op, "case", "; ".join(done.ours.notes))
@@ -69,7 +69,10 @@ def enter(account: Account, benchmarks: Sequence[Benchmark]) -> None:
 def _is_worth_timing(
     request: Request, worker: Worker, target: Target, case: Case, measurement: Measurement
 ) -> bool:
-    """The reference is slow on a large case, so there it judges only the quickest timed call."""
+    """Verify a case before it is timed, and note in `measurement` why it does not pass.
+
+    The reference is slow on a large case, so there it judges only the quickest timed call.
+    """
     if judged_calls(case) == 1:
         return True
     result = verify(request, worker, target, case, diagnose=False)
@@ -82,7 +85,7 @@ def _is_worth_timing(
 def _time(
     kernels: list[TimedKernel], measured: dict[Worker, Measurement], budget: float
 ) -> float | None:
-    """Fill in the measurements, and return the floor. If one drops out, the others start again."""
+    """Fill in the measurements, and return the floor. If a kernel drops out, the rest restart."""
     if not kernels:
         return None
     samplers = [Sampler(kernel.time) for kernel in kernels] + [Sampler(kernels[0].time_floor)]

@@ -15,6 +15,11 @@ _STEADY = 0.03
 
 @dataclass
 class Sampler:
+    """The samples of one kernel's time. Each is the median of a batch of calls.
+
+    The samples are steady once half the 95% interval of their median is within `_STEADY` of it.
+    """
+
     run: Callable[[int], list[Timing]]
     batch: int = 1
     seconds: list[float] = field(default_factory=list)
@@ -42,12 +47,12 @@ class Sampler:
 def interleave(
     samplers: Sequence[Sampler], settled: Callable[[], bool], budget: float, least_rounds: int
 ) -> None:
-    """Sample in rounds until the question is settled or the time is spent."""
+    """Sample in rounds until `settled` is true or `budget` seconds are spent."""
     for sampler in samplers:
         sampler.warm_up()
     deadline = time.monotonic() + budget
     for done in range(1, _MOST_ROUNDS + 1):
-        # None always follows the same other, whose leavings in the cache could help or hurt.
+        # The order alternates, since what one kernel leaves in the cache affects the next.
         for sampler in samplers[:: 1 if done % 2 else -1]:
             sampler.sample()
         if done >= least_rounds and (settled() or time.monotonic() > deadline):

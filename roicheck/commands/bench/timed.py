@@ -39,7 +39,7 @@ _STATUSES: dict[type, Status] = {
 
 
 class Void(RoicheckError):
-    """A kernel has no time that means anything."""
+    """A kernel's time means nothing, because it crashed, skipped, was wrong or cheated."""
 
     exit_status = WRONG
 
@@ -50,7 +50,7 @@ class Void(RoicheckError):
 
 
 class TimedKernel:
-    """Every method raises Void if the kernel crashes, is wrong or takes a short cut."""
+    """A kernel being timed. Every method raises Void if it crashes, is wrong or cheats."""
 
     def __init__(self, request: Request, worker: Worker, target: Target, case: Case) -> None:
         self.request = replace(request, checks=("reference",))
@@ -76,12 +76,8 @@ class TimedKernel:
                 self._judge(timed)
 
     def _judge(self, timed: TimedCall) -> None:
-        arguments = (
-            self.request,
-            _Replay(self.worker.capabilities, timed.outputs),
-            self.target,
-            timed.case,
-        )
+        replay = _Replay(self.worker.capabilities, timed.outputs)
+        arguments = self.request, replay, self.target, timed.case
         # The whole check costs more, for its notes, so it only confirms and words a failure.
         if not any(found.failed for found in prepare(*arguments).comparisons.values()):
             return
@@ -93,13 +89,13 @@ class TimedKernel:
         try:
             yield
         except (Malformed, Skip, Crash) as error:
-            status = next(word for kind, word in _STATUSES.items() if isinstance(error, kind))
+            status = next(word for cls, word in _STATUSES.items() if isinstance(error, cls))
             raise Void(self, status, str(error)) from None
 
 
 @dataclass
 class _Replay(Implementation):
-    """Answers with what a timed call gave."""
+    """An implementation that answers with the outputs of a timed call."""
 
     capabilities: Capabilities
     outputs: Arrays
@@ -113,14 +109,15 @@ def judged_calls(case: Case) -> int:
 
 
 def bytes_moved(request: Request, target: Target, case: Case) -> int:
-    """Of the inputs that a kernel must read, and its outputs."""
-    op, target = case.op, target.on(case)
-    arrays = case.inputs | op.signature.outputs(case)
-    like = op.signature.input_gradients | op.signature.output_gradients if target.gradient else {}
+    """The size in bytes of the inputs that a kernel must read, and of its outputs."""
+    signature = case.signature
+    target = target.on(case)
+    arrays = case.inputs | signature.outputs(case)
+    like = signature.input_gradients | signature.output_gradients if target.gradient else {}
     dtype = dtypes.named(request.dtype) if request.dtype else case.dtype
     return sum(
         math.prod(arrays[like.get(name, name)].shape)
-        * op.signature.tensors[name].type_in(dtype).itemsize
+        * signature.tensors[name].type_in(dtype).itemsize
         for name in (*target.reads(case), *target.output_names)
     )
 
@@ -142,5 +139,5 @@ def doubts(timings: Sequence[Timing], floor: float | None) -> list[str]:
 
 
 def includes_host(timings: Sequence[Timing]) -> bool:
-    """Whether the median may."""
+    """True if at least half of the timings include the host's time, so that the median may."""
     return 2 * sum(timing.includes_host for timing in timings) >= len(timings)

@@ -50,7 +50,7 @@ def _reads(nodes: Iterable[NodeProto]) -> set[str]:
 
 
 def _in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
-    """Each node after those that it reads from, which an edited model does not always see to."""
+    """Sort nodes topologically, since an edited model may have them out of order."""
     unmade = {name for node in nodes for name in node.output}
     while nodes:
         waiting = []
@@ -66,7 +66,7 @@ def _in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
 
 
 def resolve_external_data(graph: GraphProto, folder: Path) -> Path:
-    """Follow links to a model's weights, which onnxruntime refuses. Returns their new folder."""
+    """Resolve links to a model's weights, which onnxruntime refuses. Return the weights' folder."""
     nodes = list(nested(graph.node))
     graphs = [graph, *(subgraph for node in nodes for subgraph in _subgraphs(node))]
     tensors = [t for g in graphs for t in g.initializer] + [a.t for n in nodes for a in n.attribute]
@@ -169,8 +169,8 @@ class Runner:
         """The values of some names, from a model of these nodes alone."""
         feeds = {name: scope[name] for name in sorted({*_reads(nodes), *names} & scope.keys())}
         dense, sparse = (
-            [feeds.pop(name) for name, value in list(feeds.items()) if isinstance(value, kind)]
-            for kind in (TensorProto, SparseTensorProto)
+            [feeds.pop(name) for name, value in list(feeds.items()) if isinstance(value, cls)]
+            for cls in (TensorProto, SparseTensorProto)
         )
         if not (wanted := [name for name in dict.fromkeys(names) if name not in feeds]):
             return [feeds[name] for name in names]
@@ -188,9 +188,8 @@ class Runner:
             session = ort.InferenceSession(
                 model.SerializeToString(), self._options(), ["CPUExecutionProvider"]
             )
-            values = feeds | dict(
-                zip(wanted, session.run_with_ort_values(wanted, feeds), strict=True)
-            )
+            computed = session.run_with_ort_values(wanted, feeds)
+            values = feeds | dict(zip(wanted, computed, strict=True))
         except Exception as error:  # its errors share no other base
             raise InputError(f"onnxruntime cannot run {self.path}:", str(error)) from None
         return [values[name] for name in names]

@@ -1,4 +1,4 @@
-"""Running an ONNX model so that the calls of its nodes reach a spool."""
+"""Running an ONNX model so that the calls of its nodes reach a trace buffer."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +7,7 @@ import onnx
 from onnx import helper, inliner
 
 from roicheck.commands.capture import onnx_graph
-from roicheck.commands.capture.hook.spool import Spool
+from roicheck.commands.capture.hook.trace_buffer import TraceBuffer
 from roicheck.commands.capture.onnx_nodes import ONNX_NODES
 from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.validation import require_numbers, whole_numbers
@@ -17,13 +17,13 @@ from roicheck.fixtures.limits import Limits
 from roicheck.runtime.frameworks.providers import ort
 
 
-def run(path: Path, specs: Sequence[str], spool: Spool, limits: Limits) -> None:
-    """Run it once on the CPU, on the inputs that `specs` name as `generate --inputs` does."""
+def run(path: Path, specs: Sequence[str], trace: TraceBuffer, limits: Limits) -> None:
+    """Run a model once on the CPU, on the inputs that `specs` name as `generate --inputs` does."""
     model = _load(path)
     feeds = _feeds(model.graph, specs, limits)
     for node in onnx_graph.nested(model.graph.node):
         if node.op_type in ONNX_NODES and not _is_known(node):
-            spool.leave(node.op_type, f"it is of the domain {node.domain}")
+            trace.leave(node.op_type, f"it is of the domain {node.domain}")
     opsets = {
         "" if opset.domain in onnx_graph.STANDARD else opset.domain: opset.version
         for opset in model.opset_import
@@ -35,8 +35,8 @@ def run(path: Path, specs: Sequence[str], spool: Spool, limits: Limits) -> None:
         opsets,
         onnx_graph.resolve_external_data(model.graph, path.parent),
         watches=_is_known,
-        see=lambda node, values: _offer(node, opsets[""], values, spool),
-        miss=lambda node, outer: spool.leave(node.op_type, f"it is inside a {outer.op_type}"),
+        see=lambda node, values: _offer(node, opsets[""], values, trace),
+        miss=lambda node, outer: trace.leave(node.op_type, f"it is inside a {outer.op_type}"),
     ).run(model.graph, feeds)
 
 
@@ -71,7 +71,7 @@ def _feeds(graph: onnx.GraphProto, specs: Sequence[str], limits: Limits) -> Arra
 
 
 def _typed(port: onnx.ValueInfoProto, array: Array) -> Array:
-    """In the port's type, since NumPy makes float64 and int64 unasked."""
+    """Cast an array to its port's dtype, since NumPy defaults to float64 and int64."""
     if not port.type.HasField("tensor_type"):
         raise InputError(f"the input {port.name} is not a tensor, so no file can give it")
     require_numbers(port.name, array.dtype)
@@ -85,7 +85,7 @@ def _typed(port: onnx.ValueInfoProto, array: Array) -> Array:
     return whole_numbers(port.name, array, dtype) if dtype.kind in "iub" else array.astype(dtype)
 
 
-def _offer(node: onnx.NodeProto, opset: int, values: Arrays, spool: Spool) -> None:
+def _offer(node: onnx.NodeProto, opset: int, values: Arrays, trace: TraceBuffer) -> None:
     schema = onnx.defs.get_schema(node.op_type, opset)
     ports = zip(schema.inputs, node.input, strict=False)
     arrays = {port.name: values[name] for port, name in ports if name}
@@ -104,6 +104,6 @@ def _offer(node: onnx.NodeProto, opset: int, values: Arrays, spool: Spool) -> No
         "bytes": sum(array.nbytes for array in arrays.values()),
         "source": f"{node.name or node.op_type} in onnxruntime {ort.__version__}, cpu",
     }
-    kept, is_new = spool.offer(call)
+    kept, is_new = trace.offer(call)
     if kept and is_new:
-        spool.save(kept, arrays)
+        trace.save(kept, arrays)

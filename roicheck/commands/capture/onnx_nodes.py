@@ -24,7 +24,7 @@ def _roi_pool(values: Values) -> None:
 
 
 def _unpool(values: Values) -> None:
-    """Its indices address the whole output, not one plane."""
+    """Translate MaxUnpool, whose indices address the whole output and not one plane."""
     if values["x"].ndim == 3:  # a line is a plane of one row
         values |= {name: values[name][:, :, None] for name in ("x", "indices", "out")}
     x, size = values["x"], values["out"].shape[2:]
@@ -50,7 +50,7 @@ def _deform_conv2d(values: Values) -> None:
 
 
 def _nms(values: Values) -> None:
-    """Each class of each image is a group, of the boxes that the node has considered."""
+    """Translate NonMaxSuppression. The boxes that it considered are grouped by image and class."""
     boxes, scores, selected = values["boxes"], values["scores"], values.pop("out")
     first, second = boxes[..., :2], boxes[..., 2:]
     if values["center_point_box"]:

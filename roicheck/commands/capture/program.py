@@ -1,4 +1,4 @@
-"""Running a torch program so that its calls reach a spool."""
+"""Running a torch program so that its calls reach a trace buffer."""
 
 import os
 import shutil
@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from roicheck.commands.capture import hook
-from roicheck.commands.capture.hook.spool import VARIABLE, Spool
+from roicheck.commands.capture.hook.trace_buffer import VARIABLE, TraceBuffer
 from roicheck.errors import InputError
 
 
 def command_for(words: Sequence[str]) -> list[str]:
-    """A script, `-m` or `-c` is for this Python. Anything else is a command that starts its own."""
+    """The command to run: this Python for a script, `-m` or `-c`, or else the words as given."""
     first = words[0]
     if not first.endswith(".py") and shutil.which(first):
         return list(words)
@@ -25,10 +25,10 @@ def command_for(words: Sequence[str]) -> list[str]:
     return [sys.executable, *words]
 
 
-def run(command: Sequence[str], spool: Spool) -> int:
-    """Its exit status, as a shell would give it. It has our standard streams and our signals."""
+def run(command: Sequence[str], trace: TraceBuffer) -> int:
+    """Run a program with our standard streams and signals, and return its shell exit status."""
     search = os.pathsep.join(filter(None, [*hook.__path__, os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {VARIABLE: str(spool.folder), "PYTHONPATH": search}
+    environment = os.environ | {VARIABLE: str(trace.folder), "PYTHONPATH": search}
     with subprocess.Popen(command, env=environment, close_fds=False) as program:
 
         def pass_on(number: int, frame: object) -> None:

@@ -1,4 +1,4 @@
-"""From a framework's call to a case."""
+"""Translating a framework's call into a case."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -15,15 +15,15 @@ Values = dict[str, Any]  # a call's attributes, inputs, `out` and gradients, by 
 
 @dataclass(frozen=True)
 class Translation:
-    """How one of a framework's operators is one of ours."""
+    """The mapping from one of a framework's operators to one of ours."""
 
     op: str
-    names: Mapping[str, str]  # ours, for each of theirs that differs
+    names: Mapping[str, str]  # our name for each of theirs that differs
     # Brings the renamed values to our form, in place, or raises Skip. It may set another "op".
     adjust: Callable[[Values], None] = lambda values: None
 
     def case(self, id: str, theirs: Values, conventions: tuple[str, ...], limits: Limits) -> Case:
-        """The record follows the first of `conventions` that the operator has, or its default."""
+        """Build the case, under the first of `conventions` that the operator has, if any."""
         names = {**self.names, **{f"grad_{a}": f"grad_{b}" for a, b in self.names.items()}}
         values = {names.get(name, name): value for name, value in theirs.items()}
         values["op"] = self.op
@@ -41,6 +41,6 @@ def require(covered: bool, otherwise: str) -> None:
 
 
 def forget_biased_output(values: Values) -> None:
-    """Our deform_conv2d has no bias, and to subtract one would add rounding errors."""
+    """Drop a biased output: our deform_conv2d has no bias, and subtracting it would round."""
     if "bias" in values and values["bias"].any():
         values.pop("out", None)

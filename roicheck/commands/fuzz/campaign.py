@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from roicheck.checks.verify import verify
 from roicheck.commands.fuzz.drawing import draw_case
-from roicheck.commands.fuzz.failures import Failure, Kind, kind_of
+from roicheck.commands.fuzz.failures import Bucket, Failure, bucket_of
 from roicheck.commands.fuzz.pools import Pool
 from roicheck.core.account import Account
 from roicheck.core.implementation import Capabilities, Implementation
@@ -22,8 +22,8 @@ from roicheck.ops import target_named
 
 # The first round is short, so that every kernel soon has a turn.
 _FIRST_BATCH, _BATCH = 5, 25
-# One bug can look like many. Past this many kinds for a kernel, more would only bury the first.
-_KINDS_PER_KERNEL = 4
+# One bug can look like many. Past this many buckets for a kernel, more would only bury the first.
+_BUCKETS_PER_KERNEL = 4
 
 
 class Batch(NamedTuple):
@@ -42,16 +42,18 @@ def describe(request: Request, impl: Implementation) -> Capabilities:
 
 
 def search(
-    request: Request, impl: Implementation, batch: Batch, known: set[Kind], seconds: float
+    request: Request, impl: Implementation, batch: Batch, known: set[Bucket], seconds: float
 ) -> Searched:
-    """Verify a batch. It returns at the first new failure, so that that is saved at once."""
-    deadline, target, results = time.monotonic() + seconds, target_named(batch.op), []
-    wanted = sum(kind[0] == batch.op for kind in known) < _KINDS_PER_KERNEL
+    """Verify a batch. Stop at the first new failure, so that it can be saved at once."""
+    deadline = time.monotonic() + seconds
+    target = target_named(batch.op)
+    results = []
+    wanted = sum(bucket[0] == batch.op for bucket in known) < _BUCKETS_PER_KERNEL
     for number in batch.numbers:
         case = draw_case(target.op, request.seed, number)
         result = verify(request, impl, target, case, diagnose=wanted)
         results.append(replace(result, picture=None))
-        if result.failed and wanted and kind_of(result) not in known:
+        if result.failed and wanted and bucket_of(result) not in known:
             rest = batch.numbers[len(results) :]
             return Searched(results, Failure(case, result), Batch(batch.op, rest) if rest else None)
         if time.monotonic() > deadline:
@@ -71,12 +73,12 @@ class Campaign:
     seconds: float = math.inf
     cases: float = math.inf
     tally: Counter[str] = field(default_factory=Counter)  # of pass, fail and skip
-    failures: dict[Kind, Failure] = field(default_factory=dict)  # shrunk, and saved
+    failures: dict[Bucket, Failure] = field(default_factory=dict)  # shrunk, and saved
     _drafts: dict[Future[Any], Failure] = field(default_factory=dict)  # saved, and being shrunk
 
     @property
     def results(self) -> list[Result]:
-        """Of each distinct failure, with those that an early end has left unshrunk."""
+        """The result of each distinct failure, including those that an early end left unshrunk."""
         return [failure.result for failure in (*self.failures.values(), *self._drafts.values())]
 
     def summary(self) -> str:
@@ -86,9 +88,9 @@ class Campaign:
         return counts + kept if self.results else counts
 
     def run(self, pool: Pool, ops: Sequence[str]) -> Iterator[Failure]:
-        """Yields each distinct failure once it is shrunk. It is saved as soon as it is found."""
+        """Yield each distinct failure once it is shrunk. It is saved as soon as it is found."""
         batches, deadline = self._batches(ops), time.monotonic() + self.seconds
-        known: set[Kind] = set()
+        known: set[Bucket] = set()
         running: set[Future[Any]] = set()
         untried = dict.fromkeys(ops)
         while True:
@@ -106,8 +108,8 @@ class Campaign:
             results, failure, rest = answer
             self._enter(results)
             batches = itertools.chain([rest], batches) if rest else batches
-            if failure and kind_of(failure.result) not in known:
-                known.add(kind_of(failure.result))
+            if failure and bucket_of(failure.result) not in known:
+                known.add(bucket_of(failure.result))
                 draft = failure.saved(self.request, self.folder)
                 running.add(shrinking := pool.submit(shrink, failure))
                 self._drafts[shrinking] = draft
@@ -121,7 +123,7 @@ class Campaign:
             self.tally["fail" if result.failed else result.status] += 1
 
     def _batches(self, ops: Sequence[str]) -> Iterator[Batch]:
-        """Round after round of a batch for each kernel. Few cases are shared out evenly too."""
+        """Yield rounds of one batch for each kernel. A small number of cases is shared evenly."""
         start, left, most = 0, self.cases, _FIRST_BATCH
         while ops:
             size = int(min(most, max(left / len(ops), 1)))
@@ -133,9 +135,9 @@ class Campaign:
             start, most = start + size, _BATCH
 
     def _keep(self, failure: Failure, draft: Failure) -> Iterator[Failure]:
-        kind, path = kind_of(failure.result), draft.path(self.folder)
-        if kind not in self.failures:
-            self.failures[kind] = failure.saved(self.request, self.folder)
-            yield self.failures[kind]
+        bucket, path = bucket_of(failure.result), draft.path(self.folder)
+        if bucket not in self.failures:
+            self.failures[bucket] = failure.saved(self.request, self.folder)
+            yield self.failures[bucket]
         if all(path != kept.path(self.folder) for kept in self.failures.values()):
             path.unlink(missing_ok=True)

@@ -28,7 +28,7 @@ PATIENCE_SECONDS = 15  # for the scheduler to answer, and for it to have a worke
 
 
 class _Cluster:
-    """Dask runs a task again if its worker dies, and tasks depend only on their seeds."""
+    """A pool on Dask. Dask may rerun a task, which is safe: a task depends only on its seed."""
 
     def __init__(self, request: Request, client: Client, address: str) -> None:
         self._request, self._client, self._address = _with_flags(request), client, address
@@ -59,7 +59,7 @@ class _Cluster:
                 self._client.run(shared.close_campaign, self._campaign, on_error="ignore")
 
     def _threads(self) -> int:
-        """How many the cluster has. With no worker left, tasks would wait for ever."""
+        """Count the cluster's threads. Raises Unavailable if no worker appears in time."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not (count := sum(self._client.nthreads().values())):
             if time.monotonic() > deadline:
@@ -80,7 +80,7 @@ class _Cluster:
 
 
 def _with_flags(request: Request) -> Request:
-    """Flags from this environment, which the cluster does not share."""
+    """Add the compiler flags of this environment, which the cluster does not share."""
     compiler = COMPILERS.get(Path(str(request.impl)).suffix)
     if compiler is None or request.cflags is not None:
         return request
@@ -90,7 +90,10 @@ def _with_flags(request: Request) -> Request:
 def _run(
     task: Task, request: Request, campaign: str, folder: Path, *arguments: object
 ) -> tuple[Any, Copy]:
-    """The task's answer, and the files that gave it. `folder` is where the command was typed."""
+    """Run a task. Return its answer, and the cluster's copy of the code that gave it.
+
+    `folder` is where the command was typed.
+    """
     impl = str(request.impl)
     if folder != Path.cwd() and Path(impl).suffix and (folder / impl).is_file():
         impl = str(folder / impl)

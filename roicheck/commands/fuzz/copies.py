@@ -18,7 +18,7 @@ from roicheck.runtime.worker.freshness import INSTALLED, digest_of
 
 _SOURCES = (".py", *C_SUFFIXES)
 _BUILT = re.compile(r"\.(so(\.\d+)*|a|o|ptx|cubin|fatbin)$")
-# What each machine rightly has its own version of.
+# Each machine rightly has its own version of the files in these folders.
 _SYSTEM = (
     *INSTALLED,
     *(
@@ -37,14 +37,14 @@ class Copy(NamedTuple):
 
     @staticmethod
     def of(impl: str, files: Iterable[str]) -> "Copy":
-        """From all the files that a worker has read."""
+        """Hash the user's code among the files that a worker has read."""
         main = _main_file(impl)
         found = [path for path in map(Path, files) if _is_users_code(path, main)]
         found = [path for path in (main, *found) if path and path.is_file()]
         return Copy(main, Path.cwd(), {path: digest_of(path) for path in found})
 
     def require_same(self, impl: str) -> None:
-        """Compare it with the files on this machine."""
+        """Raise Unavailable if this copy differs from the files on this machine."""
         main = _main_file(impl)
         if not (self.main and main):
             return
@@ -53,7 +53,7 @@ class Copy(NamedTuple):
                 here = main.parent / there.relative_to(self.main.parent)
                 needed = there.suffix in _SOURCES  # the rest may have been built there
             else:
-                # It was found by a path that is relative to the working directory, or absolute.
+                # The file was found by an absolute path, or one relative to the working directory.
                 relative = Path(os.path.relpath(there, self.folder))
                 here, needed = relative if relative.exists() else there, False
             if (needed or here.exists()) and digest_of(here) != digest:
@@ -75,7 +75,7 @@ def _is_users_code(path: Path, main: Path | None) -> bool:
 
 
 def unchecked(impl: str) -> tuple[str, ...]:
-    """A warning if only the cluster has it. A relative path must lead to a file here."""
+    """Warn if only the cluster has the implementation. A relative path must exist here."""
     impl = registrar(impl) or impl
     if is_bundled(impl) or _main_file(impl):
         return ()
@@ -85,7 +85,7 @@ def unchecked(impl: str) -> tuple[str, ...]:
 
 
 def _main_file(impl: str) -> Path | None:
-    """The file itself, or for a module's name the file or folder of its outermost package."""
+    """The file that `impl` names, or for a module the main file of its outermost package."""
     if is_bundled(impl):
         return None
     impl = registrar(impl) or impl

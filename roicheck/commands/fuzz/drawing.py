@@ -16,7 +16,7 @@ _MOST_REFUSALS = 50  # in a row
 
 
 class _Chooser:
-    """It uses only `random`, since NumPy may change how it draws anything else."""
+    """Random choices from `Generator.random` alone, since NumPy may change its other methods."""
 
     def __init__(self, rng: Generator) -> None:
         self._rng = rng
@@ -31,7 +31,7 @@ class _Chooser:
 
 
 def draw_case(op: Operator, seed: int, number: int) -> Case:
-    """One of the endless series of cases that a seed stands for."""
+    """Draw case `number` of the endless series that a seed stands for."""
     id = f"fuzz/{op.name}_{number}"
     choose = _Chooser(generator(seed, f"choices of {id}"))
     refusals = 0
@@ -49,5 +49,5 @@ def draw_case(op: Operator, seed: int, number: int) -> Case:
 
 
 def draw_cases(op: Operator, seed: int, count: int) -> list[Case]:
-    """The first cases of the series."""
+    """Draw the first `count` cases of a seed's series."""
     return [draw_case(op, seed, number) for number in range(count)]

@@ -19,11 +19,11 @@ from roicheck.ops import target_named
 
 _SHRINKING_SECONDS = 60
 
-Kind = tuple[str, ...]
+Bucket = tuple[str, ...]
 
 
-def kind_of(result: Result) -> Kind:
-    """Failures are distinct if they differ in the kernel, the first check or the cause."""
+def bucket_of(result: Result) -> Bucket:
+    """The key that tells failures apart: the kernel, the first failed check and the cause."""
     return result.op, result.failures[0], *result.causes[:1]
 
 
@@ -33,7 +33,8 @@ class Failure:
     result: Result
 
     def shrunk(self, request: Request, impl: Implementation) -> "Failure":
-        target, (_, check, *cause) = target_named(self.result.op), kind_of(self.result)
+        target = target_named(self.result.op)
+        _, check, *cause = bucket_of(self.result)
         quick = replace(request, checks=(check,)) if check in ALL_CHECKS else request
 
         def still_fails(case: Case) -> bool:
@@ -55,7 +56,7 @@ class Failure:
         return folder / f"{name}.h5"
 
     def saved(self, request: Request, folder: Path) -> "Failure":
-        """Write it as a fixture, and point its replay command there."""
+        """Write the failure as a fixture, and point its replay command there."""
         path = self.path(folder)
         case = replace(self.case, id=f"{path.stem}/{files.slug(self.result.failures[0])}")
         write_cases(path, [case])
@@ -65,16 +66,14 @@ class Failure:
         return Failure(case, replace(self.result, case=case.id, replay=replay.command()))
 
 
-def shrink_each_kind(
-    session: Session, results: Sequence[Result], folder: Path
-) -> Iterator[Failure]:
-    kinds: dict[Kind, tuple[Entry, Result]] = {}
+def shrink_distinct(session: Session, results: Sequence[Result], folder: Path) -> Iterator[Failure]:
+    buckets: dict[Bucket, tuple[Entry, Result]] = {}
     for (_, entry), result in zip(session.jobs, results, strict=True):
         if result.failed:
-            kinds.setdefault(kind_of(result), (entry, result))
+            buckets.setdefault(bucket_of(result), (entry, result))
     seen = set()
-    for entry, result in kinds.values():
+    for entry, result in buckets.values():
         failure = Failure(entry.load(), result).shrunk(session.request, session.impl)
-        if kind_of(failure.result) not in seen:
-            seen.add(kind_of(failure.result))
+        if bucket_of(failure.result) not in seen:
+            seen.add(bucket_of(failure.result))
             yield failure.saved(session.request, folder)

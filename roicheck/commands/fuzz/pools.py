@@ -25,7 +25,7 @@ class Pool(Protocol):
     def submit(self, task: Task, *arguments: object) -> Future[Any]: ...
 
     def next_done(self, futures: Collection[Future[Any]]) -> tuple[Future[Any], Any]:
-        """Wait for one of them, and return it with its task's answer."""
+        """Wait for one of the futures, and return it with its task's answer."""
 
 
 class _Local:

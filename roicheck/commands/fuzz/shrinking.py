@@ -40,7 +40,7 @@ def shrink(case: Case, still_fails: Callable[[Case], bool], seconds: float) -> C
 
 
 def _smaller(case: Case) -> Iterator[Case]:
-    """Bold cuts of every dimension before timid ones of any."""
+    """Yield smaller cases, with large cuts of every dimension before small cuts of any."""
     sizes = {name: size for name, size in case.op.samples.sizes(case).items() if size > 1}
     for parts in (_halves, _singles, _trims):
         for dimension, size in sizes.items():
@@ -76,5 +76,5 @@ def _plainer(case: Case) -> Iterator[Case]:
 
 
 def _is_free(tensor: Tensor) -> bool:
-    """Whether any number is a valid element of it."""
+    """True if any number is a valid element of the tensor."""
     return tensor.dtype == "float" and tensor.values is None

@@ -19,7 +19,7 @@ VERSION = 1
 # An error has grown markedly when it is this many times the old one, and larger by this share of
 # its bound. Another order of summation moves it by less.
 _GROWTH_FACTOR, _GROWTH_MARGIN = 3, 0.2
-# The same for a number of wrong elements, which a race moves by a few.
+# A count of wrong elements grows by the same factor, and by this margin: a race moves it by a few.
 _FEW_ELEMENTS = 8
 
 Key = tuple[str, str]  # the operator and the case
@@ -60,18 +60,10 @@ class Entry:
         )
 
     def __post_init__(self) -> None:
-        texts = (
-            self.op,
-            self.case,
-            self.dtype,
-            self.convention,
-            self.fixture,
-            self.loosened,
-            *self.failures,
-        )
+        texts = (self.op, self.case, self.dtype, self.convention, self.fixture, self.loosened)
         numbers = [value for value in (*self.checks.values(), *self.seconds) if value is not None]
         if not (
-            all(isinstance(text, str) for text in texts)
+            all(isinstance(text, str) for text in (*texts, *self.failures))
             and self.status in ("pass", "fail", "skip", "crash", "timeout")
             and all(map(math.isfinite, numbers))
             and len(self.seconds) in (0, 2)
@@ -80,7 +72,7 @@ class Entry:
             raise ValueError(f"the entry for {self.op} {self.case} is malformed")
 
     def failed(self, failure: str) -> bool:
-        """Whether a check failed, or it crashed or timed out. What is not on record may have."""
+        """True if a check, "crash" or "timeout" is on record as failed, or may have failed."""
         if self.status in ("pass", "skip") or failure in ("crash", "timeout"):
             return self.status == failure
         if self.failures and failure in self.checks:
@@ -90,7 +82,7 @@ class Entry:
 
 
 def _rounded(value: float | None, digits: int) -> float | None:
-    """Few digits, so that the file changes only when something has."""
+    """Round to a few digits, so that the file changes only when the results do."""
     return float(f"{value:.{digits}g}") if value is not None and math.isfinite(value) else None
 
 
@@ -121,9 +113,9 @@ class Baseline:
             raise InputError(f"{path} is damaged, or not a baseline: {error}") from None
 
     def write(self, path: Path) -> None:
-        """A line for each case, in order, so that a diff shows just the cases that changed."""
+        """Write a line for each case, in order, so that a diff shows just those that changed."""
         cases = [asdict(self.entries[key]) for key in sorted(self.entries)]
-        # Apart from the cases, where a reader that does not know of them passes over them.
+        # Waived failures are stored apart from the cases, so that older readers can ignore them.
         waived = [
             {"op": case["op"], "case": case["case"], **apart}
             for case in cases
@@ -132,20 +124,19 @@ class Baseline:
         head = {"format": FORMAT, "version": VERSION, "environment": self.environment}
         parts = [json.dumps(head, indent=1).removesuffix("}").rstrip()]
         for name, rows in (("cases", cases), ("waived", waived)):
-            if lines := [
-                json.dumps({k: v for k, v in row.items() if v not in ([], "")}) for row in rows
-            ]:
+            filled = ({k: v for k, v in row.items() if v not in ([], "")} for row in rows)
+            if lines := [json.dumps(row) for row in filled]:
                 parts.append(f' "{name}": [\n  ' + ",\n  ".join(lines) + "\n ]")
         files.write_text(path, ",\n".join(parts) + "\n}\n")
 
     def knows(self, result: Result) -> bool:
-        """Whether it holds each failure of a result: for its case or, if that is new, another."""
+        """True if each failure is on record for the result's case or, if that is new, another."""
         own = self.entries.get((result.op, result.case))
         entries = [own] if own else [e for e in self.entries.values() if e.op == result.op]
         return all(any(e.failed(failure) for e in entries) for failure in result.failures)
 
     def changes(self, results: Sequence[Result], selected: Callable[[Key], bool]) -> list[Finding]:
-        """`selected` says whether the run was asked to include a case."""
+        """Compare results with the baseline. `selected` says whether the run asked for a case."""
         now = {(result.op, result.case): result for result in results}
         findings = [
             Finding(*key, "vanished", "it is in the baseline, but was not run", WRONG)
@@ -155,19 +146,18 @@ class Baseline:
         tried = {(r.op, c.name) for r in results for c in r.checks if c.status != "skip"}
         for key, result in now.items():
             if key in self.entries:
-                # A kind of input moves to another case when a fixture is put before the first.
-                moved = {kind for kind in VARIANTS if (result.op, kind) in tried}
+                # An input variant moves to another case when a fixture is put before the first.
+                moved = {variant for variant in VARIANTS if (result.op, variant) in tried}
                 for kind, message, status in _changes(self.entries[key], result, moved):
                     findings.append(Finding(*key, kind, message, status))
         if new := [" ".join(key) for key in now if key not in self.entries]:
             listed = ", ".join(new[:4]) + (", …" if len(new) > 4 else "")
-            findings.append(
-                Finding("", "", "new cases", f"{len(new)} not in the baseline: {listed}")
-            )
+            message = f"{len(new)} not in the baseline: {listed}"
+            findings.append(Finding("", "", "new cases", message))
         return findings
 
     def gains(self, results: Sequence[Result]) -> Iterator[Finding]:
-        """What the results hold that is better than their records."""
+        """Yield a finding for each result that now passes, or that has new checks."""
         for result in results:
             if not (old := self.entries.get(key := (result.op, result.case))):
                 continue
@@ -191,9 +181,8 @@ def _changes(old: Entry, result: Result, moved: set[str]) -> Iterator[tuple[str,
         if new.convention != old.convention:
             yield "convention changed", f"from {old.convention} to {new.convention}", WRONG
         if new.loosened != old.loosened:
-            change = (
-                f"from {old.loosened or 'the strict ones'} to {new.loosened or 'the strict ones'}"
-            )
+            strict = "the strict ones"
+            change = f"from {old.loosened or strict} to {new.loosened or strict}"
             yield "bounds changed", change, WRONG * bool(new.loosened)
             return
         # Whether there is time for `many` depends on the machine.

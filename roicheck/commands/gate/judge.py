@@ -40,7 +40,7 @@ class Settings:
 
 
 class Gate:
-    """Made before the run, so that a wrong setting or baseline is refused at once."""
+    """The gate of one run. It is made first, so that a wrong setting is refused at once."""
 
     def __init__(self, request: Request, settings: Settings) -> None:
         self.request, self.settings = request, settings
@@ -73,7 +73,7 @@ class Gate:
         return op in (self.request.ops or (op,)) and is_selected(case, self.request.cases)
 
     def waive(self, result: Result) -> None:
-        """Mark a result as waived, if it is."""
+        """Mark a result as waived if the waivers cover it."""
         waivers.waive(self.settings.waivers, result, self.old, self.settings.update)
 
     def judge(
@@ -104,7 +104,7 @@ class Gate:
         return findings
 
     def _impl_name(self) -> str:
-        """A file is named from the baseline's folder, so that it is the same from any other."""
+        """The implementation's name. A file's is its path from the baseline's folder."""
         name, baseline = self.request.impl_name, self.settings.baseline
         return os.path.relpath(name, baseline.parent) if baseline and os.path.isfile(name) else name
 
@@ -135,7 +135,7 @@ class Gate:
         return {}
 
     def _needs_times(self, op: str, timed: list[Job]) -> bool:
-        """Whether nothing at all is timed, or nothing of an operator that was named."""
+        """True if nothing at all is timed, or nothing of an operator that the request names."""
         return not timed or (op in self.request.ops and all(t.name != op for t, _ in timed))
 
     def _omit(self, account: Account, jobs: list[Job], untimed: set[Key], reason: str) -> None:
@@ -148,9 +148,8 @@ class Gate:
     ) -> None:
         assert self.old
         if other := _other_hardware(self.old.environment, environment):
-            why = (
-                f"the baseline's times are from other hardware (they differ in {', '.join(other)})"
-            )
+            differences = ", ".join(other)
+            why = f"the baseline's times are from other hardware (they differ in {differences})"
             account.findings.append(Finding("", "", "not timed", why))
             account.omit("", "timing", "the hardware is not the baseline's", len(jobs))
             return
@@ -191,9 +190,9 @@ class Gate:
         return Finding("", "", "recorded", f"{len(results)} case(s) in {path}")
 
     def _merged(self, old: Baseline, new: Baseline) -> tuple[Baseline, list[Finding]]:
-        """Keep the cases that a run did not select and the times that it did not take.
+        """Merge into `new` the cases that the run did not select, and times that it did not take.
 
-        The findings are of the times that cannot be kept.
+        The findings report any times that cannot be kept.
         """
         entries = {key: e for key, e in old.entries.items() if not self.selects(key)}
         entries |= new.entries

@@ -23,7 +23,7 @@ _VOIDS = {"fail": ("void time", WRONG), "skip": ("not timed", INCOMPLETE)}
 
 
 class Slowdown(NamedTuple):
-    """New time over old."""
+    """The new time divided by the old, with a confidence interval."""
 
     low: float
     estimate: float
@@ -40,6 +40,13 @@ class Slowdown(NamedTuple):
 
 @dataclass(frozen=True)
 class SpeedGate:
+    """Compares a kernel's times with a baseline's, or with an older implementation's.
+
+    A case is measured in up to `_PROCESSES` fresh processes. It passes as soon as one finds the
+    whole interval of its slowdown within the threshold. It fails only if every one finds it slower,
+    and is otherwise inconclusive.
+    """
+
     request: Request
     new: Worker
     thresholds: Mapping[str, float]  # percentages, by target or operator; "" for the rest
@@ -51,7 +58,7 @@ class SpeedGate:
         return 1 + self.thresholds[key] / 100
 
     def interval(self, job: Job) -> tuple[float, float]:
-        """The new kernel's time alone, for a baseline. Raises Void if it has none."""
+        """An interval for the new kernel's median time, for a baseline. May raise Void."""
         kernel = TimedKernel(self.request, self.new, job[0], job[1].load())
         sampler = Sampler(kernel.time)
         interleave([sampler], lambda: sampler.is_steady, self.budget, _LEAST_ROUNDS)
@@ -95,9 +102,8 @@ class SpeedGate:
                 why = f"{name} is no yardstick here: its verdict is '{result.status}'"
                 findings.append(Finding(*_key(job), "not timed", why))
         if not timed:
-            findings.append(
-                Finding("", "", "not timed", "no case passes on both sides", INCOMPLETE)
-            )
+            why = "no case passes on both sides"
+            findings.append(Finding("", "", "not timed", why, INCOMPLETE))
         return findings + self._judge(timed, measure, [self.new, old], old.capabilities.name)
 
     def _judge(
@@ -131,9 +137,8 @@ class SpeedGate:
             )
             kind = "slower" if slower else "inconclusive"
             findings.append(Finding(*_key(job), kind, message, SLOWER if slower else 0))
-        summary = (
-            f"{len(jobs) - len(findings)} of {len(jobs)} case(s) are level with {other} or faster"
-        )
+        level = len(jobs) - len(findings)
+        summary = f"{level} of {len(jobs)} case(s) are level with {other} or faster"
         findings += [
             Finding(*_key(job), "doubtful time", doubt)
             for job in jobs

@@ -17,7 +17,7 @@ _FAILURES = (*ALL_CHECKS, "crash", "timeout")
 
 @dataclass(frozen=True)
 class Waiver:
-    """op, case and check are globs."""
+    """A known failure and its reason. `op`, `case` and `check` are globs."""
 
     op: str
     reason: str
@@ -40,7 +40,7 @@ class Waiver:
         return Waiver(**entry)
 
     def require_known(self) -> None:
-        """Apart from parsing, since the command line may declare more operators."""
+        """Refuse an unknown operator or check, once the command line has declared its operators."""
         for what, pattern, known in (
             ("operator", self.op, TARGETS),
             ("check", self.check, _FAILURES),
@@ -55,7 +55,10 @@ class Waiver:
         return self.concerns(result) and matches(self.check, result.failures)
 
     def covers(self, result: Result, failure: str, recorded: bool) -> bool:
-        """A crash or a time-out must be named, or on record: `*` was written for wrong values."""
+        """True if the waiver covers one failure of a result.
+
+        A crash or a time-out must be named, or be on record: `*` was written for wrong values.
+        """
         if failure not in ALL_CHECKS and matches(self.check, ALL_CHECKS) and not recorded:
             return False
         return self.concerns(result) and matches(self.check, [failure])

@@ -82,14 +82,9 @@ class Variable(NamedTuple):
 
 def c_source(signature: Signature) -> str:
     variables = list(_variables(signature))
-    # These keep the compiler quiet about what is not used yet.
-    uses = (
-        ", ".join(
-            f"(void){name}"
-            for name in ["attrs", *["out"] * (not signature.outputs), *(v.name for v in variables)]
-        )
-        + ";"
-    )
+    # Casts to void keep the compiler quiet about what is not used yet.
+    unused = ["attrs", *["out"] * (not signature.outputs), *(v.name for v in variables)]
+    uses = ", ".join(f"(void){name}" for name in unused) + ";"
     return _C_FILE.format(
         **_common(signature),
         variables=_block(_remarked(f"{v.type}{v.name} = {v.value};", v.remark) for v in variables),
@@ -116,8 +111,9 @@ def cuda_source(signature: Signature) -> str:
 def _common(signature: Signature) -> dict[str, str]:
     name = signature.target.name
     conventions = signature.convention_lines("//", 'ROICHECK_CONVENTION("{}");')
-    head, op = _HEAD.format(name=name, conventions=conventions), signature.target.op
-    leading = list(op.signature.inputs).index(op.signature.leading_input)
+    head = _HEAD.format(name=name, conventions=conventions)
+    declared = signature.target.signature
+    leading = list(declared.inputs).index(declared.leading_input)
     needs = {
         f"in[{leading}].dtype": signature.inputs[leading].dtype,
         f"in[{leading}].layout": "NCHW",
@@ -147,11 +143,12 @@ def _variables(signature: Signature) -> Iterator[Variable]:
 
 
 def _field(attribute: Attribute) -> Iterator[Variable]:
-    name, real = attribute.name, attribute.kind is float
+    name = attribute.name
     remark = "0 or 1" if attribute.kind is bool else " or ".join(map(_constant, attribute.choices))
-    yield Variable(
-        "float " if real else "int64_t ", name, f"{'(float)' * real}attrs->{name}", remark
-    )
+    if attribute.kind is float:
+        yield Variable("float ", name, f"(float)attrs->{name}", remark)
+    else:
+        yield Variable("int64_t ", name, f"attrs->{name}", remark)
 
 
 def _by_name(attribute: Attribute) -> Iterator[Variable]:
@@ -169,7 +166,7 @@ def _by_name(attribute: Attribute) -> Iterator[Variable]:
 
 
 def _c_name(array: Argument) -> str:
-    """ROICHECK_KERNEL has a parameter named `out` already."""
+    """The name of an array in C, where ROICHECK_KERNEL has a parameter named `out` already."""
     return "output" if array.name == "out" else array.name
 
 

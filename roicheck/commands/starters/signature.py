@@ -1,7 +1,7 @@
 """What a kernel receives and fills, in words that suit any language.
 
-Axes of one name may differ in size where an operator has hooks, so sizes are read off the standard
-cases: two that are equal in every case are one size, and share a name.
+Axes of one name may differ in size where an operator computes its own shapes, so sizes are read off
+the standard cases: two that are equal in every case are one size, and share a name.
 """
 
 import re
@@ -58,12 +58,13 @@ class Signature:
         tasks = [f"write every element of {outputs}"] * bool(outputs)
         tasks += [f"update {updated} in place"] * bool(updated)
         lines = [f"TODO: {', and '.join(tasks)}."]
-        return lines + [
-            f"What arrives {'in an output' if updated else 'there'} is poison, not zeros."
-        ] * bool(outputs)
+        if outputs:
+            where = "in an output" if updated else "there"
+            lines.append(f"What arrives {where} is poison, not zeros.")
+        return lines
 
     def convention_lines(self, comment: str, statement: str) -> str:
-        """A starter names no convention, since naming one lets that framework's oddities pass."""
+        """The lines on conventions, commented out: naming one lets a framework's quirks pass."""
         op = self.target.op
         hint = f"To follow a framework, name one of: {', '.join(op.reference.conventions)}."
         lines = (hint, statement.format(op.reference.default_convention))
@@ -88,6 +89,7 @@ def signature_of(target: Target) -> Signature:
 
 
 def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
+    tensors = target.signature.tensors
     specs = [_specs(target, case) for case in cases]
     # A size is known by the values that it takes, case by case.
     names = {
@@ -95,11 +97,9 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
         for attribute in target.signature.attributes
         if attribute.kind is int
     }
-    arguments, taken = [], {*target.signature.tensors, *cases[0].attrs}
+    arguments, taken = [], {*tensors, *cases[0].attrs}
     # Sizes are read from the arrays that are always there, where those have them.
-    for array, spec in sorted(
-        specs[0].items(), key=lambda a: target.signature.tensors[a[0]].optional
-    ):
+    for array, spec in sorted(specs[0].items(), key=lambda a: tensors[a[0]].optional):
         axes = target.signature.axes(cases[0], array)
         sizes = list(zip(*(each[array].shape for each in specs), strict=True))
         new_sizes = {}
@@ -113,7 +113,8 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
                 names[values] = f"{prefix}_{name}" if name in taken | {*names.values()} else name
                 new_sizes[names[values]] = axis
         shape = tuple(names[values] for values in sizes)
-        tensor, is_updated = target.signature.tensors[array], array in target.updates.values()
+        tensor = tensors[array]
+        is_updated = array in target.updates.values()
         dtype = (complex_of(spec.dtype) if tensor.is_complex else spec.dtype).name
         shape = shape[:-1] if tensor.is_complex else shape
         arguments.append(
@@ -123,13 +124,11 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
 
 
 def _specs(target: Target, case: Case) -> dict[str, Spec]:
-    specs = {
-        name: Spec(case.inputs[name].shape, case.inputs[name].dtype)
-        for name in case.signature.inputs
-    }
+    signature, inputs = case.signature, case.inputs
+    specs = {name: Spec(inputs[name].shape, inputs[name].dtype) for name in signature.inputs}
     if target.gradient:
-        outputs = case.signature.outputs(case)
-        specs |= {name: outputs[of] for name, of in case.signature.output_gradients.items()}
+        outputs = signature.outputs(case)
+        specs |= {name: outputs[of] for name, of in signature.output_gradients.items()}
     return specs | {name: target.outputs(case)[name] for name in target.returned}
 
 

@@ -1,6 +1,6 @@
-"""Python imports this as it starts, since `capture` puts this folder on PYTHONPATH.
+"""The hook's entry point, which Python imports at start-up from `capture`'s PYTHONPATH.
 
-It waits for the program to import torch: a program may first set variables that torch and NumPy
+The hook waits until torch is imported: a program may first set variables that torch and NumPy
 read only once, and its results depend on them.
 """
 
@@ -20,7 +20,7 @@ _NAMESPACES = {"torch": "aten", "torchvision": "torchvision"}
 
 
 class _AfterImport:
-    """A finder that leaves the finding to the others."""
+    """An import finder that delegates to the others, and watches torch once it is imported."""
 
     def find_spec(self, name: str, *place: Any) -> ModuleSpec | None:
         if name not in _NAMESPACES:
@@ -44,7 +44,7 @@ def _start() -> None:
     package.submodule_search_locations = [_HERE]
     sys.modules[_PACKAGE] = util.module_from_spec(package)
     sys.meta_path.insert(0, _AfterImport())
-    # The environment's own module of this name, which this one has hidden.
+    # Import the environment's own sitecustomize, which this one has hidden.
     ours = sys.modules.pop(__name__)
     if util.find_spec(__name__):
         import_module(__name__)

@@ -16,9 +16,9 @@ from typing import Any
 
 import torch
 
-from .spool import VARIABLE, Record, Spool
+from .trace_buffer import VARIABLE, Record, TraceBuffer
 
-# Every call passes through the first, just before its device's kernel. Only a kernel around
+# Every call passes through _LAST_KEY, just before its device's kernel. Only a kernel around
 # autograd's sees the node that will get the gradient.
 _LAST_KEY = torch._C.DispatchKey.BackendSelect
 _AUTOGRAD_KEYS = ("AutogradCPU", "AutogradCUDA", "AutogradXPU", "AutogradMPS")
@@ -28,22 +28,22 @@ _thread = threading.local()
 
 
 def watch(namespace: str) -> None:
-    """Watch those of a namespace's operators that the spool names, and that this version has."""
+    """Watch those of a namespace's operators that the buffer names, and that this version has."""
     # A process that outlives the capture, or has lost the variable, is left alone.
     with suppress(KeyError, OSError):
-        spool = Spool(Path(os.environ[VARIABLE]))
+        trace = TraceBuffer(Path(os.environ[VARIABLE]))
         _libraries.append(library := torch.library.Library(namespace, "IMPL"))
         if namespace == "aten":
-            _compile_eagerly(spool)
-        for name, has_gradient in spool.read()["watched"].items():
+            _compile_eagerly(trace)
+        for name, has_gradient in trace.read()["watched"].items():
             home, _, own = name.partition("::")
             if home == namespace and (op := getattr(getattr(torch.ops, home), own, None)):
-                watcher = _Watcher(name, op.default, spool)
+                watcher = _Watcher(name, op.default, trace)
                 with watcher.harmless("it cannot be watched in full before torch 2.9"):
                     watcher.register(library, _AUTOGRAD_KEYS if has_gradient else ())
 
 
-def _compile_eagerly(spool: Spool) -> None:
+def _compile_eagerly(trace: TraceBuffer) -> None:
     """Have torch.compile only trace. Inductor computes some operators itself, without a call."""
     original = torch.compile
 
@@ -53,15 +53,15 @@ def _compile_eagerly(spool: Spool) -> None:
         if isinstance(options.get("backend") or "", str) and options.get("backend") != "eager":
             options |= {"backend": "eager", "mode": None, "options": None}
             with suppress(OSError):
-                spool.note_compiling()
+                trace.note_compiling()
         return original(*arguments, **options)
 
     torch.compile = compile
 
 
 class _Watcher:
-    def __init__(self, name: str, op: Any, spool: Spool) -> None:
-        self._name, self._op, self._spool = name, op, spool
+    def __init__(self, name: str, op: Any, trace: TraceBuffer) -> None:
+        self._name, self._op, self._trace = name, op, trace
         self._parameters = [argument.name for argument in op._schema.arguments]
 
     def register(self, library: torch.library.Library, autograd_keys: tuple[str, ...]) -> None:
@@ -74,13 +74,13 @@ class _Watcher:
 
     @contextmanager
     def harmless(self, reason: str = "it could not be copied") -> Iterator[None]:
-        """Nothing that goes wrong here may reach the program."""
+        """Swallow any error in the block, and count the call as left out for `reason`."""
         try:
             yield
         except Exception as error:
             said = str(error).partition("\n")[0]
             with suppress(OSError):
-                self._spool.leave(self._name, f"{reason} ({said[:120]})")
+                self._trace.leave(self._name, f"{reason} ({said[:120]})")
 
     def _before_device(self, keys: Any, *arguments: Any) -> Any:
         returned = self._op.redispatch(keys.remove(_LAST_KEY), *arguments)
@@ -107,7 +107,7 @@ class _Watcher:
         given = {self._parameters[at]: value for at, value in enumerate(arguments)} | {"out": out}
         with self.harmless(), _unseen():
             if out.is_cuda and torch.cuda.is_current_stream_capturing():
-                self._spool.leave(self._name, "it is in a CUDA graph")
+                self._trace.leave(self._name, "it is in a CUDA graph")
                 return
             tensors = {name: t.detach() for name, t in given.items() if torch.is_tensor(t)}
             trains = out.grad_fn is not None
@@ -120,16 +120,19 @@ class _Watcher:
                 "bytes": (1 + trains) * sum(t.numel() * t.element_size() for t in tensors.values()),
                 "source": f"{self._name} in torch {torch.__version__}, {out.device.type}",
             }
-            kept, is_new = self._spool.offer(call)
+            kept, is_new = self._trace.offer(call)
             if kept and is_new:
-                self._spool.save(kept, _arrays(tensors))
-            if kept and trains and self._spool.lacks_gradients(kept):
+                self._trace.save(kept, _arrays(tensors))
+            if kept and trains and self._trace.lacks_gradients(kept):
                 # The output may be changed in place before its gradient arrives.
                 repeat = {} if is_new else tensors | {"out": tensors["out"].clone()}
                 out.grad_fn.register_hook(self._hook(kept, repeat))
 
     def _hook(self, kept: Record, repeat: Record) -> Any:
-        """A repeat stands in if the first call never gets a finite gradient, as with GradScaler."""
+        """Make the autograd hook that saves a call's gradients.
+
+        A repeat stands in if the first call never gets a finite gradient, as with GradScaler.
+        """
         versions = {name: tensor._version for name, tensor in repeat.items()}
 
         def hook(outgoing: tuple[Any, ...], incoming: tuple[Any, ...]) -> None:
@@ -139,13 +142,13 @@ class _Watcher:
                     names = list(kept["types"])  # of the tensors, in order
                     found = {f"grad_{names[at]}": grad for at, grad in enumerate(outgoing)}
                     found["grad_out"] = incoming[0]
-                    self._spool.save_gradients(kept, _arrays(found), _arrays(repeat))
+                    self._trace.save_gradients(kept, _arrays(found), _arrays(repeat))
 
         return _uncompiled(hook)
 
 
 def _are_plain(arguments: tuple[Any, ...]) -> bool:
-    """Whether they hold values. A compiler's or vmap's stand-ins do not; those beneath them do."""
+    """True if the tensors hold values, unlike a compiler's or vmap's stand-ins."""
     return all(
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and not tensor.is_meta
@@ -156,7 +159,7 @@ def _are_plain(arguments: tuple[Any, ...]) -> bool:
 
 
 def _uncompiled(function: Any) -> Any:
-    """Out of torch.compile's reach. It sets attributes on the function, which a method refuses."""
+    """Hide a function from torch.compile. The lambda takes attributes, which a method refuses."""
     return torch._disable_dynamo(lambda *arguments: function(*arguments))
 
 
@@ -166,7 +169,7 @@ def _unseen() -> Any:
 
 
 def _arrays(tensors: Record) -> Record:
-    """NumPy has no bfloat16, which float32 holds exactly."""
+    """Convert tensors to NumPy arrays. bfloat16 becomes float32, which holds it exactly."""
     return {
         name: (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
         for name, tensor in tensors.items()

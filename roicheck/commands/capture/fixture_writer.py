@@ -1,4 +1,4 @@
-"""From a spool to a fixture, and an account of what was kept and left."""
+"""Writing a trace buffer's calls as a fixture, with a summary of what was kept and left."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from roicheck.commands import records
-from roicheck.commands.capture.hook.spool import Record, Spool
+from roicheck.commands.capture.hook.trace_buffer import Record, TraceBuffer
 from roicheck.commands.capture.translation import Translation
 from roicheck.core import dtypes
 from roicheck.core.model import Case
@@ -17,8 +17,8 @@ from roicheck.fixtures.write import write_cases
 
 
 @dataclass
-class Harvest:
-    spool: Spool
+class FixtureWriter:
+    trace: TraceBuffer
     table: Mapping[str, Translation]
     conventions: tuple[str, ...]
     limits: Limits
@@ -31,7 +31,7 @@ class Harvest:
 
     def write(self) -> None:
         """Write the fixture, unless there is no case for it."""
-        index = self.spool.read()
+        index = self.trace.read()
         self.compiles = index["compiles"]
         for op, reasons in index["left"].items():
             self.left.update({(self.table[op].op, reason): n for reason, n in reasons.items()})
@@ -58,9 +58,9 @@ class Harvest:
         return lines
 
     def _cases(self) -> Iterator[Case]:
-        """One at a time, since they may be large."""
+        """Yield the cases one at a time, since they may be large."""
         numbers: Counter[str] = Counter()
-        for call in sorted(self.spool.read()["kept"], key=lambda call: call["op"]):
+        for call in sorted(self.trace.read()["kept"], key=lambda call: call["op"]):
             try:
                 case = self._case(call)
             except (RoicheckError, Skip) as reason:
@@ -78,10 +78,10 @@ class Harvest:
             yield replace(case, id=f"{self.path.stem}/{name}")
 
     def _case(self, call: Record) -> Case:
-        arrays = self.spool.load(call, "forward")
+        arrays = self.trace.load(call, "forward")
         if not arrays:
             raise Skip("it could not be saved")
-        for name, array in (arrays | self.spool.load(call, "backward")).items():
+        for name, array in (arrays | self.trace.load(call, "backward")).items():
             was_widened = call["types"].get(name.removeprefix("grad_")) == "bfloat16"
             arrays[name] = dtypes.cast(array, dtypes.named("bfloat16")) if was_widened else array
         translation, values = self.table[call["op"]], call["attributes"] | arrays
@@ -90,8 +90,8 @@ class Harvest:
 
 
 def _described(case: Case) -> str:
-    real = [name for name, tensor in case.signature.inputs.items() if tensor.is_real]
-    shapes = (f"{name} {'×'.join(map(str, case.inputs[name].shape))}" for name in real[:2])
+    floating = [name for name, tensor in case.signature.inputs.items() if tensor.is_real]
+    shapes = (f"{name} {'×'.join(map(str, case.inputs[name].shape))}" for name in floating[:2])
     remarks = ["with gradients"] * case.has_output_gradients
     remarks += ["without its output"] * (not case.expected.keys() & case.signature.returns.keys())
     return ", ".join([*shapes, case.dtype.name, *remarks])

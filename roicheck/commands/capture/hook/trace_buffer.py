@@ -1,6 +1,6 @@
 """The folder where calls are kept while a program runs, and the choice of which to keep.
 
-Each is written at once, so it survives a crash. All the processes of a program share the folder.
+A call is written at once, so it survives a crash. All of a program's processes share the folder.
 """
 
 from __future__ import annotations
@@ -25,14 +25,21 @@ TOO_LARGE = "past --max-bytes"
 Record = dict[str, Any]
 
 
-class Spool:
-    """A call is a record of `op`, `attributes`, `types`, `shapes`, `trains`, `bytes`, `source`."""
+class TraceBuffer:
+    """A bounded store of a program's calls, which prefers varied ones.
+
+    A call is a record of `op`, `attributes`, `types`, `shapes`, `trains`, `bytes` and `source`.
+    At most `most_calls` of each operator are kept, and `most_bytes` in all. Once a limit is
+    reached, a new call displaces one that repeats another's settings and shapes. Failing that, at
+    the limit on calls, it displaces an empty call or one with commoner settings. The index changes
+    only under a file lock.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def create(self, watched: dict[str, bool], most_calls: int, most_bytes: float) -> None:
-        """`watched` says of each operator whether it has a gradient."""
+        """Start an empty buffer. `watched` says of each operator whether it has a gradient."""
         limits = {"most_calls": most_calls, "most_bytes": most_bytes}
         seen = {"last_id": 0, "kept": [], "left": {}, "compiles": False}
         self._write({"watched": watched, **limits, **seen})
@@ -41,7 +48,7 @@ class Spool:
         return json.loads((self.folder / "index.json").read_text())
 
     def offer(self, call: Record) -> tuple[Record | None, bool]:
-        """The kept call that stands for this one, if any, and whether it is this very one.
+        """Offer a call. Return the kept call that stands for it, if any, and whether that is new.
 
         Every call is kept while there is room. After that, calls give way to more varied ones.
         """
@@ -78,7 +85,7 @@ class Spool:
             index["compiles"] = True
 
     def save(self, call: Record, arrays: Record) -> None:
-        """The inputs and the output."""
+        """Save a call's inputs and its output."""
         with self._index():
             self._save(call, "forward", arrays)
 
@@ -86,7 +93,7 @@ class Spool:
         return not self._path(call, "backward").exists()
 
     def save_gradients(self, call: Record, gradients: Record, forward: Record | None) -> None:
-        """The first gradients to arrive. Those of a repeat come with its own `forward`."""
+        """Save the first gradients to arrive. Those of a repeat come with its own `forward`."""
         with self._index() as index:
             if call in index["kept"] and self.lacks_gradients(call):
                 if forward:
@@ -94,7 +101,7 @@ class Spool:
                 self._save(call, "backward", gradients)
 
     def load(self, call: Record, part: str) -> Record:
-        """Nothing, if the program ended before that part was saved."""
+        """Load one part of a call. It is empty if the program ended before the part was saved."""
         if not self._path(call, part).exists():
             return {}
         with np.load(self._path(call, part), allow_pickle=False) as arrays:
@@ -127,14 +134,14 @@ def _count(index: Record, op: str, reason: str) -> None:
     reasons[reason] = reasons.get(reason, 0) + 1
 
 
-def _kind(call: Record) -> str:
-    """All but the shapes."""
+def _settings(call: Record) -> str:
+    """A key of a call's attributes, its dtypes and whether it trains."""
     return json.dumps([call["attributes"], call["types"], call["trains"]])
 
 
 def _form(call: Record) -> str:
-    """All but the values."""
-    return json.dumps([call["op"], _kind(call), call["shapes"]])
+    """A key of a call's operator, settings and shapes."""
+    return json.dumps([call["op"], _settings(call), call["shapes"]])
 
 
 def _limit_passed(index: Record, calls: list[Record]) -> str | None:
@@ -144,7 +151,7 @@ def _limit_passed(index: Record, calls: list[Record]) -> str | None:
 
 
 def _making_room(index: Record, new: Record) -> tuple[list[tuple[Record, str]], str | None]:
-    """The calls to give up for a new one, each with the reason; or else why it has no room."""
+    """The calls to evict for a new one, each with its reason, or else the limit that refuses it."""
     kept, evicted = list(index["kept"]), []
     while limit := _limit_passed(index, [*kept, new]):
         rivals = [call for call in kept if limit == TOO_LARGE or call["op"] == new["op"]]
@@ -161,12 +168,12 @@ def _making_room(index: Record, new: Record) -> tuple[list[tuple[Record, str]], 
 
 
 def _least_informative(kept: list[Record], new: Record) -> Record | None:
-    """The call to give up for a new one: an empty one, or the last of the commonest kind."""
+    """The call to evict for a new one: an empty one, or the last with the commonest settings."""
     if _is_empty(new):
         return None
-    kinds = Counter(map(_kind, kept))
-    last = max(reversed(kept), key=lambda call: (_is_empty(call), kinds[_kind(call)]))
-    is_rarer = kinds[_kind(new)] + 1 < kinds[_kind(last)]
+    counts = Counter(map(_settings, kept))
+    last = max(reversed(kept), key=lambda call: (_is_empty(call), counts[_settings(call)]))
+    is_rarer = counts[_settings(new)] + 1 < counts[_settings(last)]
     return last if is_rarer or _is_empty(last) else None
 
 
