@@ -1,4 +1,4 @@
-"""The operators. Nothing outside this package knows one by name."""
+"""The built-in operators. Nothing outside this package knows one by name."""
 
 from roicheck.core.model import Operator
 from roicheck.core.registry import Registry

@@ -1,4 +1,4 @@
-"""Users' operators, from their files into the registry."""
+"""Loading users' operators from their files into the registry."""
 
 import copyreg
 import sys
@@ -13,13 +13,13 @@ from roicheck.errors import InputError, RoicheckError, Unavailable
 from roicheck.host import imports
 from roicheck.ops import OPERATORS, REGISTRY
 
-# By file: the source as it was last loaded, and its operators.
+# For each file, its source as it was last loaded, and its operators.
 _loaded: dict[Path, tuple[bytes, list[Operator]]] = {}
 _loading: set[Path] = set()
 
 
 def use(files: Iterable[Path]) -> None:
-    """Make the registry know the operators of these files, as they are now, and of no others."""
+    """Register the operators that these files now declare, and drop those of any other file."""
     REGISTRY.use([op for file in dict.fromkeys(map(Path.resolve, files)) for op in load(file)])
 
 
@@ -52,7 +52,7 @@ def _declared_by(file: Path, source: bytes) -> list[Operator]:
         raise Unavailable(f"{file} needs a package that is missing: {error}") from None
     except (Exception, SystemExit) as error:
         raise _located(error, file) from None
-    # Those that it imports from other files count too.
+    # Operators that the file imports from other files count too.
     held = [id(value) for value in vars(module).values()]
     found = [
         declaration
@@ -66,7 +66,7 @@ def _declared_by(file: Path, source: bytes) -> list[Operator]:
 
 
 def _located(error: BaseException, file: Path) -> InputError:
-    """With the user's own line."""
+    """Wrap an error in an InputError that names the line of the user's file."""
     if isinstance(error, SyntaxError):
         return InputError(f"{error.filename}, line {error.lineno}: {error.msg}", error.text or "")
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)]
@@ -83,5 +83,5 @@ def _found_again(file: Path | None, name: str, absent: frozenset[str]) -> Operat
     return OPERATORS[name].without(absent)
 
 
-# An operator holds functions, so it goes to another process by name.
+# An operator holds functions that cannot be pickled, so it is pickled by name.
 copyreg.pickle(Operator, lambda op: (_found_again, (op.file, op.name, op.signature.absent)))

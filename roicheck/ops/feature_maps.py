@@ -33,7 +33,7 @@ def misindexed(
 
 
 def require_tensor(x: Array, axes: str) -> None:
-    """Only the first axis may be empty."""
+    """Require x to have these axes, of which only the first may be empty."""
     if x.ndim != len(axes) or 0 in x.shape[1:]:
         raise InputError(f"x has shape {x.shape}; it must be ({', '.join(axes)}), without size 0")
 

@@ -25,6 +25,7 @@ from roicheck.ops.pooling.samples import ClippedBins, Sampling
 
 class _Signature(PoolingSignature):
     def complete(self, attrs: Attrs, inputs: Arrays) -> Attrs:
+        """Also reject an inverted box whose adaptive sample count would be negative."""
         attrs = super().complete(attrs, inputs)
         if attrs["aligned"] and attrs["sampling_ratio"] <= 0:
             corners = inputs["rois"] * attrs["spatial_scale"] - 0.5
@@ -68,7 +69,7 @@ _WORKLOADS = {
     "box_head_exact": replace(
         BOX_HEAD,
         bins=(8, 8),
-        # Sides in fours put the samples of 8 bins on a grid of 1/8.
+        # Sides that are multiples of 4 put the samples of 8 bins on a grid of 1/8.
         boxes=lambda rng, *size: _on_grid(BOX_HEAD.boxes(rng, *size)),
         values="integers",
         grad_values="large_integers",

@@ -50,7 +50,7 @@ ROI_POOL = pooling_operator(
             "mmcv": Convention(
                 _UNROUNDED,
                 "corners are not rounded, and a box ends at (b + 1)·s",
-                # The forward skips such a box, which leaves the offset of each maximum at 0.
+                # The forward skips a malformed box, which leaves each maximum's offset at 0.
                 gradient_rules=replace(_UNROUNDED, malformed=(0, 1)),
             ),
         }

@@ -9,7 +9,7 @@ from roicheck.core.signature import Signature
 from roicheck.errors import InputError
 from roicheck.ops.boxes import FORMS
 
-# A program may hold these and yet not pass them to the operator.
+# Names of arrays that a program may hold and yet not pass to the operator.
 GUESSES = ("labels", "classes", "class_ids")
 # What torch, ONNX and Paddle call the same arrays. An operator's own names come before these.
 _SYNONYMS = {

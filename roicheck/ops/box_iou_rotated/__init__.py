@@ -54,12 +54,13 @@ class _Samples(Samples):
         return cases.drawn(choose)
 
     def varied(self, case: Case, turn: int) -> Case:
-        """Rows move, and one set gets narrower, since a single pair has nowhere to move to."""
+        """Roll the rows, and narrow the second set of boxes so that a single pair changes too."""
         a, b = (np.roll(case.inputs[name], turn, 0) for name in case.signature.inputs)
         b[:, 2] *= 1 - 1 / (turn + 7)
         return case.with_inputs(boxes_a=a, boxes_b=b)
 
     def simplifications(self, case: Case) -> Iterator[Case]:
+        """Move the first box to the origin; then round the angles, the centres or the sides."""
         boxes = case.inputs
         if len(boxes["boxes_a"]):
             centre = boxes["boxes_a"][0] * np.array([1, 1, 0, 0, 0], case.dtype)
@@ -81,13 +82,11 @@ class _Hints(Hints):
         return f"{first} and {second} have {areas}, and share {shared_area(a, b)[0]:.6g}"
 
     def facts(self, case: Case) -> Mapping[str, Array | bool]:
-        return facts.of_pairs(*(case.inputs[name] for name in case.signature.inputs))
+        return facts.of_pairs(case.inputs["boxes_a"], case.inputs["boxes_b"])
 
     def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
-        pair = {
-            name: case.inputs[name][[at]]
-            for name, at in zip(case.signature.inputs, index, strict=True)
-        }
+        rows = zip(case.signature.inputs, index, strict=True)
+        pair = {name: case.inputs[name][[row]] for name, row in rows}
         return case.with_inputs(**pair), (0, 0)
 
 

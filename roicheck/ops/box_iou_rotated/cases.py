@@ -42,7 +42,7 @@ def scattered(
 def _related(
     change: Change, objects: int = 4, each: int = 3, sides: Range = (10, 60), field: float = 60
 ) -> Sets:
-    """Both sets hold `each` variations of every object, so that many pairs are hard ones."""
+    """Fill both sets with `each` variations of every object, so that many pairs are hard."""
 
     def draw(rng: Generator) -> tuple[Array, Array]:
         boxes = _boxes(rng, objects, sides, field, _ANY_ANGLE).repeat(each, 0)
@@ -56,7 +56,7 @@ def _signed(rng: Generator, *shape: int) -> Array:
 
 
 def _nudged(size: float) -> Change:
-    """Every number of a box, by up to this much of itself."""
+    """Perturb every number of a box by a relative amount of up to `size`."""
     return lambda rng, boxes: boxes * (1 + size * _signed(rng, *boxes.shape))
 
 
@@ -65,14 +65,14 @@ def _turned(most: float) -> Change:
 
 
 def _renamed(rng: Generator, boxes: Array) -> Array:
-    """The same rectangles, after quarter turns that swap the width and the height."""
+    """Describe the same rectangles with added quarter turns, swapping w and h as needed."""
     turns = np.floor(4 * rng.random(len(boxes)))
     swapped = np.where(turns[:, None] % 2, boxes[:, [0, 1, 3, 2, 4]], boxes)
     return swapped + np.outer(turns, [0, 0, 0, 0, math.pi / 2])
 
 
 def _moved(boxes: Array, widths: Array) -> Array:
-    """Along their own widths."""
+    """Move each box along its width axis, by the given multiple of its width."""
     steps = np.zeros_like(boxes)
     steps[:, 0], steps[:, 1] = np.cos(boxes[:, 4]), np.sin(boxes[:, 4])
     return boxes + steps * (widths * boxes[:, 2])[:, None]
@@ -112,7 +112,7 @@ def _tiled(sets: Sets, rows: int, columns: int) -> Sets:
 
 
 def _many(change: Change, objects: int, each: int, field: float) -> Strategy:
-    """Enough hard pairs to show a fault that spoils one in a hundred.
+    """Generate enough hard pairs to expose a fault that affects one pair in a hundred.
 
     In a large field the centres round too coarsely for moved edges to stay in line.
     """

@@ -6,7 +6,7 @@ from roicheck.core.dtypes import Array
 
 
 def of_pairs(first: Array, second: Array) -> dict[str, Array]:
-    """For each pair that is near enough to meet."""
+    """Each fact, as a mask of the pairs for which it holds and that are near enough to meet."""
     a, b = first.astype(np.float64)[:, None], second.astype(np.float64)[None]
     apart = b[..., :2] - a[..., :2]
     radii = [np.hypot(box[..., 2], box[..., 3]) / 2 for box in (a, b)]

@@ -26,7 +26,7 @@ def _angles(change: Callable[[Array], Array]) -> Callable[[Case], Case]:
 
 
 def _scaled(where: OfPairs, factor: float = 0) -> dict[str, OfPairs]:
-    """Rules that lose the shared area of some pairs, or a part of it."""
+    """Rules that multiply the shared area by `factor` for the pairs that `where` selects."""
     return {"shared": lambda a, b: shared_area(a, b) * np.where(where(a, b), factor, 1)}
 
 
@@ -56,7 +56,7 @@ def _beyond_longer_sides(a: Array, b: Array) -> Array:
 
 
 def _about_the_origin(a: Array, b: Array) -> Array:
-    """As if the area were a difference of two products of coordinates, in float32."""
+    """The shared area, rounded as a float32 difference of two products of coordinates would be."""
     large = np.abs(a[0] * a[1]).astype(np.float32)
     return (large + shared_area(a, b)).astype(np.float32).astype(np.float64) - large
 
@@ -118,7 +118,7 @@ FAULTS = (
           after=zero_from(1, lambda size: size // 16 * 16)),
     Fault("rows_capped", "launch", "only the first 1,024 rows are computed",
           after=zero_from(0, lambda size: 1024)),
-    # That one rounds the tensors beside the boxes, and there are none.
+    # x_in_half rounds the inputs other than coordinates, and this operator has none.
     *(fault for fault in TENSOR_KERNEL if fault.name != "x_in_half"),
 )
 # fmt: on

@@ -25,12 +25,12 @@ def outline(boxes: Array) -> tuple[Array, Array]:
 
 
 def shared_area(a: Array, b: Array) -> Array:
-    """Of the boxes a[:, i] and b[:, i]."""
+    """The area of the intersection of the boxes a[:, i] and b[:, i], for each i."""
     dx, dy, cos, sin = b[0] - a[0], b[1] - a[1], np.cos(a[4]), np.sin(a[4])
     seen_from_a = np.stack([dx * cos + dy * sin, dy * cos - dx * sin, b[2], b[3], b[4] - a[4]])
     x, y = outline(seen_from_a)
     run, rise = np.roll(x, -1, 0) - x, np.roll(y, -1, 0) - y
-    # The part of each edge that is level with a.
+    # Clip each edge of b to the range of y that a covers.
     ends = np.clip([y, np.roll(y, -1, 0)], -a[3] / 2, a[3] / 2)
     across = x + run * np.clip((ends - y) / np.where(rise == 0, 1, rise), 0, 1)
     means = _mean_clamped(across.min(0), across.max(0), a[2] / 2)
@@ -53,14 +53,14 @@ def _iou(shared: Array, area_a: Array, area_b: Array) -> Array:
 
 @dataclass(frozen=True)
 class Rules:
-    """These vary only in known faults."""
+    """The steps of the IoU that known faults replace."""
 
     shared: Callable[[Array, Array], Array] = shared_area
     ratio: Callable[[Array, Array, Array], Array] = _iou
 
 
 def clockwise_boxes(case: Case) -> tuple[Array, Array]:
-    """Both sets in float64, with the first axis cx, cy, w, h, φ."""
+    """Both sets of boxes in float64, with clockwise angles; the first axis is cx, cy, w, h, φ."""
     signs = np.array([1.0, 1, 1, 1, 1 if case.attrs["clockwise"] else -1])
     return (case.inputs["boxes_a"] * signs).T, (case.inputs["boxes_b"] * signs).T
 
@@ -72,7 +72,7 @@ def pairwise_iou(case: Case, rules: Rules, full: bool) -> Expected:
     step = _PAIRS_AT_ONCE // max(out.shape[1], 1) + 1
     for rows in (slice(start, start + step) for start in range(0, len(out), step)):
         a, b = every_a[:, rows, None], every_b[:, None]
-        # Between the circles that pass through the boxes' corners.
+        # The gap between the two boxes' circumscribed circles.
         gap = np.hypot(*(a[:2] - b[:2])) - (np.hypot(*a[2:4]) + np.hypot(*b[2:4])) / 2
         i, j = np.nonzero(gap < 0)
         shared = np.zeros(gap.shape)

@@ -34,7 +34,8 @@ class _Signature(Signature):
         for name in shapes.GEOMETRY:
             if len(attrs[name]) != 2:
                 raise InputError(f"{name} is {attrs[name]}; it must have 2 values, rows first")
-        channels, (filters, depth, *kernel) = x.shape[1], weight.shape
+        channels = x.shape[1]
+        filters, depth, *kernel = weight.shape
         if channels % depth or filters % (channels // depth):
             raise InputError(
                 f"weight has {filters} filters of {depth} channels, which do not make whole "
@@ -56,7 +57,7 @@ class _Signature(Signature):
         return attrs
 
     def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
-        """The first version of the operator has no mask. A bias is added outside the kernel."""
+        """Supply the mask that the operator's first version lacks, and reject a nonzero bias."""
         if "mask" not in inputs and np.ndim(inputs.get("offset", 0)) == 4:
             inputs["mask"] = np.ones_like(inputs["offset"][:, ::2])
         if np.any(inputs.pop("bias", 0)):
@@ -65,7 +66,8 @@ class _Signature(Signature):
 
 class _Reference(shared.SamplingReference):
     def cost(self, case: Case) -> Cost:
-        conv, points = Convolution(case, Rules()), case.inputs["mask"].size
+        conv = Convolution(case, Rules())
+        points = case.inputs["mask"].size
         channels = conv.x.shape[1] // conv.offset_groups
         work, scratch = self.with_points(case, points, channels)
         # A matrix product is some ten times quicker than other arithmetic.
@@ -80,7 +82,7 @@ class _Reference(shared.SamplingReference):
         return reference.gradient(case, rules, full)
 
     def planes(self, case: Case, input: str, array: Array) -> Array:
-        """An image's group of channels, a filter, or the mask of one output pixel."""
+        """A plane is an image's group of channels, a filter, or the mask of one output pixel."""
         if input == "weight":
             return array[None]
         if input == "mask":
@@ -131,7 +133,7 @@ class _Hints(shared.SamplingHints):
         return f"tap {at[2:4]} of offset group {group} samples {place}"
 
     def facts(self, case: Case) -> Mapping[str, Array | bool]:
-        conv, kernel = Convolution(case, Rules()), case.inputs["weight"].shape[2:]
+        conv = Convolution(case, Rules())
         points = np.stack([conv.coordinates(axis).value for axis in (0, 1)], -1)
         split = (conv.images, 1, *conv.size, conv.taps * conv.offset_groups)
         fewer = min(conv.groups, conv.offset_groups)
@@ -142,7 +144,7 @@ class _Hints(shared.SamplingHints):
             ),
             "the groups and the offset groups differ in number": conv.groups != conv.offset_groups,
             "there are more filters than channels": len(conv.weight) > conv.x.shape[1],
-            "the kernel is not square": kernel[0] != kernel[1],
+            "the kernel is not square": conv.kernel[0] != conv.kernel[1],
             "the mask is not all ones": bool((case.inputs["mask"] != 1).any()),
         }
 

@@ -1,4 +1,4 @@
-"""The cases of deform_conv2d, chosen by the kinds of input that a kernel can get wrong."""
+"""The cases of deform_conv2d, chosen by what a kernel can get wrong."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,9 +24,9 @@ class Setup:
     paddings: Shape = (0, 0)
     dilations: Shape = (1, 1)
     points: p.Positions | float = 1.0  # where the taps land, or else the σ of their offsets
-    mask: tuple[float, ...] = ()  # to choose from, if it is not to be of any sign and size
-    step: float = 0.0  # if offsets and masks are to be multiples of one
-    values: str = "signed"  # of x and weight
+    mask: tuple[float, ...] = ()  # the mask's possible values; by default, of both signs
+    step: float = 0.0  # if not 0, offsets and masks are multiples of this step
+    values: str = "signed"  # what fills x and weight
     grad_values: str | None = "signed"
     dtype: str = "float32"
 
@@ -55,9 +55,9 @@ class Setup:
 
 _SMALL = Setup((1, 2, 4, 5), 2, (2, 2))
 _PADDED = Setup((1, 2, 2, 3), 2, (3, 3), paddings=(1, 1))
-# The same shapes again, with other attributes, for a cache whose key lacks them.
+# Twins have equal shapes and different attributes, to expose a cache whose key omits them.
 _TWIN = Setup((1, 2, 4, 4), 2, (2, 2))
-# For a case that must take little room in a file.
+# Settings that keep a large case small in a file.
 _LARGE: dict[str, Any] = {"points": 0.7, "step": 0.25, "values": "few", "grad_values": None}
 
 # fmt: off

@@ -45,7 +45,8 @@ def _offset_group(choose: Callable[[Array, Convolution], Array]) -> Callable[[Ca
 
 
 def _within_weight_group(channel: Array, conv: Convolution) -> Array:
-    each, (group, place) = max(conv.offset_groups // conv.groups, 1), np.divmod(channel, conv.depth)
+    each = max(conv.offset_groups // conv.groups, 1)
+    group, place = np.divmod(channel, conv.depth)
     return group * each + place * each // conv.depth
 
 

@@ -10,7 +10,7 @@ from roicheck.core.expected import Answer, Expected
 from roicheck.core.model import Case
 from roicheck.ops.sampling import taps
 from roicheck.ops.sampling.bounded import Bounded, stacked
-from roicheck.ops.sampling.points import Coordinates, Points, is_short, max_shift
+from roicheck.ops.sampling.points import Coordinates, Points, is_exactly_representable, max_shift
 from roicheck.ops.sampling.sampler import Sampler, Upstream, from_table, table_of
 from roicheck.ops.sampling.taps import Interpolation
 
@@ -24,7 +24,10 @@ class Rules(taps.Rules):
 
 
 class Convolution:
-    """Points are ordered by image, output row, output column, kernel tap and offset group."""
+    """The sizes and sample points of a case.
+
+    Points are ordered by image, output row, output column, kernel tap and offset group.
+    """
 
     def __init__(self, case: Case, rules: Rules) -> None:
         self.case, self.rules = case, rules
@@ -45,7 +48,7 @@ class Convolution:
         place: tuple[Array, ...] = np.indices(offset.shape, sparse=True)
         base = self.rules.base(place[1 + axis], place[3 + axis], stride, pad, gap)
         magnitude, dtype = np.abs(offset) + (np.abs(base) + pad + 1), self.case.working
-        shift = max_shift(magnitude, is_short(offset, magnitude, dtype), dtype)
+        shift = max_shift(magnitude, is_exactly_representable(offset, magnitude, dtype), dtype)
         found = Coordinates.of(base + offset, shift, self.x.shape[2 + axis], 1)
         return found.wrapped(self.rules.index_bits)
 
@@ -61,7 +64,7 @@ class Convolution:
         return Sampler(points, Interpolation(self.rules.linear), shape, self.case.working, full)
 
     def grouped(self, columns: Array) -> Array:
-        """Samples as (group, output, tap and channel)."""
+        """Rearrange the samples as (group, output, tap and channel)."""
         split = columns.reshape(self.outputs, self.taps, self.groups, self.depth)
         return np.moveaxis(split, 2, 0).reshape(self.groups, self.outputs, self.taps * self.depth)
 
@@ -70,12 +73,12 @@ class Convolution:
         return np.moveaxis(split, 0, 2).reshape(-1, self.x.shape[1] // self.offset_groups)
 
     def filter_matrices(self) -> Array:
-        """As (group, filter, tap and channel)."""
+        """The weights as (group, filter, tap and channel)."""
         split = self.weight.astype(np.float64).reshape(self.groups, -1, self.depth, self.taps)
         return split.swapaxes(2, 3).reshape(self.groups, -1, self.taps * self.depth)
 
     def times_columns(self, matrices: Array, columns: Bounded, transposed: bool) -> Bounded:
-        """The columns' bound already allows for the rounding of this sum."""
+        """Multiply each group's matrix by its columns, whose bound covers this sum's rounding."""
 
         def product(left: Array, right: Array) -> Array:
             return left @ (self.grouped(right).mT if transposed else self.grouped(right))
@@ -104,7 +107,8 @@ def gradient(case: Case, rules: Rules, full: bool) -> Answer:
     conv = Convolution(case, rules)
     table, weight = table_of(conv.x, conv.offset_groups), conv.filter_matrices()
     g = case.inputs["grad_out"].astype(np.float64).swapaxes(0, 1)
-    g, masked = g.reshape(*weight.shape[:2], conv.outputs), conv.sampler(full)
+    g = g.reshape(*weight.shape[:2], conv.outputs)
+    masked = conv.sampler(full)
 
     def sampler(output: str) -> Sampler:
         return conv.sampler(full, masked=False) if output in rules.unmasked else masked
@@ -116,10 +120,10 @@ def gradient(case: Case, rules: Rules, full: bool) -> Answer:
     size = conv.ungrouped(np.abs(g).mT @ np.abs(weight)) if full else None
     upstream = Upstream(conv.ungrouped(g.mT @ weight), size, terms=weight.shape[1])
     grad_x = sampler("grad_x").scatter(upstream, rules)
-    slopes = sampler("grad_offset").slopes(table, upstream)
+    grads = sampler("grad_offset").point_gradients(table, upstream)
     return {
         "grad_x": from_table(grad_x, conv.x.shape, conv.offset_groups).expected(conv.x.shape),
-        "grad_offset": conv.like_mask(stacked([slopes.row, slopes.column]), "offset", 2),
+        "grad_offset": conv.like_mask(stacked([grads.row, grads.column]), "offset", 2),
         "grad_weight": grad_weight.arranged(split, (0, 2, 1)).expected(conv.weight.shape),
-        "grad_mask": conv.like_mask(slopes.factor, "mask", 1),
+        "grad_mask": conv.like_mask(grads.factor, "mask", 1),
     }

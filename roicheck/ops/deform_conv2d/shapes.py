@@ -11,7 +11,7 @@ from roicheck.core.tensors import Sizes
 
 GEOMETRY = ("strides", "paddings", "dilations")
 
-# The channels are a multiple of both numbers of groups, so they are cut in such steps.
+# The channel count is a multiple of both group counts, so it is cut in steps of their lcm.
 _MULTIPLE = "channel multiple"
 # The axes of each input, once its channels are split.
 _SPLIT = {
@@ -24,7 +24,7 @@ _SPLIT = {
 
 
 def per_axis(attrs: Attrs) -> Attrs:
-    """One number serves both axes."""
+    """Repeat a single stride, padding or dilation for both axes."""
     return attrs | {name: attrs[name] * 2 for name in GEOMETRY if len(attrs[name]) == 1}
 
 
@@ -34,7 +34,8 @@ def output_size(size: Shape, kernel: Shape, attrs: Attrs) -> Shape:
 
 
 def _all_sizes(case: Case) -> Sizes:
-    (images, channels, rows, columns), mask = case.inputs["x"].shape, case.inputs["mask"].shape
+    images, channels, rows, columns = case.inputs["x"].shape
+    mask = case.inputs["mask"].shape
     filters, depth, *kernel = case.inputs["weight"].shape
     groups, offset_groups = channels // depth, mask[1] // (kernel[0] * kernel[1])
     return {
@@ -48,13 +49,14 @@ def _all_sizes(case: Case) -> Sizes:
 
 def _overhang(case: Case) -> Sizes:
     """The rows and columns that x needs beyond its first, for the kernel to fit."""
-    kernel, pads, gaps = case.inputs["weight"].shape[2:], *(case.attrs[n] for n in GEOMETRY[1:])
+    kernel = case.inputs["weight"].shape[2:]
+    pads, gaps = case.attrs["paddings"], case.attrs["dilations"]
     sides = zip(("row", "column"), kernel, pads, gaps, strict=True)
     return {side: max(gap * (taps - 1) - 2 * pad, 0) for side, taps, pad, gap in sides}
 
 
 def sizes(case: Case) -> Sizes:
-    """Without those that follow from the others."""
+    """The sizes that can be cut independently; derived sizes are left out."""
     derived, overhang = ("pair", "group channel", "height", "width"), _overhang(case)
     found = {axis: size for axis, size in _all_sizes(case).items() if axis not in derived}
     return {axis: size - overhang.get(axis, 0) for axis, size in found.items()}

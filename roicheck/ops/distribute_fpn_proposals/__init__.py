@@ -49,6 +49,7 @@ class _Signature(Signature):
         }
 
     def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
+        """Accept any saved form of the boxes' images, and drop an image column of sorted_rois."""
         attrs["num_images"] = normalise(inputs, attrs["num_images"])
         if np.shape(expected.get("sorted_rois", 0))[1:] == (5,):
             expected["sorted_rois"] = expected["sorted_rois"][:, 1:]

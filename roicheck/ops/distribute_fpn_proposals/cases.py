@@ -107,9 +107,8 @@ def drawn(choose: Chooser) -> Strategy:
     scale, lowest = choose.one_of([224, 56, 1]), choose.integer(0, 3)
 
     def length() -> float:
-        near_boundary = scale * 2.0 ** choose.integer(-3, 3) + choose.one_of(
-            [0, -1, -1e-4, 1, -0.5]
-        )
+        boundary = scale * 2.0 ** choose.integer(-3, 3)
+        near_boundary = boundary + choose.one_of([0, -1, -1e-4, 1, -0.5])
         return choose.one_of([near_boundary, choose.integer(-20, 900), 0])
 
     sides = [length() for _ in range(choose.integer(0, 12))]

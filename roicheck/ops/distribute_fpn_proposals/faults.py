@@ -18,9 +18,8 @@ def _stable_within_blocks(levels: Array) -> Array:
 
 
 def _empty_images_dropped(case: Case) -> Case:
-    return case.with_inputs(
-        batch_index=np.unique(case.inputs["batch_index"], return_inverse=True)[1]
-    )
+    _, renumbered = np.unique(case.inputs["batch_index"], return_inverse=True)
+    return case.with_inputs(batch_index=renumbered)
 
 
 # fmt: off

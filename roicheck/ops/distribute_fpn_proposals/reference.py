@@ -9,8 +9,8 @@ from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.expected import Answer, Expected, Freedom
 from roicheck.core.model import Case
 
-# Frameworks add from 0 to 1e-6 inside the logarithm, so a side this close below a boundary,
-# relatively, may go either way.
+# Frameworks add from 0 to 1e-6 inside the logarithm, so a side within this relative distance below
+# a boundary may take either level.
 _DOUBT = 4e-6
 
 
@@ -59,7 +59,8 @@ def _outputs(case: Case, rules: Rules, levels: Array) -> Arrays:
 def _legal_range(case: Case, rules: Rules) -> tuple[Array, Array]:
     ratios = _ratios(case, rules, np.dtype(np.float64))
     rois = case.inputs["rois"]
-    # A box of whole or short coordinates has an exact side on a boundary, and so one right level.
+    # Coordinates that are small multiples of 1/16 give an exact side on a boundary, so such a box
+    # has only one right level.
     exact = (rois * 16 == np.round(rois * 16)).all(1) & (np.abs(rois) < 2**19).all(1)
     rounding = np.where(exact, 0, 4 * float(np.finfo(case.working).eps))
     highest = np.maximum(ratios * (1 + _DOUBT), (ratios + rules.epsilon) * (1 + _DOUBT / 4))

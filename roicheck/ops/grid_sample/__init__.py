@@ -68,15 +68,16 @@ class _Samples(shared.SamplingSamples):
 
 class _Hints(shared.SamplingHints):
     def explain(self, case: Case, output: str, index: Index) -> str:
-        grid, size, rules = case.inputs["grid"], case.inputs["x"].shape[2:], Rules()
+        grid = case.inputs["grid"]
+        size = case.inputs["x"].shape[2:]
+        rules = Rules()
         axes = reference.in_pixels(case, rules)
         rows, columns = (axis.value.reshape(grid.shape[:3])[index[0]] for axis in axes)
 
         def point(*at: int) -> str:
             pair = ", ".join(f"{g:.9g}" for g in grid[index[0], *at])
-            return (
-                f"grid{[index[0], *at]} = ({pair}), at {shared.where(rows[at], columns[at], *size)}"
-            )
+            place = shared.where(rows[at], columns[at], *size)
+            return f"grid{[index[0], *at]} = ({pair}), at {place}"
 
         if output != "grad_x":
             return "it samples " + point(*(index[2:] if output == "out" else index[1:3]))
@@ -89,9 +90,8 @@ class _Hints(shared.SamplingHints):
     def facts(self, case: Case) -> Mapping[str, Array | bool]:
         points = np.stack([axis.value for axis in reference.in_pixels(case, Rules())], -1)
         images, *plane, _ = case.inputs["grid"].shape
-        return of_points(
-            points, case.inputs["x"].shape[2:], lambda at: at.reshape(images, 1, *plane)
-        )
+        size = case.inputs["x"].shape[2:]
+        return of_points(points, size, lambda at: at.reshape(images, 1, *plane))
 
 
 GRID_SAMPLE = Operator(

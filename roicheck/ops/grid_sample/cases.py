@@ -1,4 +1,4 @@
-"""The cases of grid_sample, chosen by the kinds of input that a kernel can get wrong."""
+"""The cases of grid_sample, chosen by what a kernel can get wrong."""
 
 import itertools
 from dataclasses import dataclass, field, replace
@@ -37,10 +37,10 @@ class Setup:
 
 
 def _everywhere(rng: Generator, count: int, size: Array) -> Array:
-    """On the edges, on halves several mirrorings away, and in between."""
-    kinds = (p.at_the_edges, p.on_steps(0.5, 3 * size.max()), p.scattered(), p.scattered(9))
+    """Points on the edges, on half pixels several reflections away, and in between."""
+    families = (p.at_the_edges, p.on_steps(0.5, 3 * size.max()), p.scattered(), p.scattered(9))
     counts = (count // 2, count // 4, count // 8, count // 8)
-    return np.vstack([kind(rng, n, size) for kind, n in zip(kinds, counts, strict=True)])
+    return np.vstack([draw(rng, n, size) for draw, n in zip(families, counts, strict=True)])
 
 
 def _identity(noise: float = 0) -> p.Positions:
@@ -52,12 +52,15 @@ def _identity(noise: float = 0) -> p.Positions:
 
 
 def _near_halves(rng: Generator, count: int, size: Array) -> Array:
-    """A float32 would round each onto the half."""
+    """Points so near a half pixel that float32 would round them onto it."""
     return rng.integers(0, size - 1, (count, 2)) + 0.5 + rng.choice([-1e-9, 1e-9], (count, 2))
 
 
 def _every_mode() -> dict[str, Strategy]:
-    """The sizes make a whole or half pixel exact in the grid, so that it has one right answer."""
+    """A case for each combination of mode, padding and alignment.
+
+    The sizes make whole and half pixels exact in the grid, so each point has one right answer.
+    """
     return {
         f"{mode}_{padding}{'_corners' * corners}": Setup(
             (2, 2, 4 + corners, 8 + corners), (4, 9), _everywhere, mode, padding, corners
@@ -66,7 +69,7 @@ def _every_mode() -> dict[str, Strategy]:
     }
 
 
-# The same input again, with one change each time, for a cache whose key lacks it.
+# Twins share an input and differ in one attribute, to expose a cache whose key omits it.
 _TWIN = Setup((1, 2, 3, 4), (1, 3), lambda *_: np.array([[-0.7, 1.2], [1.4, 3.9], [0.3, 2.2]]))
 _SMALL = (1, 2, 5, 6)
 _FAR = p.far_away(2**16, 2**32, 1e30)
@@ -109,7 +112,7 @@ STANDARD: dict[str, Strategy] = {
     "far_away_border": Setup((1, 2, 4, 8), (4, 6), _FAR, padding_mode="border"),
     "far_away_nearest": Setup((1, 1, 4, 8), (4, 6), _FAR, "nearest"),
     "far_away_bicubic": Setup((1, 1, 4, 8), (4, 6), _FAR, "bicubic", "border"),
-    # Rounding may take these points anywhere, so the pixels are nearly alike.
+    # Rounding may move these points anywhere, so the pixels' values are nearly equal.
     "far_away_reflection": Setup((1, 2, 4, 8), (4, 6), p.far_away(2**12, 2**36, 1e30),
                                  padding_mode="reflection", values="close"),
 

@@ -22,7 +22,7 @@ def _mirror_once(v: Array, size: Array, corners: bool) -> tuple[Array, Array]:
 
 
 def _mirror_of_distance(v: Array, size: Array, corners: bool) -> tuple[Array, Array]:
-    """As most kernels do it. Only the sign of the slope on a mirror differs."""
+    """Reflect as most kernels do, which changes only the derivative's sign exactly on a mirror."""
     low = 0.0 if corners else -0.5
     mirrored, sign = mirror(low + np.abs(v - low), size, corners)
     return mirrored, np.where(v < low, -sign, sign)

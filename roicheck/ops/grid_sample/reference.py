@@ -11,11 +11,11 @@ from roicheck.core.expected import Answer
 from roicheck.core.model import Case
 from roicheck.ops.sampling import taps
 from roicheck.ops.sampling.bounded import stacked
-from roicheck.ops.sampling.points import Coordinates, Points, is_short, max_shift
+from roicheck.ops.sampling.points import Coordinates, Points, is_exactly_representable, max_shift
 from roicheck.ops.sampling.sampler import Sampler, Upstream, from_table, table_of
 from roicheck.ops.sampling.taps import Interpolation, Taps
 
-# Takes coordinates and sizes to the padded coordinates, and their slope.
+# Maps coordinates and sizes to the padded coordinates and their derivatives.
 Padding = Callable[[Array, Array], tuple[Array, Array | float]]
 
 
@@ -34,7 +34,7 @@ class Rules(taps.Rules):
     unclamped: Callable[[Array, Array], Array] = lambda v, size: (v > 0) & (v < size - 1)
     round: Callable[[Array], Array] = np.rint
     rounds_first: bool = False
-    sharpness: float = -0.75  # the cubic's slope at a distance of 1
+    sharpness: float = -0.75  # the cubic's derivative at a distance of 1
     pads_each_tap: bool = True
 
     def padding(self, mode: str, corners: bool) -> Padding:
@@ -43,17 +43,17 @@ class Rules(taps.Rules):
 
         def reflection(v: Array, size: Array) -> tuple[Array, Array]:
             mirrored, sign = self.mirror(v, size, corners)
-            clamped, slope = border(mirrored, size)
-            return clamped, sign * slope
+            clamped, derivative = border(mirrored, size)
+            return clamped, sign * derivative
 
         paddings: dict[str, Padding] = {"border": border, "reflection": reflection}
         return paddings.get(mode, lambda v, size: (v, 1.0))
 
 
 def _bilinear(rules: Rules, pad: Padding, v: Array, size: Array) -> Taps:
-    padded, slope = pad(v, size)
+    padded, derivative = pad(v, size)
     found = rules.linear(padded, size)
-    return found._replace(slope=found.slope * slope)
+    return found._replace(derivative=found.derivative * derivative)
 
 
 def _nearest(rules: Rules, pad: Padding, v: Array, size: Array) -> Taps:
@@ -68,8 +68,8 @@ def _bicubic(rules: Rules, pad: Padding, v: Array, size: Array) -> Taps:
     signed = rules.fraction(v - low) - steps
     d = np.abs(signed)
     weight = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) ** 2)
-    slope = np.where(d <= 1, (3 * (a + 2) * d - 2 * (a + 3)) * d, a * (d - 2) * (3 * d - 4))
-    return rules.taps(pad(low + steps, size)[0], weight, np.sign(signed) * slope, size)
+    derivative = np.where(d <= 1, (3 * (a + 2) * d - 2 * (a + 3)) * d, a * (d - 2) * (3 * d - 4))
+    return rules.taps(pad(low + steps, size)[0], weight, np.sign(signed) * derivative, size)
 
 
 _MODES = {
@@ -80,23 +80,26 @@ _MODES = {
 
 
 def in_pixels(case: Case, rules: Rules) -> tuple[Coordinates, Coordinates]:
-    """The rows and the columns, before padding."""
+    """The row and the column of each point, in pixels, before padding."""
 
     def axis(g: Array, size: int) -> Coordinates:
         scale = rules.extent(size, case.attrs["align_corners"]) / 2
         magnitude = (np.abs(g) + 1) * size / 2 + 1
         if case.attrs["padding_mode"] == "reflection":
             magnitude += size
-        shift = max_shift(magnitude, is_short(g, magnitude, case.working), case.working)
+        exact = is_exactly_representable(g, magnitude, case.working)
+        shift = max_shift(magnitude, exact, case.working)
         v = g * scale + rules.centre(size)
         return Coordinates.of(v, shift * bool(scale), size, scale).wrapped(rules.index_bits)
 
-    grid, (height, width) = case.inputs["grid"].astype(np.float64), case.inputs["x"].shape[2:]
+    grid = case.inputs["grid"].astype(np.float64)
+    height, width = case.inputs["x"].shape[2:]
     return axis(grid[..., 1], height), axis(grid[..., 0], width)
 
 
 def _sampler(case: Case, rules: Rules, full: bool) -> Sampler:
-    (images, _, height, width), (_, *size, _) = case.inputs["x"].shape, case.inputs["grid"].shape
+    images, _, height, width = case.inputs["x"].shape
+    _, *size, _ = case.inputs["grid"].shape
     start = np.arange(images).repeat(size[0] * size[1]) * height * width
     points = Points(*in_pixels(case, rules), start, np.ones(len(start)), np.arange(len(start)))
     padding = case.attrs["padding_mode"]
@@ -113,11 +116,12 @@ def forward(case: Case, rules: Rules, full: bool) -> Answer:
 
 
 def gradient(case: Case, rules: Rules, full: bool) -> Answer:
-    x, grid, sampler = case.inputs["x"], case.inputs["grid"], _sampler(case, rules, full)
+    x, grid = case.inputs["x"], case.inputs["grid"]
+    sampler = _sampler(case, rules, full)
     upstream = Upstream(table_of(case.inputs["grad_out"]))
     grad_x = from_table(sampler.scatter(upstream, rules), x.shape)
-    slopes = sampler.slopes(table_of(x), upstream)
-    grad_grid = stacked([slopes.column, slopes.row]).arranged((2, grid.size // 2), (1, 0))
+    grads = sampler.point_gradients(table_of(x), upstream)
+    grad_grid = stacked([grads.column, grads.row]).arranged((2, grid.size // 2), (1, 0))
     return {
         "grad_x": grad_x.expected(x.shape, x.shape[2] * x.shape[3]),
         "grad_grid": grad_grid.expected(grid.shape),

@@ -42,7 +42,7 @@ class _Signature(Signature):
         return attrs
 
     def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
-        """mmcv also passes where each level starts, which follows from their shapes."""
+        """Check and drop mmcv's level_start_index, which follows from the levels' shapes."""
         if "level_start_index" in inputs and np.ndim(inputs.get("spatial_shapes", 0)) == 2:
             starts = Rules().starts(inputs["spatial_shapes"].prod(1))
             if not np.array_equal(inputs.pop("level_start_index"), starts):
@@ -67,13 +67,11 @@ class _Reference(shared.SamplingReference):
         return reference.gradient(case, rules, full)
 
     def planes(self, case: Case, input: str, array: Array) -> Array:
-        """An image's channel, or the weights of one query's head."""
+        """A plane is an image's channel, or the weights of one query's head."""
         if input == "value":
             return array.reshape(*array.shape[:2], math.prod(array.shape[2:])).swapaxes(1, 2)
-        return array.reshape(-1, case.inputs["value"].shape[2], self._per_head(case, array))
-
-    def _per_head(self, case: Case, array: Array) -> int:
-        return math.prod(array.shape[2:]) // case.inputs["value"].shape[2]
+        heads = case.inputs["value"].shape[2]
+        return array.reshape(-1, heads, math.prod(array.shape[2:]) // heads)
 
 
 class _Samples(shared.SamplingSamples):
@@ -93,7 +91,9 @@ class _Samples(shared.SamplingSamples):
         return {axis: size for axis, size in super().sizes(case).items() if axis not in derived}
 
     def keep(self, case: Case, dimension: str, part: range) -> Case:
-        smaller, value = super().keep(case, dimension, part), case.inputs["value"]
+        """Cut a dimension, and with it the pixels or the output channels that depend on it."""
+        smaller = super().keep(case, dimension, part)
+        value = case.inputs["value"]
         if dimension == "level":
             starts = np.append(0, case.inputs["spatial_shapes"].prod(1).cumsum())
             return smaller.with_inputs(value=value[:, starts[part.start] : starts[part.stop]])
@@ -104,6 +104,7 @@ class _Samples(shared.SamplingSamples):
         return smaller
 
     def simplifications(self, case: Case) -> Iterator[Case]:
+        """Halve the levels' heights, widths or both; then round the locations."""
         shapes, value = case.inputs["spatial_shapes"], case.inputs["value"]
         for axes in ((2, 2), (2, 1), (1, 2)):
             halved = -(-shapes // axes)

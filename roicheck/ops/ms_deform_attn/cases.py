@@ -1,4 +1,4 @@
-"""The cases of ms_deform_attn, chosen by the kinds of input that a kernel can get wrong."""
+"""The cases of ms_deform_attn, chosen by what a kernel can get wrong."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ class Setup:
     depth: int = 2
     points: int = 2
     positions: p.Positions = field(default=p.scattered(0.9))
-    weights: tuple[float, ...] = ()  # to choose from, if they are not to be of any sign and size
+    weights: tuple[float, ...] = ()  # the weights' possible values; by default, of both signs
     values: str = "signed"
     grad_values: str | None = "signed"
     dtype: str = "float32"
@@ -39,7 +39,7 @@ class Setup:
 
 
 _TWO = ((3, 5), (2, 3))
-_POWERS_OF_TWO = ((4, 8), (4, 2))  # on which a whole or half pixel is an exact location
+_POWERS_OF_TWO = ((4, 8), (4, 2))  # levels on which a whole or half pixel is an exact location
 _PYRAMID = ((100, 167), (50, 84), (25, 42), (13, 21))
 
 
@@ -52,7 +52,7 @@ STANDARD: dict[str, Strategy] = {
     "simple": Setup([(3, 4)], queries=2, heads=1, depth=1, positions=p.scattered(0)),
     "awkward": Setup([(5, 3), (2, 7), (3, 2)], 2, 3, 3, 5, 2),
     "float64": Setup(_TWO, 2, depth=3, points=3, dtype="float64"),
-    # The same shapes again, with other levels, for a cache whose key lacks them.
+    # Twins have equal shapes and different levels, to expose a cache whose key omits them.
     "twin_1": Setup([(2, 6), (2, 2)]),
     "twin_2_levels": Setup([(2, 2), (4, 3)]),
 
@@ -93,7 +93,7 @@ STANDARD: dict[str, Strategy] = {
 
 
 def _around_each_query(rng: Generator, count: int, size: Array) -> Array:
-    """In an encoder each pixel of each level is a query, and looks near its own place."""
+    """Points near each query's own place, as in an encoder, where every pixel is a query."""
     places = [(np.indices(level).reshape(2, -1).T + 0.5) / level for level in _PYRAMID]
     own = np.vstack(places) * size - 0.5
     return own.repeat(count // len(own), 0) + 2 * p.bell(rng, (count, 2))
@@ -105,7 +105,7 @@ LARGE: dict[str, Strategy] = {
 
 
 def invented(shape: Shape, queries: int) -> Strategy:
-    """Each level is nearly square, and takes most of the pixels that the earlier ones leave."""
+    """Split the pixels into nearly square levels, each taking most of those that are left."""
     images, pixels, heads, depth = shape
     levels = []
     while pixels:

@@ -19,7 +19,7 @@ from roicheck.ops.sampling.faults import (
 
 
 def _depth_cut(name: str, first: Callable[[int], int]) -> Callable[[Case], Case]:
-    """Each head's channels from some depth on are left out of a loop or a reduction."""
+    """Zero each head's channels from `first(depth)` on, as if a loop or reduction skipped them."""
 
     def before(case: Case) -> Case:
         array, depth = case.inputs[name].copy(), case.inputs["value"].shape[3]
@@ -53,7 +53,7 @@ def _scaled_crosswise(case: Case) -> Case:
 
 
 def _written_as(*order: int) -> Callable[[Case, Array], Array]:
-    """With the axes of query, head and depth in another order."""
+    """Write the output with its query, head and depth axes in another order."""
 
     def after(case: Case, out: Array) -> Array:
         split = out.reshape(*out.shape[:2], *case.inputs["value"].shape[2:])

@@ -10,7 +10,7 @@ from roicheck.core.expected import Answer
 from roicheck.core.model import Case
 from roicheck.ops.sampling import taps
 from roicheck.ops.sampling.bounded import stacked
-from roicheck.ops.sampling.points import Coordinates, Points, is_short, max_shift
+from roicheck.ops.sampling.points import Coordinates, Points, is_exactly_representable, max_shift
 from roicheck.ops.sampling.sampler import Sampler, Upstream
 from roicheck.ops.sampling.taps import Interpolation
 
@@ -27,14 +27,15 @@ def coordinates(case: Case, rules: Rules, head: int, axis: int) -> Coordinates:
     location = case.inputs["locations"][:, :, head, :, :, 1 - axis].astype(np.float64)
     size = case.inputs["spatial_shapes"][:, axis, None].astype(np.int64)
     v, magnitude = rules.in_pixels(location, size), (np.abs(location) + 0.5) * size + 1
-    # At exactly −1 the kernels of mmcv disagree, so both slopes are legal.
-    exact = is_short(location, magnitude, case.working) & (v != -1)
+    # At exactly −1 the kernels of mmcv disagree, so both one-sided derivatives are legal.
+    exact = is_exactly_representable(location, magnitude, case.working) & (v != -1)
     shift = max_shift(magnitude, exact, case.working)
     return Coordinates.of(v, shift, size, rules.scale(size)).wrapped(rules.index_bits)
 
 
 def _sampler(case: Case, rules: Rules, head: int, full: bool) -> Sampler:
-    weights, (images, pixels, _, _) = case.inputs["weights"][:, :, head], case.inputs["value"].shape
+    weights = case.inputs["weights"][:, :, head]
+    images, pixels, _, _ = case.inputs["value"].shape
     levels = rules.starts(case.inputs["spatial_shapes"].astype(np.int64).prod(1))
     start = np.arange(images)[:, None, None, None] * pixels + levels[:, None]
     outputs = images * weights.shape[1]
@@ -55,7 +56,8 @@ def _of_head(array: Array, head: int, depth: int) -> Array:
 
 
 def forward(case: Case, rules: Rules, full: bool) -> Answer:
-    value, shape = case.inputs["value"], case.signature.outputs(case)["out"].shape
+    value = case.inputs["value"]
+    shape = case.signature.outputs(case)["out"].shape
     heads, depth = value.shape[2:]
     parts = [_sampler(case, rules, h, full).gather(_of_head(value, h, depth)) for h in range(heads)]
     split = (heads, shape[0] * shape[1], depth)
@@ -69,10 +71,10 @@ def gradient(case: Case, rules: Rules, full: bool) -> Answer:
     for head in range(heads):
         sampler = _sampler(case, rules, head, full)
         upstream = Upstream(_of_head(case.inputs["grad_out"], head, depth))
-        slopes = sampler.slopes(_of_head(case.inputs["value"], head, depth), upstream)
+        grads = sampler.point_gradients(_of_head(case.inputs["value"], head, depth), upstream)
         grad_value.append(sampler.scatter(upstream, rules))
-        grad_locations += [slopes.column, slopes.row]
-        grad_weights.append(slopes.factor)
+        grad_locations += [grads.column, grads.row]
+        grad_weights.append(grads.factor)
     by_point = (images * queries, levels * points)
     found = {
         "value": stacked(grad_value).arranged((heads, images * pixels, depth), (1, 0, 2)),

@@ -35,6 +35,7 @@ class _Signature(Signature):
         return attrs
 
     def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
+        """Default to one group, and turn a saved mask or short list into a padded `keep`."""
         if "scores" not in inputs:
             return
         boxes = inputs["scores"].size
@@ -51,11 +52,11 @@ class _Signature(Signature):
             expected["keep"] = padded(whole_numbers("expected/keep", keep), boxes)
 
     def from_kernel(self, case: Case, output: str, array: Array) -> Array:
-        """Just the kept indices will do, in any integer type."""
+        """Accept a list of only the kept indices, in any integer dtype, and pad it with −1."""
         boxes, int32 = len(case.inputs["boxes"]), np.iinfo(np.int32)
         if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
             return array
-        # Clipped, because a wrong index could wrap round to the right one.
+        # Clip, because a wrong index could wrap round to the right one in int32.
         return padded(array.astype(np.float64).clip(int32.min, int32.max), max(boxes, len(array)))
 
     def axes(self, case: Case, array: str) -> tuple[str, ...]:
@@ -64,7 +65,7 @@ class _Signature(Signature):
 
 class _Reference(Formula):
     def cost(self, case: Case) -> Cost:
-        """Of many boxes, most pairs are far apart, and are passed over."""
+        """The cost is quadratic, but with many boxes most pairs are far apart and are skipped."""
         pairs = len(case.inputs["boxes"]) ** 2
         return Cost(min(10 * pairs, pairs + 1e9))
 
@@ -80,13 +81,14 @@ class _Samples(Samples):
         return cases.drawn(choose)
 
     def varied(self, case: Case, turn: int) -> Case:
-        """Boxes and scores move opposite ways, which changes the ranking as well as the indices."""
+        """Roll boxes and scores in opposite directions, to change both ranking and indices."""
         shifts = {"boxes": turn, "groups": turn, "scores": -turn}
         return case.with_inputs(**{k: np.roll(case.inputs[k], by, 0) for k, by in shifts.items()})
 
     def simplifications(self, case: Case) -> Iterator[Case]:
         boxes, scores, groups = (case.inputs[name] for name in case.signature.inputs)
-        # A failure takes a few boxes together, which cutting off the ends leaves far apart.
+        # A failure needs a few boxes that may be far apart in the list, so delete ranges from the
+        # middle as well as from the ends.
         for step in (1 << power for power in reversed(range(len(boxes).bit_length() - 1))):
             for start in range(0, len(boxes), step):
                 gap = slice(start, start + step)
@@ -116,7 +118,7 @@ class _Hints(Hints):
 
 
 def _standing(case: Case, box: int, kept: Array) -> str:
-    """What decides about a box, once those before it have been kept."""
+    """Describe why a box is kept or suppressed, given the boxes kept before it."""
     boxes, scores, groups = (case.inputs[name] for name in case.signature.inputs)
     if not 0 <= box < len(boxes):
         return f"there is no box {box}"

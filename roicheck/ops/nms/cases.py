@@ -90,7 +90,7 @@ def _listed(*boxes: Sequence[float]) -> Boxes:
 
 
 def _chain(count: int) -> Boxes:
-    """Each box overlaps its neighbours too much, and no other."""
+    """A row of boxes, each of which overlaps only its neighbours by more than the threshold."""
     return _listed(*((2 * at, 0, 2 * at + 10, 7) for at in range(count)))
 
 
@@ -106,7 +106,7 @@ def _stragglers_last(rng: Generator, count: int) -> Array:
 
 
 def _pairs(ratios: Sequence[float], width: float, height: float, offset: int = 0) -> Boxes:
-    """For each IoU, a box and a part of it. They start at x = 0, so that the ratio survives."""
+    """For each IoU, a box and a part of it. Both start at x = 0, which keeps the ratio accurate."""
     rows = (
         (0, 2 * at * height, width * part - offset, (2 * at + 1) * height - offset)
         for at, ratio in enumerate(ratios)
@@ -135,7 +135,8 @@ _ZERO_AREA = _listed(
 _NESTED = _listed(
     (0, 0, 40, 30), (5, 5, 15, 15), (2, 1, 38, 28), (-30, -30, 70, 60), (6, 5, 15, 15)
 )
-# Twins in two groups. A shift by the largest coordinate parts the small ones, and not the large.
+# Equal boxes in two groups. Shifting a group by the largest coordinate separates the small boxes,
+# but not the large ones.
 _OFF_THE_IMAGE = _fixed(*[(-90, -90, 10, 10)] * 2, *[(1, 1, 8, 8)] * 2, (-90, -80, 10, 10))
 _EXTREMES = [sign * 10.0**power for power in (-30, 30, -20, 20, -10, 10) for sign in (-1, 1)]
 _FEW_SCORES = _among(0.25, 0.5, 0.75)

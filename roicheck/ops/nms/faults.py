@@ -14,12 +14,12 @@ from roicheck.ops.nms.reference import padded
 
 
 def _from_areas(ratio: Callable[[Array, Array, Array], Array]) -> dict[str, Measure]:
-    """Rules with another formula of the shared area and the two boxes' own."""
+    """Rules that compute the IoU by another formula of the shared area and the boxes' areas."""
     return {"measure": lambda a, b, d: ratio(area(intersection(a, b), d), area(a, d), area(b, d))}
 
 
 def _from_shared(shared: Callable[[Array, int], Array]) -> dict[str, Measure]:
-    """Rules with another area of the intersection."""
+    """Rules that compute the area of the intersection by another formula."""
 
     def measure(a: Array, b: Array, offset: int) -> Array:
         both = shared(intersection(a, b), offset)
@@ -135,7 +135,7 @@ FAULTS = (
           after=_listing(_group_by_group)),
     Fault("padded_with_zeros", "not cleared", "the list is filled up with 0, not −1",
           after=lambda case, keep: np.maximum(keep, 0)),
-    # A stray read with weight 0 leaves no trace in an index.
+    # An out-of-bounds read with weight 0 leaves no trace in an index.
     *(fault for fault in ANY_KERNEL if fault.name != "read_past_end"),
 )
 

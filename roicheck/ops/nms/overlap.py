@@ -7,36 +7,42 @@ import numpy as np
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Case
 
-# Three areas, their union, a fast division and the threshold's own rounding, in units of eps.
+# The rounding of three areas, their union, a fast division and the threshold, in units of eps.
 _ROUNDINGS = 12
-# The whole numbers that float32 holds. Float64 gets no more, so that the reference stays exact.
+# float32 holds every integer below this. float64 has the same limit, to keep the reference exact.
 _EXACT_BELOW = 2.0**24
 # A pair is compared unless its IoU is surely below this share of the threshold.
 _SAFE_SHARE = 0.9
-_SMALL_ERROR = 2.0**-8  # of a side of 1 or more, which moves an IoU by far less than that share
+_SMALL_ERROR = 2.0**-8  # on a side of 1 or more, this error is far within that share's margin
 
 Measure = Callable[[Array, Array, int], Array]
 
 
 def area(boxes: Array, offset: Array | float) -> Array:
-    """Of boxes whose first axis is x1, y1, x2, y2. An inverted box has none."""
+    """The areas of boxes whose first axis is x1, y1, x2, y2. An inverted box has none."""
     width, height = np.maximum(boxes[2:] - boxes[:2] + offset, 0)
     return width * height
 
 
 def intersection(a: Array, b: Array) -> Array:
-    """A box, inverted if the two do not meet."""
+    """The intersection of two boxes, which is an inverted box if they do not meet."""
     return np.concatenate([np.maximum(a[:2], b[:2]), np.minimum(a[2:], b[2:])])
 
 
 def iou(a: Array, b: Array, offset: int, error: Array | float = 0) -> Array:
-    """NaN for 0/0. `error` lengthens the sides of the intersection, and shortens the boxes'."""
+    """The IoU, or NaN for 0/0. `error` grows the intersection's sides and shrinks the boxes'."""
     shared = area(intersection(a, b), offset + error)
     return shared / np.maximum(area(a, offset - error) + area(b, offset - error) - shared, shared)
 
 
 class Threshold:
-    """Compares pairs of a case's boxes with its threshold."""
+    """Compares pairs of a case's boxes with its threshold.
+
+    A pair is doubtful if a relative error of `_ROUNDINGS` eps, or rounding the threshold to
+    float32, can change the verdict, or if its shared area may underflow. An IoU equal to the
+    threshold is not doubtful if the areas are exactly representable and float32 holds the
+    threshold.
+    """
 
     def __init__(self, case: Case, measure: Measure, exceeds: np.ufunc) -> None:
         self._measure, self._exceeds = measure, exceeds
@@ -53,7 +59,10 @@ class Threshold:
         self._tiny = float(info.tiny / info.eps)
 
     def rivals(self) -> tuple[Array, Array]:
-        """The least and greatest corners of any box that each may suppress, rounding included."""
+        """For each box, the least and greatest corners of any box that it may suppress.
+
+        The limits allow for rounding.
+        """
         boxes, limit = self._boxes, self._lowest
         if self._measure is not iou or self._exceeds(0, limit):
             return np.full_like(boxes, -np.inf), np.full_like(boxes, np.inf)
@@ -69,12 +78,12 @@ class Threshold:
         return least, np.concatenate([boxes[2:] - inset, boxes[2:] + outset])
 
     def exceeded(self, box: Array, others: Array) -> Array:
-        """For each pair of a box and another, whether their IoU suppresses the other."""
+        """For each pair, True if the IoU is high enough for `box` to suppress the other."""
         pairs = self._boxes[:, box], self._boxes[:, others]
         return self._exceeds(self._measure(*pairs, self._offset), self._limit)
 
     def doubtful(self, box: Array, others: Array) -> Array:
-        """For each such pair, whether rounding can change that verdict."""
+        """For each pair, True if rounding can change the result of `exceeded`."""
         a, b = self._boxes[:, box], self._boxes[:, others]
         low = high = ratio = iou(a, b, self._offset)
         grain = np.minimum(self._grains[box], self._grains[others])

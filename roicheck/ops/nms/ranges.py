@@ -6,12 +6,14 @@ import numpy as np
 
 from roicheck.core.dtypes import Array
 
-_CHILDREN = 16  # of each node; a power of two
+_CHILDREN = 16  # children per node; a power of two
 _NODES_AT_ONCE = 2048
 
 
 class RangeSearch:
-    """Each point has a range, from its `least` to its `greatest`. All three have a row per axis.
+    """A search for the points that lie in each point's range, from `least` to `greatest`.
+
+    The points and both limits have a row per axis.
 
     The points are the leaves of a k-d tree. Each level of it holds the lowest and the highest
     coordinates under each child of each node. A child that is missing has NaN, which meets nothing.
@@ -34,7 +36,7 @@ class RangeSearch:
         return chosen[first], chosen[second]
 
     def among(self, chosen: Array, is_open: Array) -> Iterator[tuple[Array, Array]]:
-        """The pairs of a chosen point, and an open one in its range, some thousands at a time."""
+        """Yield, in batches, the pairs of a chosen point and an open point in its range."""
         for owners, leaves in self._descend(chosen, np.zeros_like(chosen), 0):
             found = self._order[leaves]
             yield owners[is_open[found]], found[is_open[found]]
@@ -51,10 +53,9 @@ class RangeSearch:
             yield from self._descend(owner[row], node[row] * _CHILDREN + child, depth + 1)
 
     def _meets(self, chosen: Array, lowest: Array, highest: Array) -> Array:
-        """Whether the range of each chosen point meets each of the ranges in its row."""
-        least, greatest = (
-            ends.take(chosen, 1)[..., None] for ends in (self._least, self._greatest)
-        )
+        """Tell which ranges in each chosen point's row meet that point's own range."""
+        least = self._least.take(chosen, 1)[..., None]
+        greatest = self._greatest.take(chosen, 1)[..., None]
         return np.logical_and.reduce((lowest <= greatest) & (highest >= least))
 
 
@@ -65,9 +66,8 @@ def _tree_order(points: Array, members: Array) -> Array:
     spread = np.ptp(points[:, members], axis=1)
     middle = 1 << (len(members) - 1).bit_length() - 1
     order = np.argpartition(points[0 if spread[0] else spread.argmax(), members], middle)
-    return np.concatenate(
-        [_tree_order(points, half) for half in np.split(members[order], [middle])]
-    )
+    halves = np.split(members[order], [middle])
+    return np.concatenate([_tree_order(points, half) for half in halves])
 
 
 def _by_node(children: Array) -> Array:

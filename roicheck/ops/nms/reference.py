@@ -18,7 +18,7 @@ _BLOCK = 64  # boxes whose pairs are compared at once
 class Rules:
     exceeds: np.ufunc = np.greater
     any_tie_order: bool = False
-    # The rest vary only in known faults.
+    # The remaining fields vary only in known faults.
     order: Callable[[Array], Array] = lambda scores: np.argsort(-scores, kind="stable")
     measure: Measure = iou
     reaches: Callable[[Array, Array], Array | bool] = lambda rank, later_ranks: True
@@ -32,18 +32,15 @@ def padded(kept: Array, boxes: int) -> Array:
 def _greedy(
     case: Case, rules: Rules, order: Array, full: bool, wanted: Array | None = None
 ) -> tuple[Array, Array]:
-    """For each box of `order`, whether it is kept, and whether that was a choice.
+    """Run the greedy pass, and return two masks over `order`: the kept boxes, and the choices.
 
-    A choice goes as `wanted` has it, or else as the IoU in float64 does.
+    A box is a choice if rounding decides its fate. A choice follows `wanted` if that is given, and
+    otherwise the IoU in float64.
     """
     threshold = Threshold(case, rules.measure, rules.exceeds)
-    groups, (least, greatest) = case.inputs["groups"], threshold.rivals()
-    search = RangeSearch(
-        *(
-            np.vstack([groups, rows]).take(order, 1)
-            for rows in (case.inputs["boxes"].T, least, greatest)
-        )
-    )
+    groups = case.inputs["groups"]
+    corners = (case.inputs["boxes"].T, *threshold.rivals())
+    search = RangeSearch(*(np.vstack([groups, rows]).take(order, 1) for rows in corners))
     kept, suppressed, surely, maybe = np.zeros((4, len(order)), bool)
     undecided = np.ones(len(order), bool)
 
@@ -78,7 +75,7 @@ def _greedy(
 
 
 def _blocks(undecided: Array) -> Iterator[Array]:
-    """Take the first few undecided ranks out, until none is left."""
+    """Yield the undecided ranks a block at a time, marking each block as decided."""
     while (block := np.flatnonzero(undecided)[:_BLOCK]).size:
         undecided[block] = False
         yield block
@@ -119,7 +116,7 @@ class _Choices(Freedom):
     def nearest(
         self, got: Array, value: Array, bound: Array, outputs: Mapping[str, Array]
     ) -> Array:
-        """The list that comes of the kernel's own choices, as far as those are legal."""
+        """The list that follows from the kernel's own choices, as far as those are legal."""
         if np.array_equal(got, value):
             return value
         scores, listed = self.case.inputs["scores"].astype(np.float64), outputs["keep"]

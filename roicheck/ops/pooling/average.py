@@ -17,7 +17,7 @@ from roicheck.ops.pooling.shifts import Moves
 def forward(
     x: Maps, image: int, reading: Reading, rules: Rules, bounds: ForwardBounds | None
 ) -> tuple[Array, Array | float]:
-    """One box's output, and its bound if asked for."""
+    """One box's output, and its bound if `bounds` is given."""
     rows, columns = rules.mean(reading.rows), rules.mean(reading.columns)
     patch = x.patch(image, rows, columns)
     value = rules.round_sum(pool(rows.weight, patch, columns.weight))

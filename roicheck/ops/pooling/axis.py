@@ -20,7 +20,7 @@ class BoxSide(NamedTuple):
     bins: int
     size: int
     scale: float
-    real: type  # the type that geometry is evaluated in
+    real: type  # the dtype that geometry is evaluated in
     sampling_ratio: int = 0
     aligned: bool = True
 
@@ -31,7 +31,7 @@ class BoxSide(NamedTuple):
         """
         edge = max(abs(start), abs(start + length)) + 1
         max_shift = 2 * float(np.finfo(self.real).eps) * (edge + abs(length))
-        # With float64 tensors, the reference rounds as much as the kernel.
+        # With float64 tensors, the reference rounds as much as the kernel does.
         return 2 * max_shift if self.real is np.float64 else max_shift
 
 
@@ -46,17 +46,17 @@ class AxisSamples:
 
     positions: Array  # (bins, samples), within the map
     present: Array  # which samples exist
-    inside: Array  # which of those read the map; the others count as zero
-    divisor: Array  # (bins,), for the mean
+    inside: Array  # which samples read the map; the others count as zero
+    divisor: Array  # (bins,): what the mean divides by
     size: int
     max_shift: float = 0.0
     quantum: float = 1.0  # every weight is an exact multiple of this; 0 if geometry rounds
-    void: bool = False  # whether the sample count is zero
+    void: bool = False  # True if the sample count is zero
     tap: Callable[[Array], Array] = hat
 
     @cached_property
     def sampled(self) -> Array:
-        """Which bins have any sample."""
+        """A mask of the bins that have any sample."""
         return np.asarray(self.present.any(1))
 
     @cached_property
@@ -65,28 +65,29 @@ class AxisSamples:
         read = self.positions[self.inside]
         if not read.size:
             return slice(0, 0)
-        first, last = (
-            math.floor(read.min() - self.max_shift),
-            math.floor(read.max() + self.max_shift),
-        )
+        first = math.floor(read.min() - self.max_shift)
+        last = math.floor(read.max() + self.max_shift)
         return slice(max(first, 0), min(last + 1 + bool(self.max_shift), self.size))
 
     @cached_property
     def offsets(self) -> Array:
-        """(bins, samples, span): from each sample to each pixel; infinite if it reads nothing."""
+        """The offset from each sample to each pixel, as (bins, samples, span).
+
+        The offsets of a sample that reads nothing are infinite.
+        """
         pixels = np.arange(self.span.start, self.span.stop)
         return pixels - np.where(self.inside, self.positions, np.inf)[..., None]
 
     @cached_property
     def samples(self) -> "Weights":
-        """A row for each sample."""
+        """The pixels' weights, with a row for each sample."""
         offsets = self.offsets.reshape(self.present.size, self.offsets.shape[2])
         reach = np.abs(offsets) < 1 + self.max_shift
         return Weights(self.span, self.tap(offsets), reach * min(self.max_shift, 1.0), reach * 1.0)
 
     @cached_property
     def means(self) -> "Weights":
-        """A row for each bin."""
+        """The pixels' weights in the mean, with a row for each bin."""
         _, weight, drift, terms = self.samples
         weight, drift, terms = (
             matrix.reshape(self.offsets.shape).sum(1) for matrix in (weight, drift, terms)
@@ -101,12 +102,12 @@ class AxisSamples:
 
     @cached_property
     def signatures(self) -> list[bytes]:
-        """Equal for two bins exactly when they read the map in the same way."""
+        """A key for each bin; two keys are equal exactly when the bins read the map alike."""
         read = np.where(self.inside, self.positions, -1)
         return [row[present].tobytes() for row, present in zip(read, self.present, strict=True)]
 
     def with_zero_sample(self) -> "AxisSamples":
-        """With one more sample outside the map, as when a maximum starts from zero."""
+        """Add one sample outside the map to each bin, as when a maximum starts from zero."""
         column = ((0, 0), (0, 1))
         return replace(
             self,
@@ -116,7 +117,7 @@ class AxisSamples:
         )
 
     def with_taps_apart(self) -> "AxisSamples":
-        """With the two weighted pixels of each sample as samples of their own."""
+        """Make each of a sample's two weighted pixels a sample of its own."""
 
         def one_tap(offsets: Array) -> Array:
             is_upper = np.arange(len(offsets))[:, None] % 2 == 1

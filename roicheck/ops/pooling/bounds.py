@@ -42,7 +42,7 @@ class GradientBounds:
         images, _, *space = shape = case.inputs["x"].shape
         self.grad_out, self.dtype, self.grid = case.inputs["grad_out"], case.working, grid
         self.magnitude, self.drift = Maps(shape, grid), Maps(shape, grid)
-        # These two are the same in every channel.
+        # Term counts and quanta are the same in every channel.
         self.terms = Maps((images, grid[0] * grid[1], *space), grid)
         self.quantum = Maps(self.terms.shape, grid)
         self.quantum.data[...] = 1.0

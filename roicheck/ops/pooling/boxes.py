@@ -12,7 +12,7 @@ Boxes = Callable[[Generator, int, int], Array]
 
 
 def scattered(count: int, margin: float = 1.5, grid: float = 0) -> Boxes:
-    """Corners anywhere on the map or within a margin of it, on a grid if one is given."""
+    """Boxes with corners anywhere on the map or within a margin of it, on a grid if given."""
 
     def draw(rng: Generator, height: int, width: int) -> Array:
         corners = rng.random((count, 2, 2)) * (np.array([width, height]) + 2 * margin) - margin
@@ -54,7 +54,7 @@ def realistic(count: int, sides: tuple[float, float]) -> Boxes:
 
 
 def at_borders(rng: Generator, height: int, width: int) -> Array:
-    """On, across and beyond each border."""
+    """Boxes on, across and beyond each border of the map."""
     boxes = []
     for axis, size in enumerate((width, height)):
         for low, high in ((0, 2.3), (-1.7, 1.4), (-0.9, -0.2), (-6.2, -2.4)):

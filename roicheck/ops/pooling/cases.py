@@ -1,4 +1,4 @@
-"""The cases of the pooling operators, chosen by the kinds of input that a kernel can get wrong."""
+"""The cases of the pooling operators, chosen by what a kernel can get wrong."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from roicheck.ops.pooling import boxes as b
 class Setup:
     """A case that any pooling operator can adopt, by ignoring the attributes it lacks."""
 
-    shape: Shape  # of x, but with the channels of the output
+    shape: Shape  # the shape of x, but with the channels of the output
     bins: tuple[int, int]
     boxes: b.Boxes
     scale: float = 1.0
@@ -29,7 +29,7 @@ class Setup:
     values: str = "signed"
     grad_values: str | None = "signed"
     dtype: str = "float32"
-    images: tuple[int, ...] = ()  # those that have boxes, if not all
+    images: tuple[int, ...] = ()  # the images that have boxes; by default, all
 
     def strategy(self, attributes: Collection[str]) -> Strategy:
         images, channels, height, width = self.shape
@@ -67,7 +67,7 @@ _HALVES = b.joined(
 )
 _THIN = b.joined(
     b.sized(8, [(0.5, 0.5), (0.3, 3.1), (2.7, 0.2), (0.02, 0.03)]),
-    # A minimum length of 0.1 takes this one into the next pixel.
+    # A minimum length of 0.1 takes this box into the next pixel.
     b.fixed((15 / 16, 31 / 16, 15 / 16, 31 / 16)),
 )
 _EMPTY = b.joined(
@@ -81,13 +81,13 @@ _FAR_CORNERS = b.fixed((-39999, 0, 120001, 4), (0, -119997, 4, 40003), (1, 1, 3,
 _PLANE_ENDS = b.fixed(
     (2088.3, 28.4, 2098.6, 32.2), (2070.2, 30.1, 2081.9, 32.9), (1.2, 0.7, 7.9, 4.4)
 )
-# A float32 would round each onto a half, or its one sample onto the edge of the map.
+# float32 would round each box's corners onto halves, or its one sample onto the map's edge.
 _NEAR_THRESHOLDS = b.fixed(
     (0.5 - 1e-9, 1.5 - 1e-9, 3.5 - 1e-9, 4.5 - 1e-9), (-2 - 1e-9, 1, 1, 3), (6, 1, 9 + 1e-8, 3)
 )
 _SMALL = (1, 2, 5, 6)
 
-# The same small input again and again, with one change each time, for a cache whose key lacks it.
+# Twins share a small input and differ in one thing each, to expose a cache whose key omits it.
 _TWIN = Setup((2, 2, 4, 5), (2, 2), b.fixed((0.5, 1, 3.5, 3), (1.25, 0, 4, 2.5)), ratio=2)
 _TWIN_IMAGES = replace(_TWIN, images=(1,))
 _TWIN_SCALE = replace(_TWIN_IMAGES, scale=0.5, boxes=lambda *size: _TWIN.boxes(*size) / 2)
@@ -226,11 +226,11 @@ def drawn(choose: Chooser, attributes: Collection[str]) -> Strategy:
 def _drawn_side(choose: Chooser, size: int) -> tuple[float, float]:
     grid = choose.one_of([1, 2, 8, 10, 997])
     start = choose.integer(-3 * grid, (size + 2) * grid) / grid
-    kind = choose.one_of(["any", "to the border", "thin", "inverted"])
-    if kind == "to the border":
+    style = choose.one_of(["any", "to the border", "thin", "inverted"])
+    if style == "to the border":
         return start, size + choose.integer(-2, 2) / 2
-    most = {"any": size + 3, "thin": 1, "inverted": 3}[kind]
-    return start, start + choose.integer(0, most * grid) / grid * (-1 if kind == "inverted" else 1)
+    most = {"any": size + 3, "thin": 1, "inverted": 3}[style]
+    return start, start + choose.integer(0, most * grid) / grid * (-1 if style == "inverted" else 1)
 
 
 ROLES = {

@@ -16,7 +16,7 @@ def bins(case: Case) -> tuple[int, int]:
 
 
 def grid(case: Case) -> tuple[int, int]:
-    """The bins that read channels of their own."""
+    """The grid of bins that read channels of their own; (1, 1) unless position-sensitive."""
     return bins(case) if "output_channels" in case.attrs else (1, 1)
 
 
@@ -112,7 +112,7 @@ def simplifications(case: Case) -> Iterator[Case]:
 
 
 def _simpler_numbers(value: float) -> list[float]:
-    """Numbers with a smaller denominator, or whole ones nearer to zero."""
+    """Numbers near `value` with a smaller denominator, or integers nearer to zero."""
     if value.is_integer():
         return list(dict.fromkeys([0, int(value / 2), value - np.sign(value)])) if value else []
     denominators = [d for d in (1, 2, 4, 8) if d < value.as_integer_ratio()[1]]

@@ -12,7 +12,7 @@ _GEOMETRY_DIGITS = 24
 
 
 def on_grid(*values: float) -> bool:
-    """Whether sums and differences of these values are exact."""
+    """True if sums and differences of these values are exact."""
     if not all(map(math.isfinite, values)):
         return False
     finest = max(float(value).as_integer_ratio()[1] for value in values)
@@ -24,7 +24,7 @@ def multiplies(a: float, b: float) -> bool:
 
 
 def divides(length: float, parts: int, real: type) -> bool:
-    """Whether p·length/parts is exact for every p, by division or by a reciprocal."""
+    """True if p·length/parts is exact for every p, by division or by a reciprocal."""
     if not on_grid(length, length / parts):
         return False
     if is_power_of_two(parts):
@@ -56,7 +56,7 @@ def grain_of(values: Array, dtype: np.dtype) -> float:
 
 
 def sums_exactly(magnitude: Array | float, quantum: Array | float, dtype: np.dtype) -> Array:
-    """Whether multiples of `quantum` add up without rounding, while below `magnitude` in all."""
+    """True where multiples of `quantum` add up exactly, if their total is below `magnitude`."""
     info = np.finfo(dtype)
     return np.logical_and(
         quantum >= float(info.tiny), magnitude < quantum * 2.0 ** (info.nmant + 1)

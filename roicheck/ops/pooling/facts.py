@@ -8,7 +8,7 @@ from roicheck.ops.pooling.cuts import bins
 
 
 def of_boxes(case: Case) -> dict[str, Array]:
-    """For each box."""
+    """Each fact, as a mask of the boxes for which it holds."""
     corners = case.inputs["rois"].astype(np.float64) * case.attrs["spatial_scale"]
     ends = corners.reshape(-1, 2, 2) - 0.5 * case.attrs.get("aligned", False)
     (start, end), size = ends.swapaxes(0, 1), np.array(case.inputs["x"].shape[:1:-1])

@@ -22,7 +22,7 @@ def _overwrite(gradient: Array, patch: Array, touched: Callable[[], Array]) -> N
 
 
 def _last_tap_only(axis: AxisSamples) -> Weights:
-    """What is left when each of a box's terms is stored over the one before."""
+    """The weights that remain when each of a box's terms overwrites the one before."""
     span, weight, drift, _ = axis.means
     samples, offsets = axis.samples.weight, axis.offsets.reshape(axis.samples.weight.shape)
     kept, written = np.zeros((2, *weight.shape))

@@ -31,7 +31,7 @@ class Maps:
         return self.data[image, :, :, rows.span, columns.span]
 
     def plane(self, image: int, channel: Array, row_bin: int, column_bin: int) -> Array:
-        """The flat index of the NCHW plane that an output reads."""
+        """The flat index of the NCHW plane that an output element reads."""
         gh, gw = self.grid
         return image * self.shape[1] + (channel * gh + row_bin % gh) * gw + column_bin % gw
 

@@ -36,18 +36,14 @@ class Candidates:
 
     def _by_bin(self, grid: Array) -> Array:
         ph, my, pw, mx = self.shape
-        return (
-            grid.reshape(len(grid), *self.shape).swapaxes(2, 3).reshape(len(grid), ph, pw, my * mx)
-        )
+        split = grid.reshape(len(grid), *self.shape)
+        return split.swapaxes(2, 3).reshape(len(grid), ph, pw, my * mx)
 
     def as_grid(self, by_bin: Array) -> Array:
         ph, my, pw, mx = self.shape
         channels = len(by_bin)
-        return (
-            by_bin.reshape(channels, ph, pw, my, mx)
-            .swapaxes(2, 3)
-            .reshape(channels, ph * my, pw * mx)
-        )
+        split = by_bin.reshape(channels, ph, pw, my, mx)
+        return split.swapaxes(2, 3).reshape(channels, ph * my, pw * mx)
 
     def tied(self) -> Array:
         return self.present & (self.values == self.peak)
@@ -76,7 +72,7 @@ def _two_taps(weights: Array) -> tuple[Array, Array]:
 def forward(
     x: Maps, image: int, reading: Reading, rules: Rules, bounds: ForwardBounds | None
 ) -> tuple[Array, Array | float]:
-    """One box's output, and its bound if asked for."""
+    """One box's output, and its bound if `bounds` is given."""
     contest = Candidates(x, image, reading, rules, bounds)
     bound = (contest.bound * contest.could_win()).max(-1, initial=0) if bounds else 0.0
     return contest.peak[..., 0], bound
@@ -127,7 +123,7 @@ class _Swap:
         self, own: Candidates, winners: Array, other: Candidates, g: Array, shape: tuple[int, ...]
     ) -> None:
         self.own, self.other, self.g, self.shape = own, other, g, shape
-        # Past the last sample where a bin has no winner.
+        # A bin without a winner gets the index after its last sample.
         self.winner = np.concatenate([winners, np.ones((*g.shape, 1), bool)], -1).argmax(-1)
 
     def moves(self, options: Array, first_option: int, box: int, image: int) -> list[Moves]:

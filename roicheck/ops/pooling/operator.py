@@ -60,7 +60,7 @@ class PoolingSignature(Signature):
 
 
 class PoolingReference(Formula):
-    mode = "avg"  # unless a case has an attribute of this name
+    mode = "avg"  # the default, for a case that has no `mode` attribute
 
     def cost(self, case: Case) -> Cost:
         rois = case.inputs["rois"].astype(np.float64)
@@ -71,10 +71,10 @@ class PoolingReference(Formula):
             spans = np.minimum(lengths, size) + 2
             if ratio is None:
                 samples = bins * np.minimum(lengths / bins + 2, spans)
+            elif ratio > 0:
+                samples = np.broadcast_to(bins * ratio, spans.shape)
             else:
-                samples = (
-                    np.broadcast_to(bins * ratio, spans.shape) if ratio > 0 else lengths + bins
-                )
+                samples = lengths + bins
             weights = (samples * spans).sum()
             reads = case.signature.outputs(case)["out"].shape[1] * samples.prod(1)
             # A box costs about as much in Python as 50,000 operations in NumPy.
@@ -84,7 +84,8 @@ class PoolingReference(Formula):
 
     @non_finite.allowed
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
-        shape, takes_max = case.signature.outputs(case)["out"].shape, self.takes_max(case)
+        shape = case.signature.outputs(case)["out"].shape
+        takes_max = self.takes_max(case)
         return {"out": reference.forward(case, rules, shape, cuts.grid(case), takes_max, full)}
 
     @non_finite.allowed
@@ -111,7 +112,7 @@ class PoolingReference(Formula):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PoolingSamples(Samples):
-    attributes: set[str]
+    attributes: set[str]  # the names of the operator's attributes
 
     def paddings(self, case: Case) -> tuple[Padding, ...]:
         return PADDINGS
@@ -139,7 +140,8 @@ class PoolingHints(Hints):
 
         if output == "out":
             return f"{box(index[0])} is on image {case.inputs['batch_index'][index[0]]}"
-        rules = case.op.reference.conventions[case.op.reference.default_convention].rules
+        formula = case.op.reference
+        rules = formula.conventions[formula.default_convention].rules
         bins: dict[int, list[str]] = {}
         for k, i, j in cuts.sources(case, rules, index):
             bins.setdefault(k, []).append(f"({i}, {j})")
@@ -159,7 +161,7 @@ class PoolingHints(Hints):
         if output == "out":
             return super().outlines(case, output, index)
         boxes = case.inputs["rois"][case.inputs["batch_index"] == index[0]]
-        # Plots put a pixel's centre at a whole number, as only unaligned sampling does.
+        # Plots put a pixel's centre at an integer, as only unaligned sampling does.
         return boxes * case.attrs["spatial_scale"] - (0.5 if case.attrs.get("aligned", True) else 0)
 
 

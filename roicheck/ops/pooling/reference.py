@@ -21,7 +21,7 @@ _thread_pools = cache(ThreadpoolController)
 
 @contextmanager
 def _one_blas_thread() -> Iterator[None]:
-    """The products are small. Threads would gain nothing, and on a busy machine cost tenfold."""
+    """Limit BLAS to one thread: the products are small, and on a busy CPU threads cost tenfold."""
     with _thread_pools().limit(limits=1, user_api="blas"):
         yield
 

@@ -12,7 +12,7 @@ from roicheck.core.model import Case
 from roicheck.ops.pooling.axis import AxisSamples, BoxSide, Reading, Weights, readings
 from roicheck.ops.pooling.exactness import divides
 
-Changes = tuple[tuple[str, Any], ...]  # to the fields of the rules, along one axis only
+Changes = tuple[tuple[str, Any], ...]  # new values for fields of the rules, along one axis only
 
 
 def _accumulate(gradient: Array, patch: Array, touched: Callable[[], Array]) -> None:
@@ -22,16 +22,15 @@ def _accumulate(gradient: Array, patch: Array, touched: Callable[[], Array]) -> 
 @dataclass(frozen=True)
 class Rules:
     empty: float = 0.0  # the output of a bin without samples
-    quirk: tuple[float, float] = (0.0, 0.0)  # what a framework returns there, in avg and max mode
-    contenders: Callable[[AxisSamples], AxisSamples] = lambda axis: (
-        axis
-    )  # what a maximum is taken over
+    quirk: tuple[float, float] = (0.0, 0.0)  # a framework's `empty`, in avg and max mode
+    # The samples that a maximum is taken over.
+    contenders: Callable[[AxisSamples], AxisSamples] = lambda axis: axis
     mean: Callable[[AxisSamples], Weights] = lambda axis: axis.means
     winners: Callable[[Array], Array] = lambda tied: tied & (tied.cumsum(-1) == 1)
     deposit: Callable[[Array, Array, Callable[[], Array]], None] = _accumulate
     round_sum: Callable[[Array], Array] = lambda total: total
     borrowed: tuple[str, ...] = ()  # what a side takes from the box's other side by mistake
-    divides: Callable[[float, int, type], bool] = divides  # whether a division is exact
+    divides: Callable[[float, int, type], bool] = divides  # tells if a division is exact
     for_rows: Changes = ()
     for_columns: Changes = ()
 
@@ -43,7 +42,7 @@ class Rules:
         raise NotImplementedError
 
     def read(self, case: Case, full: bool) -> list[list[Reading]]:
-        """For each box, its legal readings; only the first unless `full`."""
+        """The legal readings of each box; only the first unless `full`."""
         attrs, real = case.attrs, case.working.type
         height, width = case.inputs["x"].shape[2:]
         shared = (

@@ -24,7 +24,8 @@ class Sampling(Rules):
     length: Callable[[float, bool], float] = lambda raw, aligned: raw if aligned else max(raw, 1)
     step: Callable[[float, int], float] = lambda length, bins: length / bins
     count: Callable[[float, int], int] = lambda step, ratio: ratio if ratio > 0 else math.ceil(step)
-    gap: Callable[[float, int], float] = lambda step, count: step / count  # between samples
+    # the distance between samples
+    gap: Callable[[float, int], float] = lambda step, count: step / count
     phase: float = 0.5  # where a sample sits within its share of the bin
     outside: Callable[[Array, int], Array] = lambda v, size: (v < -1) | (v > size)
     clamp: Callable[[Array, int], Array] = lambda v, size: np.clip(v, 0, size - 1)
@@ -36,7 +37,7 @@ class Sampling(Rules):
         return tuple(axis for count in counts for axis in self._sampled(side, other, count))
 
     def _extent(self, side: BoxSide, real: type) -> tuple[float, float]:
-        """The start and the raw length, evaluated in a type."""
+        """The start and the raw length of a side, evaluated in the dtype `real`."""
         start, end = self.ends(real(side.a), real(side.b), real(side.scale), side.aligned)
         return real(start), real(end - start)
 
@@ -106,7 +107,7 @@ class Sampling(Rules):
 
 @dataclass(frozen=True)
 class ClippedBins(Sampling):
-    """ncnn's: a bin's ends are clipped to the map, and its samples start from there."""
+    """ncnn's sampling: a bin's ends are clipped to the map, and its samples start from there."""
 
     def axes(self, side: BoxSide, other: BoxSide) -> tuple[AxisSamples, ...]:
         start, raw = self._extent(side, float)

@@ -25,9 +25,15 @@ class Moves(NamedTuple):
 
 @dataclass(frozen=True)
 class Shifts(Freedom):
+    """Freedom for elements that each add one option, or none, of every decision that reaches them.
+
+    An element may take any such sum, provided that the total of its plane is legal too. If options
+    are divisible, or have over `_MOST_COMBINATIONS` sums, any value between the extremes is legal.
+    """
+
     moves: Moves  # sorted by element, then by decision
     plane_size: int
-    divisible: bool  # whether options can be blended, as tied maxima can share a gradient
+    divisible: bool  # True if options can be blended, as tied maxima can share a gradient
 
     @staticmethod
     def of(parts: list[Moves], plane_size: int, divisible: bool) -> "Shifts | None":
@@ -62,7 +68,7 @@ class Shifts(Freedom):
         return value + np.where(self._conserved(wanted, bound), shift, 0)
 
     def _reachable(self, blended: Array, wanted: Array, bound: Array) -> Array:
-        """The nearest sum of whole options."""
+        """For each element, the sum of unblended options that is nearest to the wanted shift."""
         decision, _, element, change = self.moves
         count = len(wanted)
         owner = np.concatenate([np.arange(count), np.searchsorted(self.elements, element)])
@@ -81,7 +87,7 @@ class Shifts(Freedom):
         return shift
 
     def _conserved(self, wanted: Array, bound: Array) -> Array:
-        """Whether each element's plane also has a legal total.
+        """For each element, True if the total shift of its plane is legal too.
 
         Judged one by one, elements could all drop a tied gradient, or all take it.
         """
@@ -97,7 +103,7 @@ class Shifts(Freedom):
 
 
 def _run_starts(*keys: Array) -> Array:
-    """Where each run of equal keys begins."""
+    """The index at which each run of equal keys begins."""
     begins = np.ones(len(keys[0]), bool)
     begins[1:] = np.any([key[1:] != key[:-1] for key in keys], axis=0)
     return np.flatnonzero(begins)

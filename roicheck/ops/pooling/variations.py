@@ -1,4 +1,4 @@
-"""Slips in pooling boxes that diagnosis tries after the known faults."""
+"""Variations of the box pooling operators, which diagnosis tries after the known faults."""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -39,7 +39,7 @@ def _rules(summary: str, **rules: Any) -> Fault:
 
 
 def _borrowed(is_sampled: bool) -> Iterator[Fault]:
-    """One axis uses what belongs to the other."""
+    """Variations in which one axis uses a quantity that belongs to the other."""
     steps = [("step",), ("sample step",), ("step", "sample step"), ("step", "sample step", "count")]
     for axis, (own, other, extent) in _AXES.items():
         slips = [(f"{axis} are stepped by the bin {extent}", step) for step in steps]
@@ -68,7 +68,7 @@ def _on_one_axis(faults: list[Fault]) -> Iterator[Fault]:
 
 
 def _moved(summary: str, ends: Callable[[float, float, float], tuple[float, float]]) -> Fault:
-    """`ends` takes the scaled corners, and the offset that is right."""
+    """A variation with other box ends. `ends` takes the scaled corners and the correct offset."""
     return _rules(summary, ends=lambda a, b, s, aligned: ends(a * s, b * s, aligned / 2))
 
 
@@ -106,7 +106,7 @@ def _evenly_shared(case: Case) -> Case:
 
 
 def _channel(formula: Callable[..., Array], case: Case, offsets: Array) -> Array:
-    """`formula` gives the channel of output channel c and bin (i, j)."""
+    """Offsets into x at which output channel c and bin (i, j) read the channel from `formula`."""
     height, width = bins(case)
     c, i, j = np.indices((case.attrs["output_channels"], height, width)).reshape(3, -1)
     moved = formula(c=c, i=i, j=j, ph=height, pw=width) - np.arange(len(c))

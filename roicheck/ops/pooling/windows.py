@@ -16,22 +16,22 @@ Window = tuple[Array, Array]  # each bin's first pixel, and the pixel after its 
 
 @dataclass(frozen=True)
 class Windows(Rules):
-    # Scaled first, the corners are rounded on the map and bins are laid out from the first.
-    # Otherwise they are rounded in the image and scaled afterwards.
+    # If True, corners are scaled and then rounded on the map, and bins are laid out from the first
+    # corner. If False, corners are rounded in the image and scaled afterwards.
     scales_first: bool = False
     round: Callable[[float], float] = round_half_away
-    round_end: Callable[[float], float] | None = None  # if not in the same way
+    round_end: Callable[[float], float] | None = None  # for the far corner, if not `round`
     end_before_rounding: int = 0
     end_after_rounding: int = 1
     shortest: float = 0.1
     step: Callable[[float, int], float] = lambda length, bins: length / bins
-    summed: bool = False  # whether each edge is the one before it plus the step
-    edge_type: type | None = None  # where edges are not evaluated in the type of the boxes
+    summed: bool = False  # True if each edge is the one before it plus the step
+    edge_type: type | None = None  # the dtype of the edges, if not that of the boxes
     first: Callable[[Array], Array] = np.floor
     stop: Callable[[Array], Array] = np.ceil
     limit: Callable[[int], int] = lambda size: size
     divides_by_clipped: bool = True
-    # The window of every bin of a box that has a side of no length, if that is not stretched.
+    # The window of every bin of a box with a side of no length. With None, the side is stretched.
     malformed: tuple[int, int] | None = None
 
     def axes(self, side: BoxSide, other: BoxSide) -> tuple[AxisSamples, ...]:
@@ -56,7 +56,7 @@ class Windows(Rules):
         return self._corners(side, side.b, 1)[0] <= self._corners(side, side.a, 0)[0]
 
     def _corners(self, side: BoxSide, corner: float, is_end: int) -> list[float]:
-        """A corner as a whole number: the definition's, then any that rounding could give."""
+        """A corner's integer values: the definition's, then any that rounding could give."""
         real, before = side.real, is_end * self.end_before_rounding
         values = [real(corner) * real(side.scale if self.scales_first else 1) + before]
         if self.scales_first and not multiplies(corner, side.scale):
@@ -97,12 +97,10 @@ class Windows(Rules):
             and on_grid(begin, begin + length, length / side.bins)
             and self.divides(length, side.bins, side.real)
         ):
-            max_shift[int(start_exact) :] = side.max_shift(begin, length) * (
-                side.bins if self.summed else 1
-            )
-        for for_first, for_stop in itertools.product(
-            (edges - max_shift, edges + max_shift), repeat=2
-        ):
+            additions = side.bins if self.summed else 1
+            max_shift[int(start_exact) :] = side.max_shift(begin, length) * additions
+        extremes = (edges - max_shift, edges + max_shift)
+        for for_first, for_stop in itertools.product(extremes, repeat=2):
             yield self._window(origin, for_first, for_stop)
 
     def _axis(self, window: Window, size: int) -> AxisSamples:

@@ -43,7 +43,7 @@ class _Signature(Signature):
         return attrs
 
     def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
-        """The images may be given in any of the ways that upright boxes have."""
+        """Accept the boxes' images in any of the forms that upright boxes have."""
         rois = inputs.get("rois", np.empty(0))
         if rois.ndim == 2 and rois.shape[1] in (5, 6):
             inputs["rois"] = rois[:, :-1]
@@ -85,10 +85,9 @@ class _Samples(shared.SamplingSamples):
     def invent(self, shape: Shape, count: int, attrs: Attrs) -> Strategy:
         if len(shape) != 4:
             raise InputError(f"--shape must be N,C,H,W, not {shape}")
+        bins = attrs["pooled_height"], attrs["pooled_width"]
         others = (attrs[name] for name in cases.ATTRIBUTES)
-        return cases.Setup(
-            shape, (attrs[_BINS[0]], attrs[_BINS[1]]), cases.scattered(count), *others
-        )
+        return cases.Setup(shape, bins, cases.scattered(count), *others)
 
     def draw(self, choose: Chooser) -> Strategy:
         return cases.drawn(choose)
@@ -97,6 +96,7 @@ class _Samples(shared.SamplingSamples):
         return super().sizes(case) | {name: case.attrs[name] for name in _BINS}
 
     def keep(self, case: Case, dimension: str, part: range) -> Case:
+        """Cut a dimension, and adjust the bin counts, images or box centres to match."""
         smaller = super().keep(case, dimension, part)
         if dimension in _BINS:
             return smaller.with_attrs(**{dimension: len(part)})
@@ -110,6 +110,7 @@ class _Samples(shared.SamplingSamples):
         return smaller
 
     def simplifications(self, case: Case) -> Iterator[Case]:
+        """Fold the scale into the boxes, set the angles to 0, or round the boxes."""
         rois, scale = case.inputs["rois"], case.attrs["spatial_scale"]
         on_the_map = case.with_inputs(rois=rois * [scale, scale, scale, scale, 1])
         yield on_the_map.with_attrs(spatial_scale=1.0)
@@ -126,7 +127,8 @@ class _Hints(shared.SamplingHints):
 
         if output == "out":
             return f"{box(index[0])} is on image {images[index[0]]}"
-        boxes, (height, width) = Boxes(case, Rules()), case.inputs["x"].shape[2:]
+        boxes = Boxes(case, Rules())
+        height, width = case.inputs["x"].shape[2:]
         points = boxes.points(boxes.counts() * (images == index[0])[:, None])
         rows = points.rows.value.clip(0, height - 1)
         columns = points.columns.value.clip(0, width - 1)
@@ -136,7 +138,7 @@ class _Hints(shared.SamplingHints):
     def facts(self, case: Case) -> Mapping[str, Array | bool]:
         rois, scale = case.inputs["rois"].astype(np.float64), case.attrs["spatial_scale"]
         sides, angles = rois[:, 2:4] * scale, rois[:, 4]
-        boxes = reference.Boxes(case, Rules())
+        boxes = Boxes(case, Rules())
         samples, bins = boxes.points(boxes.counts()), boxes.bins[::-1]
         points = np.column_stack([samples.rows.value, samples.columns.value])
 
@@ -177,10 +179,7 @@ ROI_ALIGN_ROTATED = Operator(
     _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES),
     _Hints(
         faults=faults.FAULTS,
-        separable={
-            "out": ("box", "channel"),
-            "grad_x": ("channel",),
-        },
+        separable={"out": ("box", "channel"), "grad_x": ("channel",)},
         variations=faults.VARIATIONS,
     ),
 )

@@ -1,4 +1,4 @@
-"""The cases of roi_align_rotated, chosen by the kinds of input that a kernel can get wrong."""
+"""The cases of roi_align_rotated, chosen by what a kernel can get wrong."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from roicheck.ops.sampling import positions as p
 
 ATTRIBUTES = ("spatial_scale", "sampling_ratio", "aligned", "clockwise")
 
-# Given a generator and the map's height and width: rows of cx, cy, w, h and angle, on the map.
+# Maps a generator and the map's height and width to rows of cx, cy, w, h and angle, on the map.
 Boxes = Callable[[Generator, Array], Array]
 
 
@@ -52,7 +52,7 @@ def scattered(
     sides: Sequence[tuple[float, float]] = (),
     angles: Sequence[float] = (),
 ) -> Boxes:
-    """Sides and angles are random, unless some are given to take in turn."""
+    """Boxes with random sides and angles, or with the given ones in turn."""
 
     def boxes(rng: Generator, size: Array) -> Array:
         centre = centres(rng, count, size)[:, ::-1]
@@ -77,7 +77,7 @@ _SMALL, _INSIDE, _AROUND = (1, 2, 5, 6), p.scattered(0), p.scattered(2)
 _QUARTERS = tuple(turn * np.pi / 2 for turn in (1, 2, -1, 3, -2, 4))
 _THIN = scattered(6, sides=[(0.5, 0.5), (0.3, 3.1), (2.7, 0.2)])
 _EMPTY = scattered(4, sides=[(0, 0), (0, 2.5), (3, 0), (2.2, 1.7)])
-# With two samples along each side, these fall on whole and half pixels.
+# With two samples along each side, these boxes sample whole and half pixels.
 _ON_LIMITS = scattered(24, p.at_the_edges, [(2, 2), (4, 2), (0, 0)], [0])
 _TWIN = Setup((2, 2, 4, 5), (2, 2), _fixed((2, 1.5, 3, 2.25, 0.5), (1.25, 2, 1.5, 2.5, -2)))
 _TWIN_TURNED = replace(_TWIN, clockwise=True)

@@ -10,7 +10,7 @@ from roicheck.core.dtypes import Array
 from roicheck.core.expected import Answer
 from roicheck.core.model import Case
 from roicheck.ops.sampling import taps
-from roicheck.ops.sampling.points import Coordinates, Points, is_short, max_shift
+from roicheck.ops.sampling.points import Coordinates, Points, is_exactly_representable, max_shift
 from roicheck.ops.sampling.sampler import Sampler, Upstream, from_table, table_of
 from roicheck.ops.sampling.taps import OFF_MAP, Interpolation, Taps
 
@@ -40,7 +40,7 @@ def _is_power_of_two(value: Array | float) -> Array:
 
 
 class Boxes:
-    """In feature pixels. Each pair is along the width, then along the height."""
+    """A case's boxes in feature pixels. Each pair is along the width, then along the height."""
 
     def __init__(self, case: Case, rules: Rules) -> None:
         self.case, self.rules, attrs = case, rules, case.attrs
@@ -51,8 +51,8 @@ class Boxes:
         self.angle = rois[:, 4] if attrs["clockwise"] else -rois[:, 4]
         self.bins = np.array([attrs["pooled_width"], attrs["pooled_height"]])
         # Two factors of 12 bits have an exact product.
-        short = [np.frexp(factor)[0] * 2**12 % 1 == 0 for factor in (rois[:, :4], scale)]
-        self.scales_exactly = short[0] & short[1] | _is_power_of_two(scale)
+        narrow = [np.frexp(factor)[0] * 2**12 % 1 == 0 for factor in (rois[:, :4], scale)]
+        self.scales_exactly = narrow[0] & narrow[1] | _is_power_of_two(scale)
 
     def counts(self, lean: int = 0) -> Array:
         """Samples per bin. With a lean of ∓1, the least and the most that rounding could give."""
@@ -72,7 +72,8 @@ class Boxes:
         i = np.column_stack(np.divmod(sample, counts[box, 0])[::-1])
         local = ((p + (i + self.rules.phase) / counts[box]) / self.bins - 0.5) * self.sides[box]
         x, y = self.rules.rotate(local[:, 0], local[:, 1], self.angle[box])
-        shift, (height, width) = self._shift(counts)[box], self.case.inputs["x"].shape[2:]
+        shift = self._shift(counts)[box]
+        height, width = self.case.inputs["x"].shape[2:]
         return Points(
             Coordinates.of(y + self.centre[box, 1], shift[:, 1], height, 1),
             Coordinates.of(x + self.centre[box, 0], shift[:, 0], width, 1),
@@ -89,14 +90,15 @@ class Boxes:
             & self.scales_exactly[:, :2]
             & self.scales_exactly[:, 2:]
             & _is_power_of_two(half_gaps)
-            & is_short(self.centre, magnitude, dtype)
-            & is_short(self.sides / half_gaps, magnitude, dtype)
+            & is_exactly_representable(self.centre, magnitude, dtype)
+            & is_exactly_representable(self.sides / half_gaps, magnitude, dtype)
         )
         return max_shift(magnitude, exact, dtype)
 
 
 def _sampler(case: Case, rules: Rules, full: bool) -> Sampler:
-    boxes, (images, _, height, width) = Boxes(case, rules), case.inputs["x"].shape
+    boxes = Boxes(case, rules)
+    images, _, height, width = case.inputs["x"].shape
     bins, own = int(boxes.bins.prod()), boxes.counts()
 
     def with_counts(counts: Array) -> Sampler:
@@ -121,6 +123,7 @@ def forward(case: Case, rules: Rules, full: bool) -> Answer:
 
 
 def gradient(case: Case, rules: Rules, full: bool) -> Answer:
-    shape, upstream = case.inputs["x"].shape, Upstream(table_of(case.inputs["grad_out"]))
+    shape = case.inputs["x"].shape
+    upstream = Upstream(table_of(case.inputs["grad_out"]))
     found = _sampler(case, rules, full).scatter(upstream, rules)
     return {"grad_x": from_table(found, shape).expected(shape, shape[2] * shape[3])}

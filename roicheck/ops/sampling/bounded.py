@@ -18,7 +18,7 @@ class Bounded:
     moves: list[Moves] = field(default_factory=list)  # changes that one element may have several of
 
     def arranged(self, shape: Shape, order: Sequence[int]) -> "Bounded":
-        """Reshaped, then transposed."""
+        """Reshape the result to `shape`, then transpose it to `order`."""
 
         def array(old: Array) -> Array:
             return np.ascontiguousarray(old.reshape(shape).transpose(order))
@@ -37,7 +37,7 @@ class Bounded:
         )
 
     def expected(self, shape: Shape, plane_size: int = 0) -> Expected:
-        """A gradient gives the size of its planes, each of which must have a legal total."""
+        """Convert to an Expected. With `plane_size`, each plane's total must be legal too."""
         bound = None if self.bound is None else self.bound.reshape(shape)
         return Expected(self.value.reshape(shape), bound, self._freedom(plane_size))
 
@@ -55,7 +55,7 @@ class Bounded:
 
 
 def stacked(parts: Sequence[Bounded]) -> Bounded:
-    """Along a new first axis. The parts have no moves."""
+    """Stack results that have no moves along a new first axis."""
     bounds = [part.bound for part in parts if part.bound is not None]
     options = [
         Options(found.element + index * part.value.size, found.value)

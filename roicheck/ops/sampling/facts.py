@@ -11,9 +11,10 @@ from roicheck.core.dtypes import Array, Shape
 def of_points(
     points: Array, size: Array | Shape, by_output: Callable[[Array], Any]
 ) -> dict[str, Array]:
-    """`points` has a row and a column along its last axis, in pixels of a map of this size.
+    """Each fact about the points, as a mask of the outputs for which it holds.
 
-    `by_output` takes a mask of the points to one of the outputs that any of them goes into.
+    `points` has a row and a column along its last axis, in pixels of a map of this size.
+    `by_output` turns a mask of points into a mask of the outputs that those points go into.
     """
     last = np.asarray(size) - 1
     is_near = ((points > -1) & (points < last + 1)).all(-1, keepdims=True)

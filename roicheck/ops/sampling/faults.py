@@ -15,7 +15,7 @@ def _last_of_each(pixels: Array) -> Array:
 
 
 def variation(summary: str, **rules: Any) -> Fault:
-    """A slip that diagnosis tries, but `selftest` does not plant."""
+    """A fault that diagnosis tries, but `selftest` does not plant."""
     return Fault("", "", summary, rules=rules)
 
 
@@ -57,7 +57,7 @@ INTERPOLATION = (
           "gradient", {"deposited": _last_of_each}, spans_planes=True),
 )
 
-# Of the interpolation that takes the pixels off the map to be 0.
+# Faults of the interpolation that reads pixels off the map as 0.
 ZERO_PADDED = (
     *INTERPOLATION,
     Fault("pixel_in_16_bits", "narrow index", "a pixel's row and column are cut to 16 bits",

@@ -20,14 +20,15 @@ class SamplingReference(Formula):
         return "smooth" if case.signature.inputs[input].dtype == "coordinate" else "linear"
 
     def with_points(self, case: Case, points: float, channels: int, taps: int = 4) -> Cost:
-        """The cost of a case that samples so many channels at so many points."""
+        """The cost of a case that samples `channels` channels at `points` points."""
         return Cost(super().cost(case).work + points * taps * (channels + 50), points * taps * 128)
 
 
 class SamplingSamples(Samples):
     def simplifications(self, case: Case) -> Iterator[Case]:
-        tensors = case.signature.inputs
-        for name in (name for name in tensors if tensors[name].dtype == "coordinate"):
+        for name, tensor in case.signature.inputs.items():
+            if tensor.dtype != "coordinate":
+                continue
             for steps in (1, 2, 8, 64):
                 rounded = np.round(case.inputs[name] * steps) / steps
                 if np.array_equal(rounded, case.inputs[name]):
@@ -37,7 +38,7 @@ class SamplingSamples(Samples):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SamplingHints(Hints):
-    # For each output, the axes along which its elements can be computed apart.
+    # For each output, the axes along which its elements are independent.
     separable: Mapping[str, tuple[str, ...]]
 
     def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
@@ -54,13 +55,13 @@ def require_filled(name: str, array: Array, *may_be_empty: int) -> None:
 
 
 def require_in_range(name: str, array: Array, scale: float) -> None:
-    """A kernel returns NaN for a coordinate that overflows on its way to pixels."""
+    """Reject a coordinate that would overflow in pixels, since a kernel returns NaN for it."""
     most = float(np.finfo(array.dtype).max) / 4 / max(scale, 1)
     require_all(np.abs(array) <= most, name, array, f"in pixels it overflows {array.dtype}")
 
 
 def where(row: float, column: float, height: int, width: int) -> str:
-    """A point, for an explanation."""
+    """Describe a point's place on its map, for an explanation."""
     return f"row {row:.9g}, column {column:.9g} of the {height}×{width} map"
 
 

@@ -8,23 +8,23 @@ import numpy as np
 from roicheck.core.dtypes import Array
 from roicheck.ops.sampling.taps import Interpolation, Taps
 
-# This far off a map, no interpolation has a tap on it. The quarter gives every tap some weight.
+# No interpolation has a tap on a map from this far off. The quarter gives every tap some weight.
 _MARGIN = 4.25
 # A point that rounding may move farther than this could read anything.
 _MOST_SHIFT = 1 / 8
 
 
 class Coordinates(NamedTuple):
-    """Along one axis, with an element for each point."""
+    """The coordinates of some points along one axis; each field has an element per point."""
 
     value: Array  # in pixels
-    shift: Array  # the most that a kernel's rounding moves it; 0 where it is exact
-    size: Array  # of the map
-    scale: Array  # its slope with respect to the input that it comes from
+    shift: Array  # the most that a kernel's rounding moves the value; 0 where it is exact
+    size: Array  # the length of the map
+    scale: Array  # the value's derivative with respect to the input that it comes from
 
     @staticmethod
     def of(value: Array, shift: Array, size: Array | int, scale: Array | float) -> "Coordinates":
-        """From arrays that broadcast together."""
+        """Broadcast the fields together, and flatten them."""
         parts = np.broadcast_arrays(value, shift, size, scale)
         return Coordinates(*(part.reshape(-1) for part in parts))
 
@@ -32,7 +32,7 @@ class Coordinates(NamedTuple):
         return Coordinates(*(part[points] for part in self))
 
     def wrapped(self, bits: int | None) -> "Coordinates":
-        """As a signed integer of so many bits would hold their pixels."""
+        """Wrap the coordinates as a signed integer of `bits` bits would wrap their pixels."""
         if bits is None:
             return self
         turns = np.round(self.value / 2**bits)
@@ -40,14 +40,17 @@ class Coordinates(NamedTuple):
 
 
 def max_shift(magnitude: Array, exact: Array, dtype: np.dtype) -> Array:
-    """For a coordinate that takes a few operations on numbers of up to this size."""
+    """The most that rounding moves a coordinate in a few operations on numbers of this size."""
     # With float64 tensors the reference rounds as much as the kernel does.
     roundings = 4 if dtype == np.float64 else 2
     return np.where(exact, 0, roundings * float(np.finfo(dtype).eps) * magnitude)
 
 
-def is_short(value: Array, magnitude: Array, dtype: np.dtype) -> Array:
-    """Whether its sums and products with whole numbers and halves, up to this size, are exact."""
+def is_exactly_representable(value: Array, magnitude: Array, dtype: np.dtype) -> Array:
+    """True where `value` has so few bits that arithmetic on it is exactly representable.
+
+    That covers sums and products with integers and halves, for results up to `magnitude`.
+    """
     spare_bits = np.finfo(dtype).nmant - 2 - np.frexp(magnitude)[1]
     scaled = np.ldexp(value, spare_bits)
     return (scaled == np.floor(scaled)) & (spare_bits >= 0)
@@ -55,23 +58,29 @@ def is_short(value: Array, magnitude: Array, dtype: np.dtype) -> Array:
 
 @dataclass(frozen=True)
 class Points:
-    """All maps lie end to end in one table, with a row for each pixel and a column per channel."""
+    """Points that sample a table.
+
+    All maps lie end to end in the table, with a row for each pixel and a column per channel.
+    """
 
     rows: Coordinates
     columns: Coordinates
     start: Array  # the first pixel of each point's map
-    factor: Array  # what its sample is multiplied by
-    owner: Array  # the output that it is added to, ascending
+    factor: Array  # what each point's sample is multiplied by
+    owner: Array  # the output that each sample is added to, ascending
 
     def at(self, points: Array) -> "Points":
         rest = (part[points] for part in (self.start, self.factor, self.owner))
         return Points(self.rows.at(points), self.columns.at(points), *rest)
 
     def settled(self, periodic: bool) -> tuple["Points", Array]:
-        """With far points brought near, where they read the same; and the points that are lost."""
-        (rows, lost_row), (columns, lost_column) = (
-            _settled(axis, periodic) for axis in (self.rows, self.columns)
-        )
+        """Move far points to just off the map, where they read the same values.
+
+        Also return the indices of the lost points, which rounding may move farther than
+        `_MOST_SHIFT`.
+        """
+        rows, lost_row = _settled(self.rows, periodic)
+        columns, lost_column = _settled(self.columns, periodic)
         return replace(self, rows=rows, columns=columns), np.flatnonzero(lost_row | lost_column)
 
 
@@ -88,16 +97,15 @@ class Alternatives(NamedTuple):
     """Points moved to the other side of a kink or a jump that is within rounding of them."""
 
     points: Points
-    original: Array  # the point that each one stands in for, ascending
-    option: Array  # which of that point's alternatives it is
+    original: Array  # the point that each alternative stands in for, ascending
+    option: Array  # each alternative's number among those of its point
 
 
 def alternatives(points: Points, interpolation: Interpolation) -> Alternatives:
     doubtful = np.flatnonzero(_near_a_break(points.rows) | _near_a_break(points.columns))
     near = points.at(doubtful)
-    (rows, new_row), (columns, new_column) = (
-        _sides(axis, interpolation) for axis in (near.rows, near.columns)
-    )
+    rows, new_row = _sides(near.rows, interpolation)
+    columns, new_column = _sides(near.columns, interpolation)
     new = new_row.T[:, :, None] & new_column.T[:, None, :]
     new[:, 0, 0] = False
     point, row_side, column_side = np.nonzero(new)
@@ -111,7 +119,7 @@ def alternatives(points: Points, interpolation: Interpolation) -> Alternatives:
 
 
 def _nearest_break(axis: Coordinates) -> Array:
-    """Every kink and jump of every interpolation is at a multiple of a half."""
+    """The nearest multiple of a half, where any interpolation's kinks and jumps lie."""
     return np.rint(2 * axis.value) / 2
 
 
@@ -120,7 +128,10 @@ def _near_a_break(axis: Coordinates) -> Array:
 
 
 def _sides(axis: Coordinates, interpolation: Interpolation) -> tuple[Array, Array]:
-    """Each coordinate as it is, then below, above and on its break; and which read differently."""
+    """Each coordinate as it is, then below, above and on its break.
+
+    Also return a mask of the sides that read the map differently from all earlier ones.
+    """
     around = _nearest_break(axis) + np.array([[-0.5], [0.5], [0]]) * axis.shift
     values = np.vstack([axis.value, np.where(_near_a_break(axis), around, axis.value)])
     readings = [_outline(interpolation.taps(value, axis.size)) for value in values]
@@ -132,6 +143,6 @@ def _sides(axis: Coordinates, interpolation: Interpolation) -> tuple[Array, Arra
 
 
 def _outline(taps: Taps) -> Array:
-    """What stays the same between two breaks."""
+    """The properties of the taps that stay constant between two breaks."""
     piece = np.broadcast_to(taps.piece, taps.pixel.shape[1:])
-    return np.vstack([taps.pixel, np.sign(taps.slope), piece])
+    return np.vstack([taps.pixel, np.sign(taps.derivative), piece])

@@ -9,17 +9,17 @@ from numpy.random import Generator
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.samples import Chooser
 
-# Given a generator, the number of points, and the height and width of the map.
+# Maps a generator, the number of points, and the map's height and width to positions.
 Positions = Callable[[Generator, int, Array], Array]
 
 
 def bell(rng: Generator, shape: Shape) -> Array:
-    """Nearly normal, with σ = 1, from uniform draws alone."""
+    """Nearly normal values with σ = 1, made from uniform draws alone."""
     return 2 * (rng.random(shape) + rng.random(shape) + rng.random(shape)) - 3
 
 
 def scattered(margin: float = 1.5) -> Positions:
-    """Anywhere on the map, or up to a margin beyond its outer pixels."""
+    """Points anywhere on the map, or up to a margin beyond its outer pixels."""
     return lambda rng, count, size: rng.random((count, 2)) * (size - 1 + 2 * margin) - margin
 
 
@@ -28,12 +28,12 @@ def on_steps(step: float, margin: float = 2) -> Positions:
 
 
 def repeating(positions: Positions, period: int = 61) -> Positions:
-    """The same few points again and again, so that a large case takes little room in a file."""
+    """Repeat a few points, so that a large case takes little room in a file."""
     return lambda rng, count, size: np.resize(positions(rng, period, size), (count, 2))
 
 
 def at_the_edges(rng: Generator, count: int, size: Array) -> Array:
-    """On each whole and half pixel near an edge, by turns on either axis and then on both."""
+    """Points on each whole and half pixel near an edge: on either axis in turn, then on both."""
     near = np.array([-1, 0, -0.5, 1, 0.5, -1.5])[:, None]
     marks = np.stack([near + 0 * size, size - 1 - near], 1).reshape(-1, 2)
     inside = np.floor(rng.random((len(marks), 2)) * np.maximum(size - 1, 1)) + 0.25
@@ -43,7 +43,7 @@ def at_the_edges(rng: Generator, count: int, size: Array) -> Array:
 
 
 def piled_up(rng: Generator, count: int, size: Array) -> Array:
-    """All among the same four pixels, so that every addition to a gradient collides."""
+    """Points among the same four pixels, so that every addition to a gradient collides."""
     return (size - 1) // 2 + rng.random((count, 2)) * 0.9
 
 
@@ -52,7 +52,7 @@ def in_the_far_corner(rng: Generator, count: int, size: Array) -> Array:
 
 
 def far_away(*distances: float) -> Positions:
-    """Every other point has one coordinate that is too large for a narrow integer."""
+    """Points of which every other one has a coordinate too large for a narrow integer."""
 
     def positions(rng: Generator, count: int, size: Array) -> Array:
         found = on_steps(0.25, 0)(rng, count, size)

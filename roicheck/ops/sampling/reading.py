@@ -12,7 +12,7 @@ from roicheck.ops.sampling.taps import OFF_MAP, Interpolation
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_CHUNK = 2**14  # elements for each tap at a time, so that what is gathered stays in the cache
+_CHUNK = 2**14  # elements gathered per tap at a time, few enough to stay in the cache
 
 
 class Factor(NamedTuple):
@@ -35,14 +35,14 @@ class AxisReading:
         return Factor(self.taps.weight, read * (how.steepness * shift + how.rounding * self.eps))
 
     @property
-    def slope(self) -> Factor:
+    def derivative(self) -> Factor:
         how, scale = self.interpolation, self.at.scale
         drift = how.curvature * (self.at.shift + how.rounding * self.eps / 2) * scale
-        return Factor(self.taps.slope * scale, (self.taps.pixel != OFF_MAP) * drift)
+        return Factor(self.taps.derivative * scale, (self.taps.pixel != OFF_MAP) * drift)
 
 
 def product(rows: Array, columns: Array) -> Array:
-    """For each pair of a row tap and a column tap, as (taps, points)."""
+    """The product of each row tap with each column tap, as (taps, points)."""
     return (rows[:, None] * columns).reshape(len(rows) * len(columns), -1)
 
 
@@ -53,7 +53,7 @@ def product_drift(rows: Factor, columns: Factor) -> Array:
 
 
 class Entries(NamedTuple):
-    """Of a sparse matrix, by ascending row."""
+    """The entries of a sparse matrix, by ascending row."""
 
     row: Array
     pixel: Array
@@ -76,13 +76,13 @@ class Reading:
 
     @cached_property
     def pixels(self) -> Array:
-        """Where each tap is in the table. One that is off the map has no weight."""
+        """The table row of each tap. A tap off the map gets a valid row, but has no weight."""
         row, column = (np.maximum(axis.taps.pixel, 0) for axis in (self.rows, self.columns))
         first = self.points.start + row * self.points.columns.size
         return (first[:, None] + column).reshape(len(row) * len(column), -1)
 
     def weights(self, rows: Array) -> Entries:
-        """Only the pixels that are read, so that an infinity reaches nothing else."""
+        """The nonzero weights. Zeros are left out, so that an unread infinity has no effect."""
         weight = product(self.rows.taps.weight, self.columns.taps.weight)
         return self._entries(rows, weight != 0, weight * self.points.factor)
 
@@ -99,7 +99,10 @@ class Reading:
         return Entries(rows.repeat(chosen.sum(0)), *parts)
 
     def dots(self, table: Array, gradient: Array, size: Array | None) -> Array:
-        """Each tap's pixel times its owner's gradient, summed over channels; then their sizes."""
+        """Each tap's pixel times its owner's gradient, summed over channels.
+
+        The result stacks these dot products and, if `size` is given, those of the magnitudes.
+        """
         found = np.zeros((2, *self.pixels.shape))
         step = max(_CHUNK // table.shape[1], 1)
         for first in range(0, found.shape[2], step):

@@ -1,4 +1,4 @@
-"""Sampling a table at points: the forward, its transpose, and the slopes at each point."""
+"""Sampling a table at points: the forward, its transpose, and the gradients at each point."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,7 +16,7 @@ from roicheck.ops.sampling.taps import Interpolation, Rules
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# The sizes of a point's weights, or of their slopes, add up to less than this.
+# The magnitudes of a point's weights, or of their derivatives, add up to less than this.
 _MOST_WEIGHT = 5
 
 
@@ -34,7 +34,7 @@ class Upstream(NamedTuple):
     """The gradient of each output of the sampling, which may itself be a sum."""
 
     value: Array
-    size: Array | None = None  # of that sum's terms, added up
+    size: Array | None = None  # the sum of the magnitudes of that sum's terms
     terms: int = 0
 
     @property
@@ -42,7 +42,7 @@ class Upstream(NamedTuple):
         return np.abs(self.value) if self.size is None else self.size
 
 
-class Slopes(NamedTuple):
+class PointGradients(NamedTuple):
     """The gradient of each point's own inputs."""
 
     row: Bounded
@@ -51,7 +51,13 @@ class Slopes(NamedTuple):
 
 
 class Sampler:
-    """outputs[owner] += factor · Σ weight · table[pixel], over every point and its taps."""
+    """Samples a table: outputs[owner] += factor · Σ weight · table[pixel], over points and taps.
+
+    With `full`, each result also has a bound and its other legal values. Rounding that moves a
+    point along a smooth piece widens the bound. Rounding that may take it across a jump gives a
+    second legal value. A lost point, which rounding may move anywhere, widens the bound by
+    `_MOST_WEIGHT` times the range of what it may read.
+    """
 
     def __init__(
         self,
@@ -84,17 +90,15 @@ class Sampler:
 
     @cached_property
     def _jumping(self) -> Array:
-        """Which alternatives are across a jump. The others differ by no more than they drift."""
+        """A mask of the alternatives across a jump. The rest differ by at most their drift."""
         old, new = self._read(self.points.at(self._others.original)), self._other_reading
-        rows, columns = (
-            np.not_equal(a.taps.piece, b.taps.piece)
-            for a, b in ((old.rows, new.rows), (old.columns, new.columns))
-        )
+        rows = np.not_equal(old.rows.taps.piece, new.rows.taps.piece)
+        columns = np.not_equal(old.columns.taps.piece, new.columns.taps.piece)
         return np.broadcast_to(rows | columns, self._others.original.shape)
 
     @cached_property
     def sizes(self) -> list[Entries]:
-        """Of every weight that a kernel may use."""
+        """The magnitude and the drift of every weight that a kernel may use."""
         return [self.reading.sizes(), self._other_reading.sizes(self._jumping)]
 
     @cached_property
@@ -110,14 +114,14 @@ class Sampler:
         return [Jumps(self.points.owner[original], original, self._others.option[at], old, new)]
 
     def allow(self, other: "Sampler", outputs: Array, option: int) -> None:
-        """Let each of these outputs sample at another's points instead. Options count from 1."""
+        """Let each of `outputs` sample at the points of `other` instead. Options count from 1."""
         old, new = (sampler.weights.matrix(self.shape)[outputs] for sampler in (self, other))
         self.sizes += other.sizes
         self.jumps += [j._replace(decision=j.decision + (option << 32)) for j in other.jumps]
         self.jumps.append(Jumps(outputs, -1 - outputs, np.full(len(outputs), option), old, new))
 
     def gather(self, table: Array, more_terms: int = 0) -> Bounded:
-        """`more_terms` counts those of a sum that each output goes on to join."""
+        """Sample the table. `more_terms` counts the terms of a later sum that outputs join."""
         value = self.weights.matrix(self.shape) @ table
         if not self.full:
             return Bounded(value)
@@ -162,7 +166,7 @@ class Sampler:
         return found
 
     def _bound(self, size: Array, more_terms: int, transposed: bool) -> Array:
-        """Of the matrix, or its transpose, times values of this size."""
+        """The error bound of the matrix, or its transpose, times values of magnitude `size`."""
         sums = [part.pixel if transposed else part.row for part in self.sizes]
         terms, reached = np.zeros((2, self.shape[transposed]))
         for part, index in zip(self.sizes, sums, strict=True):
@@ -184,24 +188,24 @@ class Sampler:
         low, high = table.min(0), table.max(0)
         return high - low if self.interpolation.periodic else high.clip(0) - low.clip(None, 0)
 
-    def slopes(self, table: Array, upstream: Upstream) -> Slopes:
+    def point_gradients(self, table: Array, upstream: Upstream) -> PointGradients:
         size = upstream.magnitude if self.full else None
-        own = self._slopes(self.reading, table, upstream, size)
+        own = self._point_gradients(self.reading, table, upstream, size)
         if size is None:
-            return Slopes(*(Bounded(value) for value, _ in own))
+            return PointGradients(*(Bounded(value) for value, _ in own))
         if len(self.lost):
             lost = self.points.at(self.lost)
             most = 2 * _MOST_WEIGHT * size[lost.owner] @ np.abs(table).max(0)
             scales = (lost.rows.scale * lost.factor, lost.columns.scale * lost.factor, np.ones(1))
             for (_, bound), scale in zip(own, scales, strict=True):
                 bound[self.lost] += most * np.abs(scale)
-        others = self._slopes(self._other_reading, table, upstream, size)
-        return Slopes(*(self._either(*a, *b) for a, b in zip(own, others, strict=True)))
+        others = self._point_gradients(self._other_reading, table, upstream, size)
+        return PointGradients(*(self._either(*a, *b) for a, b in zip(own, others, strict=True)))
 
-    def _slopes(
+    def _point_gradients(
         self, reading: Reading, table: Array, upstream: Upstream, size: Array | None
     ) -> list[tuple[Array, Array]]:
-        """The value and the bound of each of the three."""
+        """The value and the bound of the gradients of each point's row, column and factor."""
         dots, sizes = reading.dots(table, upstream.value, size)
         terms = len(dots) * table.shape[1] + upstream.terms
         relative = sum_rounding(np.array(terms), self.dtype)
@@ -218,13 +222,13 @@ class Sampler:
 
         rows, columns, factor = reading.rows, reading.columns, reading.points.factor
         return [
-            total(rows.slope, columns.weight, factor),
-            total(rows.weight, columns.slope, factor),
+            total(rows.derivative, columns.weight, factor),
+            total(rows.weight, columns.derivative, factor),
             total(rows.weight, columns.weight, 1.0),
         ]
 
     def _either(self, value: Array, bound: Array, other: Array, other_bound: Array) -> Bounded:
-        """An alternative that differs only by rounding widens the bound. Any other is an option."""
+        """Merge the alternatives: one within rounding widens the bound, any other is an option."""
         original = self._others.original
         gap = np.abs(other - value[original])
         apart = gap > 2 * (bound[original] + other_bound)
@@ -249,6 +253,6 @@ def table_of(x: Array, maps: int = 1) -> Array:
 
 
 def from_table(found: Bounded, shape: tuple[int, ...], maps: int = 1) -> Bounded:
-    """The reverse, for a tensor of this shape."""
+    """Undo `table_of`, for an NCHW tensor of this shape."""
     images, channels, height, width = shape
     return found.arranged((images * maps, height * width, channels // maps), (0, 2, 1))

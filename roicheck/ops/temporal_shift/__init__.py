@@ -37,7 +37,7 @@ class _Signature(Signature):
         return attrs
 
     def takes_layout(self, array: str) -> bool:
-        return False  # data_format is its own word for one
+        return False  # the data_format attribute already sets the layout
 
     def axes(self, case: Case, array: str) -> tuple[str, ...]:
         return tuple(_AXES[letter] for letter in case.attrs["data_format"])
@@ -89,15 +89,12 @@ class _Samples(Samples):
 class _Hints(Hints):
     def explain(self, case: Case, output: str, index: Index) -> str:
         clip, frame = divmod(index[0], case.attrs["seg_num"])
-        first, second = Rules().bands(
-            case.op.samples.sizes(case)["channel"], case.attrs["shift_ratio"]
-        )
-        return (
-            f"frame {frame} of clip {clip}; the shifted bands end at channels {first} and {second}"
-        )
+        first, second = Rules().bands(_channels(case), case.attrs["shift_ratio"])
+        bands = f"the shifted bands end at channels {first} and {second}"
+        return f"frame {frame} of clip {clip}; {bands}"
 
     def facts(self, case: Case) -> Mapping[str, Array | bool]:
-        channels, ratio = case.op.samples.sizes(case)["channel"], case.attrs["shift_ratio"]
+        channels, ratio = _channels(case), case.attrs["shift_ratio"]
         first, second = Rules().bands(channels, ratio)
         return {
             "channels · shift_ratio is not a whole number": channels * ratio % 1 != 0,
@@ -111,6 +108,10 @@ class _Hints(Hints):
         row = case.signature.axes(case, output).index("row")
         narrowed = case.op.samples.keep(case, "row", range(index[row], index[row] + 1))
         return narrowed, (*index[:row], 0, *index[row + 1 :])
+
+
+def _channels(case: Case) -> int:
+    return by_clip(case, case.inputs["x"]).shape[1]
 
 
 TEMPORAL_SHIFT = Operator(

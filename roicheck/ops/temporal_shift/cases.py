@@ -56,11 +56,9 @@ HUGE = {f"{name.lower()}_sparse": _clips(name, (2, 3, 31, 15, 17), 0.25) for nam
 
 
 def drawn(choose: Chooser) -> Strategy:
-    clips, frames, channels = (
-        choose.one_of([1, 2, 3, 0]),
-        choose.integer(1, 5),
-        choose.integer(1, 110),
-    )
+    clips = choose.one_of([1, 2, 3, 0])
+    frames = choose.integer(1, 5)
+    channels = choose.integer(1, 110)
     return _clips(
         choose.one_of(_FORMATS),
         (clips, frames, channels, choose.integer(1, 3), choose.integer(1, 5)),

@@ -23,12 +23,12 @@ def doubled_bands(channels: int, ratio: float) -> tuple[int, int]:
 class Rules:
     bands: Callable[[int, float], tuple[int, int]] = _bands  # where each shifted band ends
     delays: tuple[int, int] = (1, -1)
-    # What is read in place of a frame beyond the clip, from the frames rolled round and unmoved.
+    # Gives the value of a frame beyond the clip, from the wrapped-round and the unshifted frame.
     beyond: Callable[[Array, Array], Array | int] = lambda rolled, unmoved: 0
 
 
 def by_clip(case: Case, tensor: Array) -> Array:
-    """A view as (clip, channel, frame, row, column)."""
+    """View a tensor as (clip, channel, frame, row, column)."""
     frames = case.attrs["seg_num"]
     clips = tensor.reshape(len(tensor) // frames, frames, *tensor.shape[1:])
     return np.moveaxis(clips, 2 if case.attrs["data_format"] == "NCHW" else 4, 1)

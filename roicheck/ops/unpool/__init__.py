@@ -75,7 +75,7 @@ class _Samples(Samples):
         return cases.drawn(choose, len(self.space))
 
     def varied(self, case: Case, turn: int) -> Case:
-        # Whole planes of indices move, so that each stays in its window and none comes to repeat.
+        # Roll whole planes of indices, so that each index stays in its window and none repeats.
         indices = case.inputs["indices"]
         moved = np.roll(indices, turn * math.prod(indices.shape[2:]))
         return super().varied(case, turn).with_inputs(indices=moved)
@@ -85,6 +85,7 @@ class _Samples(Samples):
         return dict(zip(names, (*case.inputs["x"].shape, *case.attrs["output_size"]), strict=True))
 
     def keep(self, case: Case, dimension: str, part: range) -> Case:
+        """Cut an axis of x, or an axis of the output with the indices clipped into it."""
         axis = case.signature.axes(case, "x").index(dimension.removeprefix("output "))
 
         def cut(*names: str) -> dict[str, Array]:
@@ -106,22 +107,19 @@ class _Hints(Hints):
         if output == "grad_x":
             return f"its index is {indices[index]}"
         offset = np.ravel_multi_index(index[2:], case.attrs["output_size"])
-        sources = [
-            f"x{[*index[:2], *at]}" for at in np.argwhere(indices[index[:2]] == offset).tolist()
-        ]
+        places = np.argwhere(indices[index[:2]] == offset).tolist()
+        sources = [f"x{[*index[:2], *at]}" for at in places]
         return f"offset {offset} is the index of {' and '.join(sources[:3]) or 'no element'}"
 
     def facts(self, case: Case) -> Mapping[str, Array | bool]:
         indices, size = case.inputs["indices"], case.attrs["output_size"]
         twice = tuple(2 * extent for extent in indices.shape[2:])
         strides = (case.attrs["strides"] or case.attrs["ksize"] or (2,)) * len(size)
-        places = zip(
-            np.unravel_index(indices, size), np.indices(indices.shape[2:]), strides, strict=False
-        )
+        places = np.unravel_index(indices, size)
+        axes = zip(places, np.indices(indices.shape[2:]), strides, strict=False)
+        leaves_stride = any((place // stride != own).any() for place, own, stride in axes)
         return {
-            "an index lies outside its element's own stride": any(
-                bool((place // stride != own).any()) for place, own, stride in places
-            ),
+            "an index lies outside its element's own stride": leaves_stride,
             "output_size is not the size that the window gives": size != _by_window(case),
             "an index is repeated within a plane": _repeats_an_index(case),
             "an index is the last of its plane": bool((indices == math.prod(size) - 1).any()),
@@ -153,6 +151,7 @@ def _output_size(attrs: Attrs, space: Shape) -> Shape:
 
 
 def _by_window(case: Case) -> Shape:
+    """The output size that the pooling window gives, or output_size if there is no window."""
     attrs = case.attrs | {"output_size": None} if case.attrs["ksize"] else case.attrs
     return _output_size(attrs, case.inputs["x"].shape[2:])
 

@@ -35,14 +35,14 @@ def pooled(
 
 
 def scattered(shape: Shape, size: Shape, duplicates: bool = False, **rest: Any) -> Strategy:
-    """Indices anywhere in the plane, the first and the last among them."""
+    """Indices anywhere in the plane. Unless duplicated, they include the first and last offset."""
     planes, count, plane = math.prod(shape[:2]), math.prod(shape[2:]), math.prod(size)
 
     def spec(rng: Generator) -> CaseSpec:
         if duplicates:
             indices = rng.integers(0, plane, (planes, count))
         else:
-            # One from each of `count` equal stretches, so that none repeats.
+            # Draw one index from each of `count` equal stretches, so that none repeats.
             edges = np.arange(count + 1) * plane // count
             indices = rng.integers(edges[:-1], edges[1:], (planes, count))
             indices[:1, 0], indices[-1:, -1] = 0, plane - 1
@@ -55,7 +55,7 @@ def scattered(shape: Shape, size: Shape, duplicates: bool = False, **rest: Any) 
 
 
 def _repeated(strategy: Strategy, images: int) -> Strategy:
-    """The same indices and so nearly the same bytes in every image, to keep the file small."""
+    """Repeat the indices in every image, which keeps the file small."""
 
     def spec(rng: Generator) -> CaseSpec:
         one = strategy(rng)
@@ -66,7 +66,7 @@ def _repeated(strategy: Strategy, images: int) -> Strategy:
 
 
 def _with_larger_output(strategy: Strategy) -> Strategy:
-    """Pooling has dropped the last row and column, so the window does not give the size."""
+    """Enlarge the output by 1 on each axis, as when pooling has dropped a last row and column."""
 
     def spec(rng: Generator) -> CaseSpec:
         one = strategy(rng)

@@ -41,19 +41,17 @@ def _shared_by_duplicates(grad_out: Array, offsets: Array) -> Array:
 
 
 def _mean_of_duplicates(out: Array, offsets: Array, x: Array) -> None:
-    out[offsets] = (
-        np.bincount(offsets, x.astype(np.float64))[offsets] / np.bincount(offsets)[offsets]
-    )
+    sums = np.bincount(offsets, x.astype(np.float64))
+    out[offsets] = sums[offsets] / np.bincount(offsets)[offsets]
 
 
 def decoded_for(assumed: Callable[[Case], Shape]) -> Callable[[Case], Case]:
-    """Indices are turned into places in an output of another size."""
+    """Decode the indices into places as if the output had the `assumed` size."""
 
     def before(case: Case) -> Case:
         places = np.unravel_index(case.inputs["indices"], (2**31, *assumed(case)[1:]))
-        return case.with_inputs(
-            indices=np.ravel_multi_index(places, case.attrs["output_size"], "clip")
-        )
+        indices = np.ravel_multi_index(places, case.attrs["output_size"], "clip")
+        return case.with_inputs(indices=indices)
 
     return before
 

@@ -13,13 +13,13 @@ from roicheck.core.model import Case
 
 @dataclass(frozen=True)
 class Rules:
-    # From (planes, elements) of indices and the size of an output plane, to flat offsets.
+    # Maps indices as (planes, elements), and the size of an output plane, to flat offsets.
     offsets: Callable[[Array, int], Array] = lambda indices, size: (
         np.arange(len(indices))[:, None] * size + indices
     )
     scatter: Callable[[Array, Array, Array], None] = np.put  # the last write wins
     gather: Callable[[Array, Array], Array] = np.take
-    one_winner: bool = False  # whether only the duplicate that was stored receives a gradient
+    one_winner: bool = False  # True if only the duplicate that was stored receives a gradient
 
 
 def _offsets(case: Case, rules: Rules) -> Array:
@@ -55,7 +55,7 @@ def gradient(case: Case, rules: Rules) -> Expected:
 
 @dataclass(frozen=True)
 class _OneWinner(Freedom):
-    """Of each group of duplicates, any one takes the gradient and the others get zero."""
+    """Freedom for duplicate indices: any one takes the gradient, and the others get zero."""
 
     duplicates: Array
     group: Array
@@ -71,7 +71,7 @@ class _OneWinner(Freedom):
         return self.given_to(got != 0)
 
     def given_to(self, claims: Array) -> Array:
-        """The last of a group that claims it wins, or else the last of all."""
+        """Give each group's gradient to its last claimant, or else to its last member."""
         order = np.lexsort((claims, self.group))
         last = order[np.diff(self.group[order], append=-1) != 0]
         value = np.zeros_like(self.gradient)
