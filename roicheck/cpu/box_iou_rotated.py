@@ -23,7 +23,7 @@ def box_iou_rotated(
 
 
 def _table(boxes: np.ndarray, clockwise: bool) -> np.ndarray:
-    """A column for each box: an `overlaps.Rotated`, and the radius that reaches its corners."""
+    """A column for each box: an `overlaps.Rotated`, and the radius of its circumscribed circle."""
     cx, cy, width, height, angle = np.ascontiguousarray(boxes.T, np.float64)
     with np.errstate(all="ignore"):
         sin, radius = np.sin(angle if clockwise else -angle), np.hypot(width, height) / 2
@@ -39,7 +39,7 @@ def _rows(first: int, stop: int, a: np.ndarray, b: np.ndarray, out: np.ndarray) 
         for column in range(columns):
             dx, dy, reach = b[0, column] - box[0], b[1, column] - box[1], b[6, column] + radius
             is_near[column] = dx * dx + dy * dy < reach * reach
-        # Without a branch, which could not be predicted.
+        # List the near columns without a branch, which could not be predicted.
         count = np.uintp(0)
         for column in range(columns):
             near[count] = column

@@ -18,7 +18,7 @@ from roicheck.cpu.taps import ELEMENTS_PER_SAMPLE, Table, new_table, resample, r
 from roicheck.kernel_math.taps.bilinear import Map, bilinear_grads, bilinear_taps, place
 from roicheck.kernel_math.taps.deformable import Axis, convolution_axes, deformed
 
-# The columns of a product that one call of BLAS works out, at most.
+# The most columns of a product that one call of BLAS computes.
 PANEL = 576
 # For `run_tasks`: the multiply-adds that take as long as moving one element.
 PRODUCTS_PER_ELEMENT = 16
@@ -90,15 +90,15 @@ class _Layer:
         self.table = new_table(math.prod(mask.shape[1:]), height * width, x.dtype)
         outputs = math.prod(mask.shape[2:])
         self.columns = self.by_group(np.empty((channels * taps, outputs), x.dtype))
-        # The same memory, as `resample` sees it.
+        # A view of the columns in the shape that `resample` takes.
         self.samples = self.by_set(self.columns.reshape(channels, taps * outputs))
 
     def by_group(self, array: np.ndarray) -> np.ndarray:
-        """A matrix for each group of filters, with the first axis for its rows."""
+        """View an array as a matrix for each group of filters, whose rows are the first axis."""
         return array.reshape(self.groups, len(array) // self.groups, math.prod(array.shape[1:]))
 
     def by_set(self, array: np.ndarray) -> np.ndarray:
-        """A matrix for each set of channels that share their offsets."""
+        """View an array as a matrix for each set of channels that share their offsets."""
         return array.reshape(self.sets, len(array) // self.sets, math.prod(array.shape[1:]))
 
     def for_each_tap(

@@ -67,7 +67,7 @@ def _count(
                 side, rule.min_level, rule.max_level, rule.refer_level, rule.refer_scale
             )
             levels[box] = level - rule.min_level
-        # Private, because neighbouring chunks' counts share a cache line.
+        # Count in a private array, because neighbouring chunks' counts share a cache line.
         tally = np.zeros_like(counts[chunk])
         for box in _span(chunk, len(levels)):
             if not 0 <= batch_index[box] < tally.shape[1]:
@@ -122,5 +122,5 @@ def _length(corners: np.ndarray, box: int, axis: int) -> float:
 
 @inline
 def _span(chunk: int, boxes: int) -> range:
-    # Unsigned, which spares every array access a test for a negative index.
+    # An unsigned range spares every array access a test for a negative index.
     return range(np.uintp(chunk * CHUNK), np.uintp(min((chunk + 1) * CHUNK, boxes)))

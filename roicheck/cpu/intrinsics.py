@@ -16,7 +16,7 @@ def element_pointer(
 ) -> Any:
     """Emit the address of [row, column] in a matrix whose rows are contiguous, without checks."""
     matrix = context.make_array(kind)(context, builder, value)
-    if kind.layout == "C":  # by its width, which the compiler may know
+    if kind.layout == "C":  # step by the width, which the compiler may know
         start = builder.mul(row, builder.extract_value(matrix.shape, 1))
         return builder.gep(matrix.data, [builder.add(start, column)])
     row_offset = builder.mul(row, builder.extract_value(matrix.strides, 0))

@@ -9,7 +9,7 @@ from numba.core.registry import cpu_target
 
 from roicheck.kernel_math.kernel_cache import cached
 
-# Numba would put this off until the first call, by when a worker's parent is waiting for it.
+# Numba would defer this to the first call, when a worker's parent is already waiting for it.
 cpu_target.target_context.refresh()
 
 # Numba's stubs lack the wrapper options, and count an intrinsic's typing context as an argument.
@@ -20,6 +20,6 @@ _COMMON = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 kernel = partial(cached, partial(_njit, nogil=True, **_COMMON))
 
-# Only compiled code may call these two kinds: they have no Python entry point.
+# Only compiled code may call functions with these decorators: they have no Python entry point.
 subroutine = _njit(no_cpython_wrapper=True, **_COMMON)
 inline = _njit(no_cpython_wrapper=True, forceinline=True, **_COMMON)

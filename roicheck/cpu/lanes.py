@@ -123,7 +123,7 @@ def _pointer(
 
 @intrinsic
 def load(typing_context: Any, matrix: Any, row: Any) -> Any:
-    """The 16 elements from the start of a row. Those past its end belong to the next rows."""
+    """Load 16 elements from the start of a row. A shorter row runs on into the next rows."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointer = _pointer(context, builder, matrix, values[0], values[1], cgutils.intp_t(0))

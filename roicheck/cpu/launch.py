@@ -30,7 +30,7 @@ def run_tasks(kernel: Callable[..., None], *arguments: Any, tasks: int, elements
         kernel(0, tasks, *arguments)
         return
     bounds = [tasks * share // shares for share in range(shares + 1)]
-    # Each thread, this one included, takes shares until it meets a None.
+    # Each thread, including the caller's, takes shares until it gets a None.
     queue: SimpleQueue[tuple[int, int] | None] = SimpleQueue()
     for share in [*pairwise(bounds), *[None] * THREADS]:
         queue.put(share)

@@ -93,7 +93,7 @@ def _run_heads(
 
 @subroutine
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    """target[i, j] = source[i, j] wherever both exist. Each row must be contiguous."""
+    """Copy source[i, j] to target[i, j] wherever both exist. Each row must be contiguous."""
     rows, columns = min(len(source), len(target)), min(source.shape[1], target.shape[1])
     whole = columns // LANES * LANES
     for column in range(0, whole, LANES):
@@ -109,7 +109,7 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 @inline
 def _zero_rows(rows: int, depth: int, dtype: np.dtype) -> np.ndarray:
-    """Rows of whole vectors, after a spare one as in `cpu.taps`."""
+    """Zeroed rows of whole vectors, after a spare row as in `cpu.taps`."""
     vectors = -(-depth // LANES)
     return zero_tile((rows + 1) * vectors, LANES, dtype).reshape(rows + 1, vectors * LANES)[1:]
 
@@ -142,7 +142,7 @@ def _place(block: _Block, locations: np.ndarray, weights: np.ndarray) -> None:
 
 @subroutine
 def _replace_by_grads(block: _Block, dots: np.ndarray) -> None:
-    """Put the gradients of a block's locations and weights in their place."""
+    """Overwrite a block's locations and weights with their gradients."""
     for sample in range(block.weights.size):
         on, y, x, weight = _sample_at(block, sample)
         grad_y, grad_x, block.weights.flat[sample] = location_grads(dots, sample, on, y, x, weight)

@@ -52,7 +52,7 @@ def _rising(values: np.ndarray) -> np.ndarray:
 
 
 def _stable_order(keys: np.ndarray) -> np.ndarray:
-    """A stable argsort of int32. NumPy's vectorised sort is several times quicker than its own."""
+    """A stable argsort of int32, by NumPy's vectorised sort, which beats its argsort."""
     return np.sort(keys.astype(np.int64) << 32 | np.arange(len(keys))) & 0xFFFFFFFF
 
 

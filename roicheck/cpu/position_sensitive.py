@@ -41,7 +41,7 @@ def new_bin_tile(x: np.ndarray) -> np.ndarray:
 
 @inline
 def new_row(pooled: np.ndarray, boxes: int) -> np.ndarray:
-    """Room for a row of bins of each box, as (columns of bins, boxes, lanes)."""
+    """Allocate a row of bins for each box, as (columns of bins, boxes, lanes)."""
     return np.empty((pooled.shape[3], boxes, LANES), pooled.dtype)
 
 

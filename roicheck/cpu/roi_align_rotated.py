@@ -42,12 +42,15 @@ from roicheck.kernel_math.taps.rotated import (
     scaled_box,
 )
 
-# Adaptive sampling can ask for any number of samples, so boxes are taken in batches of about this.
+# Adaptive sampling has no limit on samples, so boxes go in batches of about this many samples.
 SAMPLES_PER_BATCH = 1 << 22
 
 
 class _Batch(NamedTuple):
-    """Boxes and their taps. Those of image n are boxes[image_starts[n] : image_starts[n + 1]]."""
+    """A batch of boxes and their taps.
+
+    The boxes of image n are boxes[image_starts[n] : image_starts[n + 1]].
+    """
 
     boxes: np.ndarray
     image_starts: np.ndarray
@@ -103,7 +106,7 @@ def roi_align_rotated_grad(
 def _batches(
     x: np.ndarray, rois: np.ndarray, batch_index: np.ndarray, pooling: Pooling
 ) -> Iterator[_Batch]:
-    """There is at least one."""
+    """Split the boxes into batches, each with its table of taps. There is at least one batch."""
     on, grouped = Map(*x.shape[2:]), group_boxes(rois, batch_index, len(x))
     rois = rois[grouped.order]
     counts = np.empty((len(rois), pooling.height, pooling.width), np.intp)

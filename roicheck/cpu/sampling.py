@@ -49,15 +49,15 @@ def sampling_axes(
 
 @inline
 def new_taps(axis: Axis) -> np.ndarray:
-    """Room for the taps of any box, a row per bin."""
-    # Adaptive samples are over half a pixel apart, so this spans the map and some outside each end.
+    """Allocate room for the taps of any box, with a row per bin."""
+    # Adaptive samples are over half a pixel apart, so this many span the map and a margin.
     most = axis.sampling_ratio if axis.sampling_ratio > 0 else 2 * axis.size + 8
     return np.empty((axis.bins, most), axis.tap_type)
 
 
 @inline
 def count_samples(axis: Axis, low: float, high: float) -> int:
-    """The samples per bin of a box."""
+    """The number of samples per bin of a box."""
     return int(_extent(axis, low, high)[2])
 
 

@@ -24,10 +24,10 @@ class Weights(NamedTuple):
 
     bins: int
     size: int
-    starts: np.ndarray  # by box and bin, its first term
-    pixel: np.ndarray  # by term
-    weight: np.ndarray  # by term
-    support_starts: np.ndarray  # by box, where its part of `support` begins
+    starts: np.ndarray  # the first term of each bin of each box
+    pixel: np.ndarray  # each term's pixel
+    weight: np.ndarray  # each term's weight
+    support_starts: np.ndarray  # where each box's part of `support` begins
     support: np.ndarray  # the pixels that each box touches, once each
 
 
@@ -62,7 +62,7 @@ def support_of(weights: Weights, position: int) -> range:
 
 @inline
 def _unsigned_range(first: int, stop: int) -> range:
-    # This spares every array access a test for a negative index.
+    # An unsigned range spares every array access a test for a negative index.
     return range(np.uintp(first), np.uintp(stop))
 
 

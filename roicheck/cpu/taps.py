@@ -28,7 +28,7 @@ from roicheck.cpu.tiles import (
 )
 from roicheck.kernel_math.taps.bilinear import CORNERS, OFF_MAP, require_int32
 
-# The points that are transposed at a time.
+# The number of points that are transposed at a time.
 BLOCK = 2048
 # How many points ahead a pixel is prefetched.
 AHEAD = 16
@@ -42,16 +42,16 @@ class Table(NamedTuple):
 
 
 def new_table(samples: int, pixels: int, dtype: np.dtype) -> Table:
-    """Room for the taps of `samples` samples of a map of `pixels` pixels."""
+    """Allocate a table for `samples` samples of a map of `pixels` pixels."""
     require_int32(pixels, "pixels")
     return Table(np.empty(CORNERS * samples, np.int32), np.empty(CORNERS * samples, dtype))
 
 
 @kernel
 def drop_weightless(first: int, stop: int, table: Table) -> None:
-    """Move the taps of no weight off the map, so that they pass on no inf or NaN.
+    """Move the taps of weight zero off the map, so that they pass on no inf or NaN.
 
-    A slope may still depend on such a tap, so take the dots first.
+    A coordinate's gradient may still depend on such a tap, so compute the dots first.
     """
     pixels, weights = table.pixels[first:stop], table.weights[first:stop]
     for tap in range(len(pixels)):
@@ -60,7 +60,7 @@ def drop_weightless(first: int, stop: int, table: Table) -> None:
 
 @inline
 def zero_map(pixels: int, channels: int, dtype: np.dtype) -> np.ndarray:
-    """A tile with a spare pixel."""
+    """A tile of zeros with a spare pixel."""
     return zero_tile(pixels + 1, channels, dtype)[1:]
 
 
@@ -84,7 +84,7 @@ def interpolate(tile: np.ndarray, table: Table, first: int, stop: int) -> Vector
     """The sum of the samples [first, stop)."""
     total = filled(tile, 0)
     for sample in range(first, stop):
-        # A sum of its own lets a sample start before the last has finished.
+        # A separate sum lets each sample start before the previous one has finished.
         value = filled(tile, 0)
         for corner in range(CORNERS):
             pixel, weight = _tap(table, sample, corner)
@@ -142,7 +142,7 @@ def add_dots(
     grad: Vector,
     in_use: Vector,
 ) -> None:
-    """Add the part of the lanes that are `in_use` to the dots of the samples [first, stop)."""
+    """Add the products of the lanes that are `in_use` to the dots of the samples [first, stop)."""
     for sample in range(first, stop):
         products = (
             where(in_use, grad * load(tile, _tap(table, sample, 0)[0]), 0),
@@ -163,7 +163,7 @@ def _first_lanes(count: int, dtype: np.dtype) -> Vector:
 
 @inline
 def _prefetch_ahead(tile: np.ndarray, table: Table, sample: int) -> None:
-    """Points tend to sweep the map row by row, so a sample's last pixel is the newest."""
+    """Prefetch a later sample's last pixel, the newest one when points sweep the map by rows."""
     tap = min(CORNERS * (sample + AHEAD), len(table.pixels)) - 1
     prefetch(tile, table.pixels[np.uintp(tap)], 0)
 
@@ -171,7 +171,7 @@ def _prefetch_ahead(tile: np.ndarray, table: Table, sample: int) -> None:
 def resample(x: np.ndarray, table: Table, samples: int, out: np.ndarray) -> None:
     """Fill `out` (N, C, points) from `x` (N, C, pixels), with `samples` samples for each point.
 
-    The table is then of no more use to `resample_grad`.
+    This drops the taps of weight zero, after which the table is unfit for `resample_grad`.
     """
     run_tasks(drop_weightless, table, tasks=len(table.pixels), elements=len(table.pixels))
     tasks, elements = count_tiles(*x.shape[:2]), x.size + out.size
@@ -182,7 +182,7 @@ def resample_grad(
     x: np.ndarray, table: Table, samples: int, grad_out: np.ndarray, grad_x: np.ndarray
 ) -> np.ndarray:
     """Fill `grad_x`, and return the table's dots."""
-    # Each tile has a part of every dot to itself, and the parts are then added in order.
+    # Each tile sums its own part of every dot, and the parts are then added in order.
     parts = np.zeros((max(count_tiles(1, x.shape[1]), 1), len(table.pixels)), x.dtype)
     arguments = read_only(x), table, samples, read_only(grad_out), grad_x, parts
     tasks, elements = count_tiles(*x.shape[:2]), x.size + grad_out.size

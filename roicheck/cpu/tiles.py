@@ -26,12 +26,12 @@ from roicheck.cpu.launch import read_only
 
 # Transposing a tile reads or writes 16 planes at once, which the processor is slow to predict.
 PREFETCH_DISTANCE = 4 * LANES
-# Few enough pixels that a block and its transpose fit the first-level cache.
+# A block has few enough pixels that it and its transpose fit the first-level cache.
 BLOCK_PIXELS = 8 * LANES
 
 
 class Boxes(NamedTuple):
-    """Boxes grouped by image: those of image n are order[image_starts[n] : image_starts[n + 1]].
+    """Boxes grouped by image: image n has order[image_starts[n] : image_starts[n + 1]].
 
     A box whose image does not exist is in no group, so kernels leave its output as it was.
     """
@@ -43,7 +43,7 @@ class Boxes(NamedTuple):
 
 
 def group_boxes(rois: np.ndarray, batch_index: np.ndarray, images: int) -> Boxes:
-    # From top to bottom, so that a box finds most of its pixels still in the cache.
+    # Sort each image's boxes from top to bottom, so that most of a box's pixels are still cached.
     order = np.lexsort((rois[:, 1], batch_index))
     image_starts = batch_index[order].searchsorted(np.arange(images + 1))
     successor = order.copy()
@@ -145,7 +145,7 @@ def _copy_pixels(tile: np.ndarray, planes: np.ndarray, first: int, stop: int) ->
 
 @subroutine
 def transpose(source: np.ndarray, target: np.ndarray) -> None:
-    """target[j, i] = source[i, j] wherever both exist. Each row must be contiguous."""
+    """Copy source[i, j] to target[j, i] wherever both exist. Each row must be contiguous."""
     rows, columns = min(source.shape[0], target.shape[1]), min(source.shape[1], target.shape[0])
     if rows < LANES or columns < LANES:
         for row in range(rows):

@@ -39,7 +39,7 @@ def unpool_grad(
 
 
 def _plane_bits(array: np.ndarray) -> np.ndarray:
-    """A row per plane, unsigned: values keep their bits, and indices need no test for a sign."""
+    """View an array as unsigned rows, one per plane: values keep their bits, indices lose signs."""
     shape = math.prod(array.shape[:2]), math.prod(array.shape[2:])
     return array.reshape(shape).view(f"u{array.itemsize}")
 
@@ -47,7 +47,7 @@ def _plane_bits(array: np.ndarray) -> np.ndarray:
 @kernel
 def _scatter(first: int, stop: int, x: np.ndarray, indices: np.ndarray, out: np.ndarray) -> None:
     for plane in range(first, stop):
-        # Cleared just ahead of the scattered writes, so that they find their lines in the cache.
+        # The plane is cleared just ahead of the writes, which then find their lines in the cache.
         cleared = 0
         for t in range(x.shape[1]):
             index = indices[plane, t]

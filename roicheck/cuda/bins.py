@@ -42,7 +42,7 @@ class Bin(NamedTuple):
     i: int
     j: int
     image: int
-    channel: int  # lane 0's
+    channel: int  # the channel of lane 0
     lanes: int  # 0 for a thread that has nothing to do
     plane: int  # the start of lane 0's plane of x
     plane_step: int
@@ -71,7 +71,7 @@ def launch_bins(kernel: Kernel, x: Array, pooled: Array, *arguments: object, tea
 
 
 def pool(kernel: Kernel, x: Array, out: Array, *arguments: object) -> None:
-    """Fill `out` by a kernel for `launch_bins`. With no pixels to pool, it is zero."""
+    """Fill `out` by running a kernel with `launch_bins`, or with zeros if x has no pixels."""
     if x.size:
         launch_bins(kernel, x, out, *arguments)
     else:
@@ -103,14 +103,14 @@ def find_bin(
 
 @device_function
 def box_ends(rois: Array, box: int) -> tuple[float, float, float, float]:
-    """x1, y1, x2, y2."""
+    """A box's x1, y1, x2 and y2."""
     ends = rois.flat
     return ends[4 * box], ends[4 * box + 1], ends[4 * box + 2], ends[4 * box + 3]
 
 
 @device_function
 def lane_or_last(bin: Bin, lane: int) -> int:
-    """Spare lanes repeat the last. A test around each load would keep them from overlapping."""
+    """Clamp a spare lane to the last one. A test around each load would serialise the loads."""
     return int64(min(uint32(lane), uint32(bin.lanes - 1)))
 
 

@@ -13,7 +13,7 @@ iou = overlaps.rotated_iou(device_function)
 
 @device_function
 def sine_and_cosine(angle: float) -> tuple[float, float]:
-    """By way of half turns, because NVIDIA's `sinf` needs float64 and memory for a huge angle."""
+    """Compute in half turns, because NVIDIA's `sinf` needs float64 and memory for a huge angle."""
     real = type(angle)
     half_turns = angle * real(1 / math.pi)
     if isinstance(angle, np.float32):

@@ -15,7 +15,7 @@ MOST_KEPT_BYTES = 2**28
 
 
 class _Kept(threading.local):
-    """One host thread's launches run in order, so each may reuse the memory of the one before."""
+    """A host thread's workspaces. Its launches run in order, so they can reuse the same memory."""
 
     def __init__(self) -> None:
         self.context: object = None
@@ -59,9 +59,10 @@ def convert(source: Array, target: Array) -> None:
 
 @contextmanager
 def accumulator(into: Array) -> Iterator[Array]:
-    """A flat, cleared array to add to, whose sums end up in `into`. It may be longer than `into`.
+    """Yield a flat, cleared array to add to, whose sums end up in `into`.
 
-    That is `into` itself, except that float16 is summed in float32 and rounded once at the end.
+    The array is `into` itself, except that float16 is summed in a float32 workspace, which may be
+    longer than `into`, and rounded once at the end.
     """
     if into.dtype != np.float16:
         clear(into)

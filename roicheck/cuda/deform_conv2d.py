@@ -52,7 +52,7 @@ def deform_conv2d_grad(
     forward, grads = _product_shape(x, weight, mask), Factor(grad_out)
     shape = forward._replace(depth=forward.columns, columns=forward.depth)
     multiply_and_sum(grads, Factor(columns, transposed=True), shape, offset.dtype, grad_weight)
-    # The columns now make way for their gradient.
+    # Overwrite the columns with their gradient.
     shape = forward._replace(rows=forward.depth, depth=forward.rows)
     multiply(Factor(weight, transposed=True, per_image=False), grads, shape, offset.dtype, columns)
     channels = x.shape[1] // _sets(mask, axes)
@@ -75,7 +75,7 @@ def _product_shape(x: Array, weight: Array, mask: Array) -> Shape:
 
 
 def _sample(x: Array, offset: Array, mask: Array, axes: tuple[Axis, Axis]) -> tuple[Table, Array]:
-    """The table of taps, and the columns."""
+    """Build the table of taps, sample x into the columns, and return both."""
     images, channels, height, width = x.shape
     sets, points = _sets(mask, axes), math.prod(axis.taps * axis.outputs for axis in axes)
     table = new_table(images * sets, height * width, points, 1, offset.dtype)

@@ -27,7 +27,7 @@ MASK_SIZE = MOST_LEVELS * WORDS
 def level_of(
     rois: Array, box: int, levels: int, refer_level: int, refer_scale: float, pixel_offset: bool
 ) -> int:
-    """The box's level. It and `refer_level` are counted from the lowest in use."""
+    """The level of a box. The result and `refer_level` are counted from the lowest level."""
     x1, y1, x2, y2 = box_ends(rois, box)
     side = fpn_side(x2 - x1, y2 - y1, pixel_offset)
     return fpn_level(side, 0, levels - 1, refer_level, refer_scale)
@@ -115,7 +115,7 @@ def place_boxes(
     refer_scale: float,
     pixel_offset: bool,
 ) -> None:
-    """The block moves a box per thread at a time. `starts` is each level's next free place."""
+    """Move a block's boxes, one per thread at a time. `starts` has each level's next place."""
     starts = cuda.shared.array(MOST_LEVELS, np.int32)
     masks = cuda.shared.array(MASK_SIZE, np.uint32)
     clear_together(starts, levels)

@@ -29,8 +29,8 @@ from roicheck.cuda.runtime import Array, Kernel, cuda, device_function, int64, u
 # In the first kernel this many threads share a bin, and so write 32 bytes of a table together.
 BIN_TEAM = 8
 
-# In the second this many share a pixel, each with LANES channels in registers. That leaves a warp
-# 8 pixels of each channel, which again is 32 bytes.
+# In the second kernel this many threads share a pixel, each with LANES channels in registers. That
+# leaves a warp 8 pixels of each channel, which again is 32 bytes.
 PIXEL_TEAM, LANES = 4, 32
 
 # A thread takes several pixels in turn, which share the work of finding their plane.
@@ -47,7 +47,7 @@ class Pixel(NamedTuple):
     row: int
     column: int
     channel: int
-    i: int  # with j, the bin that owns a position-sensitive plane
+    i: int  # (i, j) is the bin that owns a position-sensitive plane
     j: int
 
 
@@ -91,7 +91,7 @@ def launch_gathering(
         return
     images, map_channels, height, width = x.shape
     boxes, channels, pooled_height, pooled_width = grad_out.shape
-    bins = map_channels // channels  # that have planes of their own
+    bins = map_channels // channels  # the bins that have planes of their own
     lines = height + width if bins == 1 else pooled_height * height + pooled_width * width
     size = 2 * images + (ceil_div(boxes, WORD) + WORDS_PER_TURN) * (images + lines)
     require_32_bits(size, "words of masks")
@@ -133,7 +133,7 @@ def mask_layout(sizes: Sizes, image: int, i: int, j: int, position_sensitive: bo
 def mark_box(
     masks: Array, sizes: Sizes, bin: Bin, window: Window, position_sensitive: bool
 ) -> None:
-    """Note that the bin touches `window`. Of the threads that would say the same, one does."""
+    """Mark the box in the masks of the window's rows and columns. One thread sets each bit."""
     if bin.channel != 0:
         return
     layout = mask_layout(sizes, bin.image, bin.i, bin.j, position_sensitive)
@@ -220,7 +220,7 @@ def gather_pixels(
     position_sensitive: bool,
     tasks: int,
 ) -> None:
-    """The body of a second kernel."""
+    """The body of a gathering kernel: sum each pixel's terms with `add_box`, and store them."""
     group, task = find_task(tasks)
     bins = sizes.pooled_height * sizes.pooled_width if position_sensitive else 1
     rest, index = divide(group, bins)

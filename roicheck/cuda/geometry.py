@@ -23,7 +23,7 @@ cells_covered = device_function(geometry.psroi_pool_window)
 
 @device_function
 def rounded_product(a: float, b: float) -> float:
-    """a·b, rounded before anything is added to it, as on a CPU.
+    """The product a·b, rounded before anything is added to it, as on a CPU.
 
     The GPU compiler fuses a product into the sum that follows, which can move a window by a pixel
     or change a sample count. Adding zero gives it a harmless sum to fuse.
@@ -35,7 +35,7 @@ def rounded_product(a: float, b: float) -> float:
 def cells_near(
     first_pixel: int, last_pixel: int, start: float, cells_per_pixel: float, count: int
 ) -> tuple[int, int]:
-    """Of `count` equal cells from `start`, those [first, stop) within reach of some pixels.
+    """The range [first, stop) of `count` equal cells from `start` within reach of some pixels.
 
     `cells_per_pixel` is negative for cells that run backwards, and infinite if they have no width.
     """
@@ -46,4 +46,4 @@ def cells_near(
     other_end = (real(last_pixel) - start + reach) * cells_per_pixel
     low = min(max(real(0), min(one_end, other_end)), real(count))
     high = min(max(real(0), max(one_end, other_end)), real(count))
-    return int32(low), min(int32(math.ceil(high)), int32(count))  # for a loop with a 32-bit counter
+    return int32(low), min(int32(math.ceil(high)), int32(count))  # int32 keeps loop counters narrow

@@ -8,7 +8,7 @@ from roicheck.cuda.runtime import Kernel, cuda, device_function, int64, uint32
 
 THREADS = 128
 MAX_GRID = 2**31 - 1
-MOST_SHARED_BYTES = 48 * 1024  # for a block, on every GPU
+MOST_SHARED_BYTES = 48 * 1024  # per block, on every GPU
 
 # How many channels, planes or frames one thread works on together. They share the index
 # arithmetic, and their loads overlap. Kernels loop over all GROUP lanes, even the spare ones,
@@ -21,7 +21,7 @@ def ceil_div(count: int, size: int) -> int:
 
 
 def require_32_bits(count: int, what: str) -> None:
-    """Offsets within a plane and the like are 32-bit. Only the start of the plane needs 64."""
+    """Reject a count beyond 32 bits: only a plane's start is 64-bit, not offsets within it."""
     if count >= 2**32:
         raise NotImplementedError(f"{count:,} {what} are too many for the CUDA kernels")
 
@@ -29,7 +29,7 @@ def require_32_bits(count: int, what: str) -> None:
 def launch(
     kernel: Kernel, blocks: int, threads: int, *arguments: object, shared_bytes: int = 0
 ) -> None:
-    """Launch on the default stream. No blocks, no launch."""
+    """Launch a kernel on the default stream, unless there are no blocks."""
     if blocks > MAX_GRID:
         raise NotImplementedError(f"this shape needs {blocks:,} blocks, more than a grid holds")
     if blocks:
@@ -67,5 +67,5 @@ def divide_up(number: int, divisor: int) -> int:
 
 @device_function
 def clamp(index: int, count: int) -> int:
-    """An index from the caller's data, replaced by one in [0, count) if it would stray."""
+    """Clamp an index from the caller's data to [0, count), so that no access is out of bounds."""
     return int64(min(uint32(index), uint32(count - 1)))

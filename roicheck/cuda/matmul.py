@@ -26,7 +26,7 @@ ENOUGH_BLOCKS = 512
 
 
 class Shape(NamedTuple):
-    """For each image and group, a (rows, depth) matrix times a (depth, columns) one."""
+    """The sizes of a product: (rows, depth) times (depth, columns), for each image and group."""
 
     images: int
     groups: int
@@ -36,7 +36,7 @@ class Shape(NamedTuple):
 
 
 class Factor(NamedTuple):
-    """A contiguous array of those matrices, or of their transposes."""
+    """A contiguous array of the left or right matrices of a product, or of their transposes."""
 
     array: Array
     transposed: bool = False
@@ -44,7 +44,7 @@ class Factor(NamedTuple):
 
 
 def multiply(left: Factor, right: Factor, shape: Shape, real: np.dtype, product: Array) -> None:
-    """Fill `product` (images, groups, rows, columns), summing in the type `real`."""
+    """Fill `product` (images, groups, rows, columns), summing in the dtype `real`."""
     _launch(left, right, shape, real, product, shape.images, ceil_div(shape.depth, DEPTH))
 
 
@@ -141,7 +141,7 @@ def multiply_tiles(
     product: Array,
     slabs_per_part: int,
 ) -> None:
-    """Each part of `product` sums a run of slabs, which are numbered on from image to image."""
+    """Sum a run of slabs into each part of `product`. Slabs are numbered across the images."""
     real = type(zero)
     left_slab, right_slab = cuda.shared.array(LEFT_SLAB, real), cuda.shared.array(RIGHT_SLAB, real)
     lefts, rights = cuda.local.array(FROM_LEFT, real), cuda.local.array(FROM_RIGHT, real)

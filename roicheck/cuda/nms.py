@@ -17,7 +17,7 @@ from roicheck.kernel_math import overlaps
 suppresses = device_function(overlaps.suppresses)
 
 WORD = 32  # boxes to a word of the mask
-MOST_BOXES = 2**18  # whose mask takes 8 GiB
+MOST_BOXES = 2**18  # the mask of this many boxes takes 8 GiB
 
 # The columns of the table, which has a row for each slot. START and STOP are its group's slots.
 # The last two are indexed otherwise: by a group's START plus a word, and by rank.
@@ -32,7 +32,7 @@ def cell(row: int, column: int) -> int:
 
 @device_function
 def score_of(scores: Array, box: int, like: float) -> float:
-    """NaN counts as the lowest, so that no two boxes get one slot."""
+    """A box's score, with NaN as the lowest, so that no two boxes get the same slot."""
     score = type(like)(scores[unsigned(box)])
     return type(like)(-math.inf) if math.isnan(score) else score
 
@@ -67,7 +67,7 @@ def sort(scores: Array, groups: Array, like: float, table: Array, count: int) ->
 def mark(
     boxes: Array, table: Array, offset: float, threshold: float, mask: Array, count: int
 ) -> None:
-    """mask[word, slot] has a bit for each later box in that word of its group that it overlaps."""
+    """Set a bit in mask[word, slot] for each later box of that word that the slot suppresses."""
     word, slot = find_task(count)
     if slot >= count:
         return
@@ -84,7 +84,7 @@ def mark(
 
 @device_function
 def spread(mask: Array, at: int, rows: int, removed: int, own_word: bool) -> int:
-    """The union of those of `rows` masks whose box is not removed.
+    """The union of `rows` masks, leaving out the masks of removed boxes.
 
     In the boxes' own word, each mask also removes boxes from those that follow.
     """
@@ -98,7 +98,10 @@ def spread(mask: Array, at: int, rows: int, removed: int, own_word: bool) -> int
 
 @kernel
 def sweep(table: Array, mask: Array, count: int) -> None:
-    """The block of a group's first slot walks it by words. Its threads share out the later ones."""
+    """Run each group's greedy pass, a word at a time, in the block of the group's first slot.
+
+    The block's threads share the updates of the later words.
+    """
     start = cuda.blockIdx.x
     if int64(table[cell(start, START)]) != start:
         return
@@ -123,7 +126,7 @@ def sweep(table: Array, mask: Array, count: int) -> None:
 
 @kernel
 def compact(table: Array, keep: Array) -> None:
-    """List the kept boxes by rank. One block; each thread takes a stretch."""
+    """List the kept boxes by rank, in a single block whose threads each take a stretch."""
     counts = cuda.shared.array(THREADS, np.int32)
     thread, stretch = cuda.threadIdx.x, divide_up(len(keep), THREADS)
     first, stop = thread * stretch, min((thread + 1) * stretch, len(keep))

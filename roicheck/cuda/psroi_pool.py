@@ -110,7 +110,7 @@ def copy_plane(plane: Array, planes: Array, lane: int) -> None:
 
 @device_function
 def sum_window(planes: Array, width: int, window: Window, sums: Array) -> None:
-    """One loop for rows and columns, so that a warp takes as long as its largest window does."""
+    """Sum a window in one flat loop, so that a warp takes only as long as its largest window."""
     fill(sums, 0)
     real, source = type(sums[0]), planes.flat
     pixel = int32(window.top * width + window.left)
@@ -173,7 +173,7 @@ def tabulate_shares(
     scale: float,
     tasks: int,
 ) -> None:
-    """What each pixel of a window receives."""
+    """Tabulate the gradient that each pixel of a bin's window receives."""
     sizes = sizes_of(x, grad_out)
     bin = find_bin(tasks, sizes, batch_index, True, BIN_TEAM)
     if bin.lanes:
@@ -187,7 +187,7 @@ def tabulate_shares(
 
 @device_function
 def add_box(sums: Array, sizes: Sizes, pixel: Pixel, box: int, operands: tuple) -> None:
-    """The masks have already said that the pixel is in the window."""
+    """Add a box's share to a pixel, which the masks have already shown to be in the window."""
     shares, scale = operands
     add_shares(
         sums, shares, table_index(sizes, box, pixel.i, pixel.j, pixel.channel), type(scale)(1)

@@ -41,7 +41,7 @@ NOWHERE = -2
 
 @device_function
 def candidates(axis: Axis, index: int) -> tuple[int, int]:
-    """The samples near the map, and one more each way to stand for all the zeros beyond."""
+    """The samples near the map, and one more at each end to stand for all the zeros beyond."""
     first, stop = samples_near_the_map(axis, index)
     return int32(max(first - 1, 0)), int32(min(stop + 1, axis.samples))
 
@@ -50,7 +50,7 @@ def candidates(axis: Axis, index: int) -> tuple[int, int]:
 def find_maxima(
     x: Array, bin: Bin, rows: Axis, columns: Axis, maxima: Array, downs: Array, acrosses: Array
 ) -> None:
-    """Each lane's first largest sample, and its position on the map. Either may be NOWHERE."""
+    """Find each lane's first largest sample and its position, whose parts may be NOWHERE."""
     real, flat = type(rows.step), x.flat
     fill(maxima, 0)
     fill(downs, NOWHERE)

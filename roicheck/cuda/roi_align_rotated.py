@@ -1,6 +1,6 @@
 """roi_align_rotated and its gradient.
 
-They use no table of taps: with adaptive sampling, only the device could tell how large it is.
+The kernels use no table of taps: with adaptive sampling, only the device could tell its size.
 """
 
 from roicheck.cuda.buffers import accumulator, workspace
@@ -29,7 +29,7 @@ from roicheck.kernel_math.taps.rotated import (
     scaled_box,
 )
 
-# The channels that share a bin's geometry, and those that share a pixel's, which costs more.
+# How many channels share a bin's geometry, and how many share a pixel's, which costs more.
 BIN_LANES, PIXEL_LANES = 16, 32
 
 
@@ -83,7 +83,7 @@ def roi_align_rotated_grad(
 
 
 def _turns(rois: Array, pooling: Pooling) -> Array:
-    """Each box's cosine and sine. They get a kernel of their own, as they need local memory."""
+    """Compute each box's cosine and sine, in a separate kernel because they need local memory."""
     turns = workspace("turns", 2 * rois.shape[0], rois.dtype)
     launch_tasks(find_turns, 1, rois.shape[0], rois, pooling.clockwise, turns)
     return turns
@@ -144,7 +144,7 @@ def average_bins(
 def _add_lanes(
     sums: Array, lanes: int, weight: float, source: Array, element: int, step: int
 ) -> None:
-    """The spare lanes repeat the last channel: a test would keep the loads from overlapping."""
+    """Add weighted channels to `sums`. Spare lanes repeat the last, so that the loads overlap."""
     for lane in range(len(sums)):
         sums[lane] += weight * type(weight)(source.flat[element])
         element += step if lane + 1 < lanes else 0

@@ -58,7 +58,7 @@ def window_of(rois: Array, bin: Bin, sizes: Sizes, scale: float) -> Window:
 
 @device_function
 def find_maxima(x: Array, bin: Bin, window: Window, maxima: Array, winners: Array) -> None:
-    """Each lane's first maximum and its pixel; 0 and NOWHERE in an empty window."""
+    """Find each lane's first maximum and its pixel; 0 and NOWHERE in an empty window."""
     fill(maxima, 0)
     fill(winners, NOWHERE)
     real, flat, width = type(maxima[0]), x.flat, x.shape[3]

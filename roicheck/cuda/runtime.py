@@ -16,7 +16,7 @@ from roicheck.kernel_math.kernel_cache import cached
 # numba-cuda 0.30 reads this alias when it first compiles, and NumPy 2.5 removed it.
 vars(np).setdefault("row_stack", np.vstack)
 
-# What lies behind these differs between the host and the device.
+# These names are typed as Any, because they differ between the host and the device.
 cuda: Any = numba.cuda
 Array: TypeAlias = Any
 Kernel: TypeAlias = Any
@@ -37,7 +37,7 @@ warnings.filterwarnings("ignore", message=".*under-utilization due to low occupa
 
 
 def missing() -> str | None:
-    """One line on what a run of Numba's CUDA kernels lacks, or None if it lacks nothing."""
+    """One line that says why Numba's CUDA kernels cannot run, or None if they can."""
     if vars(numba.config)["ENABLE_CUDASIM"]:
         return "Numba's own simulator is switched on: unset NUMBA_ENABLE_CUDASIM"
     if find_spec("numba_cuda") is None:
@@ -68,7 +68,7 @@ def kernel(function: Callable[..., None]) -> Kernel:
 
 
 def _load_without_compiler(cache: Any) -> None:
-    """Numba sets up its whole compiler before it looks in a cache, which takes half a second."""
+    """Skip Numba's compiler set-up on a cache lookup, which saves half a second."""
     load = cache.load_overload
     cache.load_overload = lambda signature, context: load(
         signature, SimpleNamespace(refresh=lambda: None, codegen=context.codegen)

@@ -17,7 +17,7 @@ class Axis(NamedTuple):
     start: float
     step: float
     bins_per_pixel: float
-    spacing: float  # between samples
+    spacing: float  # the distance between samples
     samples: int
     bins: int
     size: int
@@ -38,7 +38,7 @@ def box_axis(
     low: float, high: float, scale: float, ratio: int, aligned: bool, bins: int, size: int
 ) -> Axis:
     real = type(scale)
-    # Scaled here, where the products cannot be fused into the length.
+    # Scale the ends here, where the products cannot be fused into the length.
     low, high = rounded_product(low, scale), rounded_product(high, scale)
     start, step, samples = roi_align_extent(low, high, real(1), bins, ratio, aligned)
     return Axis(start, step, real(1) / step, step / real(samples), samples, bins, size)
@@ -67,7 +67,7 @@ def bin_start(axis: Axis, index: int) -> float:
 
 @device_function
 def position_of(axis: Axis, index: int, sample: int) -> float:
-    """Nothing is fused, so that every kernel finds a sample at the very same place."""
+    """A sample's position, computed without fusing so that every kernel gets the same bits."""
     real = type(axis.step)
     return bin_start(axis, index) + rounded_product(real(sample) + real(0.5), axis.spacing)
 
@@ -93,7 +93,7 @@ def samples_near_the_map(axis: Axis, index: int) -> tuple[int, int]:
 
 @device_function
 def tap_at(position: float, size: int) -> Tap:
-    """A sample right on a pixel takes half of it twice: no weight is zero, and 0·inf is NaN."""
+    """The tap of a position. On a pixel it takes that pixel's half twice, since 0·inf is NaN."""
     real = type(position)
     inside, low, high, low_weight, high_weight = bilinear_tap(position, size)
     if high_weight == real(0):
@@ -159,7 +159,7 @@ def onto_the_map(position: float, size: int) -> float:
 
 @device_function
 def weight_from(position: float, pixel: int) -> float:
-    """What a position on the map gives to a pixel; negative if they are more than 1 apart."""
+    """The weight that a position on the map gives to a pixel; negative if over 1 apart."""
     real = type(position)
     return min(real(1) - (position - real(pixel)), position - (real(pixel) - real(1)))
 

@@ -9,7 +9,7 @@ from roicheck.cuda.launch import ceil_div, divide, find_task, launch_tasks
 from roicheck.cuda.runtime import Array, cuda, kernel
 from roicheck.kernel_math.taps.bilinear import CORNERS, require_int32
 
-# The lists that one thread finds room for, with a single atomic add.
+# The number of lists that one thread reserves room for, with a single atomic add.
 LISTS_PER_THREAD = 32
 
 
@@ -29,7 +29,7 @@ class Table(NamedTuple):
 
 
 def new_table(sets: int, map_pixels: int, points: int, samples: int, dtype: np.dtype) -> Table:
-    """Room for `samples` samples of each point."""
+    """Allocate a table for `samples` samples of each point."""
     taps = sets * points * samples * CORNERS
     require_int32(sets * map_pixels, "pixels")
     require_int32(taps, "taps")
@@ -69,7 +69,7 @@ def count_taps(pixels: Array, weights: Array, places: Array, counts: Array, taps
 
 @kernel
 def reserve_lists(counts: Array, starts: Array, lists: int, tasks: int) -> None:
-    """The element that follows the counts is the room taken so far."""
+    """Give each list its start. The element after the counts holds the room taken so far."""
     _, task = find_task(tasks)
     if task >= tasks:
         return

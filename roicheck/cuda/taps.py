@@ -23,16 +23,16 @@ from roicheck.cuda.runtime import Array, Kernel, cuda, device_function, int64, k
 from roicheck.cuda.tables import Table, transposed
 from roicheck.kernel_math.taps.bilinear import CORNERS, OFF_MAP, weigh
 
-# The threads of a team, and the channels of each.
+# The number of threads in a team, and of channels for each thread.
 TEAM, LANES = 8, 4
-TEAMS = THREADS // TEAM  # in a block
+TEAMS = THREADS // TEAM  # teams per block
 MOST_BLOCKS = 2**16
 
 
 def resample(x: Array, table: Table, channels: int, out: Array, *, planar: bool) -> None:
-    """Fill `out` from `x`.
+    """Fill `out` by sampling `x` at the table's taps.
 
-    If `planar`, they hold (sets, channels, pixels or points). Otherwise channels come last.
+    If `planar`, both arrays are (sets, channels, pixels or points). Otherwise channels come last.
     """
     if not table.map_pixels:
         clear(out)
@@ -85,10 +85,10 @@ class _Share(NamedTuple):
     """A thread's part of a (sets, rows, channels) array: LANES channels, which are TEAM apart."""
 
     exists: bool
-    row: int  # among all the sets' rows
+    row: int  # counted over all the sets
     channel: int
     planar_start: int  # where the row begins in a planar array
-    rows: int  # in a set
+    rows: int  # rows per set
 
 
 @device_function

@@ -22,7 +22,7 @@ def shift(
     direction: int,
     frame_size: int,
 ) -> None:
-    """The channels start again every `period` elements, so that both layouts look alike.
+    """Shift frames in either layout, whose channels start again every `period` elements.
 
     Elements before `first_stop` read frame t + direction, and the others before `second_stop` read
     frame t − direction.
@@ -36,7 +36,7 @@ def shift(
     within = divide(position, period)[1]
     offset = direction if within < first_stop else -direction if within < second_stop else 0
 
-    # Loads come before stores: the compiler will not reorder them, in case they overlap.
+    # All loads come before the stores, since the compiler will not reorder what might alias.
     values, reading, writing = cuda.local.array(GROUP, source.dtype), source.flat, target.flat
     element = start + offset * frame_size
     for lane in range(GROUP):
@@ -69,7 +69,7 @@ def _shift(
 ) -> None:
     shape = source.shape
     channels, stride = (shape[1], shape[2] * shape[3]) if data_format == "NCHW" else (shape[3], 1)
-    # The bounds are defined in float32, whatever the tensor's type.
+    # The bounds are defined in float32, whatever the tensor's dtype.
     first, second = (int(np.float32(n * channels) * np.float32(shift_ratio)) for n in (1, 2))
     folds = channels * stride, first * stride, second * stride, direction
     groups = shape[0] // frames * ceil_div(frames, GROUP)

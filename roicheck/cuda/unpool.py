@@ -24,7 +24,7 @@ from roicheck.cuda.runtime import Array, Kernel, cuda, device_function, int64, k
 # A block per plane fills a GPU only if there are this many planes, each with work for all threads.
 FEWEST_PLANES, PLANE_THREADS = 256, 2 * THREADS
 
-# Clearing goes on to the end of a cache line.
+# Clearing is rounded up to a multiple of this many elements, to end on a cache line.
 LINE = 32
 
 
@@ -82,7 +82,7 @@ def scatter(x: Array, indices: Array, out: Array, planes: int, large: int, small
     values = cuda.local.array(GROUP, x.dtype)
     targets = cuda.local.array(GROUP, np.int64)
     source, places, target = x.flat, indices.flat, out.flat
-    # Loads come before stores: the compiler will not reorder them, in case they overlap.
+    # All loads come before the stores, since the compiler will not reorder what might alias.
     for lane in range(GROUP):
         element = min(group * GROUP + lane, planes - 1) * small + position
         values[lane], targets[lane] = source[element], clamp(places[element], large)

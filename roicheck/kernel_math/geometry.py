@@ -9,7 +9,7 @@ they overflow) clips to 0, so an index never leaves the map.
 
 import math
 
-# From here up, a float32 or a float64 has no fraction.
+# From this magnitude up, every float32 and float64 is an integer.
 WHOLE_FROM = 2.0**52
 MOST_SAMPLES = 2.0**30
 
@@ -89,7 +89,7 @@ def sample_position(start: float, step: float, samples: int, index: int, sample:
 
 
 def bilinear_tap(position: float, size: int) -> tuple[bool, int, int, float, float]:
-    """Whether a sample is inside the map, its two pixels, and their weights (zero if outside)."""
+    """Return (inside the map, low pixel, high pixel, their two weights). Outside, both weigh 0."""
     real = type(position)
     if not real(-1) <= position <= real(size):
         return False, 0, 0, real(0), real(0)

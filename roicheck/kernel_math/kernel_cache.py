@@ -23,7 +23,7 @@ def cached(jit: Callable[..., Any], function: Callable[..., Any]) -> Any:
     Where the cache cannot be written, the function is compiled in each process instead.
     """
     name = function.__qualname__
-    # Numba names the cache's files after the function, as it is called at this moment.
+    # Numba names the cache's files after the function's `__qualname__` at this moment.
     function.__qualname__ = f"{name}-{_digest(Path(function.__code__.co_filename))}"
     try:
         dispatcher = jit(cache=True)(function)
@@ -37,7 +37,7 @@ def cached(jit: Callable[..., Any], function: Callable[..., Any]) -> Any:
 
 
 def forgive_damage(cache: Any) -> None:
-    """Have a function's cache treat a truncated file as missing, and a full disk as no error."""
+    """Make a function's cache treat a truncated file as missing, and ignore a full disk."""
     files = cache._cache_file
     files._load_index = _unless_damaged(files._load_index, dict)
     files._load_data = _unless_damaged(files._load_data)

@@ -13,9 +13,9 @@ Rotated = tuple[float, float, float, float, float, float]
 
 
 def suppresses(a: Corners, b: Corners, offset: float, threshold: float) -> bool:
-    """Whether the IoU is above the threshold. Without a division, 0/0 needs no test of its own."""
+    """True if the IoU is above the threshold. There is no division, so 0/0 needs no test."""
     zero = type(offset)(0)
-    # These become vector instructions, whereas `min` and `max` would test for NaN.
+    # Conditionals become vector instructions, whereas `min` and `max` would test for NaN.
     width = (a[2] if a[2] < b[2] else b[2]) - (a[0] if a[0] > b[0] else b[0]) + offset
     height = (a[3] if a[3] < b[3] else b[3]) - (a[1] if a[1] > b[1] else b[1]) + offset
     shared = (width if width > zero else zero) * (height if height > zero else zero)
@@ -43,7 +43,7 @@ def rotated_iou(jit: Callable[[Any], Any]) -> Callable[[Rotated, Rotated], float
         zero, start, end = real(0), clamp(y0, -top, top), clamp(y1, -top, top)
         if start == end:
             return zero
-        # Where the part of the edge that is level with the box begins and ends.
+        # The x at both ends of the part of the edge that lies within ±top.
         u = x0 + (x1 - x0) * ((start - y0) / (y1 - y0))
         v = x0 + (x1 - x0) * ((end - y0) / (y1 - y0))
         low, high = (u, v) if u < v else (v, u)

@@ -1,4 +1,4 @@
-"""Bilinear sampling, where pixels off the map are 0 and a kink has its right-hand slope."""
+"""Bilinear sampling, where pixels off the map are 0 and a kink has its right-hand derivative."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -32,14 +32,14 @@ class Map(NamedTuple):
 
 
 def require_int32(count: int, what: str) -> None:
-    """Tables hold int32, which halves their traffic."""
+    """Reject a count beyond int32, which tables use to halve their memory traffic."""
     if count > np.iinfo(np.int32).max:
         raise NotImplementedError(f"the built-in kernel cannot number {count} {what} in int32")
 
 
 @portable
 def to_pixels(coordinate: float, scale: float, shift: float) -> float:
-    """coordinate·scale − shift, with the same bits in every kernel.
+    """Compute coordinate·scale − shift, with the same bits in every kernel.
 
     The kernel that places a sample and the one that reads its dots must agree on its pixel. Adding
     zero gives a GPU's compiler a harmless sum to fuse the product into.
@@ -65,7 +65,7 @@ def split(position: float, size: int, margin: int = OUT_OF_REACH) -> tuple[int, 
 
 @portable
 def tap_at(on: Map, row: int, column: int, weight: float) -> tuple[int, float]:
-    """The number of a pixel, and the weight that it keeps."""
+    """A tap's pixel number and weight, or OFF_MAP and 0 if the pixel is off the map."""
     inside = (row >= 0) & (row < on.height) & (column >= 0) & (column < on.width)
     pixel = on.first + (row * on.width + column) * on.step
     return (pixel if inside else OFF_MAP), (weight if inside else type(weight)(0))
@@ -101,7 +101,7 @@ def dot_at(dots: Array, sample: int, corner: int) -> float:
 
 @portable
 def weigh(weight: float, value: float) -> float:
-    """Their product, except that no weight means no effect, even on inf or NaN."""
+    """The product weight·value, except that a zero weight gives 0 even with inf or NaN."""
     zero = type(weight)(0)
     return weight * value if weight != zero else zero
 

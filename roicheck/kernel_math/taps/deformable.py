@@ -43,7 +43,7 @@ def deformed(axis: Axis, output: int, tap: int, offset: float) -> float:
 
 @portable
 def level_map(spatial_shapes: Array, level: int, pixels: int) -> Map:
-    """Where a level lies among `pixels` pixels. One that does not fit is empty."""
+    """The map of a level among `pixels` pixels. A level that does not fit is empty."""
     height, width, first = 0, 0, 0
     for earlier in range(level + 1):
         first += height * width

@@ -28,12 +28,12 @@ PERIOD, MULTIPLES_FROM = 4, 2.0**60
 
 
 class Sampling(NamedTuple):
-    """The attributes, in the types that kernels are compiled for."""
+    """The attributes of grid_sample, in the types that kernels are compiled for."""
 
     mode: int
     padding: int
     align_corners: bool
-    samples: int  # for each point
+    samples: int  # samples per point
 
 
 def sampling_for(mode: str, padding_mode: str, align_corners: bool) -> Sampling:
@@ -43,7 +43,7 @@ def sampling_for(mode: str, padding_mode: str, align_corners: bool) -> Sampling:
 
 @portable
 def _pad(position: float, size: int, sampling: Sampling) -> tuple[float, float]:
-    """Where the padding sends a position, and the slope of that."""
+    """The position after padding, and its derivative with respect to the position before."""
     real = type(position)
     slope, last = real(1), real(size - 1)
     if sampling.padding == ZEROS:
@@ -60,10 +60,10 @@ def _pad(position: float, size: int, sampling: Sampling) -> tuple[float, float]:
 
 @portable
 def _locate(g: float, size: int, sampling: Sampling) -> tuple[float, float]:
-    """A grid value in pixels, and the slope of that. Bicubic mode pads its taps instead."""
+    """A grid value in pixels, and its derivative. It is padded, except in bicubic mode."""
     real = type(g)
     if sampling.padding == REFLECTION:
-        # This is exact. Reducing the position instead would keep all the error of a huge one.
+        # Reducing g by the period is exact. Reducing a huge position would keep its error.
         in_range = abs(g) < real(MULTIPLES_FROM)
         g = g - real(PERIOD * int(g * real(1 / PERIOD))) if in_range else real(0)
     slope = real(size - 1 if sampling.align_corners else size) * real(0.5)
@@ -76,7 +76,7 @@ def _locate(g: float, size: int, sampling: Sampling) -> tuple[float, float]:
 
 @portable
 def _nearest_pixel(position: float, size: int) -> int:
-    """Halves go to the even pixel."""
+    """The pixel nearest to a position. Halves go to the even pixel."""
     pixel, fraction = split(position, size)
     half = type(position)(0.5)
     return pixel + 1 if fraction > half or (fraction == half and pixel & 1 == 1) else pixel
@@ -86,7 +86,7 @@ def _nearest_pixel(position: float, size: int) -> int:
 def _cubic_tap(
     position: float, index: int, size: int, sampling: Sampling
 ) -> tuple[int, float, float]:
-    """The pixel, the weight and the weight's slope for one of the four taps along an axis."""
+    """The pixel, the weight and the weight's derivative of one of the four taps along an axis."""
     real = type(position)
     # A position that is still to be mirrored may be up to twice the size off the map.
     pixel, fraction = split(position, size, 2 * size + OUT_OF_REACH)

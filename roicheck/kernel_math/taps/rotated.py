@@ -1,4 +1,4 @@
-"""The samples of roi_align_rotated. A box's own axes are v, along its height, and u."""
+"""The samples of roi_align_rotated. A box's axes are v along its height and u along its width."""
 
 import math
 from typing import NamedTuple
@@ -14,7 +14,7 @@ SLACK = 0.0625
 
 
 class Pooling(NamedTuple):
-    """The attributes, in the types that kernels are compiled for."""
+    """The attributes of roi_align_rotated, in the types that kernels are compiled for."""
 
     height: int
     width: int
@@ -58,7 +58,7 @@ def pooling_for(
 
 @portable
 def _cells(low: float, high: float, count: int) -> tuple[int, int]:
-    """Of `count` unit cells from 0, those [first, stop) that meet an interval."""
+    """The range [first, stop) of the `count` unit cells from 0 that meet an interval."""
     first, stop = _cells_covered(low, high, count)
     # As a float, `count` may have been rounded up.
     return min(first, count), min(max(first, stop), count)
@@ -94,7 +94,7 @@ def scaled_box(rois: Array, box: int, cos: float, sin: float, pooling: Pooling) 
 
 @portable
 def project(box: Box, top: int, left: int, height: int, width: int) -> tuple[Interval, Interval]:
-    """The v and the u of all samples that can touch a rectangle of pixels."""
+    """The ranges of v and u that hold every sample that can touch a rectangle of pixels."""
     real = type(box.y)
     half = real(0.5)
     down = real(2 * top + height - 1) * half - box.y
@@ -119,7 +119,7 @@ def footprint(box: Box, on: Map) -> tuple[int, int, int, int]:
 
 @portable
 def _cells_within(interval: Interval, start: float, step: float, count: int) -> tuple[int, int]:
-    """Like `_cells`, for `count` cells from `start`, each `step` wide."""
+    """The range of the `count` cells from `start`, each `step` wide, that meet an interval."""
     if step == type(step)(0):
         return 0, (count if interval.low <= start <= interval.high else 0)
     one_end, other_end = (interval.low - start) / step, (interval.high - start) / step
@@ -133,7 +133,7 @@ def bins_within(interval: Interval, axis: Axis) -> tuple[int, int]:
 
 @portable
 def samples_within(interval: Interval, axis: Axis, index: int) -> tuple[int, int]:
-    """The samples [first, stop) of bin `index` to visit. However large a box is, they are few."""
+    """The samples [first, stop) of bin `index` in an interval; few, however large the box."""
     real = type(axis.step)
     spacing = axis.step / real(max(axis.samples, 1))
     return _cells_within(interval, axis.start + real(index) * axis.step, spacing, axis.samples)
