@@ -1,4 +1,4 @@
-"""Which accesses lie behind which barriers, so that a thread that goes round one can be found.
+"""Finding the accesses that lie behind each barrier, to catch a thread that skips one.
 
 A thread may end before a barrier, and a GPU then stops waiting for it. But a thread that skips the
 barrier, and goes on to the code behind it, makes the barrier divergent.
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from roicheck.emulator.ptx import Code, Instruction, Label, Register, names_in
 
-_TRACKED = 64  # a thread has one word for them
+_TRACKED = 64  # a thread has one 64-bit word, with a bit per barrier
 
 
 def is_barrier(item: Instruction | Label) -> bool:
@@ -26,7 +26,7 @@ def barriers_behind(code: Code) -> list[int]:
         own[index] = 1 << number
     passed, ahead = _spread(own, edges), _spread(own, [(b, a) for a, b in reversed(edges)])
     merged = _set_on_several_paths(code)
-    # A compiler joins `out[i] = 0; return;` to a later `out[i] = sum;`, which is no going round.
+    # A compiler merges `out[i] = 0; return;` with a later `out[i] = sum;`, which skips no barrier.
     return [
         behind & ~still_ahead if merged.isdisjoint(names_in(getattr(item, "operands", []))) else 0
         for item, behind, still_ahead in zip(code, passed, ahead, strict=True)

@@ -1,4 +1,4 @@
-"""The emulator's own cache, in which each entry is named after all that it was made from."""
+"""The emulator's disk cache, whose entries are named by a hash of all their inputs."""
 
 import hashlib
 import os
@@ -26,7 +26,7 @@ _FLAGS = (
         "-frounding-math",
         "-fno-strict-aliasing",
     ),
-    # Both would take a jump from one coroutine's stack to another for an attack.
+    # Both protections would mistake a jump between coroutines' stacks for an attack.
     *("-U_FORTIFY_SOURCE", "-fcf-protection=none"),
 )
 
@@ -52,7 +52,7 @@ def digest(*parts: object) -> str:
 
 
 def entry(name: str, make: Callable[[Path], object]) -> Path:
-    """The file of this name, which `make` writes unless it is there and whole."""
+    """Return the cached file of this name, calling `make` to write it if missing or corrupt."""
     path, checksum = folder() / name, folder() / f"{name}.sum"
     if not (path.exists() and checksum.exists() and checksum.read_text() == digest(path)):
         path.parent.mkdir(exist_ok=True)

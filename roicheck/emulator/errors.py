@@ -1,4 +1,4 @@
-"""The two ways in which the emulator stops: at a fault of the kernel's, or at a limit of ours."""
+"""The emulator's errors: a fault of the kernel, or a limit of the emulator."""
 
 
 class Fault(Exception):
@@ -14,4 +14,4 @@ class HostPointer(Fault):
 
 
 class Unsupported(Exception):
-    """The emulator cannot run this. The message names it, as in "the instruction tex.2d"."""
+    """The emulator lacks a feature, which the message names, as in "the instruction tex.2d"."""

@@ -1,4 +1,4 @@
-"""The machine's records in words.
+"""Error messages for the machine's records of faults.
 
 A message starts with what is the same on every input: the kind of fault, the array and the line.
 After a semicolon come the thread and the element, and last the text of the line.
@@ -24,7 +24,7 @@ _LIMITS = {
     "partial barrier": "the instruction bar.sync for a part of a block",
 }
 
-# The fields are those of `Explainer._words`.
+# The templates' fields are the keys that `Explainer._words` returns.
 _MESSAGES = {
     "out of bounds": "it {verb} {side} {array} at {line}; {thread} {verb} {element}",
     "misaligned": "it makes a misaligned access to {array} at {line}; "
@@ -64,7 +64,7 @@ class Target(NamedTuple):
     name: str
     start: int = 0
     size: int = 0
-    itemsize: int = 0  # 0 if it is not known
+    itemsize: int = 0  # 0 if unknown
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class Explainer:
             name = readable(window.name)
             names = {"shared": f"the shared array {name}", "param": "an argument"}
             size = window.size or self.launch.dynamic_bytes
-            # Triton names its one array so, and keeps all of its tiles there.
+            # Triton keeps all of its tiles in one array, named global_smem.
             title = "shared memory" if name == "global_smem" else names.get(window.space)
             return Target(title or "the thread's local arrays", machine.window_start(number), size)
         if allocation := memory.allocation_at(address):
@@ -174,7 +174,7 @@ def _text_at(address: int) -> str:
 
 def readable(mangled: str) -> str:
     """The last part of a C++ name, without its scopes, template arguments and parameters."""
-    if mangled.startswith("_ZZ"):  # a function's own variable, whose name follows the function's
+    if mangled.startswith("_ZZ"):  # a local variable's name follows its function's
         ends = re.finditer(r"E(\d+)(?=(\w+))", mangled)
         names = [
             end[2][: int(end[1])] for end in ends if re.fullmatch(rf"\w{{{end[1]}}}(_\d+)?", end[2])

@@ -19,7 +19,7 @@ class Value(NamedTuple):
         return int(_SUFFIXES.get(self.type, self.type)[1:])
 
 
-# A number takes the type of the value beside it.
+# A plain number takes the type of the Value that it is combined with.
 Operand = Value | int | float
 
 

@@ -67,7 +67,7 @@ def _machine_code(text: str) -> bytes:
 
 
 class Program:
-    """A module of PTX, with its variables in global memory. It is parsed only if it has to be."""
+    """A module of PTX, with its variables in global memory. The text is parsed only on demand."""
 
     def __init__(self, ptx: str) -> None:
         self.ptx = ptx
@@ -98,7 +98,7 @@ class Program:
         return self._variables[name]
 
     def _initial_value(self, text: str, type: str) -> int:
-        """A number, or an address as in `generic(table)+8`, or a byte as in `0xFF00(table)`."""
+        """Parse a number, an address as in `generic(table)+8`, or a byte as in `0xFF00(table)`."""
         if found := re.fullmatch(r"(0xFF(0*))\((.*)\)", text):
             return self._initial_value(found[3], "u64") >> 4 * len(found[2]) & 0xFF
         if not (found := re.fullmatch(r"(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(\d+))?", text)):
@@ -111,8 +111,8 @@ class Program:
 class Kernel:
     def __init__(self, program: Program, name: str) -> None:
         self.program, self.name = program, name
-        self.most_dynamic_bytes: int | None = None  # if the host has opted in to more
-        self.has_replicas = False  # whether several threads may hold one value, as in Triton
+        self.most_dynamic_bytes: int | None = None  # set if the host has raised the limit
+        self.has_replicas = False  # True if several threads may hold one value, as in Triton
 
     @cached_property
     def _compiled(self) -> tuple[Layout, int]:
@@ -176,7 +176,7 @@ class Kernel:
             raise explainer.error(launch.fault)
 
     def _races(self, watch: Watch) -> machine.Races:
-        """A replica's late read gets the filler too, and only the race detector can find it."""
+        """The races to detect. Filling a replica's late reads needs the detector to find them."""
         if self.has_replicas and watch.filler is not None:
             return max(watch.races, machine.Races.READS)
         return watch.races

@@ -13,18 +13,20 @@ class Window(NamedTuple):
     name: str
     space: str  # "shared", "local" or "param"
     size: int  # 0 for dynamic shared memory
-    offset: int = 0  # among the kernel's parameters, if it is one
+    offset: int = 0  # a parameter's offset among the kernel's parameters
 
 
 @dataclass
 class Layout:
     parameters: list[Window] = field(default_factory=list)
-    written: list[Window] | None = None  # the parameters that it may write through, or None for any
+    # The parameters that the kernel may write through, or None if it may write anywhere.
+    written: list[Window] | None = None
     windows: list[Window] = field(default_factory=list)  # the variables that have an address
-    symbols: list[str] = field(default_factory=list)  # the module's variables that it uses
+    symbols: list[str] = field(default_factory=list)  # the module's variables in use
     sites: list[SourceLine] = field(default_factory=list)
-    unsupported: list[str] = field(default_factory=list)  # an error only once a thread gets there
-    may_wait: bool = False  # whether it has an access with which to poll a flag or take a lock
+    # The unsupported instructions. Each is an error only once a thread reaches it.
+    unsupported: list[str] = field(default_factory=list)
+    may_wait: bool = False  # True if an access of the kernel could poll a flag or take a lock
     most_threads: int = 1024
     required_block: tuple[int, ...] = ()
 
@@ -39,7 +41,7 @@ class Layout:
         return bytes(packed)
 
     def written_addresses(self, packed: bytes) -> list[int]:
-        """Each word of the parameters that it may write through. Not all of them are pointers."""
+        """Every 64-bit word of the parameters in `written`. Not all of them are pointers."""
         return [
             int.from_bytes(packed[at : at + 8], "little")
             for parameter in self.written or ()

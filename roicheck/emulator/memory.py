@@ -22,7 +22,7 @@ _new_slots = iter(range(HOST_SLOTS, SLOTS))
 
 
 class Allocation:
-    """Some bytes of the host, which kernels can reach from `address` on until they are freed."""
+    """Bytes of host memory that kernels can reach at `address` until they are freed."""
 
     def __init__(
         self, data: Bytes, name: str = "", itemsize: int = 0, is_pinned: bool = False
@@ -48,7 +48,7 @@ class Allocation:
             _freed_slots.append(self._slot)
 
     def mark(self, states: Bytes | int, start: int = 0, stop: int | None = None) -> None:
-        """Say of some bytes whether they are WRITTEN or UNWRITTEN."""
+        """Mark a range of bytes as WRITTEN or UNWRITTEN."""
         if self._states is None and np.count_nonzero(states):
             self._states = np.zeros(self.size, np.uint8)
             self._region.states = self._states.ctypes.data
@@ -78,7 +78,7 @@ def host_bytes(pointer: int, size: int) -> Bytes:
 
 
 def allocate(size: int, name: str = "", is_pinned: bool = False) -> Allocation:
-    """New memory, which holds NaN. It counts as unwritten, unless the host can write it unseen."""
+    """Allocate memory that holds NaN. It counts as unwritten unless it is pinned."""
     padded = np.full(size + _ALIGNMENT, POISON, np.uint8)
     aligned = padded[-padded.ctypes.data % _ALIGNMENT :][:size]
     allocation = Allocation(aligned, name, is_pinned=is_pinned)
@@ -87,7 +87,7 @@ def allocate(size: int, name: str = "", is_pinned: bool = False) -> Allocation:
 
 
 def allocation_at(address: int) -> Allocation | None:
-    """The allocation that an address belongs to, even if it is freed or the address strays."""
+    """The allocation that an address belongs to, even if it is freed or out of bounds."""
     if address >> SLOT_BITS >= HOST_SLOTS:
         return _by_slot.get(address >> SLOT_BITS)
     pinned = (_by_slot[slot] for slot in range(HOST_SLOTS) if slot in _by_slot)
@@ -104,7 +104,7 @@ def free(address: int) -> None:
 
 
 def _span(address: int, size: int, verb: str) -> tuple[Allocation | None, int]:
-    """The allocation that holds a range, and the range's offset there. The host's has none."""
+    """The allocation that holds a range, or None for host memory, and the range's offset."""
     allocation = allocation_at(address)
     if allocation is None:
         if address < 2**32 or address >> SLOT_BITS >= HOST_SLOTS:
@@ -122,7 +122,7 @@ def _span(address: int, size: int, verb: str) -> tuple[Allocation | None, int]:
 
 
 def copy(target: int, source: int, size: int) -> None:
-    """Copy between any two of the host and the device. What was unwritten stays so."""
+    """Copy bytes within or between the host and the device. Unwritten bytes stay unwritten."""
     if not size:
         return
     origin, start = _span(source, size, "a memcpy reads")

@@ -18,7 +18,7 @@ _FITS = "0.30"
 
 
 def use_own_cache() -> None:
-    """Numba's cache holds PTX here, and machine code on a GPU, so the two must not share one."""
+    """Give Numba a separate cache, since it holds PTX here and machine code on a GPU."""
     os.environ["NUMBA_CACHE_DIR"] = str(cache.folder() / f"numba-{cache.digest(Path(__file__))}")
     os.environ["NUMBA_ENABLE_CUDASIM"] = "0"
 
@@ -36,7 +36,7 @@ def install() -> None:
 
 
 def _stop_at_ptx() -> None:
-    """Numba hands the driver machine code. Have it hand over the PTX that it would assemble."""
+    """Make Numba give the driver PTX instead of machine code."""
     from cuda.core import ObjectCode
 
     _Linker = import_module("numba.cuda.cudadrv.driver")._Linker
@@ -72,7 +72,7 @@ def _keep_source_lines() -> None:
 
     @functools.wraps(CUDADIBuilder._set_module_flags)
     def flags_as_nvrtc_sets_them(builder: Any) -> None:
-        """Numba's own flags conflict with those of the C++ that it links in for float16."""
+        """Set NVRTC's flags, since Numba's conflict with the C++ that it links for float16."""
         must_agree, version = map(builder._const_int, (1, builder.DEBUG_INFO_VERSION))
         flags = get_or_insert_named_metadata(builder.module, "llvm.module.flags")
         flag = builder.module.add_metadata([must_agree, "Debug Info Version", version])

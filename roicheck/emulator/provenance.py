@@ -1,4 +1,4 @@
-"""Which of a kernel's parameters it may write through.
+"""Finding the parameters that a kernel may write through.
 
 Reads of an array that a launch never writes cannot race, so the race detector need not record
 them. That spares it most of its time and its memory.
@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from roicheck.emulator.ptx import Address, Code, Instruction, Variable, names_in
 
-_MEMORY = object()  # where a pointer comes from if it is loaded, or is a global variable's
+_MEMORY = object()  # the source of a pointer that is loaded from memory
 
 
 def written_parameters(code: Code) -> set[Variable] | None:

@@ -29,7 +29,8 @@ class Register:
 
 @dataclass(eq=False)
 class Label:
-    targets: list[Any] = field(default_factory=list)  # if it names a table of branch targets
+    # set if the label names a table of branch targets
+    targets: list[Any] = field(default_factory=list)
 
 
 class Address(NamedTuple):
@@ -42,7 +43,10 @@ class Negated(NamedTuple):
 
 
 class Instruction(NamedTuple):
-    """An operand is one of the classes above, a list for `{a, b}` or `a|b`, or else its text."""
+    """A PTX instruction.
+
+    An operand is one of the classes above, a list for `{a, b}` or `a|b`, or else its text.
+    """
 
     opcode: str
     modifiers: list[str]
@@ -216,7 +220,7 @@ class Module:
                     scope[f"{name}{suffix}"] = Register(bits_of(type[1]))
         elif not text.startswith((".pragma", ".callprototype", ".calltargets")):
             variable = _variable(text)
-            if variable.space == "shared":  # a block has one, however often it is inlined
+            if variable.space == "shared":  # a block has one copy, however often it is inlined
                 variable = self.variables.setdefault(variable.name, variable)
             scope[variable.name] = variable
 
@@ -231,7 +235,7 @@ def names_in(operands: Iterable[Any]) -> Iterator[Register | Variable]:
 
 
 def names_read(code: Code) -> set[Register | Variable]:
-    """All that may be a source. The first operand of a load, an atomic or a move is none."""
+    """The names that may be read. The first operand of a load, an atomic or a move is not."""
     found: set[Register | Variable] = set()
     for item in code:
         if isinstance(item, Instruction):

@@ -16,12 +16,12 @@ _INLINE_ASM = re.compile(r"// begin inline asm.*?// end inline asm", re.S)
 
 
 def without_lines_of_inline_asm(ptx: str) -> str:
-    """LLVM counts the lines of inline assembly as the source's, and each load of Triton is such."""
+    """Drop `.loc` from inline assembly, such as Triton's loads, whose lines LLVM miscounts."""
     return _INLINE_ASM.sub(lambda found: re.sub(r"\.loc\s.*", "", found[0]), ptx)
 
 
 def joined(modules: list[str]) -> str:
-    """Several modules of PTX as one, in which each has numbers of its own for its files."""
+    """Join modules of PTX into one, renumbering their source files so that none collide."""
     number = re.compile(r"((?:\.file|\.loc|inlined_at)\s+)(?=\d)")
     return "\n".join(number.sub(rf"\g<1>{i}000", ptx) for i, ptx in enumerate(modules, 1))
 

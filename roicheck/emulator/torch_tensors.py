@@ -1,7 +1,7 @@
 """torch's CPU tensors as the emulator's memory.
 
-torch reads and writes them unseen between launches, so here an element counts as unwritten for as
-long as it holds the poison that it started with.
+The emulator does not see torch's own accesses between launches, so an element counts as unwritten
+for as long as it holds the poison that it started with.
 """
 
 import functools
@@ -42,7 +42,7 @@ _labels: weakref.WeakKeyDictionary[torch.UntypedStorage, _Label] = weakref.WeakK
 
 
 def label(tensor: torch.Tensor, name: str, is_poisoned: bool = False) -> None:
-    """Name a tensor's storage. If it is poisoned, it must be so throughout."""
+    """Name a tensor's storage. With `is_poisoned`, all of the storage must hold the poison."""
     storage, size = tensor.untyped_storage(), tensor.element_size()
     # A kernel may well compute any narrow integer, so none can stand for poison.
     is_peculiar = storage.nbytes() and size >= (2 if tensor.is_floating_point() else 4)
@@ -77,7 +77,7 @@ class Storages(ExitStack):
 
 
 def install() -> None:
-    """Have CPU tensors pass for the device's, as far as the code round a Triton kernel asks."""
+    """Make CPU tensors pass for CUDA tensors in the host code around a Triton kernel."""
     for name in ("empty", "empty_like", "empty_strided"):
         setattr(torch, name, _poisoning(getattr(torch, name)))
     for name, replacement in {
@@ -99,7 +99,7 @@ def install() -> None:
 
 
 class _NoDevice(nullcontext):
-    """Stands in for `with torch.cuda.device(x.device)`, and has to be a class as that is."""
+    """A stand-in for `with torch.cuda.device(x.device)`, and a class like the original."""
 
 
 def _refuse_cuda() -> None:
@@ -111,7 +111,7 @@ def _poisoning(create: Callable[..., torch.Tensor]) -> Callable[..., torch.Tenso
     def poisoned(*arguments: Any, **options: Any) -> torch.Tensor:
         tensor = create(*arguments, **options)
         if type(tensor) is torch.Tensor and tensor.is_cpu and tensor.layout == torch.strided:
-            # No kernel computes this NaN, and as an integer it is a peculiar one.
+            # No kernel computes this NaN, and as an integer it is an unlikely value.
             data = _bytes_of(tensor.untyped_storage())
             data[:] = machine.POISON
             data[:: tensor.element_size()] = 0xD5

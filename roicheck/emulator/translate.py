@@ -44,11 +44,11 @@ def translate(module: Module, kernel: str, symbol: str) -> tuple[str, Layout]:
 
 
 class Translator:
-    """Gives instructions their operands, which are always integers of the width of their type."""
+    """Translates a kernel's instructions. Every operand is an integer as wide as its type."""
 
     thread = _THREAD
     site: int  # the number of the current instruction's source line
-    barriers_behind: int  # of the current instruction
+    barriers_behind: int  # a bit for each barrier that the current instruction lies behind
 
     def __init__(self, module: Module, kernel: str) -> None:
         function, code = module.functions[kernel], module.code(kernel)

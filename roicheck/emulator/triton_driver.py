@@ -41,7 +41,7 @@ def install() -> None:
 
         construct = CompiledKernel.__init__
         triton.runtime.driver.set_active(_Driver())
-        # The autotuner can store its choice, which a GPU must never take for a measured one.
+        # Use a separate cache, or a GPU could take the autotuner's untimed choice for a real one.
         triton.knobs.cache.dir = str(cache.folder() / "triton")
     except (ImportError, AttributeError, TypeError) as error:
         raise Unavailable(
@@ -76,7 +76,7 @@ class _Driver(CudaDriver):
         return torch.device("cpu")
 
     def get_benchmarker(self) -> Callable[..., Any]:
-        """Nothing is timed, so the autotuner runs each configuration once and keeps the first."""
+        """A benchmarker that runs each configuration once, so the autotuner keeps the first."""
 
         def run_once(call: Callable[[], Any], quantiles: Sequence[float] = (), **_: Any) -> Any:
             call()
@@ -97,7 +97,7 @@ class _Launcher:
         self._signature, self._metadata = source.signature, metadata
 
     def __call__(self, x: int, y: int, z: int, stream: int, kernel: Any, *rest: Any) -> None:
-        """After the kernel come two kinds of metadata and two hooks, and then its arguments."""
+        """Launch a kernel. `rest` has two metadata objects and two hooks, then the arguments."""
         if not x * y * z:
             return  # as Triton's own launcher does
         try:
@@ -107,7 +107,7 @@ class _Launcher:
         except (Fault, Unsupported) as error:
             Watch.current.stop(error)
             raise
-        except Exception:  # whatever it was, it is ours and not the kernel's
+        except Exception:  # any other error is the emulator's, not the kernel's
             refuse(f"this launch:\n{traceback.format_exc()}")
 
     def _launch(self, grid: tuple[int, ...], kernel: Any, arguments: Sequence[Any]) -> None:

@@ -6,7 +6,7 @@ from roicheck.emulator.ir import Value, integer
 from roicheck.emulator.machine import BARRIERS_BEHIND, SPACES, How
 
 _CONDITIONAL = ("cas", "min", "max", "and", "or")
-_OWN_SPACES = SPACES["shared"], SPACES["local"]  # whose arrays the compiler itself aligns
+_OWN_SPACES = SPACES["shared"], SPACES["local"]  # the compiler aligns the arrays in these
 
 
 def space_of(op: Operation) -> int:
@@ -14,7 +14,7 @@ def space_of(op: Operation) -> int:
 
 
 def _ordering(op: Operation) -> int:
-    """Take the memory semantics, make any release that they call for, and give their flag."""
+    """Consume the memory-order modifier, emit any release that it needs, and return its flag."""
     semantics = op.take("volatile", "relaxed", "acquire", "release", "acq_rel")
     if semantics in ("release", "acq_rel"):
         op.call("void", "release")
@@ -47,7 +47,7 @@ def _note_barriers_behind(op: Operation) -> None:
 
 
 def _load_used_parts(op: Operation, targets: list[object], address: Value, how: int) -> Value:
-    """The compiler widens three loads to a vector of four, which may reach past the array."""
+    """Load only a vector's used elements: three loads widened to four may overrun the array."""
     size = op.bits // 8
     op.call("void", "require_alignment", address, size * len(targets), how, op.site)
     return op.ir.join(
@@ -89,7 +89,7 @@ def store(op: Operation) -> None:
 
 @handles("atom red")
 def atomic(op: Operation) -> None:
-    """No other thread runs between the load and the store."""
+    """Emit an atomic as a load and a store, between which no other thread runs."""
     first = int(op.name == "atom")
     name = (
         op.take("add")
@@ -115,7 +115,7 @@ def _float_sum(op: Operation, old: Value, given: Value, address: Value) -> Value
     plain = total()
     if op.type != "f32":
         return plain
-    op.flushes = True  # in global memory, though not in shared memory
+    op.flushes = True  # f32 atomics flush subnormals in global memory, but not in shared memory
     return op.ir.select(op.ir.compare("uge", address, 2**32), total(), plain)
 
 
@@ -174,7 +174,7 @@ def is_in_space(op: Operation) -> None:
 
 @handles("prefetch prefetchu")
 def prefetch(op: Operation) -> None:
-    """A prefetch never faults, and there is no cache to fill."""
+    """Emit nothing: a prefetch never faults, and there is no cache to fill."""
     space_of(op)
 
 

@@ -20,7 +20,7 @@ def move(op: Operation) -> None:
 
 @handles("cvta")
 def convert_address(op: Operation) -> None:
-    """The spaces do not overlap here, so an address is the same in all of them."""
+    """Copy the address: the emulator's spaces do not overlap, so it is the same in all."""
     op.take("to")
     op.take(*SPACES)
     op.result(op.source(1))
@@ -59,10 +59,10 @@ def _integer_to_integer(op: Operation, target: str) -> Value:
 
 def _float_to_integer(op: Operation, target: str) -> Value:
     ir, bits = op.ir, bits_of(target)
-    op.take("sat")  # it always saturates
+    op.take("sat")  # this conversion always saturates
     (number,) = _integral(op, decode(op, op.source(1), op.type))
     value = ir.call(f"i{bits}", f"llvm.fpto{target[0]}i.sat.i{bits}.f{number.bits}", number)
-    if op.type == "f64" or bits == 64:  # otherwise NaN gives 0
+    if op.type == "f64" or bits == 64:  # in the other conversions, NaN gives 0
         return ir.unless(ir.compare("uno", number, number), value, 2 ** (bits - 1))
     return value
 

@@ -15,7 +15,7 @@ _APPROXIMATE = ("ex2", "lg2", "sin", "cos", "tanh", "rsqrt")
 
 
 def _flushed(op: Operation, bits: Value, type: str) -> Value:
-    """With .ftz, a subnormal becomes a zero of its sign. In cvt, that holds for f32 alone."""
+    """Flush a subnormal to a signed zero under .ftz. In cvt, only f32 is flushed."""
     if not op.flushes or (op.name == "cvt" and type != "f32"):
         return bits
     is_tiny = op.ir.compare("eq", op.ir.apply("and", bits, _EXPONENTS[type]), 0)
@@ -58,7 +58,7 @@ def elementwise(op: Operation, values: Sequence[Value], function: Callable[..., 
 
 
 def clamping(op: Operation) -> Callable[[Value], Value]:
-    """What .sat or .relu does to a result. The first turns NaN into 0, and the second keeps it."""
+    """The function that applies .sat, which turns NaN into 0, or .relu, which keeps NaN."""
     ir, kind = op.ir, op.take("sat", "relu")
 
     def clamped(number: Value) -> Value:
@@ -97,7 +97,7 @@ def arithmetic(op: Operation) -> None:
         if name in ("fma", "sqrt"):
             return ir.intrinsic(name, *numbers)
         if (op.name, rounding) == ("div", "approx"):
-            # It multiplies by the reciprocal, which is flushed to zero beyond 2^126.
+            # div.approx multiplies by the reciprocal, which is flushed to zero beyond 2^126.
             a, b = numbers
             is_huge = ir.compare("ogt", ir.intrinsic("fabs", b), Value(type, "0x47D0000000000000"))
             zero = ir.intrinsic("copysign", Value(type, "0.0"), b)

@@ -44,7 +44,7 @@ def add(op: Operation) -> None:
 
 @handles("div rem", floats=False)
 def divide(op: Operation) -> None:
-    """A GPU never traps, as the host does for a divisor of 0 and for the lowest number over -1."""
+    """Divide without trapping, as a GPU does, even by 0 or the lowest integer by -1."""
     ir, (a, b) = op.ir, op.sources()
     by_zero = ir.compare("eq", b, 0)
     by_minus_one = ir.compare("eq", b, -1) if op.is_signed else integer(0, 1)

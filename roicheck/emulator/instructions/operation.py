@@ -11,12 +11,16 @@ if TYPE_CHECKING:
     from roicheck.emulator.translate import Translator
 
 _TYPE = re.compile(r"pred|b?f16(x2)?|tf32|[su]4|[bsu](8|16|32|64)|f(32|64)")
-# These change nothing on a machine that has no caches, and runs one thread at a time.
+# Modifiers that change nothing on a machine that has no caches and runs one thread at a time.
 _HINT = re.compile(r"uni|nc|ca|cg|cs|lu|cv|wb|wt|weak|L[12](::.*)?|cta|gpu|sys|gl|sync|aligned")
 
 
 class Operation:
-    """A handler takes each modifier that it honours. One that is left makes it unsupported."""
+    """An instruction that is being translated.
+
+    A handler consumes each modifier that it honours with `take`. Any modifier that is left makes
+    the instruction unsupported.
+    """
 
     def __init__(self, translator: "Translator", instruction: Instruction) -> None:
         self.translator, self.ir, self.instruction = translator, translator.ir, instruction
@@ -33,14 +37,14 @@ class Operation:
         self.flushes = bool(self.take("ftz"))
 
     def take(self, *choices: str) -> str:
-        """The first modifier that is one of these, or "" if there is none."""
+        """Consume and return the first modifier among `choices`, or "" if there is none."""
         found = next((each for each in self.unused_modifiers if each in choices), "")
         if found:
             self.unused_modifiers.remove(found)
         return found
 
     def choose(self, *choices: str) -> int:
-        """The position of the choice that the instruction has to make."""
+        """Consume a required modifier, and return its position in `choices`."""
         return choices.index(self.take(*choices))
 
     def source(self, index: int, type: str | None = None) -> Value:
@@ -53,7 +57,7 @@ class Operation:
         self.translator.put(self.operands[0], value, signed)
 
     def results(self, *values: Value) -> None:
-        """For `a|b`, where the instruction may leave out `b`."""
+        """Write the results of a destination `a|b`, where the instruction may leave out `b`."""
         for target, value in zip(as_list(self.operands[0]), values, strict=False):
             self.translator.put(target, value)
 
@@ -63,7 +67,8 @@ class Operation:
 
 Handler = Callable[[Operation], None]
 
-HANDLERS: dict[tuple[str, bool], Handler] = {}  # by opcode, and whether the last type is floating
+# Keyed by the opcode, and by whether the last type is floating.
+HANDLERS: dict[tuple[str, bool], Handler] = {}
 
 
 def handles(opcodes: str, floats: bool | None = None) -> Callable[[Handler], Handler]:

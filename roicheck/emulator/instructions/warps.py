@@ -13,7 +13,7 @@ def post(op: Operation, values: Iterable[Value], first: int = 0) -> None:
 
 
 def fetch(op: Operation, index: int, bits: int = 32) -> Value:
-    """One of the results that a collective has left there."""
+    """Load one of the results that a collective has left in the thread's operands."""
     return op.ir.load(bits, op.ir.offset(op.translator.thread, 8 * index))
 
 

@@ -12,7 +12,7 @@ from roicheck.emulator.cache import library
 SLOT_BITS, SLOTS, HOST_SLOTS = 40, 2**20, 256
 WINDOW_BITS, MOST_WINDOWS = 20, 4095
 MOST_SITES, MOST_SUSPECTS, POISON = 2**18, 64, 0xFF
-BARRIERS_BEHIND = 32  # the word of a thread that follows its operands
+BARRIERS_BEHIND = 32  # the index of the word after a thread's operands
 WRITTEN, UNWRITTEN = 0, 1
 NO_SITE, EVERY_SITE = -1, -2
 
@@ -83,7 +83,7 @@ class Launch(ctypes.Structure):
 
 @cache
 def loaded() -> ctypes.CDLL:
-    """The machine, which holds the GIL while it runs and so serves one launch at a time."""
+    """Load the machine. It holds the GIL while it runs, so launches run one at a time."""
     return ctypes.PyDLL(str(library("libmachine.so", Path(__file__).parent)), ctypes.RTLD_GLOBAL)
 
 

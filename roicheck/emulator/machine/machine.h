@@ -87,15 +87,15 @@ typedef struct {
 } Copy;
 
 struct Thread {
-    u64 operands[MOST_OPERANDS]; /* of a collective, and then its results; kernels use these */
-    u64 barriers_behind; /* a bit for each barrier whose code it has left behind; kernels set it */
+    u64 operands[MOST_OPERANDS]; /* a collective's operands, then its results; kernels use them */
+    u64 barriers_behind; /* a bit for each barrier that the thread is past; kernels set it */
     u32 index, position[3];
     Warp *warp;
     u32 site, mask, detail; /* of the collective or the barrier at which it waits */
     Collective *collective;
     u32 synced_with[32]; /* for each lane, the tick before which its accesses are ordered */
     u64 polled;          /* the address of its last strong read */
-    Copy *copies;        /* asynchronous ones, which it has not waited for */
+    Copy *copies;        /* asynchronous copies that the thread has not waited for */
     u32 copy_count, copy_room, copy_group;
     Context start, stopped, *resume;
 };
@@ -110,11 +110,11 @@ typedef struct {
     void (*code)(Thread *, const u8 *parameters, const u64 *symbols);
     const u8 *parameters;
     const u64 *symbols;
-    const u64 *written; /* addresses that it may write through; null if it may write anywhere */
+    const u64 *written; /* addresses that the kernel may write through; null for any */
     Region *windows;
     u32 written_count, window_count, grid[3], block[3], dynamic_bytes, races;
-    u32 reverses_blocks, reverses_threads; /* whether they run from the last to the first */
-    u32 has_replicas; /* whether several threads may hold one value of the source, as in Triton */
+    u32 reverses_blocks, reverses_threads; /* true to run from the last to the first */
+    u32 has_replicas; /* true if several threads may hold one value of the source, as in Triton */
     int32_t filled_site; /* unwritten reads here get `filler` */
     u32 filler, unwritten_count;
     Fault fault, unwritten[MOST_SUSPECTS];

@@ -1,4 +1,4 @@
-/* The parts of the race detector that run seldom: its clock, its memory and its verdicts. */
+/* The race detector's cold paths: its clock, its memory and its verdicts. */
 #include "races.h"
 
 #include <sys/mman.h>

@@ -146,7 +146,7 @@ static void run_warp(Warp *warp) {
 
 static void barrier(Thread *lanes, u32 members) {}
 
-/* `detail` numbers the instruction. */
+/* Wait at a block's barrier. `detail` numbers the instruction. */
 EXPORT void ptx_barrier(Thread *t, u32 name, u32 count, u32 vote, u32 detail, u32 site) {
     if (count && (count + 31) / 32 != warp_count)
         fail((Fault){"partial barrier", access_by(t, site, 0)});

@@ -11,7 +11,7 @@ def flags() -> list[str]:
     return [
         *(f"-arch={virtual}", f"-code={virtual}", "--no-compress", "-lineinfo"),
         *("-cudart=none", "-cudadevrt=none", f"-L{driver.parent}", f"-l:{driver.name}"),
-        "--default-stream=legacy",  # all streams are alike here, and the other renames each call
+        "--default-stream=legacy",  # streams are all alike here; per-thread would rename each call
         # With -Bsymbolic the library's own structs.c is used, even if a real runtime is loaded.
         *(str(Path(__file__).with_name("structs.c")), "-Xlinker=-Bsymbolic"),
     ]

@@ -17,13 +17,13 @@ from roicheck.emulator.stand_in.calls import FUNCTIONS, NAME
 
 def built() -> Path:
     names = " ".join(f"FUNCTION({name})" for name in FUNCTIONS)
-    # With a version on its symbols, what is linked to them cannot bind to a real runtime's.
+    # Versioned symbols keep a library that links to these from binding to a real runtime's.
     return library(NAME, Path(__file__).parent, f"-DNAMES={names}", "-Wl,--default-symver")
 
 
 @cache
 def load() -> ctypes.CDLL:
-    """From now on this process gets the stand-in when it asks for the driver. No other does."""
+    """Load the stand-in, so that this process alone gets it when it asks for the driver."""
     return ctypes.CDLL(str(built()))
 
 

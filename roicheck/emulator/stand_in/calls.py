@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., int | None])
 
 
 class Status(IntEnum):
-    """The driver and the runtime number these alike."""
+    """Error codes, which have the same numbers in the driver and the runtime."""
 
     INVALID_VALUE = 1
     OUT_OF_MEMORY = 2
@@ -61,7 +61,7 @@ def dispatch(name: str, arguments: int) -> int:
         return function(*(word & mask for word, mask in zip(words, masks, strict=True))) or 0
     except (Fault, Unsupported) as error:
         return stop(error)
-    except Exception:  # whatever it was, it is ours and not the kernel's
+    except Exception:  # any other error is the emulator's, not the kernel's
         return stop(Unsupported(f"this call of {name}:\n{traceback.format_exc()}"))
 
 
@@ -71,7 +71,7 @@ def stop(error: Fault | Unsupported) -> Status:
 
 
 def give(pointer: int, value: Any, type: Any = c_uint64) -> None:
-    """Write a result where the caller wants it, if it does."""
+    """Write a result through the caller's pointer, unless that is null."""
     if pointer:
         type.from_address(pointer).value = value
 

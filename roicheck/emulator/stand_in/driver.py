@@ -45,7 +45,7 @@ _MACHINE_CODE = (
     "Give --impl the .cu file"
 )
 
-# By CUdevice_attribute. Any other is 0, which mostly says that a feature is absent.
+# Values by CUdevice_attribute. Any other is 0, which mostly says that a feature is absent.
 _ATTRIBUTES = {
     1: 1024,  # threads in a block
     **dict(enumerate(MOST_BLOCK + MOST_GRID, 2)),
@@ -60,7 +60,7 @@ _ATTRIBUTES = {
     41: 1,  # unified addressing
     75: CAPABILITY[0],
     76: CAPABILITY[1],
-    81: MOST_SHARED_BYTES + 1024,  # on a multiprocessor
+    81: MOST_SHARED_BYTES + 1024,  # shared memory on a multiprocessor
     82: 65536,  # registers on a multiprocessor
     97: MOST_SHARED_BYTES,
     106: 32,  # blocks on a multiprocessor
@@ -68,12 +68,12 @@ _ATTRIBUTES = {
 _MOST_DYNAMIC_BYTES = 8  # a CUfunction_attribute
 
 _contexts: list[int] = []
-is_hidden = False  # whether it poses as a driver that has no device
+is_hidden = False  # True while the stand-in poses as a driver that has no device
 
 
 @contextmanager
 def hidden() -> Iterator[None]:
-    """For code that looks for a GPU by itself, and can do without one."""
+    """Hide the device from code that looks for a GPU by itself and can do without one."""
     global is_hidden
     was_hidden, is_hidden = is_hidden, True
     try:
@@ -92,7 +92,7 @@ def find_function(name: int, result: int) -> None:
 
 @cache
 def _function(name: str) -> Any:
-    """cuda.bindings wants every function to exist, so an unknown one fails only if it is called."""
+    """Look up a function. An unknown one fails only when called, as cuda.bindings needs."""
     if name in FUNCTIONS:
         return getattr(ctypes.CDLL(NAME), name)
     return ctypes.CFUNCTYPE(c_int)(lambda: _refuse(f"the function {name}"))
@@ -320,7 +320,7 @@ def get_variable(address: int, size: int, program: int, name: int) -> Status | N
 def kernel_attribute(result: int, which: Int32, kernel: int) -> None:
     layout, version = handles[kernel].layout, 10 * CAPABILITY[0] + CAPABILITY[1]
     shared, local = layout.static_bytes("shared"), layout.static_bytes("local")
-    # By CUfunction_attribute. Only ptxas could tell the number of registers, which is the fifth.
+    # Values by CUfunction_attribute. The fifth counts registers, which only ptxas could tell.
     answers = (layout.most_threads, shared, 0, local, 32, version, version, 0)
     give(result, answers[which] if which < len(answers) else USUAL_SHARED_BYTES - shared, c_int)
 
@@ -352,7 +352,7 @@ def best_block_size(blocks: int, threads: int, kernel: int) -> None:
 
 
 def launch(kernel: Kernel, grid: Shape, block: Shape, dynamic_bytes: int, arguments: int) -> None:
-    """`arguments` points to a pointer for each parameter."""
+    """Launch a kernel. `arguments` points to an array with a pointer for each parameter."""
     parameters = kernel.layout.parameters
     pointers = (c_uint64 * len(parameters)).from_address(arguments)
     values = [string_at(at, each.size) for at, each in zip(pointers, parameters, strict=True)]

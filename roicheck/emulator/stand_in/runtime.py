@@ -46,7 +46,7 @@ def register_variable(binary: int, host_variable: int, name: int) -> None:
 
 @exports("cudaMemcpy cudaMemcpyAsync", waits=True)
 def copy(target: int, source: int, size: int, kind: Int32) -> None:
-    """With unified addresses a GPU ignores `kind`, unless it calls the host's memory a device's."""
+    """Copy memory. As on a GPU, `kind` matters only if it calls a host pointer a device one."""
     to_device = kind in (_HOST_TO_DEVICE, _DEVICE_TO_DEVICE)
     from_device = kind in (_DEVICE_TO_HOST, _DEVICE_TO_DEVICE)
     for address, is_of_device in ((target, to_device), (source, from_device)):
