@@ -1,4 +1,4 @@
-"""The checks: functions from a trial to records. They know no operator by name."""
+"""The checks. Each maps a trial to `Check` records, and knows no operator by name."""
 
 from collections.abc import Callable
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roicheck.checks.stray_reads import read_outside
+from roicheck.checks.out_of_bounds import read_outside
 from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Array, bits
 from roicheck.core.implementation import Call, Outcome, Poison, poison_value
@@ -33,14 +33,13 @@ def _verdict(name: str, trial: Trial, problems: list[_Problem]) -> list[Check]:
 
 def memory(trial: Trial) -> list[Check]:
     first, dirty = trial.first, trial.call("huge")
-    problems = [
-        _Problem("corruption", line) for line in dict.fromkeys(first.corruption + dirty.corruption)
-    ]
+    corruption = dict.fromkeys(first.corruption + dirty.corruption)
+    problems = [_Problem("corruption", line) for line in corruption]
     for name in first.outputs:
         unwritten = _poisoned(first, name, "nan") & _poisoned(dirty, name, "huge")
         if unwritten.any():
             problems.append(
-                _stray_read(trial, name, unwritten)
+                _out_of_bounds_read(trial, name, unwritten)
                 or _Problem("unwritten", _unwritten(trial, name, unwritten))
             )
             continue
@@ -60,14 +59,14 @@ def _changing(trial: Trial, name: str, changed: Array, dirty: Outcome) -> _Probl
             return _Problem(
                 "race", f"{count} change between identical calls, from {first}: {_RACE}"
             )
-    return _stray_read(trial, name, changed) or _Problem(
+    return _out_of_bounds_read(trial, name, changed) or _Problem(
         "stray_read",
         f"{count} change with the poison, from {first}: it reads outside its inputs, "
         "or memory that it has not written",
     )
 
 
-def _stray_read(trial: Trial, name: str, changed: Array) -> _Problem | None:
+def _out_of_bounds_read(trial: Trial, name: str, changed: Array) -> _Problem | None:
     call = Call(trial.target, trial.case, trial.convention)
     if not (outside := trial.impl.capabilities.is_live and read_outside(call, trial.impl.call)):
         return None
@@ -103,7 +102,7 @@ def _unwritten(trial: Trial, name: str, unwritten: Array) -> str:
 def _disagreement(
     trial: Trial, other: Outcome, name: str, earlier: Outcome | None = None
 ) -> Comparison:
-    """How a call differs from the first or an `earlier` one, apart from what is legal in both."""
+    """Compare a call with the first or an `earlier` one, except where both values are legal."""
     before = (earlier or trial.first).outputs
     if identical(before[name], other.outputs[name]):
         return measure(before[name], before[name], None)
@@ -128,14 +127,14 @@ def repeat(trial: Trial) -> list[Check]:
 
 
 def _should_change(trial: Trial, sibling: Trial) -> bool:
-    """Whether most of what it computed, zeros aside, depends on the values that have changed."""
+    """True if most of the kernel's nonzero outputs depend on the values that have changed."""
     before, after = trial.right_outputs(), sibling.right_outputs()
     changes = [(before[name] != after[name])[got != 0] for name, got in trial.first.outputs.items()]
     return any(2 * changed.sum() > changed.size for changed in changes)
 
 
 def _stale_state(trial: Trial) -> str:
-    """What a kernel caches by shape or by address shows only when the values change."""
+    """Call again with other values, to expose a result cached by shape or by address."""
     small = trial.target.op.reference.cost(trial.case).work < _SMALL_WORK
     is_wrong = trial.follows_reference and any(c.failed for c in trial.comparisons.values())
     if not small or is_wrong or not (varied := trial.impl.varied(trial.case)):
@@ -143,7 +142,7 @@ def _stale_state(trial: Trial) -> str:
     sibling = trial.on(varied)
     is_unchanged = trial.repeats(sibling.first.outputs)
     if not trial.follows_reference:
-        # It may follow a convention that we do not know, so only an old answer is surely wrong.
+        # The kernel may follow an unknown convention, so only an old answer is surely wrong.
         return _OLD_ANSWER if is_unchanged and _should_change(trial, sibling) else ""
     for name, found in sibling.comparisons.items():
         if found.failed:

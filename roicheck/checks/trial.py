@@ -1,4 +1,4 @@
-"""One kernel on one case. It remembers the calls and the answers that the checks share."""
+"""A trial: one kernel on one case, with the calls and the answers that the checks share."""
 
 from dataclasses import dataclass, field, replace
 
@@ -24,9 +24,9 @@ class Trial:
     explicit: bool = False  # whether the convention was chosen, so that its quirks are accepted
     seed: int = 0
     tolerance: Tolerance = field(default_factory=Tolerance)
-    follows_reference: bool = True  # false if it is held to recorded values alone
+    follows_reference: bool = True  # false if the kernel is held to recorded values alone
     notes: list[str] = field(default_factory=list)
-    outcomes: list[Outcome] = field(default_factory=list)  # every call's, without its arrays
+    outcomes: list[Outcome] = field(default_factory=list)  # of every call, without the arrays
     _calls: list[Outcome] = field(default_factory=list, init=False)
     _comparisons: dict[str, Comparison] = field(default_factory=dict, init=False)
     _answers: list[Answer] = field(default_factory=list, init=False)
@@ -42,25 +42,25 @@ class Trial:
 
     @property
     def second(self) -> Outcome:
-        """The same call again."""
+        """The outcome of a second, identical call."""
         return self._nth(1)
 
     def _nth(self, number: int) -> Outcome:
-        # Not cached_property, whose one lock would let a hung kernel stall every other trial.
+        # cached_property has one lock, which would let a hung kernel stall every other trial.
         while len(self._calls) <= number:
             self._calls.append(self.call())
         return self._calls[number]
 
     @property
     def answer(self) -> Answer:
-        """The best so far: an estimated bound is refined only when a verdict needs it."""
+        """The best answer so far. An estimated bound is refined only when a verdict needs it."""
         if not self._answers:
             self._refine()
         return self._answers[-1]
 
     @property
     def has_own_reference(self) -> bool:
-        """Whether the kernel is held to its operator's reference, and not to `--reference`."""
+        """True if the kernel is held to its operator's reference, and not to `--reference`."""
         return self.reference is self.target.op.reference
 
     def least_answer(self) -> Answer | None:
@@ -71,7 +71,7 @@ class Trial:
 
     def _refine(self) -> None:
         stage = len(self._answers)
-        self._answers[:] = [{}] * stage  # their memory is needed
+        self._answers[:] = [{}] * stage  # free the earlier answers' memory
         how = self.convention, self.tolerance.precision, self.reference.stages[stage].runs
         self._answers.append(self._loosened(self.reference.answer(self.target, self.case, *how)))
 
@@ -91,7 +91,7 @@ class Trial:
 
     @property
     def comparisons(self) -> dict[str, Comparison]:
-        """Of the first call with the reference."""
+        """The comparison of each output of the first call with the reference."""
         if not self._comparisons:
             self._comparisons.update(self.compare(self.first.outputs))
         return self._comparisons
@@ -130,7 +130,7 @@ class Trial:
         return float(dtypes.limits(self.case.dtype).eps)
 
     def on(self, case: Case, target: Target | None = None) -> "Trial":
-        """The same implementation, on another case."""
+        """A trial of the same implementation on another case."""
         return replace(self, case=case, target=target or self.target, outcomes=[])
 
     @property

@@ -70,7 +70,10 @@ def _against_record(trial: Trial, name: str, theirs: Expected) -> Comparison:
 
 
 def _where_unlisted(record: Array, value: Array, bound: Array, working: np.dtype) -> Array:
-    """Where a record follows no convention of ours, the terms behind our bound are not its own."""
+    """Replace the bound wherever a record is far from our value.
+
+    Such a record follows no listed convention, so the terms behind our bound are not its terms.
+    """
     wide = np.nan_to_num(record.astype(np.float64), posinf=0, neginf=0)
     largest = _UNKNOWN_ROUNDINGS * float(np.finfo(working).eps) * np.abs(wide).max(initial=0)
     usual = max(np.max(bound, where=np.isfinite(bound), initial=0), largest)
@@ -93,16 +96,15 @@ def _differences(trial: Trial, other: Answer) -> int:
 
 
 def _note_convention(trial: Trial) -> None:
-    op = trial.target.op
-    summary = op.reference.conventions[trial.convention].summary
+    target = trial.target
+    default = target.op.reference.default_convention
+    summary = target.op.reference.conventions[trial.convention].summary
     if summary:
-        usual = trial.target.answer(
-            trial.case, trial.target.rules(op.reference.default_convention), full=False
-        )
+        usual = target.answer(trial.case, target.rules(default), full=False)
         if count := _differences(trial, usual):
             trial.notes.append(
                 f"the {trial.convention} convention ({summary}) differs from the default, "
-                f"{op.reference.default_convention}, in {count} element(s)"
+                f"{default}, in {count} element(s)"
             )
     for name, comparison in trial.comparisons.items():
         if comparison.tolerated and (quirk := trial.answer[name].quirk):
@@ -113,7 +115,7 @@ def _note_convention(trial: Trial) -> None:
 
 
 def _note_departures(trial: Trial) -> None:
-    """Either side of a threshold passes, but a port may have to match its framework exactly."""
+    """Note legal values on the other side of a threshold, for ports that must match exactly."""
     for name, found in trial.comparisons.items():
         own = trial.answer[name]
         if found.failed or not (isinstance(own.freedom, Options) and own.freedom.by_rounding):
@@ -151,7 +153,7 @@ def _mismatch(check: str, trial: Trial, name: str, found: Comparison) -> str:
 
 
 def _weakness(found: Comparison, ambiguous: int) -> str:
-    """Why a pass says little, if it does."""
+    """The reason why a pass is weak, or an empty string."""
     if not found.value.size:
         return "the output is empty, so no value could be wrong"
     if not np.isfinite(found.value).any():

@@ -1,4 +1,4 @@
-"""From one kernel and one case to a result."""
+"""Verifying one kernel on one case."""
 
 import glob
 from dataclasses import replace
@@ -36,16 +36,15 @@ from roicheck.runtime.worker.shared import worker_for
 
 
 def convention_in_force(request: Request, impl: Implementation, case: Case) -> tuple[str, bool]:
-    """The convention, and whether it was chosen rather than fallen back on."""
-    own = (
-        case.convention
-        if impl.capabilities.follows_cases
-        else impl.capabilities.conventions.get(case.op.name)
-    )
+    """The convention in force, and whether it was chosen rather than defaulted to."""
+    capabilities, reference = impl.capabilities, case.op.reference
+    own = capabilities.conventions.get(case.op.name)
+    if capabilities.follows_cases:
+        own = case.convention
     chosen = request.convention or own
-    if chosen == "torch" and chosen not in case.op.reference.conventions:
+    if chosen == "torch" and chosen not in reference.conventions:
         chosen = "torchvision"
-    return case.op.reference.convention_or_default(chosen), chosen in case.op.reference.conventions
+    return reference.convention_or_default(chosen), chosen in reference.conventions
 
 
 def _reference(request: Request, target: Target) -> Reference:
@@ -57,7 +56,7 @@ def _reference(request: Request, target: Target) -> Reference:
 
 
 def prepare(request: Request, impl: Implementation, target: Target, case: Case) -> Trial:
-    """The trial of a case as the implementation will receive it. Raises Skip if it cannot."""
+    """Build the trial of a case as the implementation will receive it, or raise Skip."""
     convention, explicit = convention_in_force(request, impl, case)
     target = target.on(case)
     if target.gradient and not case.signature.has_gradient:
@@ -71,10 +70,8 @@ def prepare(request: Request, impl: Implementation, target: Target, case: Case) 
         case = impl.capabilities.as_received(cast_case(case, dtype))
     except InputError as error:
         raise Skip(f"not valid in {dtype}: {error}") from None
-    reference, tolerance = (
-        _reference(request, target),
-        request.tolerance(impl.capabilities.precision),
-    )
+    reference = _reference(request, target)
+    tolerance = request.tolerance(impl.capabilities.precision)
     follows = "reference" in request.checks or "recorded" not in request.checks
     return Trial(
         impl, target, case, convention, reference, explicit, request.seed, tolerance, follows
@@ -90,7 +87,10 @@ def verify(
     save: Path | None = None,
     alone: bool = True,
 ) -> Result:
-    """Unless the case is `alone`, its diagnosis is left for `conclude` to finish."""
+    """Run the requested checks on one case.
+
+    Unless the case is `alone`, its diagnosis is left for `conclude` to finish.
+    """
     result = Result(
         op=target.name,
         gradient=target.gradient,
@@ -109,7 +109,7 @@ def verify(
         result.dtype = trial.case.dtype.name
         _run_checks(request, trial, result)
         if result.status == "pass":
-            _try_kinds(request, trial, result)
+            _try_variants(request, trial, result)
     except Skip as reason:
         result.notes.append(str(reason))
         result.fell_back = isinstance(reason, FallsBack)
@@ -130,16 +130,16 @@ def verify(
 def replaying(request: Request, target: Target, case: Case) -> str:
     """The command that runs this case alone."""
     if request.checks != CHECKS and not target.gradient:
-        # To name a check that cannot run would make the replay incomplete.
+        # Naming a check that cannot run would make the replay incomplete.
         others = tuple(name for name in request.checks if name != "finite_difference")
         request = replace(request, checks=others or request.checks)
     return replace(request, ops=(target.name,), cases=(glob.escape(case.id),)).command()
 
 
-def _try_kinds(request: Request, trial: Trial, result: Result) -> None:
+def _try_variants(request: Request, trial: Trial, result: Result) -> None:
     counted, result.deferred = variants_for(request, trial.impl.capabilities, trial.case)
-    for kind in counted:
-        if found := inputs.check(kind, trial):
+    for variant in counted:
+        if found := inputs.check(variant, trial):
             result.checks.append(found.check)
     result.notes += [line for line in result.skipped_checks if line not in result.notes]
     if failed := [check for check in result.checks if check.status == "fail"]:
@@ -148,7 +148,7 @@ def _try_kinds(request: Request, trial: Trial, result: Result) -> None:
         named = replace(request, checks=tuple(result.failures))
         result.replay = replaying(named, trial.target, trial.case)
     if "invalid" in result.failures:
-        trial.impl.stop()  # a stray write may have gone beyond the guard bands too
+        trial.impl.stop()  # an out-of-bounds write may have gone beyond the guard bands too
 
 
 def _run_checks(request: Request, trial: Trial, result: Result) -> None:
@@ -199,7 +199,7 @@ def _run_checks(request: Request, trial: Trial, result: Result) -> None:
 
 
 def _bypasses_emulator(trial: Trial) -> bool:
-    """Whether no call launched a kernel, though there was something to compute."""
+    """True if no call launched a kernel, though there was something to compute."""
     if {outcome.launches for outcome in trial.outcomes} != {0}:
         return False
     arrays = *trial.case.inputs.values(), *trial.first.outputs.values()

@@ -1,7 +1,7 @@
-"""Trying the kinds of input of which an implementation has not said whether it accepts them.
+"""Trying the input variants that an implementation neither accepts nor refuses.
 
-This waits until every verdict is in. A kernel that rightly expects other input may corrupt its
-process, and must not fail an ordinary case for that.
+These checks are deferred until every verdict is in. A kernel that rightly expects other input may
+corrupt its process, and must not fail an ordinary case for that.
 """
 
 from collections import Counter
@@ -17,7 +17,7 @@ from roicheck.core.request import Request
 from roicheck.core.variants import VARIANTS
 from roicheck.errors import Skip
 
-PutOff = tuple[Target, Case, list[str]]  # with the kinds to try
+Deferred = tuple[Target, Case, list[str]]  # the list names the input variants to try
 
 # Each crash or hang costs a new worker, which may have a framework to import.
 _MOST_STOPS = 2
@@ -28,25 +28,25 @@ _ADVICE = (
 )
 
 
-def warnings(request: Request, impl: Implementation, deferred: Iterable[PutOff]) -> list[str]:
-    """A line for each kind that fails: the first failure, and the other kernels that have one."""
-    trials = [(t, prepare(request, impl, t, case), kinds) for t, case, kinds in deferred]
+def warnings(request: Request, impl: Implementation, deferred: Iterable[Deferred]) -> list[str]:
+    """One line for each variant that fails: its first failure, and the other kernels that fail."""
+    trials = [(t, prepare(request, impl, t, case), variants) for t, case, variants in deferred]
     lines, stops = [], Counter[str]()
-    for kind, meaning in VARIANTS.items():
+    for variant, meaning in VARIANTS.items():
         failures: dict[str, str] = {}  # by kernel
-        for target, trial, kinds in trials:
-            if kind not in kinds or target.name in failures or stops[kind] == _MOST_STOPS:
+        for target, trial, variants in trials:
+            if variant not in variants or target.name in failures or stops[variant] == _MOST_STOPS:
                 continue
-            # If its ordinary call now fails, earlier input has corrupted it.
+            # If the ordinary call now fails, an earlier input has corrupted the process.
             with suppress(Skip, Crash, Malformed):
-                if (found := inputs.check(kind, trial)) and found.check.status == "fail":
-                    replay = replaying(replace(request, checks=(kind,)), target, trial.case)
+                if (found := inputs.check(variant, trial)) and found.check.status == "fail":
+                    replay = replaying(replace(request, checks=(variant,)), target, trial.case)
                     failures[target.name] = _in_one_line(found.check.message, replay)
-                    stops[kind] += found.stopped
+                    stops[variant] += found.stopped
         if failures:
             (first, message), *others = failures.items()
             also = f" (as does {', '.join(name for name, _ in others)})" * bool(others)
-            rest = ", and no more kernels were tried" * (stops[kind] == _MOST_STOPS)
+            rest = ", and no more kernels were tried" * (stops[variant] == _MOST_STOPS)
             lines.append(f"{first} fails on {meaning}{also}{rest}: {message}")
     return [*lines, _ADVICE] if lines else []
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from roicheck.checks.diagnosis.conclusion import concluded
 from roicheck.checks.inputs.schedule import refused
 from roicheck.checks.verify import verify
-from roicheck.checks.warnings import PutOff, warnings
+from roicheck.checks.warnings import Deferred, warnings
 from roicheck.commands.parallel import Verification
 from roicheck.core import dtypes, layouts
 from roicheck.core.account import BAD_INPUT, Account, Finding
@@ -101,7 +101,7 @@ class Session:
 
         Their diagnoses are complete once the last has been taken.
         """
-        deferred: list[PutOff] = []
+        deferred: list[Deferred] = []
         results = concluded(self._verdicts(save, processes), self.impl)
         for result, (target, entry) in zip(results, self.jobs, strict=True):
             if result.deferred:
@@ -109,7 +109,7 @@ class Session:
             yield result
         self._account_for_kinds(deferred)
 
-    def _account_for_kinds(self, deferred: list[PutOff]) -> None:
+    def _account_for_kinds(self, deferred: list[Deferred]) -> None:
         """Enter the kinds of input that count towards no verdict."""
         if kinds := refused(self.request, self.impl.capabilities):
             reason = f"{self.impl.capabilities.name} does not accept {', '.join(kinds)} input"

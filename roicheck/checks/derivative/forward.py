@@ -1,4 +1,4 @@
-"""Calls of the forward with one input of our choosing, as finite differences need them."""
+"""Calls of the forward with one input replaced, as finite differences need them."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -19,11 +19,11 @@ _BATCH_ELEMENTS = 2**20
 
 
 @dataclass
-class Centre:
-    """The forward at the case's own inputs: dear to work out, and the same for each of them."""
+class Primal:
+    """The forward at the case's own inputs. It is expensive, so all inputs' checks share it."""
 
     outputs: Arrays | None = None
-    # The most that its rounding adds to ⟨grad_out, out⟩: by the least bound, and by the whole one.
+    # The most that rounding adds to ⟨grad_out, out⟩, by the cheap bound and by the full bound.
     least_rounding: float | None = None
     rounding: float | None = None
 
@@ -31,10 +31,11 @@ class Centre:
 class Forward:
     """The forward as a function of one input: the implementation's own, or else the reference."""
 
-    def __init__(self, trial: Trial, input: str, output: str, centre: Centre) -> None:
-        """`trial` is of the gradient, and `output` is its name for this input's."""
-        self.centre = centre
-        self.trial, self.input, self.output = _with_telling_gradients(trial), input, output
+    def __init__(self, trial: Trial, input: str, output: str, primal: Primal) -> None:
+        """`trial` is the gradient's trial, and `output` names the gradient of `input`."""
+        self.primal = primal
+        self.trial = _with_informative_gradients(trial)
+        self.input, self.output = input, output
         self.op, self.point = trial.target.op, trial.case.inputs[input]
         self.rng = generator(trial.seed, "probes")
         self.is_own = self.op.name in trial.impl.capabilities.targets
@@ -70,8 +71,11 @@ class Forward:
         return max(math.sqrt(np.finfo(case.working).eps), 4 * eps)
 
 
-def _with_telling_gradients(trial: Trial) -> Trial:
-    """A constant grad_out hides every indexing fault, and a NaN in it hides its whole plane."""
+def _with_informative_gradients(trial: Trial) -> Trial:
+    """Redraw a grad_out that is constant or not finite.
+
+    A constant grad_out hides every indexing fault, and a NaN in it hides its whole plane.
+    """
     given = (trial.case.inputs[name] for name in trial.target.signature.output_gradients)
     if all(np.isfinite(g).all() and (g.size <= 1 or g.min() != g.max()) for g in given):
         return trial

@@ -1,4 +1,7 @@
-"""Finite differences of a linear function. Its slope along u is its value at u: no small step."""
+"""Finite differences of a linear function.
+
+The directional derivative along u is the function's value at u, so no small step is needed.
+"""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -6,9 +9,15 @@ from functools import partial
 
 import numpy as np
 
+from roicheck.checks.derivative.directional import (
+    OUR_ROUNDING,
+    STEPS,
+    DirectionalDerivatives,
+    random_sum,
+    verdict,
+)
 from roicheck.checks.derivative.forward import Forward
-from roicheck.checks.derivative.planes import Prober
-from roicheck.checks.derivative.slopes import OUR_ROUNDING, STEPS, Slopes, random_sum, verdict
+from roicheck.checks.derivative.planes import FiniteDifferences
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.results import Check
@@ -18,81 +27,86 @@ _DIRECTIONS = 4
 
 
 def check(forward: Forward) -> Check:
-    prober = Prober(forward, np.full_like(forward.point, STEPS.max()))
-    prober.require_headroom()
-    slopes = list(_slopes(prober))
-    return verdict(forward, slopes, prober.index, partial(_locate, prober), prober.ambiguous)
+    fd = FiniteDifferences(forward, np.full_like(forward.point, STEPS.max()))
+    fd.require_headroom()
+    derivatives = list(_derivatives(fd))
+    return verdict(forward, derivatives, fd.index, partial(_locate, fd), fd.ambiguous)
 
 
-def _slopes(prober: Prober) -> Iterator[Slopes]:
-    if prober.affords_every_position:
-        yield from _at_positions(prober, range(prober.positions))
+def _derivatives(fd: FiniteDifferences) -> Iterator[DirectionalDerivatives]:
+    if fd.affords_every_position:
+        yield from _at_positions(fd, range(fd.positions))
         return
-    bound = random_sum(prober.gradient_bound, lambda errors: errors.sum(1)) * 2 * STEPS.max()
-    bound += random_sum(prober.forward_error, prober.sums)
-    bound += OUR_ROUNDING * STEPS.max() * prober.sums(np.abs(prober.g))
+    bound = random_sum(fd.gradient_bound, lambda errors: errors.sum(1)) * 2 * STEPS.max()
+    bound += random_sum(fd.forward_error, fd.sums)
+    bound += OUR_ROUNDING * STEPS.max() * fd.sums(np.abs(fd.g))
     for _ in range(_DIRECTIONS):
-        direction = prober.forward.rng.choice(STEPS, prober.positions)
-        yield _along(prober, direction, bound)
+        direction = fd.forward.rng.choice(STEPS, fd.positions)
+        yield _along(fd, direction, bound)
 
 
-def _signs(prober: Prober, probes: int) -> Array:
+def _signs(fd: FiniteDifferences, probes: int) -> Array:
     """A sign for each probe and plane, which exposes a forward that reads the wrong plane."""
-    return prober.forward.rng.integers(0, 2, (probes, prober.planes)) * 2 - 1
+    return fd.forward.rng.integers(0, 2, (probes, fd.planes)) * 2 - 1
 
 
-def _at_positions(prober: Prober, positions: Sequence[int]) -> Iterator[Slopes]:
-    signs = _signs(prober, len(positions))
-    outputs = prober.outputs(map(prober.tensor, signs, map(prober.unit, positions)))
+def _at_positions(
+    fd: FiniteDifferences, positions: Sequence[int]
+) -> Iterator[DirectionalDerivatives]:
+    signs = _signs(fd, len(positions))
+    outputs = fd.outputs(map(fd.tensor, signs, map(fd.unit, positions)))
     for position, sign, out in zip(positions, signs, outputs, strict=True):
-        terms = prober.g * out
-        measured = sign * prober.sums(terms)
-        size = prober.sums(np.abs(terms, out=terms))
-        bound = 2 * prober.gradient_bound[:, position] + OUR_ROUNDING * size
-        if prober.dtype.itemsize == 2:
-            rounding = dtypes.final_rounding(np.abs(out.astype(np.float64)), prober.dtype)
-            bound += prober.sums(np.abs(prober.g) * rounding)
-        strays = np.abs(measured - prober.reference[:, position]) > bound
-        if strays.any():
-            bound += strays * prober.forward.coarse * np.fmax(size, prober.typical_size)
-        yield Slopes(prober.gradient[:, position].astype(np.float64), measured, bound, position)
+        terms = fd.g * out
+        measured = sign * fd.sums(terms)
+        size = fd.sums(np.abs(terms, out=terms))
+        bound = 2 * fd.gradient_bound[:, position] + OUR_ROUNDING * size
+        if fd.dtype.itemsize == 2:
+            rounding = dtypes.final_rounding(np.abs(out.astype(np.float64)), fd.dtype)
+            bound += fd.sums(np.abs(fd.g) * rounding)
+        departs = np.abs(measured - fd.reference[:, position]) > bound
+        if departs.any():
+            bound += departs * fd.forward.coarse * np.fmax(size, fd.typical_size)
+        claimed = fd.gradient[:, position].astype(np.float64)
+        yield DirectionalDerivatives(claimed, measured, bound, position)
 
 
-def _along(prober: Prober, direction: Array, bound: Array) -> Slopes:
-    (signs,) = _signs(prober, 1)
-    (out,) = prober.outputs([prober.tensor(signs, direction)])
-    measured = signs * prober.sums(prober.g * out)
-    strays = np.abs(measured - prober.reference @ direction) > bound
-    if strays.any():
-        bound = bound + strays * prober.forward.coarse * prober.typical_size * np.linalg.norm(
-            direction
-        )
-    claimed = np.array([row.astype(np.float64) @ direction for row in prober.gradient])
-    return Slopes(claimed, measured, bound, direction=direction)
+def _along(fd: FiniteDifferences, direction: Array, bound: Array) -> DirectionalDerivatives:
+    (signs,) = _signs(fd, 1)
+    (out,) = fd.outputs([fd.tensor(signs, direction)])
+    measured = signs * fd.sums(fd.g * out)
+    departs = np.abs(measured - fd.reference @ direction) > bound
+    if departs.any():
+        length = np.linalg.norm(direction)
+        bound = bound + departs * fd.forward.coarse * fd.typical_size * length
+    claimed = np.array([row.astype(np.float64) @ direction for row in fd.gradient])
+    return DirectionalDerivatives(claimed, measured, bound, direction=direction)
 
 
-def _locate(prober: Prober, failed: Slopes, plane: int) -> Slopes | None:
-    """An element of a failing plane that fails by itself. The likeliest is tried first."""
-    likeliest = np.fmin(np.abs(prober.gradient[plane] - prober.reference[plane]), np.inf).argmax()
+def _locate(
+    fd: FiniteDifferences, failed: DirectionalDerivatives, plane: int
+) -> DirectionalDerivatives | None:
+    """Find an element of a failing plane that fails by itself, trying the likeliest first."""
+    likeliest = np.fmin(np.abs(fd.gradient[plane] - fd.reference[plane]), np.inf).argmax()
     # A folder of dumps has only the probes that were exported.
     with contextlib.suppress(Skip):
-        for position in (lambda: int(likeliest), lambda: _bisect(prober, failed, plane)):
-            (found,) = _at_positions(prober, [position()])
+        for position in (lambda: int(likeliest), lambda: _bisect(fd, failed, plane)):
+            (found,) = _at_positions(fd, [position()])
             if found.ratios[plane] > 1:
                 return found
     return None
 
 
-def _bisect(prober: Prober, failed: Slopes, plane: int) -> int:
+def _bisect(fd: FiniteDifferences, failed: DirectionalDerivatives, plane: int) -> int:
     """Halve a direction that fails until one position is left."""
     assert failed.direction is not None
-    only, claims = np.arange(prober.planes) == plane, prober.gradient[plane].astype(np.float64)
-    residual, low, high = (failed.claimed - failed.measured)[plane], 0, prober.positions
+    only = np.arange(fd.planes) == plane
+    claims = fd.gradient[plane].astype(np.float64)
+    residual, low, high = (failed.claimed - failed.measured)[plane], 0, fd.positions
     while high - low > 1:
-        middle, half = (low + high) // 2, np.zeros(prober.positions)
+        middle, half = (low + high) // 2, np.zeros(fd.positions)
         half[low:middle] = failed.direction[low:middle]
-        (out,) = prober.outputs([prober.tensor(only, half)])
-        part = claims @ half - prober.sums(prober.g * out)[plane]
+        (out,) = fd.outputs([fd.tensor(only, half)])
+        part = claims @ half - fd.sums(fd.g * out)[plane]
         if abs(part) >= abs(residual - part) or np.isnan(part):
             residual, high = part, middle
         else:

@@ -19,9 +19,12 @@ _MOST_POSITIONS = 1024
 _MOST_WORK = 2e9
 
 
-class Prober:
-    """Sees an input as a matrix of planes by positions. No element of the one output depends on
-    two planes, so one call of the forward measures a slope in each."""
+class FiniteDifferences:
+    """Finite differences of an input that is seen as a matrix of planes by positions.
+
+    The operator has one output, and no element of it depends on two planes. So one call of the
+    forward measures a directional derivative in every plane.
+    """
 
     def __init__(self, forward: Forward, template: Array) -> None:
         """`template` is a value of the input whose error bound covers the probes to be made."""
@@ -38,7 +41,10 @@ class Prober:
         self.gradient = self.matrix(self.trial.first.outputs[forward.output])
 
     def _without_choices(self, trial: Trial) -> Trial:
-        """An output with several right values has no one derivative. `reference` judges those."""
+        """Zero grad_out wherever the output has several right values, and so no one derivative.
+
+        The `reference` check judges those elements.
+        """
         if not self.expected.freedom:
             return trial
         g = trial.case.inputs[self.grad_out].copy()
@@ -70,7 +76,7 @@ class Prober:
         return self._planes(like_input).reshape(self.planes, self.positions)
 
     def tensor(self, per_plane: Array, per_position: Array) -> Array:
-        """Their outer product, in the shape and type of the input."""
+        """The outer product of the two vectors, in the shape and dtype of the input."""
         x = np.empty(self.shape, self.dtype)
         view = self._planes(x)
         left = per_plane.astype(self.dtype).reshape(view.shape[:2] + (1,) * (view.ndim - 2))
@@ -106,20 +112,18 @@ class Prober:
 
     @cached_property
     def typical_size(self) -> Array:
-        """For each plane, the largest element of either gradient."""
-        return np.fmax(
-            np.abs(self.reference).max(1), np.nan_to_num(np.abs(self.gradient), posinf=0).max(1)
-        )
+        """The largest element of each plane, in the kernel's gradient or the reference's."""
+        claimed = np.nan_to_num(np.abs(self.gradient), posinf=0)
+        return np.fmax(np.abs(self.reference).max(1), claimed.max(1))
 
     @cached_property
     def gradient_bound(self) -> Array:
-        bound = stored_bound(
-            self.covering, self.dtype, self.trial.first.outputs[self.forward.output]
-        )
+        got = self.trial.first.outputs[self.forward.output]
+        bound = stored_bound(self.covering, self.dtype, got)
         return np.broadcast_to(0.0, self.gradient.shape) if bound is None else self.matrix(bound)
 
     @cached_property
     def forward_error(self) -> Array:
-        """For each output, the most that the forward's rounding adds to ⟨g, F(template)⟩."""
+        """The most that the forward's rounding of each output adds to ⟨g, F(template)⟩."""
         bound = stored_bound(self.expected, self.dtype)
         return np.zeros(self.g.shape) if bound is None else np.abs(self.g) * bound

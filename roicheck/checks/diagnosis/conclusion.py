@@ -1,4 +1,4 @@
-"""From the evidence of a whole run to each failure's cause, guess or condition."""
+"""Turning the evidence of a whole run into each failure's cause, guess or condition."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,8 +8,8 @@ import numpy as np
 
 from roicheck.checks.diagnosis import places, weights
 from roicheck.checks.diagnosis.conditions import condition, in_common
-from roicheck.checks.diagnosis.evidence import Evidence, Suspect
-from roicheck.checks.diagnosis.search import Search, Support, witnesses
+from roicheck.checks.diagnosis.evidence import Evidence, Hypothesis
+from roicheck.checks.diagnosis.search import Score, Search, best_examples
 from roicheck.core.implementation import Implementation
 from roicheck.core.results import Result
 from roicheck.core.variants import VARIANTS
@@ -39,16 +39,16 @@ def concluded(results: Iterable[Result], impl: Implementation | None = None) -> 
             waiting.append(result)
             yield result
     except BaseException:
-        impl = None  # it may be why the run stopped
+        impl = None  # the implementation may be why the run stopped
         raise
     finally:
         conclude(waiting, impl)
 
 
 def conclude(results: Sequence[Result], impl: Implementation | None = None) -> None:
-    """Fill in the causes, guesses and conditions of the failures, and let go of the evidence.
+    """Fill in the causes, guesses and conditions of the failures, and release the evidence.
 
-    With an implementation, one failure of each kernel that has no cause also gets its weights.
+    If `impl` is given, each kernel without a cause is also probed for the weights of one failure.
     """
     for name in dict.fromkeys(result.operator for result in results if result.failed):
         own = _of(results, name)
@@ -61,13 +61,13 @@ def conclude(results: Sequence[Result], impl: Implementation | None = None) -> N
 
 
 def points_to(result: Result, cause: str) -> bool:
-    """Whether a failure that is not yet concluded would name this cause, if only as a guess."""
+    """True if an unconcluded failure would name this cause, if only as a guess."""
     if not ((evidence := result.evidence) and evidence.output):
         return False
     with np.errstate(all="ignore"):
-        supports = Search([evidence], []).run(until=cause)
-    named = _Kernel([], [], supports).best or supports[:_MOST_GUESSES]
-    return any(support.suspect.verdict == cause and not support.is_void for support in named)
+        scores = Search([evidence], []).run(until=cause)
+    named = _Kernel([], [], scores).best or scores[:_MOST_GUESSES]
+    return any(score.hypothesis.verdict == cause and not score.is_void for score in named)
 
 
 def _of(results: Iterable[Result], operator: str) -> list[Result]:
@@ -85,39 +85,39 @@ class _Kernel:
 
     failures: list[Result]
     passes: list[Evidence]
-    supports: list[Support] = field(default_factory=list)
+    scores: list[Score] = field(default_factory=list)
 
     @property
     def wrong(self) -> list[Evidence]:
-        """Of the failures in which values are wrong."""
+        """The evidence of the failures that have wrong values."""
         return [r.evidence for r in self.failures if r.evidence and r.evidence.output]
 
     @property
-    def best(self) -> list[Support]:
-        """The convincing suspects that the cases cannot tell apart."""
-        found = [support for support in self.supports if support.is_convincing]
+    def best(self) -> list[Score]:
+        """The best convincing hypothesis, and those that the cases cannot tell from it."""
+        found = [score for score in self.scores if score.is_convincing]
         ties = (s for s in found if {*s.explained} == {*found[0].explained})
         return [s for s in ties if s.contradicted == found[0].contradicted][:_MOST_CAUSES]
 
     def fits(self, result: Result) -> list[str]:
-        """A case that was too large to keep has been concluded alone."""
+        """The best causes that fit a result. One too large to keep already has its own."""
         if not result.evidence:
             return result.causes
-        return [s.suspect.verdict for s in self.best if result.evidence in s.explained]
+        return [s.hypothesis.verdict for s in self.best if result.evidence in s.explained]
 
 
 def _conclude(results: list[Result], impl: Implementation | None) -> None:
-    failing = {r.op for r in results if r.failed and not _only_kinds(r)}
+    failing = {r.op for r in results if r.failed and not _fails_only_variants(r)}
     kernels = [_kernel(results, op) for op in sorted(failing)]
-    suspects: list[Suspect] = []
+    hypotheses: list[Hypothesis] = []
     for kernel in kernels:
         if kernel.wrong:
-            kernel.supports = Search(kernel.wrong, kernel.passes).run(suspects)
-            suspects = [support.suspect for support in kernel.best]
+            kernel.scores = Search(kernel.wrong, kernel.passes).run(hypotheses)
+            hypotheses = [score.hypothesis for score in kernel.best]
     # A right gradient is not the derivative of a wrong forward, and that is no second failure.
     forward_fails = any(result.op in failing and not result.gradient for result in results)
     for kernel in kernels:
-        for result in filter(_only_slopes, kernel.failures if forward_fails else ()):
+        for result in filter(_fails_only_differences, kernel.failures if forward_fails else ()):
             result.symptom = _FOLLOWS
             result.diagnosis.append(_FOLLOWS)
         kernel.failures = [result for result in kernel.failures if result.symptom != _FOLLOWS]
@@ -139,30 +139,36 @@ _FOLLOWS = "the gradient is right, but it is not the derivative of the forward, 
 _PERHAPS_THE_SAME = "a longer input fails as well, perhaps from the same fault as the other cases"
 
 
-def _only_slopes(result: Result) -> bool:
+def _fails_only_differences(result: Result) -> bool:
     compared = any(check.name == "reference" and check.status == "pass" for check in result.checks)
     return compared and result.failures == ["finite_difference"]
 
 
-def _only_kinds(result: Result) -> bool:
-    """Such a failure states its own condition, and the case as it is has passed."""
+def _fails_only_variants(result: Result) -> bool:
+    """True if only input variants fail. Such a failure states its own condition."""
     return result.failed and set(result.failures) <= set(VARIANTS)
 
 
+def _counts_as_pass(result: Result) -> bool:
+    """True if the values were right on the case as it is."""
+    is_excused = _fails_only_differences(result) or _fails_only_variants(result)
+    return result.status == "pass" or is_excused
+
+
 def _is_located(result: Result) -> bool:
-    """Whether it fails only by a fault that the emulator has named, with its line."""
+    """True if the only failure is a violation that the emulator has traced to a line."""
     return {check.code for check in result.checks if check.status == "fail"} == {"violation"}
 
 
 def _kernel(results: Sequence[Result], op: str) -> _Kernel:
     own = [result for result in results if result.op == op]
-    passed = (r for r in own if r.status == "pass" or _only_slopes(r) or _only_kinds(r))
-    telling = [r.evidence for r in passed if r.evidence and r.evidence.comparisons and not r.weak]
-    return _Kernel([r for r in own if r.failed and not _only_kinds(r)], telling)
+    failures = [r for r in own if r.failed and not _fails_only_variants(r)]
+    passed = (r for r in own if _counts_as_pass(r) and not r.weak)
+    return _Kernel(failures, [r.evidence for r in passed if r.evidence and r.evidence.comparisons])
 
 
 def _common_causes(kernel: _Kernel) -> Counter[str]:
-    """Those that fit most of this kernel's failures, with how many."""
+    """The causes that fit most of this kernel's failures, each with how many it fits."""
     counts = Counter(cause for result in kernel.failures for cause in kernel.fits(result))
     return Counter({cause: n for cause, n in counts.items() if n > len(kernel.failures) / 2})
 
@@ -192,27 +198,27 @@ _GUESS = "a guess: {}"
 
 
 def _guesses(kernel: _Kernel, result: Result, fits: list[str], total: int) -> list[str]:
-    """Suspects that fit this failure and a good part of the others, with what is against them."""
+    """The hypotheses that fit this failure and many others, each with the reason for doubt."""
     if not result.evidence:
         return fits
     found = []
-    for support in kernel.supports:
-        explained = len(support.explained)
+    for score in kernel.scores:
+        explained = len(score.explained)
         # A framework may well have several defects, each in a few cases.
-        is_sound = not (support.is_refuted or support.is_slight)
+        is_sound = not (score.is_refuted or score.is_slight)
         is_common = explained > len(kernel.wrong) / (6 if is_sound else 3)
-        if result.evidence in support.explained and is_common and not support.is_void:
+        if result.evidence in score.explained and is_common and not score.is_void:
             doubt = f"it fits {explained} of {total} failures"
-            if support.is_refuted:
+            if score.is_refuted:
                 doubt += ", but would also fail cases that pass"
-            elif support.is_slight:
+            elif score.is_slight:
                 doubt = "too few values are wrong to be sure"
-            found.append(f"{support.suspect.verdict} ({doubt})")
+            found.append(f"{score.hypothesis.verdict} ({doubt})")
     return found
 
 
 def _conditions(kernel: _Kernel) -> tuple[list[str], list[str]]:
-    """Those that are well founded, and any that is only a guess."""
+    """The well-founded conditions, and any condition that is only a guess."""
     unexplained = [result for result in kernel.failures if not _is_located(result)]
     failures = [result.evidence for result in unexplained if result.evidence]
     if not failures or len(failures) < len(unexplained):
@@ -227,7 +233,7 @@ def _conditions(kernel: _Kernel) -> tuple[list[str], list[str]]:
 
 def _probe(kernel: _Kernel, impl: Implementation) -> None:
     quick = {r.evidence: r for r in kernel.failures if (r.seconds or 0) < _SLOW_CALL}
-    for evidence in witnesses([e for e in kernel.wrong if e in quick])[:_PROBED]:
+    for evidence in best_examples([e for e in kernel.wrong if e in quick])[:_PROBED]:
         if found := weights.probe(evidence, impl):
             quick[evidence].weights = found
             quick[evidence].diagnosis.append(weights.table(found))

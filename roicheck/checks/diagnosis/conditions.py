@@ -21,7 +21,7 @@ from roicheck.core.model import Case
 # Chances are given as powers of ten: 4 is one in 10,000.
 _STRONG, _WORTH_A_GUESS = 3.5, 1.0
 _SECOND_CLAUSE = 2.5  # what "and" or "or" must gain
-_PLAIN = 0.5
+_PLAIN = 0.5  # the greatest oddity of a clause that may be joined to another
 _MOSTLY = 0.6  # the share of the cases that meet a condition which must fail
 _FEW, _MOST_UNUSUAL = 4, 3
 _RARE = 1 / 3  # the share of the passing cases that may have what is called unusual
@@ -30,8 +30,8 @@ _BLOCKS = (2, 4, 8, 16, 32, 64, 128, 256)
 
 class Clause(NamedTuple):
     words: str
-    holds: Array  # in each case
-    oddity: float = 0.0  # how much less likely it is, beforehand, than a plain one
+    holds: Array  # one bool for each case
+    oddity: float = 0.0  # how much less likely the clause is, beforehand, than a plain one
     subject: str = ""
 
 
@@ -72,7 +72,7 @@ def condition(failures: Sequence[Evidence], passes: Sequence[Evidence]) -> Condi
 
 
 def in_common(failures: Sequence[Evidence], passes: Sequence[Evidence]) -> str:
-    """What is not ordinary about a few failing cases, which are too few to show a condition."""
+    """Describe what is unusual about failing cases that are too few to show a condition."""
     if len(failures) > _FEW:
         return ""
     first, *others = (list(_unusual(evidence.case)) for evidence in failures)
@@ -97,7 +97,7 @@ def _unusual(case: Case) -> Iterator[str]:
 def _joined(
     clauses: Sequence[Clause], word: str, join: Callable[[Array, Array], Array]
 ) -> Iterator[Clause]:
-    """Among all pairs, some would always fit by chance, so only plain clauses are joined."""
+    """Join the plain clauses in pairs. Among all clauses, some pair would always fit by chance."""
     plain = sorted((c for c in clauses if c.oddity <= _PLAIN), key=lambda c: c.oddity)
     plainest = {c.holds.tobytes(): c for c in plain[::-1]}
     for a, b in combinations(list(plainest.values())[::-1], 2):
@@ -151,7 +151,7 @@ def _of_size(name: str, values: Array, oddity: float) -> Iterator[Clause]:
     def clause(words: str, holds: Array, more: float = 0) -> Clause:
         return Clause(f"{name} {words}", holds, oddity + more, name)
 
-    # Downwards, so that of limits that split the cases alike, the tightest is the one named.
+    # Limits descend, so that among those that split the cases alike, the tightest is named.
     for limit in (*(2**power for power in range(int(values.max()).bit_length())[::-1]), 0):
         yield clause(f"> {limit:,}", values > limit)
         yield clause(f"≤ {limit:,}", values <= limit, 0.5 * (limit > 0))
@@ -169,9 +169,9 @@ def _of_size(name: str, values: Array, oddity: float) -> Iterator[Clause]:
 
 
 def _of_two_sizes(a: str, first: Array, b: str, second: Array) -> Iterator[Clause]:
-    # Sizes of one kind, as height and width are, are the ones that get mixed up.
-    kinds = {name.replace("height", "width").rstrip("[0123456789]") for name in (a, b)}
-    oddity, subject = 0.0 if len(kinds) == 1 else 1.0, f"{a} {b}"
+    # Related sizes, such as height and width, are the ones that get mixed up.
+    stems = {name.replace("height", "width").rstrip("[0123456789]") for name in (a, b)}
+    oddity, subject = 0.0 if len(stems) == 1 else 1.0, f"{a} {b}"
     yield Clause(f"{a} ≠ {b}", first != second, oddity, subject)
     yield Clause(f"{a} > {b}", first > second, oddity + 0.2, subject)
     yield Clause(f"{a} < {b}", first < second, oddity + 0.2, subject)

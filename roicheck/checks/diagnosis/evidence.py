@@ -1,4 +1,4 @@
-"""What one case showed of a kernel, and whether a suspect would have shown the same."""
+"""What one case showed of a kernel, and whether a hypothesis would have shown the same."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -17,33 +17,33 @@ from roicheck.references.compare import Comparison, compare, errors, measure
 
 NO_FAULT = Fault("", "", "")
 
-# A reference may refuse, or be unable to compute, what a suspect makes of its inputs.
+# A reference may refuse, or be unable to compute, what a hypothesis makes of its inputs.
 _REFUSALS = (InputError, Skip, ArithmeticError, LookupError, ValueError)
 # Another scale or sampling ratio can make a case take many times as long.
 _ALWAYS_AFFORDABLE, _MOST_GROWTH = 2e7, 8
 _OWN_ROUNDINGS = 8
-_LARGE = 2**19  # elements, beyond which a suspect must explain the worst before all are compared
+_LARGE = 2**19  # elements, beyond which the worst one is compared before all the others
 
 
-class Suspect(NamedTuple):
-    """A possible cause. It has a fault for each form that it takes, as in forward and gradient."""
+class Hypothesis(NamedTuple):
+    """A possible cause, with one fault for each form that it takes, as in forward and gradient."""
 
     verdict: str
     faults: tuple[Fault, ...] = (NO_FAULT,)
-    conventions: tuple[str, ...] = ()  # in place of the one in force
-    by_freedom: bool = False  # whether it may allow values that are not its first choice
+    conventions: tuple[str, ...] = ()  # tried in place of the convention in force
+    by_freedom: bool = False  # true if the cause may allow values besides its first choice
 
 
 class Fit(NamedTuple):
-    """How well a suspect accounts for a case."""
+    """How well a hypothesis accounts for one case."""
 
     exact: bool
-    closeness: float = 0.0  # the share of the error that it removes
+    closeness: float = 0.0  # the share of the error that the hypothesis removes
 
 
 @dataclass(eq=False)
 class Evidence:
-    """A kernel's outputs on a case beside the right ones. It can be pickled."""
+    """A kernel's outputs on one case, beside the right ones. Evidence can be pickled."""
 
     target: Target
     case: Case
@@ -51,12 +51,12 @@ class Evidence:
     comparisons: dict[str, Comparison]  # none after a crash, or if no check compared values
     ambiguous: int = 0  # elements with more than one right value
     unwritten: bool = False  # whether the memory check found elements that were never written
-    hint: str = ""  # a lower precision under which it would pass
+    hint: str = ""  # a lower precision under which the kernel would pass
     _fits: dict[str, Fit | None] = field(default_factory=dict, init=False)
 
     @cached_property
     def output(self) -> str | None:
-        """The first that is wrong."""
+        """The name of the first wrong output, if any."""
         return next((name for name, found in self.comparisons.items() if found.failed), None)
 
     @property
@@ -84,10 +84,10 @@ class Evidence:
 
     @cached_property
     def weight(self) -> int:
-        """How many different mistakes a suspect has to reproduce.
+        """The number of distinct errors that a hypothesis has to reproduce.
 
-        Almost anything can make an output constant, and errors that are barely past their bound
-        are matched by any change of about that size.
+        A constant output counts for none, since almost any fault can cause one. Nor does an error
+        that is barely past its bound, since any change of about that size matches it.
         """
         found = self.found
         bits = dtypes.bits(found.got)
@@ -99,27 +99,27 @@ class Evidence:
         return len(set(zip(error[ratio > 4], found.value.flat[at][ratio > 4], strict=True)))
 
     @cached_property
-    def has_strays(self) -> bool:
-        """Whether it holds NaN out of place, as from memory that no suspect can know."""
+    def has_wrong_nan(self) -> bool:
+        """True if a wrong element is NaN, as from memory that no hypothesis can predict."""
         found = self.found
         return dtypes.is_real(found.got.dtype) and bool(np.isnan(found.got[found.wrong]).any())
 
-    def fit(self, suspect: Suspect) -> Fit | None:
-        """None if the suspect cannot be run on this case."""
-        if suspect.verdict not in self._fits:
+    def fit(self, hypothesis: Hypothesis) -> Fit | None:
+        """The best fit among the forms of a hypothesis, or None if none can run on this case."""
+        if hypothesis.verdict not in self._fits:
             fits = []
-            for fault, convention in self.forms(suspect):
-                fits.append(fit := self._fit(fault, convention, suspect.by_freedom))
+            for fault, convention in self.forms(hypothesis):
+                fits.append(fit := self._fit(fault, convention, hypothesis.by_freedom))
                 if fit and fit.exact:
                     break
             untouched = None if fits else Fit(not self.output)
-            self._fits[suspect.verdict] = max(filter(None, fits), default=untouched)
-        return self._fits[suspect.verdict]
+            self._fits[hypothesis.verdict] = max(filter(None, fits), default=untouched)
+        return self._fits[hypothesis.verdict]
 
-    def forms(self, suspect: Suspect) -> Iterator[tuple[Fault, str]]:
+    def forms(self, hypothesis: Hypothesis) -> Iterator[tuple[Fault, str]]:
         direction = "gradient" if self.target.gradient else "forward"
-        faults = [fault for fault in suspect.faults if fault.only in (None, direction)]
-        return product(faults, suspect.conventions or [self.convention])
+        faults = [fault for fault in hypothesis.faults if fault.only in (None, direction)]
+        return product(faults, hypothesis.conventions or [self.convention])
 
     def needs_reference(self, fault: Fault, convention: str) -> bool:
         return bool(fault.before or fault.rules or convention != self.convention)
@@ -142,9 +142,9 @@ class Evidence:
             return None
         return values if all(np.shape(values[n]) == specs[n].shape for n in specs) else None
 
-    def given(self, suspect: Suspect) -> "Evidence | None":
-        """With the suspect's outputs in place of the right ones, to see what it leaves."""
-        values = next((self.predict(*form) for form in self.forms(suspect)), None)
+    def given(self, hypothesis: Hypothesis) -> "Evidence | None":
+        """The evidence left once the hypothesis's outputs replace the right ones, if any."""
+        values = next((self.predict(*form) for form in self.forms(hypothesis)), None)
         if not values:
             return None
         left = {n: measure(c.got, values[n], c.bound) for n, c in self.comparisons.items()}
@@ -152,7 +152,7 @@ class Evidence:
         return rest if rest.output else None
 
     def mends_worst(self, values: Arrays, index: Index) -> bool:
-        """Whether a prediction has the kernel's worst element at this index."""
+        """True if the predicted value at `index` matches the kernel's worst element."""
         assert self.output
         got, right = (float(array[self.worst]) for array in (self.found.got, self.found.value))
         value = float(values[self.output][index])
@@ -174,12 +174,11 @@ class Evidence:
         has_own_bounds = by_freedom or self.needs_reference(fault, convention)
         if has_own_bounds and self._allows(fault, convention):
             return Fit(True, 1.0)
-        # An altered output has lost its freedom.
+        # An altered output no longer lists its other legal values, so a few misses are excused.
         return Fit(bool(fault.after) and missed <= min(self.ambiguous, mended / 4), closeness)
 
     def _gap(self, name: str, value: Array, fault: Fault) -> tuple[int, int, float, float]:
-        """The elements that a prediction misses, those that it mends, and the error without and
-        with it."""
+        """Count the elements a prediction misses and mends, and sum the error before and after."""
         found = self.comparisons[name]
         before = errors(found.got, found.value, None)[0]
         after = errors(found.got, value, None)[0]
@@ -203,13 +202,13 @@ class Evidence:
         return int(missed.sum()), int(mended.sum()), *sums  # type: ignore[return-value]
 
     def _moved(self, bound: Array, fault: Fault, name: str) -> Array | float:
-        """The bound, wherever the fault moves or scales its element."""
+        """The bound, moved or scaled as the fault moves or scales each element."""
         if not fault.after or name != (fault.output or self.target.output_names[0]):
             return 0.0
         return np.abs(fault.after(self.case, bound) - fault.after(self.case, 0 * bound))
 
     def _allows(self, fault: Fault, convention: str) -> bool:
-        """By the suspect's own bounds, and all its legal values."""
+        """True if the outputs pass by the faulty reference's own bounds and legal values."""
         outputs = {name: found.got for name, found in self.comparisons.items()}
         try:
             answer = fault.answer(self.target, self.case, self.target.rules(convention))

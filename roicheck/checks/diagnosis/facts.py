@@ -1,4 +1,4 @@
-"""What is true of a case: its sizes, its attributes, and the kinds of value in its inputs."""
+"""Facts about a case: its sizes, its attributes, and the properties of its input values."""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _SAMPLE = 2**16
 
 
 def sizes(case: Case) -> dict[str, int]:
-    """The whole-number attributes, and the size of each named axis."""
+    """The integer attributes, and the size of each named axis."""
     found = {}
     for attribute in case.signature.attributes:
         name, value = attribute.name, case.attrs.get(attribute.name)
@@ -29,14 +29,14 @@ def sizes(case: Case) -> dict[str, int]:
 
 
 def _size_of(axis: str) -> str:
-    *kind, last = axis.replace("_", " ").split()
-    if last in _EXTENTS and kind != ["bin"]:
-        return " ".join([*kind, _EXTENTS[last]])
-    return f"the number of {plural(' '.join([*kind, last]))}"
+    *qualifiers, last = axis.replace("_", " ").split()
+    if last in _EXTENTS and qualifiers != ["bin"]:
+        return " ".join([*qualifiers, _EXTENTS[last]])
+    return f"the number of {plural(' '.join([*qualifiers, last]))}"
 
 
 def counts(target: Target, case: Case) -> dict[str, int]:
-    """The elements of each tensor, and of each of its planes."""
+    """The number of elements in each tensor, and in one of its planes."""
     shapes = {name: case.inputs[name].shape for name in target.signature.inputs}
     shapes |= {name: spec.shape for name, spec in target.signature.outputs(case).items()}
     found = {f"the size of {name}": math.prod(s) for name, s in shapes.items() if len(s) > 1}
@@ -45,7 +45,7 @@ def counts(target: Target, case: Case) -> dict[str, int]:
 
 
 def settings(case: Case) -> dict[str, object]:
-    """The type, the attributes that are not sizes, and whether each optional input is given."""
+    """The dtype, the attributes that are not sizes, and whether each optional input is given."""
     named = (a.name for a in case.signature.attributes if a.kind not in (int, tuple))
     optional = (name for name, tensor in case.op.whole.signature.inputs.items() if tensor.optional)
     given = {name: "given" if name in case.inputs else "absent" for name in optional}
@@ -62,12 +62,12 @@ def magnitudes(target: Target, case: Case) -> dict[str, float]:
 
 
 def flags(target: Target, case: Case) -> dict[str, bool]:
-    """The operator's own facts, and then those of any tensor."""
+    """The operator's own facts, followed by the generic facts of each input."""
     found = {words: bool(np.any(holds)) for words, holds in case.op.hints.facts(case).items()}
     for name in target.inputs:
         is_real = dtypes.is_real(case.inputs[name].dtype)
-        kinds = _kinds(_sample(case.inputs[name]), is_real, case.inputs[name].ndim)
-        found |= {f"{name} {words}": bool(holds) for words, holds in kinds}
+        properties = _properties(_sample(case.inputs[name]), is_real, case.inputs[name].ndim)
+        found |= {f"{name} {words}": bool(holds) for words, holds in properties}
     return found
 
 
@@ -75,7 +75,7 @@ def _sample(array: Array) -> Array:
     return array.ravel()[:: 1 + array.size // _SAMPLE].astype(np.float64)
 
 
-def _kinds(values: Array, is_real: bool, rank: int) -> Iterator[tuple[str, object]]:
+def _properties(values: Array, is_real: bool, rank: int) -> Iterator[tuple[str, object]]:
     yield "has a negative value", (values < 0).any()
     yield "has no positive value", values.size and not (values > 0).any()
     yield "has a zero", (values == 0).any()

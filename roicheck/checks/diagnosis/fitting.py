@@ -1,4 +1,4 @@
-"""Suspects with a number in them, which is fitted to one case and then tested on the others."""
+"""Hypotheses with a number in them, which is fitted to one case and then tested on the others."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -9,10 +9,10 @@ from typing import Literal
 
 import numpy as np
 
-from roicheck.checks.diagnosis.evidence import Evidence, Suspect
+from roicheck.checks.diagnosis.evidence import Evidence, Hypothesis
 from roicheck.checks.diagnosis.facts import sizes
+from roicheck.checks.diagnosis.hypotheses import AS_IF, by_summary, setting
 from roicheck.checks.diagnosis.patterns import number, plural
-from roicheck.checks.diagnosis.suspects import AS_IF, by_summary, setting
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.hints import Fault
@@ -22,7 +22,7 @@ from roicheck.mutants.alterations import affine, with_input
 Formula = Callable[[dict[str, float]], float]
 
 _SAME = 1e-4  # two fitted numbers that are this close, relatively, are one
-_ROUGHLY = 1e-2  # how far a short number may be from a fitted one
+_ROUGHLY = 1e-2  # how far a rounded number may be from a fitted one
 _SECANT_STEPS = 8
 _OF_ONE_SIZE: dict[str, Callable[[float], float]] = {
     "{0}": lambda n: n,
@@ -37,14 +37,14 @@ _OF_ONE_SIZE: dict[str, Callable[[float], float]] = {
 }
 
 
-def of_outputs(evidence: Evidence) -> Iterator[Suspect]:
-    """These need no run of the reference."""
-    faults = chain(_multiples(evidence), _constants(evidence), _short_loops(evidence))
+def of_outputs(evidence: Evidence) -> Iterator[Hypothesis]:
+    """Hypotheses that alter only the outputs, and so need no run of the reference."""
+    faults = chain(_multiples(evidence), _constants(evidence), _truncated_loops(evidence))
     return by_summary(AS_IF, faults)
 
 
-def of_inputs(evidence: Evidence) -> Iterator[Suspect]:
-    """A shift or a factor on an input, or a fixed value of an attribute."""
+def of_inputs(evidence: Evidence) -> Iterator[Hypothesis]:
+    """Hypotheses that shift or scale an input, or fix or scale an attribute."""
     op, case = evidence.target.op, evidence.case
     if not dtypes.is_real(evidence.found.got.dtype):
         return
@@ -53,11 +53,11 @@ def of_inputs(evidence: Evidence) -> Iterator[Suspect]:
         name, start = attribute.name, case.attrs[attribute.name]
         if attribute.kind is float and start:
             for value in _solved(evidence, partial(_fixed, name), start, start / 100):
-                faults += [_fixed(name, short) for short in _short(value, _ROUGHLY)]
+                faults += [_fixed(name, rounded) for rounded in _roundings(value, _ROUGHLY)]
                 faults += [_scaled(name, *factor) for factor in _factors(value / start, case)]
     for name in (name for name, tensor in op.signature.inputs.items() if tensor.is_real):
         for shift in _solved(evidence, partial(_shifted, name), 0, 0.01):
-            faults += [_shifted(name, short) for short in _short(shift, _ROUGHLY)]
+            faults += [_shifted(name, rounded) for rounded in _roundings(shift, _ROUGHLY)]
         for value in _solved(evidence, partial(_multiplied_by, name), 1, 0.01):
             faults += [_multiplied(name, *factor) for factor in _factors(value, case)]
     yield from by_summary(AS_IF, faults)
@@ -93,7 +93,7 @@ def _multiplied_by(name: str, factor: float) -> Fault:
 def _solved(
     evidence: Evidence, fault_at: Callable[[float], Fault], start: float, step: float
 ) -> Iterator[float]:
-    """The number, if any, with which a fault removes the error. By the secant method."""
+    """Find by the secant method the number, if any, with which a fault removes the error."""
     assert evidence.output
     got = evidence.found.got.astype(np.float64).ravel()
     at, left = start, got - evidence.found.value.ravel()
@@ -103,8 +103,8 @@ def _solved(
         if not values:
             return
         now = got - values[evidence.output].ravel()
-        slope = (left - now) / step
-        at, left, step = at + step, now, float(slope @ now / (slope @ slope))
+        derivative = (left - now) / step
+        at, left, step = at + step, now, float(derivative @ now / (derivative @ derivative))
         if not math.isfinite(step) or (turn > 1 and np.linalg.norm(left) > error / 2):
             return
         if abs(step) < 1e-6 * abs(at):
@@ -113,8 +113,8 @@ def _solved(
         yield at + step
 
 
-def _short(value: float, within: float = _SAME) -> list[float]:
-    """The numbers near it, those with fewer digits first."""
+def _roundings(value: float, within: float = _SAME) -> list[float]:
+    """Roundings of `value` that stay `within` that share of it, with the fewest digits first."""
     near = (float(f"{value:.{digits}g}") for digits in (1, 2, 3, 4, 7))
     return [n for n in dict.fromkeys(near) if abs(n - value) <= within * abs(value)]
 
@@ -126,8 +126,8 @@ def _fault(evidence: Evidence, summary: str, after: Callable[[Case, Array], Arra
 
 def _multiples(evidence: Evidence) -> Iterator[Fault]:
     found, name = evidence.found, evidence.output
-    telling = found.wrong & (found.value != 0)
-    ratios = found.got[telling].astype(np.float64) / found.value[telling]
+    informative = found.wrong & (found.value != 0)
+    ratios = found.got[informative].astype(np.float64) / found.value[informative]
     ratio = float(np.median(ratios)) if ratios.size else 0.0
     if not ratio or not math.isfinite(ratio) or np.mean(np.abs(ratios / ratio - 1) < 0.01) < 0.5:
         return
@@ -140,8 +140,8 @@ def _multiples(evidence: Evidence) -> Iterator[Fault]:
 
 
 def _factors(value: float, case: Case) -> Iterator[tuple[str, Formula]]:
-    """What a factor may be: a constant, or a formula of the sizes and attributes."""
-    for constant in _short(value):
+    """The candidates for a factor: constants, and formulas of the sizes and attributes."""
+    for constant in _roundings(value):
         yield number(constant), partial(lambda constant, _: constant, constant)
     for words, formula in _formulas(known := _quantities(case)):
         with suppress(ArithmeticError, ValueError):
@@ -166,12 +166,12 @@ def _formulas(known: dict[str, float]) -> Iterator[tuple[str, Formula]]:
 
 
 def _constants(evidence: Evidence) -> Iterator[Fault]:
-    """An offset, a limit, or something else where the right value is zero."""
+    """Faults that add an offset, replace one value by another, or clamp the output."""
     found, name = evidence.found, evidence.output
     got, right = (array[found.wrong].astype(np.float64) for array in (found.got, found.value))
     offset = float(np.median(got - right))
     if math.isfinite(offset) and np.ptp(got - right) <= abs(offset) / 100:
-        for shift in _short(offset, _ROUGHLY):
+        for shift in _roundings(offset, _ROUGHLY):
             add = partial(lambda shift, case, value: value + shift, shift)
             yield _fault(evidence, f"{number(shift)} is added to {name}", add)
     if (got != got[0]).any():
@@ -190,7 +190,7 @@ def _constants(evidence: Evidence) -> Iterator[Fault]:
 
 
 def _limited(evidence: Evidence, summary: str, clamp: Callable[[Array], Array]) -> Iterator[Fault]:
-    """With its gradient, to which an output that is held at the limit adds nothing."""
+    """A clamp fault, and its gradient form, in which a clamped output contributes nothing."""
     yield _fault(evidence, summary, lambda case, value: clamp(value))
     op, output = evidence.target.op, evidence.output
     for name in (name for name, of in op.signature.output_gradients.items() if of == output):
@@ -202,8 +202,8 @@ def _limited(evidence: Evidence, summary: str, clamp: Callable[[Array], Array]) 
         yield Fault("", "", summary, "gradient", before=before)
 
 
-def _short_loops(evidence: Evidence) -> Iterator[Fault]:
-    """An output that is zero, or was never written, from some place on."""
+def _truncated_loops(evidence: Evidence) -> Iterator[Fault]:
+    """Faults that leave an output zero or unwritten from some index on."""
     found, name = evidence.found, evidence.output
     assert name
     fill = found.got[evidence.worst]

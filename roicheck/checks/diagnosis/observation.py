@@ -1,4 +1,4 @@
-"""What is noted of a case as soon as its checks have run."""
+"""Describing a case and collecting its evidence, as soon as its checks have run."""
 
 import re
 from dataclasses import replace
@@ -41,7 +41,7 @@ def observe(trial: Trial, result: Result) -> None:
             result.diagnosis += patterns.places(found, axes)
             if pattern := patterns.values(found):
                 result.diagnosis.append(pattern.words)
-            result.symptom = result.symptom or patterns.kind(found)
+            result.symptom = result.symptom or patterns.category(found)
             if not pattern or pattern.may_be_rounding:
                 evidence.hint = _precision(trial, evidence)
         outlines = op.hints.outlines(trial.case, name, evidence.worst)
@@ -51,7 +51,7 @@ def observe(trial: Trial, result: Result) -> None:
 
 
 def _symptom(result: Result) -> str:
-    """What is plainly amiss, without the numbers of this case. Wrong values are not plain."""
+    """Summarise a failure without this case's numbers. Merely wrong values give an empty string."""
     if result.status == "timeout":
         return "times out"
     if result.status == "crash":
@@ -71,16 +71,16 @@ def _symptom(result: Result) -> str:
 
 
 def _general(message: str) -> str:
-    """Its first statement, with N for each number but that of a source line."""
+    """The first statement of a message, with N for each number except a source line's."""
     first = re.sub(r", from \w+( at [^:;.]*)?", "", message).split("; ")[0]
     return re.sub(r"(?<![\w.:])\d[\d,]*(\.\d+)?(e[-+]?\d+)?(?<!,)", "N", first)[:200]
 
 
 def _precision(trial: Trial, evidence: Evidence) -> str:
-    """The finest lower precision under which the kernel would pass."""
+    """A hint that names the finest lower precision under which the kernel would pass, if any."""
 
     def are_small(comparisons: dict) -> bool:
-        """A bound that is as large as the values would explain anything."""
+        """True if the errors are small. A bound as large as the values would explain anything."""
         sizes = ((c.max_error, np.abs(c.value).max(initial=0)) for c in comparisons.values())
         return all(error <= _SMALL * size for error, size in sizes)
 

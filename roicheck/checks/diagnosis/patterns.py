@@ -1,4 +1,4 @@
-"""What can be seen in the wrong elements themselves."""
+"""Patterns in the places and the values of one case's wrong elements."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -31,14 +31,14 @@ def places(found: Comparison, axes: tuple[str, ...]) -> Iterator[str]:
     if np.count_nonzero(wrong) < 2:
         return
     # An element that should be zero and is zero is no evidence that its row or channel works.
-    telling = wrong | (found.value != 0)
+    informative = wrong | (found.value != 0)
     for axis, name in enumerate(axes):
         others = tuple(other for other in range(wrong.ndim) if other != axis)
-        hit, seen = np.flatnonzero(wrong.any(others)), np.flatnonzero(telling.any(others))
+        hit, seen = np.flatnonzero(wrong.any(others)), np.flatnonzero(informative.any(others))
         if len(hit) < len(seen) and (text := _subset(name, hit, seen, wrong.shape[axis])):
             yield f"only {text} wrong"
     inner = (..., slice(1, -1), slice(1, -1))
-    if axes[-2:] == ("row", "column") and telling[inner].any() and not wrong[inner].any():
+    if axes[-2:] == ("row", "column") and informative[inner].any() and not wrong[inner].any():
         yield "only the border of the map is wrong"
 
 
@@ -82,8 +82,8 @@ def values(found: Comparison) -> Pattern | None:
     return None
 
 
-def kind(found: Comparison) -> str:
-    """The sort of error, by which failures without a cause are grouped."""
+def category(found: Comparison) -> str:
+    """The category of an error, by which failures without a cause are grouped."""
     got, wanted = (array[found.wrong].astype(np.float64) for array in (found.got, found.value))
     if not np.isfinite(got).all():
         return "wrong values, with NaN or infinity among them"
@@ -94,8 +94,8 @@ def kind(found: Comparison) -> str:
 
 
 def _relation(got: Array, wanted: Array, bound: Array, max_error: float) -> Pattern | None:
-    """A constant ratio or offset, a permutation, or a loss of precision."""
-    # Guessed from a sample, and tried on that before all the rest.
+    """Detect a constant ratio or offset, a permutation, or a loss of precision."""
+    # Each rule is guessed from a sample, and tried on the sample before all the elements.
     few, every = slice(None, None, 1 + len(got) // _SAMPLE), slice(None)
     ratio = np.median(np.where(wanted[few] != 0, got[few] / wanted[few], 1))
     offset = np.median(got[few] - wanted[few])

@@ -14,7 +14,7 @@ _STRONG = 4.0  # a chance of one in 10,000
 _INDEPENDENT = 4  # the wrong elements of a case go together, so only a few count
 _MOST = 2
 
-Region = tuple[str, str]  # what it is a part of, and the words for it
+Region = tuple[str, str]  # its subject (an axis, a fact or the value), and its description
 
 
 def shared(failures: Sequence[Evidence]) -> list[str]:
@@ -38,11 +38,11 @@ def shared(failures: Sequence[Evidence]) -> list[str]:
 
 
 def _regions(evidence: Evidence) -> Iterator[tuple[Region, float]]:
-    """Those that hold this case's wrong elements, with how unlikely that is by chance."""
+    """The regions that hold all of a case's wrong elements, each with how unlikely that is."""
     found, op = evidence.found, evidence.target.op
     assert evidence.output
     # An element that should be zero and is zero is no evidence that its region works.
-    telling = found.wrong | (found.value != 0)
+    informative = found.wrong | (found.value != 0)
 
     def scored(subject: str, regions: dict[str, Array], hit: Array, seen: Array) -> Iterator:
         for words, inside in regions.items():
@@ -52,18 +52,18 @@ def _regions(evidence: Evidence) -> Iterator[tuple[Region, float]]:
 
     for axis, name in enumerate(op.signature.axes(evidence.case, evidence.output)):
         others = tuple(other for other in range(found.wrong.ndim) if other != axis)
-        hit, seen = (np.asarray(mask.any(others)) for mask in (found.wrong, telling))
+        hit, seen = (np.asarray(mask.any(others)) for mask in (found.wrong, informative))
         yield from scored(name, _along(name, len(hit)), hit, seen)
     for words, holds in () if evidence.target.gradient else op.hints.facts(evidence.case).items():
         if (inside := np.asarray(holds)).ndim and _spans(inside.shape, found.wrong.shape):
             # Elements that share an entry of the fact go together.
             along = [axis for axis, size in enumerate(inside.shape) if size != 1]
             others = tuple(axis for axis in range(found.wrong.ndim) if axis not in along)
-            hit, seen = (np.asarray(mask.any(others)) for mask in (found.wrong, telling))
+            hit, seen = (np.asarray(mask.any(others)) for mask in (found.wrong, informative))
             yield from scored("fact", {f"where {words}": inside.reshape(hit.shape)}, hit, seen)
     signs = {"negative": found.value < 0, "positive": found.value > 0, "zero": found.value == 0}
     regions = {f"where the right value is {words}": inside for words, inside in signs.items()}
-    yield from scored("value", regions, found.wrong, telling | (found.got != 0))
+    yield from scored("value", regions, found.wrong, informative | (found.got != 0))
 
 
 def _spans(fact: Shape, output: Shape) -> bool:

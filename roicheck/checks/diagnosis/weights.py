@@ -14,13 +14,13 @@ from roicheck.errors import InputError, Skip
 
 _MOST_TERMS, _MOST_CALLS, _MOST_WORK = 20, 160, 2e6
 
-Element = Callable[[Array], float]  # of the output, for a value of one input
+Element = Callable[[Array], float]  # one output element, as a function of one input
 
 
 def probe(evidence: Evidence, impl: Implementation) -> list[Weight]:
-    """Behind the worst element. There are none unless it is a short weighted sum of an input."""
+    """The weights behind the worst element, if it is a short weighted sum of one input."""
     target, case, convention = evidence.target, evidence.case, evidence.convention
-    if evidence.work > _MOST_WORK or evidence.has_strays:
+    if evidence.work > _MOST_WORK or evidence.has_wrong_nan:
         return []
 
     def kernel(case: Case) -> Arrays:
@@ -45,7 +45,7 @@ def probe(evidence: Evidence, impl: Implementation) -> list[Weight]:
 
 
 def table(weights: list[Weight]) -> str:
-    """As a line of a diagnosis."""
+    """Format the weights as one entry of a diagnosis."""
     name = weights[0].input
     places = [f"{name}{list(weight.at)}" for weight in weights]
     width = max(map(len, places))
@@ -73,7 +73,7 @@ def _element(
 
 
 def _weights(element: Element, array: Array, value: float) -> dict[int, float] | None:
-    """By flat index. None if they do not account for the value that the element has."""
+    """The nonzero weights by flat index, or None if they do not account for `value`."""
     slack = 1e-2 if array.itemsize == 2 else 1e-4
     if not np.isclose(element(-2 * array), -2 * value, rtol=slack, atol=0):
         return None

@@ -1,4 +1,4 @@
-"""The checks that hand a kernel what programs do: views, types, sizes, NaN, invalid input."""
+"""The checks of input variants: views, dtypes, sizes, inf and NaN, and invalid input."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -13,7 +13,7 @@ from roicheck.core.results import Check
 from roicheck.core.variants import VARIANTS
 from roicheck.errors import Refused, Skip
 
-# Each yields, for every way in which it hands the kernel its kind, what went wrong, or "".
+# Each function tries its variant in several ways, and yields for each what went wrong, or "".
 _ATTEMPTS: dict[str, Callable[[Trial], Iterable[str]]] = {
     "strided": forms.strided,
     "unaligned": forms.unaligned,
@@ -33,27 +33,26 @@ class Finding(NamedTuple):
     stopped: bool = False  # whether the kernel crashed or hung
 
 
-def check(kind: str, trial: Trial) -> Finding | None:
-    """None if the operator has no input of this kind."""
-    verdict = partial(Check, kind, trial.output)
+def check(variant: str, trial: Trial) -> Finding | None:
+    """Try one input variant. Return None if the variant does not apply to the operator."""
+    verdict = partial(Check, variant, trial.output)
     if not trial.impl.capabilities.is_live:
         return Finding(verdict("skip", message="an export holds only the cases as they are"))
     if any(found.failed for found in trial.comparisons.values()):
         return Finding(verdict("skip", message="the values are wrong for ordinary input too"))
     try:
         problem = None
-        for problem in _ATTEMPTS[kind](trial):
+        for problem in _ATTEMPTS[variant](trial):
             if problem:
                 return Finding(verdict("fail", message=problem, code="wrong_values"))
         return None if problem is None else Finding(verdict("pass"))
     except (Skip, Refused) as reason:
         return Finding(verdict("skip", message=str(reason)))
     except Malformed as error:
-        return Finding(
-            verdict("fail", message=f"given {VARIANTS[kind]}, {error}", code="malformed")
-        )
+        message = f"given {VARIANTS[variant]}, {error}"
+        return Finding(verdict("fail", message=message, code="malformed"))
     except Crash as crash:
-        given = " ".join(getattr(crash, "__notes__", [VARIANTS[kind]]))
+        given = " ".join(getattr(crash, "__notes__", [VARIANTS[variant]]))
         if isinstance(crash, Violation):
             return Finding(verdict("fail", message=f"given {given}, {crash}", code="violation"))
         how = {Timeout: "hangs", Raised: "raises an error"}.get(type(crash), "crashes")

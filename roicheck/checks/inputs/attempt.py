@@ -8,7 +8,7 @@ from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Arrays
 from roicheck.core.implementation import Call, Crash, Outcome
 
-# A call hangs if it takes this many seconds, beyond this many times an ordinary one.
+# A call hangs if it takes _PATIENCE seconds more than _SLOWDOWN ordinary calls do.
 _PATIENCE, _SLOWDOWN = 5.0, 50
 
 
@@ -17,7 +17,7 @@ def call_of(trial: Trial, **changes: Any) -> Call:
 
 
 def impatient(trial: Trial, ordinary: Call, given: str = "valid input") -> Call:
-    """The call with a short time-out. It is made first, to compile whatever its types need."""
+    """Give a call a short time-out, after running it once to compile and once to time it."""
     run(trial, given, ordinary)
     started = time.monotonic()
     run(trial, given, ordinary)
@@ -25,7 +25,7 @@ def impatient(trial: Trial, ordinary: Call, given: str = "valid input") -> Call:
 
 
 def run(trial: Trial, given: str, call: Call) -> Outcome:
-    """A crash gets a note of what the kernel was `given`."""
+    """Make a call. If it crashes, note on the exception what the kernel was `given`."""
     try:
         return trial.impl.call(call)
     except Crash as crash:

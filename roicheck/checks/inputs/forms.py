@@ -1,4 +1,4 @@
-"""The same values in another form: as views, with wider indices, in another type."""
+"""The input variants that keep the values: views, wider indices and other dtypes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -22,11 +22,10 @@ def strided(trial: Trial) -> Iterator[str]:
         yield _attempt(trial, _STRIDES, form, trial.target.inputs, partial(_viewed, trial, view))
     if not trial.target.gradient:
         return
-    # As out.sum().backward() gives it.
+    # out.sum().backward() passes a grad_out of one value, broadcast.
     names = list(trial.target.signature.output_gradients)
-    ones = trial.on(
-        trial.case.with_inputs(**{n: np.ones_like(trial.case.inputs[n]) for n in names})
-    )
+    gradients = {name: np.ones_like(trial.case.inputs[name]) for name in names}
+    ones = trial.on(trial.case.with_inputs(**gradients))
     if not any(found.failed for found in ones.comparisons.values()):
         form = "one value broadcast with strides of 0"
         yield _attempt(ones, _STRIDES, form, names, partial(_viewed, ones, views.broadcast))
@@ -63,7 +62,7 @@ def in_type(name: str, trial: Trial) -> Iterator[str]:
 
 
 def _with_all_digits(case: Case) -> Case:
-    """Values that came from float32 would survive a kernel that rounds them to it."""
+    """Perturb the values beyond float32's digits, to expose a kernel that rounds to float32."""
     tensors = case.signature.tensors
     free = [n for n in case.inputs if tensors[n].dtype == "float" and not tensors[n].values]
     return case.with_inputs(**{name: np.asarray(case.inputs[name] * (1 + 1e-8)) for name in free})

@@ -1,4 +1,4 @@
-"""Indices out of range and wild coordinates, which may do anything but harm."""
+"""Indices out of range and wild coordinates, which may give any result but must do no harm."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -8,19 +8,19 @@ from dataclasses import replace
 import numpy as np
 
 from roicheck.checks.inputs.attempt import call_of, impatient, run
-from roicheck.checks.stray_reads import read_outside
+from roicheck.checks.out_of_bounds import read_outside
 from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Array, limits
 from roicheck.core.implementation import Call, Malformed, Outcome, Raised
 from roicheck.errors import InputError, Skip
 
 _MOST_INDEX = 2**31 - 1
-# A kernel may size a table by its largest index. One for these is small, or is refused at once.
+# A kernel may size a table by its largest index. For these, it is small or refused at once.
 _FAR, _PAST_32_BITS = 2**24 + 1, 2**48 + 1
 
 
 def invalid(trial: Trial) -> Iterator[str]:
-    """An error or any value passes. A crash, a hang or a stray access does not."""
+    """Try invalid inputs. Only a crash, a hang or an out-of-bounds access fails."""
     given = ""
     for name, what, array in _invalid_inputs(trial):
         ordinary = f"valid input, after {given}" if given else "valid input"
@@ -28,13 +28,13 @@ def invalid(trial: Trial) -> Iterator[str]:
         try:
             call = impatient(trial, call_of(trial, overrides={name: valid}), ordinary)
             call = replace(call, overrides={name: array}, is_valid=False)
-            problem = _stray_access(trial, given, call)
+            problem = _out_of_bounds_access(trial, given, call)
         except (Raised, Skip, Malformed):
             problem = ""
         yield problem and f"with {given}, {problem}"
 
 
-def _stray_access(trial: Trial, given: str, call: Call) -> str:
+def _out_of_bounds_access(trial: Trial, given: str, call: Call) -> str:
     corruption: list[str] = []
 
     def watched(call: Call) -> Outcome:
@@ -47,7 +47,7 @@ def _stray_access(trial: Trial, given: str, call: Call) -> str:
 
 
 def _invalid_inputs(trial: Trial) -> Iterator[tuple[str, str, Array]]:
-    """Those that miss by little come first, since a guard band says more than a crash does."""
+    """The invalid inputs, with near misses first, since a guard band says more than a crash."""
     declared = trial.target.signature.inputs
     arrays = {name: trial.case.inputs[name] for name in declared if trial.case.inputs[name].size}
     for name, array in arrays.items():
@@ -58,13 +58,12 @@ def _invalid_inputs(trial: Trial) -> Iterator[tuple[str, str, Array]]:
             indices.append(_PAST_32_BITS)
         for index in indices:
             changed = array.astype(np.int64 if index > _MOST_INDEX else array.dtype)
-            # At both ends, so that one of them leaves the tensor and not just its plane.
+            # Set both ends, so that one access leaves the tensor and not just its plane.
             changed.flat[[0, -1]] = index
             yield name, f"the index {index}", changed
     for name, array in arrays.items():
-        if declared[name].dtype == "coordinate" or (
-            declared[name].is_real and not declared[name].grad
-        ):
+        tensor = declared[name]
+        if tensor.dtype == "coordinate" or (tensor.is_real and not tensor.grad):
             yield from ((name, *pair) for pair in _wild_coordinates(array))
 
 
@@ -88,17 +87,18 @@ def _wild_coordinates(array: Array) -> Iterator[tuple[str, Array]]:
 
 def _first_invalid(trial: Trial, name: str) -> int:
     """The least index that is too large, as far as the operator tells."""
-    op, case, array = trial.target.op, trial.case, trial.case.inputs[name]
-    if (declared := op.signature.inputs[name].values) and not callable(declared):
+    signature, case = trial.target.op.signature, trial.case
+    array = case.inputs[name]
+    if (declared := signature.inputs[name].values) and not callable(declared):
         return int(np.ceil(declared[1]))
 
     def is_invalid(index: int) -> bool:
         with suppress(InputError):
-            op.signature.complete(case.attrs, case.inputs | {name: np.full_like(array, index)})
+            signature.complete(case.attrs, case.inputs | {name: np.full_like(array, index)})
             return False
         return True
 
     if is_invalid(_MOST_INDEX):
         return bisect_left(range(_MOST_INDEX), True, int(array.max()), key=is_invalid)
-    sizes = op.signature.measure(case.attrs, case.inputs).values()
+    sizes = signature.measure(case.attrs, case.inputs).values()
     return min((size for size in sizes if size > array.max()), default=int(array.max()) + 1)

@@ -14,24 +14,23 @@ from roicheck.references.non_finite import reach
 
 def non_finite(trial: Trial) -> Iterator[str]:
     op, case = trial.target.op, trial.case
-    features = op.signature.inputs[op.signature.leading_input]
+    signature = op.signature
+    leading = signature.leading_input
+    features = signature.inputs[leading]
     if features.dtype != "float" or features.values or not features.grad:
         return
     if not trial.has_own_reference:
         raise Skip("it is not known what the outputs of --reference depend on")
-    names = [op.signature.leading_input]
-    if (
-        trial.target.gradient
-        and op.reference.dependence(case, op.signature.leading_input) == "linear"
-    ):
-        names += op.signature.output_gradients
+    names = [leading]
+    if trial.target.gradient and op.reference.dependence(case, leading) == "linear":
+        names += signature.output_gradients
     if not all(case.inputs[name].size for name in names):
         return
     call = impatient(trial, call_of(trial))
     for what, spoil in _SPOILERS.items():
         overrides = {name: case.inputs[name].copy() for name in names}
         for name, array in overrides.items():
-            spoil(array if op.signature.tensors[name].layout else array[None, None])
+            spoil(array if signature.tensors[name].layout else array[None, None])
         given = f"{what} of {' and '.join(names)}"
         outcome = run(trial, given, replace(call, case=case.with_inputs(**overrides)))
         problem = "; ".join(outcome.corruption) or _spread(trial, overrides, outcome.outputs)
@@ -39,7 +38,7 @@ def non_finite(trial: Trial) -> Iterator[str]:
 
 
 def _first_elements(planes: Array) -> None:
-    """Where a kernel points the reads that it means to multiply by 0."""
+    """Put inf first in each plane, where kernels point the reads that they multiply by 0."""
     planes[(slice(None),) * 2 + (0,) * (planes.ndim - 2)] = np.inf
 
 
@@ -48,7 +47,7 @@ def _last_element(planes: Array) -> None:
 
 
 def _first_channel(planes: Array) -> None:
-    """Of a tensor without channels, the first row."""
+    """Fill the first channel with -inf, or the first row if the tensor has no channels."""
     (planes[0, 0, :1] if planes.shape[:2] == (1, 1) else planes[:, 0])[...] = -np.inf
 
 

@@ -1,4 +1,4 @@
-"""A small case after many idle entries, so that its own lie past a cap or a narrow offset."""
+"""The size variants: idle entries push a small case past a size cap or a narrow offset."""
 
 import math
 from collections.abc import Iterator
@@ -10,12 +10,12 @@ from roicheck.core.implementation import Call
 from roicheck.core.padding import Padding
 from roicheck.errors import Skip
 
-# A buffer of a fixed size, and a launch grid's second axis or a 16-bit counter.
+# The caps of a fixed-size buffer, and of a launch grid's second axis or a 16-bit counter.
 _CAPS = (4096, 65536)
 # The offsets that a float32 and an int32 cannot hold.
 _OFFSET_BITS = (24, 31)
 _MANY = 2**30  # entries, beside which a case's own do not count
-# So that `many` adds little to a run.
+# These limits ensure that `many` adds little to a run.
 _MOST_ELEMENTS, _MOST_SECONDS = 2**22, 5.0
 
 
@@ -28,15 +28,14 @@ def many(trial: Trial) -> Iterator[str]:
                 break
             if seconds_each * cap > _MOST_SECONDS:
                 raise Skip(f"it is too slow to try {cap:,} along the {padding.axis} axis")
-            problem, seconds = _attempt(
-                trial, call, f"more than {cap:,} along the {padding.axis} axis"
-            )
+            given = f"more than {cap:,} along the {padding.axis} axis"
+            problem, seconds = _attempt(trial, call, given)
             seconds_each = seconds / cap
             yield problem
 
 
 def huge(trial: Trial) -> Iterator[str]:
-    """The smaller sizes come first, since they are quicker and need less memory."""
+    """Try offsets past 2^24 and then 2^31. The smaller is quicker and needs less memory."""
     paddings = _paddings(trial)
     for bits in _OFFSET_BITS:
         for padding in paddings:
@@ -56,7 +55,7 @@ def _padded(trial: Trial, padding: Padding, least: int) -> Call:
 
 
 def _largest(call: Call) -> tuple[int, str]:
-    """The size and the name of its largest array."""
+    """The size and the name of a call's largest array."""
     names = (*call.inputs, *call.outputs)
     return max((math.prod(call.spec_of(name).shape), name) for name in names)
 

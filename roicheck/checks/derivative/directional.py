@@ -1,4 +1,4 @@
-"""What each method measures, and the verdict on it."""
+"""The directional derivatives that each method measures, and the verdict on them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,19 +10,19 @@ from roicheck.checks.derivative.forward import Forward
 from roicheck.core.dtypes import Array, Index
 from roicheck.core.results import Check
 
-# Whole numbers keep an exact case exact, and several sizes keep two equal errors from cancelling.
+# Integer steps keep an exact case exact, and several sizes keep two equal errors from cancelling.
 STEPS = np.array([-7, -6, -5, -4, 4, 5, 6, 7], float)
 OUR_ROUNDING = 8 * float(np.finfo(np.float64).eps)
 
 
 @dataclass(frozen=True)
-class Slopes:
-    """One derivative in each plane, as the gradient claims it and as the forward shows it."""
+class DirectionalDerivatives:
+    """One directional derivative per plane, as the gradient claims it and the forward shows it."""
 
     claimed: Array
     measured: Array
     bound: Array
-    position: int | None = None  # where the probe moved a single element of each plane
+    position: int | None = None  # set if the probe moved only this element of each plane
     direction: Array | None = None
 
     @cached_property
@@ -34,23 +34,30 @@ class Slopes:
         return np.where(self.errors > 0, np.fmin(self.errors / self.bound, np.inf), 0)
 
 
+Locate = Callable[[DirectionalDerivatives, int], DirectionalDerivatives | None]
+
+
 def verdict(
     forward: Forward,
-    slopes: Sequence[Slopes],
+    derivatives: Sequence[DirectionalDerivatives],
     index_of: Callable[[int, int], Index],
-    locate: Callable[[Slopes, int], Slopes | None] = lambda failed, plane: None,
+    locate: Locate = lambda failed, plane: None,
     ambiguous: int = 0,
 ) -> Check:
-    """`index_of` takes a plane and a position. `locate` narrows a failure to one element."""
-    ratios, errors = np.max([s.ratios for s in slopes], 1), np.max([s.errors for s in slopes], 1)
+    """Turn the measured derivatives into a check.
+
+    `index_of` maps a plane and a position to an index. `locate` narrows a failure to one element.
+    """
+    ratios = np.max([d.ratios for d in derivatives], 1)
+    errors = np.max([d.errors for d in derivatives], 1)
     # Of two failures, one that names an element is the more useful.
-    located = (ratios > 1) & [s.position is not None for s in slopes]
-    worst = slopes[np.lexsort((-errors, -ratios, ~located))[0]]
+    located = (ratios > 1) & [d.position is not None for d in derivatives]
+    worst = derivatives[np.lexsort((-errors, -ratios, ~located))[0]]
     ratio, max_error, plane = float(ratios.max()), float(errors.max()), int(worst.ratios.argmax())
     if ratio > 1 and worst.position is None:
         worst = locate(worst, plane) or worst
     index = None if worst.position is None else index_of(plane, worst.position)
-    weak = ratio <= 1 and not any(np.any(np.abs(s.measured) > s.bound) for s in slopes)
+    weak = ratio <= 1 and not any(np.any(np.abs(d.measured) > d.bound) for d in derivatives)
     message = "every slope is within its bound of zero" if weak else ""
     if ratio > 1:
         what = forward.trial.name_of(forward.output, index_of(plane, worst.position or 0))

@@ -1,4 +1,4 @@
-"""Finding a read outside an input, by changing what lies around it and nothing else."""
+"""Finding out-of-bounds reads, by changing what lies around an input and nothing else."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 from roicheck.core.dtypes import Arrays
 from roicheck.core.implementation import Call, Outcome, Poison
 
-# Far more than another order of summation changes a value, and far less than poison does.
+# This change is far more than a new order of summation causes, and far less than poison does.
 _CHANGE = 0.05
 
 
@@ -22,7 +22,7 @@ def read_outside(call: Call, run: Callable[[Call], Outcome]) -> list[str]:
         poisoned = outputs(poison, *around)
         if not any(mask.any() for mask in _changes(clean, poisoned).values()):
             return False
-        # In this order, what one call leaves on the heap for the next cannot pass for a read.
+        # This order keeps what one call leaves on the heap for the next from passing for a read.
         again, clean_again = outputs(poison, *around), outputs("zero")
         noise = _changes(poisoned, again), _changes(clean, clean_again)
         changes = _changes(clean, poisoned).items()
