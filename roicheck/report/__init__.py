@@ -1,4 +1,4 @@
-"""Reports. They only render records."""
+"""The reports, which only render records."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ _OPENING = re.compile(
 
 
 def is_report(start: bytes) -> bool:
-    """Whether a file that begins with these bytes is a report of ours."""
+    """True if a file that begins with these bytes is one of roicheck's reports."""
     return bool(_OPENING.match(start))
 
 

@@ -35,9 +35,8 @@ def render_scores(report: ScoreReport) -> str:
 
 def render_bench(report: BenchReport) -> str:
     def times(measured: Measurement) -> dict[str, Any]:
-        shown = {
-            name: getattr(measured, name) for name in ("seconds", "interval", "launch_seconds")
-        }
+        names = ("seconds", "interval", "launch_seconds")
+        shown = {name: getattr(measured, name) for name in names}
         timed = dict.fromkeys(shown) if measured.void else shown
         about = {
             "impl": measured.impl,
@@ -73,14 +72,12 @@ def _account(account: Account) -> dict[str, Any]:
 
 
 def document(environment: Mapping[str, Any], **parts: Any) -> str:
-    return (
-        json.dumps(_strict({"version": VERSION, "environment": environment, **parts}), indent=1)
-        + "\n"
-    )
+    content = _strict({"version": VERSION, "environment": environment, **parts})
+    return json.dumps(content, indent=1) + "\n"
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
+    """Replace NaN and infinity, which JSON lacks, by None."""
     if isinstance(value, Mapping):
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -9,7 +9,7 @@ _WIDTHS = {"median": 8, "95% interval": 17, "launch": 8, "GB/s": 8, "× floor": 
 
 
 def show(benchmark: Benchmark) -> None:
-    """The columns have fixed widths, so that they line up from one benchmark to the next."""
+    """Print one benchmark. The columns have fixed widths, so they line up with the next one's."""
     out, everyone = terminal.console(), [benchmark.ours, *benchmark.against]
     name = benchmark.case.removeprefix(benchmark.op.removesuffix("_grad") + "/")
     out.print(text.visible(f"{benchmark.op} {name}"), style="bold")

@@ -1,4 +1,4 @@
-"""Many results as a few statements."""
+"""Summarising many results as a verdict and a few problems."""
 
 import math
 from collections import Counter
@@ -35,7 +35,7 @@ def overall(report: Report) -> str:
 
 
 def problems(results: Iterable[Result]) -> list[Problem]:
-    """Those with a cause come first, and then the commonest."""
+    """Group the failures into problems: first those with a cause, and then the commonest."""
     failed = [result for result in results if result.failed]
     counts = Counter((result.op, cause) for result in failed for cause in result.causes)
     groups: dict[tuple[str, str, bool, str], list[Result]] = {}

@@ -21,7 +21,7 @@ def render(report: Report) -> str:
         suite = _add_suite(root, op, report)
         for result in groups.get(op, ()):
             _add_result(suite, result)
-        # A search keeps no result of its passes, and Jenkins fails a report without tests.
+        # Fuzzing keeps no result of its passes, and Jenkins fails a report without tests.
         if op not in groups:
             _add_test(suite, f"roicheck.{op}", f"{account.verdicts[op].total()} cases")
     # A case that fails is one failure, though the gate also finds it new.
@@ -31,7 +31,7 @@ def render(report: Report) -> str:
         for op, case, kind, message, status in findings:
             tag = "failure" if status else "skipped"
             _add_test(suite, "roicheck.gate", f"{kind}: {op} {case}", tag, message)
-    # A result tells of its own skips.
+    # A skipped result already has its own test case, so its omission is not repeated.
     omissions = [
         omission
         for omission in account.omissions

@@ -38,7 +38,7 @@ def render(report: Report) -> str:
 
 
 def _fence(content: str, least: int) -> str:
-    """More backticks than the content has in a row, so that it cannot break out."""
+    """A run of backticks longer than any in the content, so that the content cannot break out."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", content))])
 
 

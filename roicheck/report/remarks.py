@@ -12,14 +12,14 @@ from roicheck.report import grouping
 T = TypeVar("T")
 
 _COUNT = re.compile(r"(?<![\w.-])(\d+(?:,\d{3})*)(?!\w|\.\d)")
-_MOST_ALIKE = 3  # findings that each get a line
-_MOST_OMISSIONS = 8  # that do not fail the run
+_MOST_ALIKE = 3  # up to this many similar findings each get a line
+_MOST_OMISSIONS = 8  # lines for omissions that do not fail the run
 
 
 class Remark(NamedTuple):
     label: str
     message: str
-    blocks: bool = False  # whether it fails the run
+    blocks: bool = False  # whether the remark fails the run
 
 
 def of(account: Account, results: Sequence[Result] = (), verbose: bool = False) -> list[Remark]:
@@ -33,7 +33,7 @@ def of(account: Account, results: Sequence[Result] = (), verbose: bool = False) 
 
 
 def notes(results: Iterable[Result], verbose: bool = False) -> Iterator[str]:
-    """What was noted of the passes. Notes that differ only in a count are one."""
+    """The notes of the passing results. Notes that differ only in a count are merged."""
     noted = [
         (note, f"{result.op} {result.case}")
         for result in results
@@ -76,11 +76,9 @@ def _findings(
 
 def _omissions(omissions: Iterable[Omission], verbose: bool) -> list[Remark]:
     def likeness(omission: Omission) -> Hashable:
-        return (
-            omission
-            if verbose
-            else (omission.unit, omission.exit_status, _wording(omission.reason))
-        )
+        if verbose:
+            return omission
+        return omission.unit, omission.exit_status, _wording(omission.reason)
 
     merged = [
         group[0]._replace(
@@ -112,7 +110,7 @@ def _wording(line: str) -> tuple[str, ...]:
 
 
 def _merged(lines: Sequence[str]) -> str:
-    """Lines of one wording as one, with a range wherever their counts differ."""
+    """Merge lines of one wording, with a range wherever their counts differ."""
 
     def spanned(parts: tuple[str, ...]) -> str:
         if len(set(parts)) == 1:

@@ -24,7 +24,7 @@ def console(stderr: bool = False) -> Console:
 
 
 def table(left: Sequence[str], right: Sequence[str] = (), last: Sequence[str] = ()) -> Table:
-    """Columns of text, then of numbers, then of text. Text folds rather than being cut."""
+    """A table with columns of text, then numbers, then text. Text folds rather than being cut."""
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
     for header in left:
         made.add_column(header, overflow="fold")
@@ -66,7 +66,7 @@ def show(report: Report, verbose: bool = False) -> None:
 
 
 def _without_many_skips(results: list[Result]) -> list[Result]:
-    """The account gives their reasons."""
+    """Drop the skipped results if there are many. The account gives their reasons."""
     judged = [result for result in results if result.status != "skip"]
     return judged if len(results) - len(judged) > _MOST_SKIPS else results
 
@@ -112,7 +112,7 @@ def _operators(groups: dict[str, list[Result]]) -> Table:
 
 
 def _failures(out: Console, results: list[Result], verbose: bool) -> None:
-    """One of each kind in full, and the names of the others."""
+    """Show one failure of each problem in full, and the names of the others."""
     problems = [problem for problem in grouping.problems(results) if not problem.waived]
     for rank, (op, title, _, alike) in enumerate(problems):
         shown = len(alike) if verbose else int(rank < _DETAILS_PER_OPERATOR)
@@ -133,14 +133,14 @@ def show_failure(out: Console, result: Result, inputs: Sequence[str] = ()) -> No
             indent = "    " if rank else "  "
             wrapped = textwrap.fill(row, out.width, initial_indent=indent, subsequent_indent="    ")
             out.print(wrapped, style="bold" if line in result.causes else "", soft_wrap=True)
-    # Not wrapped, so that it can be pasted.
+    # The command is not wrapped, so that it can be pasted.
     out.print(f"  replay: {text.visible(result.replay)}\n", soft_wrap=True)
 
 
 def show_account(
     out: Console, account: Account, results: Sequence[Result] = (), verbose: bool = False
 ) -> None:
-    """What was waived, found, left out or warned of. The gravest come last, where the eye is."""
+    """Show the waivers, findings and omissions, with the gravest last, and then the warnings."""
     found = sorted(remarks.of(account, results, verbose), key=lambda remark: remark.blocks)
     for label, message, blocks in found:
         heading = Text(f"{label}:", "bold red" if blocks else "yellow")

@@ -48,7 +48,7 @@ def duration(seconds: float | None) -> str:
 
 
 def shapes(inputs: Mapping[str, Shape]) -> str:
-    """The first input's, and that of the next which has other sizes."""
+    """The shape of the first input, and of the next input that has other sizes."""
     first, *others = inputs.values() or [()]
     more = dict.fromkeys(shape for shape in others if not set(shape) <= set(first))
     return (
@@ -63,7 +63,7 @@ def verdict(result: Result) -> str:
 
 
 def subject(environment: Mapping[str, Any]) -> str:
-    """What was tested, and under which settings if the command reads any."""
+    """Name what was tested, and the settings file if the command reads one."""
     impl, device = environment.get("impl", ""), environment.get("device")
     words = f"{impl}{' (built in)' * (impl == 'numba')}"
     if device:

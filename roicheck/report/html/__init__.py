@@ -30,7 +30,7 @@ def render_bench(report: BenchReport) -> str:
 
 
 def _as_text(value: Any) -> Any:
-    """Applied to all that a template prints. Escaping alone would let control characters by."""
+    """Spell out control characters in all that a template prints. Escaping would let them by."""
     return value if hasattr(value, "__html__") else text.visible(str(value))
 
 

@@ -6,7 +6,7 @@ from roicheck.core.results import Benchmark, Measurement
 
 
 class Bar(NamedTuple):
-    """Lengths are percentages of the chart's width."""
+    """One measurement's bar. Lengths are percentages of the chart's width."""
 
     measured: Measurement
     length: float | None
@@ -22,9 +22,8 @@ class Chart(NamedTuple):
 def chart(benchmark: Benchmark) -> Chart:
     measurements = [benchmark.ours, *benchmark.against]
     # A void time says nothing, so it must not squeeze the others.
-    scaling = [
-        measured for measured in measurements if measured.seconds and not measured.void
-    ] or measurements
+    valid = [measured for measured in measurements if measured.seconds and not measured.void]
+    scaling = valid or measurements
     ends = [measured.interval[1] if measured.interval else measured.seconds for measured in scaling]
     longest = max(filter(None, [*ends, benchmark.floor_seconds]), default=1.0)
 
@@ -49,11 +48,8 @@ def _comparison(benchmark: Benchmark, measured: Measurement) -> str:
     if measured.void or not measured.seconds:
         return ""
     if measured is benchmark.ours:
-        return (
-            f"{measured.seconds / benchmark.floor_seconds:,.1f}× the floor"
-            if benchmark.floor_seconds
-            else ""
-        )
+        floor = benchmark.floor_seconds
+        return f"{measured.seconds / floor:,.1f}× the floor" if floor else ""
     if not (speedup := benchmark.speedup(measured)):
         return ""
     ours, theirs = benchmark.ours.interval, measured.interval

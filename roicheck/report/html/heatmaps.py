@@ -34,7 +34,7 @@ _STYLE = {
     "axes.labelcolor": "#667085",
 }
 
-# In inches. A fixed layout takes half the time of matplotlib's automatic ones.
+# Lengths are in inches. A fixed layout takes half the time of matplotlib's automatic ones.
 _WIDTH, _PANEL, _LEFT, _PITCH, _BELOW, _ABOVE = 11.0, 3.1, 0.6, 3.55, 0.85, 0.3
 
 
@@ -47,7 +47,7 @@ def draw(picture: Picture) -> Drawing:
     worst = _worst(picture)
     boxes = _boxes_in_view(picture, worst)
     png = io.BytesIO()
-    # On top of the defaults, whatever the user's matplotlibrc says.
+    # The style applies on top of the defaults, whatever the user's matplotlibrc says.
     with matplotlib.style.context(_STYLE, after_reset=True), np.errstate(all="ignore"):
         _figure(picture, worst, boxes[:MOST_BOXES]).savefig(png, format="png", dpi=160)
     uri = Markup("data:image/png;base64," + base64.b64encode(png.getvalue()).decode())
@@ -105,7 +105,7 @@ def _figure(picture: Picture, worst: Array, boxes: Array) -> Figure:
 def _paint(
     axes: Axes, picture: Picture, numbers: Array, shades: Array, colours: Colormap
 ) -> AxesImage:
-    """`shades` run from 0 to 1 over the colours."""
+    """Draw one heat map. `shades` run from 0 to 1 over the colours."""
     left, top, right, bottom = _view(picture)
     shades = shades.clip(-1, 2)  # matplotlib would take an infinity for a NaN
     image = axes.imshow(
@@ -156,7 +156,7 @@ def _rectangles(axes: Axes, boxes: Array, **style: Any) -> None:
 
 
 def _view(picture: Picture) -> tuple[float, float, float, float]:
-    """The edges of what is shown, as a box. Pixels have their centres at whole numbers."""
+    """The edges of what is shown, as a box. Pixels have their centres at integers."""
     (top, left), (rows, columns) = picture.origin, picture.got.shape
     return left - 0.5, top - 0.5, left + columns - 0.5, top + rows - 0.5
 
@@ -166,7 +166,7 @@ def _largest(values: Array) -> float:
 
 
 def _worst(picture: Picture) -> Array:
-    """Its x and y. Among equal ratios, as among infinite ones, the larger error is worse."""
+    """The worst element's x and y. Among equal or infinite ratios, the larger error is worse."""
     with np.errstate(all="ignore"):
         error = np.nan_to_num(np.abs(picture.got - picture.expected), nan=np.inf, posinf=np.inf)
     ratio = picture.error_over_bound
@@ -175,7 +175,7 @@ def _worst(picture: Picture) -> Array:
 
 
 def _boxes_in_view(picture: Picture, worst: Array) -> Array:
-    """Cut just outside the view, the nearest to the worst element first."""
+    """The boxes in view, clipped just outside it, with the nearest to the worst element first."""
     view = np.reshape(_view(picture), (2, 2))
     corners = np.sort(picture.outlines.reshape(-1, 2, 2), axis=1)
     seen = ((corners[:, 0] <= view[1]) & (corners[:, 1] >= view[0])).all(1)

@@ -6,7 +6,7 @@ from roicheck.core.results import Result
 from roicheck.report import Report, grouping, text
 from roicheck.report.html import heatmaps
 
-# Each takes some tenths of a second to draw, and about 100 KB.
+# Each picture takes some tenths of a second to draw, and about 100 KB.
 MOST_PICTURES = 12
 
 
@@ -16,7 +16,7 @@ class Outline:
         self.verdict = grouping.overall(report)
         self.problems = grouping.problems(report.results)
         self._numbers = {id(result): number for number, result in enumerate(report.results)}
-        # Taken in turns, so that every problem has a picture before any has two.
+        # The problems take turns, so that each has a picture before any has two.
         turns = chain.from_iterable(zip_longest(*(problem.results for problem in self.problems)))
         pictures = [(id(r), r.picture) for r in turns if r and r.picture and r.picture.got.size]
         self._drawings = {key: heatmaps.draw(p) for key, p in islice(pictures, MOST_PICTURES)}
