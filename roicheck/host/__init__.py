@@ -1,1 +1,1 @@
-"""The machine that roicheck runs on: its files, and what it is."""
+"""The machine that roicheck runs on: its files, its hardware and its Python imports."""

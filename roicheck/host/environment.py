@@ -1,4 +1,4 @@
-"""The machine that a run happens on."""
+"""The cores, memory and software of the machine that a run happens on."""
 
 import os
 import platform
@@ -19,7 +19,7 @@ def cores() -> int:
 
 
 def free_memory() -> int:
-    """In bytes, within the limit of a container."""
+    """The available memory in bytes, within the limit of a container."""
     found = re.search(r"MemAvailable: +(\d+) kB", _read("/proc/meminfo"))
     whole = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limits = (_read(f"/sys/fs/cgroup/{name}").strip() for name in _MEMORY_LIMITS)
@@ -44,7 +44,7 @@ def _read(path: str) -> str:
 
 def processor() -> str:
     text = _read("/proc/cpuinfo")
-    # Every distinct value, since one chip can have cores of several kinds.
+    # Keep every distinct value, since one chip can have cores of several models.
     fields = (sorted(set(re.findall(rf"^{key}\s*: (.+)$", text, re.M))) for key in _IDENTIFYING)
     return " / ".join("+".join(values) for values in fields if values) or platform.machine()
 

@@ -53,7 +53,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Replace a file, or add to what others write to as well."""
+    """Replace a file, or append to it if other programs write to it too."""
     shared = _is_shared(path)
     # A container may be given one file to write, in a folder that it cannot change.
     in_place = shared or (path.exists() and not os.access(path.resolve().parent, os.W_OK))
@@ -69,7 +69,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def _is_shared(path: Path) -> bool:
-    """/dev/stdout and its like, and the summary that the commands of a GitHub step all add to."""
+    """True for streams such as /dev/stdout, and for the summary file of a GitHub step."""
     summary = os.environ.get("GITHUB_STEP_SUMMARY")
     is_stream = path.parent in _STREAMS or (path.exists() and not path.is_file())
     return is_stream or bool(summary and path.resolve() == Path(summary).resolve())
@@ -102,7 +102,7 @@ def refuse_existing(path: Path) -> None:
 
 
 def refuse_read_only(path: Path) -> None:
-    """Replacing a file needs only its folder's permission, and root needs none."""
+    """Refuse a read-only file, which a rename, or any write by root, would still replace."""
     if path.is_file() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
         raise InputError(f"{path} is read-only; pass --force to replace it")
 
@@ -127,7 +127,7 @@ def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[object]) -> None:
 
 
 def slug(name: str) -> str:
-    """A name from a fixture as a file name that no other name shares."""
+    """Turn a name from a fixture into a file name that no other name shares."""
     safe = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:60]
     plain = safe == name.replace("/", "-", 1) and "-" not in name
     return safe if plain or safe == name else f"{safe}-{zlib.crc32(ascii(name).encode()):08x}"

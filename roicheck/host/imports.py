@@ -18,7 +18,7 @@ def after_import(name: str, action: Callable[[ModuleType], object]) -> None:
 
 
 class _Watcher:
-    """A finder that leaves the finding to the others."""
+    """An import finder that delegates to the others, and runs an action after one module loads."""
 
     def __init__(self, name: str, action: Callable[[ModuleType], object]) -> None:
         self._name, self._action = name, action
@@ -50,6 +50,6 @@ def borrow(folder: Path) -> None:
 
 
 def for_worker() -> str:
-    """A PYTHONPATH. A module in a borrowed folder must not stand in for one in the current one."""
+    """The PYTHONPATH of a worker. Borrowed folders are left out, so they shadow no module."""
     entries = (entry for entry in [*sys.path, ""] if entry not in _borrowed)
     return os.pathsep.join(map(os.path.abspath, entries))
