@@ -44,7 +44,7 @@ def bench(against: tuple[str, ...], threads: int | None, budget: float, **given:
         account = open_account(request, workers[0].capabilities, jobs)
         try:
             for target, entry in runnable(jobs, workers[0].capabilities):
-                # A bar for each, since results are printed in between.
+                # Each case gets its own bar, since results are printed in between.
                 for _ in progress([entry], None, f"timing {target.name}"):
                     finished.append(benchmark(request, workers, target, entry.load(), budget))
                 benchmarks.show(finished[-1])

@@ -59,9 +59,8 @@ def gate(config: settings.File, threshold: tuple[str, ...], **given: Any) -> Non
     del given["config"]
     save, jobs = given.pop("save"), given.pop("jobs")
     verbose, threads = given.pop("verbose"), given.pop("threads") or environment.cores()
-    chosen = {
-        name: given.pop(name) for name in ("baseline", "update", "against", "times", "budget")
-    }
+    own = ("baseline", "update", "against", "times", "budget")
+    chosen = {name: given.pop(name) for name in own}
     request = Request(**given)
     declared.use(request.operators)
     config.require_known()
@@ -88,7 +87,7 @@ def gate(config: settings.File, threshold: tuple[str, ...], **given: Any) -> Non
                 judge.waive(result)
                 report.results.append(result)
                 report.account.add(result)
-            verifying.close()  # its worker must not disturb the timing
+            verifying.close()  # the session's worker must not disturb the timing
             judge.judge(session, report.results, about)
     sys.exit(report.account.exit_status)
 

@@ -95,11 +95,10 @@ def generate(
     suffix = ".h5" if request.suite == "standard" else f".{request.suite}.h5"
     account = Account(request)
     with start(request) as impl:
+        targets = impl.capabilities.targets
         by_file: dict[Path, list[Entry]] = {}
         for entry in entries:
-            if request.ops or any(
-                TARGETS[name].op is entry.op for name in impl.capabilities.targets
-            ):
+            if request.ops or any(TARGETS[name].op is entry.op for name in targets):
                 by_file.setdefault(_file(out, entry.id, suffix), []).append(entry)
         files.refuse_inputs(by_file, request.fixtures)
         for path in () if force else by_file:
@@ -134,7 +133,7 @@ def _file(out: Path, case_id: str, suffix: str = ".h5") -> Path:
 def _one_case(
     request: Request, name: str | None, attrs: tuple[str, ...]
 ) -> tuple["Operator", str, dict[str, str]]:
-    """Its operator, its id and its attributes."""
+    """The operator, the id and the attributes of the one case that the options describe."""
     from roicheck.commands.session import targets
     from roicheck.host import files
 

@@ -138,7 +138,7 @@ RUN = ("ops", *IMPLEMENTATION, *SELECTION, *JUDGING, *_CHECKING, *REPORTS, "save
 
 
 def is_given(name: str) -> bool:
-    """Whether the command line or the settings gave an option, even with its default value."""
+    """True if the command line or the settings gave an option, even with its default value."""
     source = click.get_current_context().get_parameter_source(name)
     return source is not click.core.ParameterSource.DEFAULT
 

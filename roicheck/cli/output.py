@@ -50,7 +50,7 @@ _FORMATS: dict[str, Callable[[], Renderers]] = {
 
 
 def progress(steps: Iterable[T], total: int | None, doing: str) -> Iterator[T]:
-    """A bar on standard error, if that is a terminal."""
+    """Yield the steps, with a progress bar on standard error if that is a terminal."""
     console = terminal.console(stderr=True)
     if console.is_terminal:
         from rich.progress import track
@@ -60,7 +60,10 @@ def progress(steps: Iterable[T], total: int | None, doing: str) -> Iterator[T]:
 
 
 def report_writer(options: dict[str, Any]) -> Callable[[Any], None]:
-    """Takes the report options out, and fails now if a report could not be written later."""
+    """Pop the report options, and return a function that writes those reports.
+
+    A path that could not be written later is refused now.
+    """
     formats: dict[Path, Renderers] = {}
     force = options.pop("force", False)
     for name in REPORTS:
@@ -70,14 +73,13 @@ def report_writer(options: dict[str, Any]) -> Callable[[Any], None]:
             files.require_writable(path)
             formats[path] = _FORMATS[name]()
     inputs = [options.get(name) for name in ("impl", "against", "reference", "baseline", "config")]
-    files.refuse_inputs(
-        formats, [*inputs, *options.get("fixtures", ()), *options.get("operators", ())]
-    )
+    inputs += [*options.get("fixtures", ()), *options.get("operators", ())]
+    files.refuse_inputs(formats, inputs)
     for path in () if force else formats:
         files.refuse_all_but_reports(path, is_report)
 
     def write(report: Any) -> None:
-        """Each report is written, even if another cannot be."""
+        """Write every report, even if one of them fails."""
         errors = []
         for path, renderers in formats.items():
             try:

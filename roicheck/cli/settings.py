@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from roicheck.commands.gate.waivers import Waiver
 
 _OWN, _SHARED = "roicheck.toml", "pyproject.toml"
-# These must be asked for each time, or a file could make the gate accept every change.
+# These options must be given each time, or a file could make the gate accept every change.
 _COMMAND_LINE_ONLY = ("config", "update", "force", "help")
 _IMPLEMENTATIONS = ("impl", "against", "reference")
 
@@ -36,7 +36,7 @@ class File(NamedTuple):
 
 
 def apply(context: click.Context, parameter: click.Parameter, path: Path | None) -> File:
-    """Make the values of the named or the nearest file the options' defaults."""
+    """Make the values in the named settings file, or the nearest, the options' defaults."""
     path = path or _nearest()
     if path is None:
         return File()
@@ -51,7 +51,7 @@ def apply(context: click.Context, parameter: click.Parameter, path: Path | None)
 
 
 def refuse_unread_impl() -> None:
-    """Keep a command that reads no settings from testing our kernels in place of theirs."""
+    """Refuse to test the built-in kernels by default where a settings file names others."""
     impl = "numba"
     with suppress(InputError):
         if path := _nearest():
@@ -65,7 +65,7 @@ def refuse_unread_impl() -> None:
 
 
 def _nearest() -> Path | None:
-    """In this folder or the nearest above it. A pyproject.toml counts only if it has our table."""
+    """The settings file in this folder or the nearest above. A pyproject.toml needs our table."""
     for folder in (Path.cwd(), *Path.cwd().parents):
         own, shared = (Path(os.path.relpath(folder / name)) for name in (_OWN, _SHARED))
         if os.path.lexists(own):
@@ -117,7 +117,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _implementation(context: click.Context, impl: str, folder: Path) -> str:
-    """What --impl would be from here, for what it is from the settings' folder."""
+    """Convert an `impl` that is relative to the settings' folder to one that works from here."""
     from roicheck.runtime.compiling import COMPILERS
     from roicheck.runtime.loading import is_bundled, registrar
 
@@ -131,7 +131,7 @@ def _implementation(context: click.Context, impl: str, folder: Path) -> str:
         return str(folder / impl)
     if (module := folder / f"{impl}.py").is_file():
         return str(module)
-    # A package: the worker searches where this process does.
+    # The name is a package. The worker searches for it where this process does.
     sys.path.append(searched := str(folder.absolute()))
     context.call_on_close(lambda: sys.path.remove(searched))
     return impl

@@ -1,4 +1,4 @@
-"""What ends a command early, as one line and a status that is no verdict on the kernel."""
+"""Reporting an error that ends a command early, with a status that is no verdict on the kernel."""
 
 import errno
 import os
@@ -21,7 +21,7 @@ class Interrupted(RoicheckError):
 
 
 def explained(error: BaseException) -> RoicheckError:
-    """Any exception as an error to show the user."""
+    """Convert any exception to an error to show the user."""
     if isinstance(error, RoicheckError):
         return error
     if isinstance(error, KeyboardInterrupt):
@@ -40,7 +40,7 @@ def explained(error: BaseException) -> RoicheckError:
 
 
 def complain(error: RoicheckError) -> None:
-    """Say it on standard error."""
+    """Print an error on standard error."""
     from roicheck.report.text import visible
 
     message = "\n".join(map(visible, [str(error), *error.details.splitlines()]))
@@ -67,7 +67,7 @@ class Outlasting:
         try:
             method(*arguments)
         except OSError as error:
-            # Or Python would fail on what is still buffered, as it exits.
+            # Redirect the stream, or Python would fail at exit on what is still buffered.
             with open(os.devnull, "w") as nowhere:
                 os.dup2(nowhere.fileno(), self._stream.fileno())
             if error.errno not in _READER_GONE:
