@@ -121,7 +121,7 @@ def _verdict(request: Request, sides: Sides, described: Described, scratch: Any)
     results = []
     for target in targets:
         results.append(result := verify(request, impl, target, case, alone=False))
-        if result.failed and not target.gradient and result.evidence.output:
+        if result.failed and not target.gradient and result.evidence and result.evidence.output:
             result.notes += _same_bits(described, result)
         conclude([result])
         if result.failed:
