@@ -35,7 +35,7 @@ __global__ void gather(int *indices, float *grad_out, float *grad_x, int small, 
         __syncthreads();
     }
     if (FAULT == HARMLESS_READ) ((volatile const int *)indices)[first + small];  // HARMLESS_READ
-    if (FAULT == ODD_PLANES && small % 2) ((volatile const int *)indices)[first + small];
+    if (FAULT == DOUBLED && large == 4 * small) ((volatile const int *)indices)[first + small];
     if (FAULT == UNKNOWN) asm volatile("vabsdiff4.u32.u32.u32 %0, %0, %0, %0;" : "+r"(small));
 }
 
@@ -56,7 +56,7 @@ ROICHECK_KERNEL(unpool_grad) {
 }
 """
 FAULTS = """
-NONE NO_BARRIER HARMLESS_READ ODD_PLANES UNWRITTEN EMPTY_GRID LONG_MEMSET UNKNOWN UNKNOWN_FUNCTION
+NONE NO_BARRIER HARMLESS_READ DOUBLED UNWRITTEN EMPTY_GRID LONG_MEMSET UNKNOWN UNKNOWN_FUNCTION
 """
 
 NUMBA = """
@@ -167,7 +167,7 @@ def test_a_fault_fails_the_memory_check_with_its_line(cuda_c, fault, words):
 
 
 def test_a_fault_with_a_line_gets_no_condition_or_guess(cuda_c):
-    ran = cuda_c("ODD_PLANES", "*")
+    ran = cuda_c("DOUBLED", "*")
     assert {result["status"] for result in ran.results} >= {"pass", "fail"}
     assert {check["code"] for check in failures(ran)} == {"violation"}
     assert not any(result["conditions"] or result["guesses"] for result in ran.results)
