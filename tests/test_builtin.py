@@ -38,7 +38,7 @@ def test_other_types(device, dtype):
 def test_the_deterministic_gradients_on_the_emulator():
     ops = [f"{op}_grad" for op in ("roi_align", "roi_pool", "roi_align_rotated", "grid_sample")]
     options = {"impl": "numba:deterministic", "checks": ["reference", "memory", "repeat"]}
-    results = roicheck.run(ops, device="cudasim", **options)
+    results = roicheck.run(*ops, device="cudasim", **options)
     assert statuses(results) == ({}, {"pass"})
     assert not any("bit-identical" in note for result in results for note in result.notes)
 
