@@ -543,3 +543,12 @@ def test_none_and_dicts_must_be_where_the_reference_has_them():
         lambda g, _: {"sum": g["x"].sum(), "rest": (g["x"] * 3, None)}, reference, given, None
     )
     assert "it must return out['sum'], out['rest'][1]" in said
+
+
+def test_a_large_output_that_is_partly_unwritten_fails():
+    def positives_only(x):
+        out = torch.empty_like(x)
+        return out.masked_scatter_(x > 0, x[x > 0])
+
+    with pytest.raises(AssertionError, match="does not match relu"):
+        assert_matches(positives_only, torch.relu, normal(10_000_000))

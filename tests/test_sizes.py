@@ -127,7 +127,7 @@ def test_offsets_into_x_are_tried_past_24_and_31_bits(monkeypatch, narrowed, bit
     """The kernel reads only the image that it needs, so x takes no memory."""
     case = huge("roi_align")
     on_images = [padding for padding in case.op.samples.paddings(case) if padding.axis == "image"]
-    monkeypatch.setattr(type(case.op), "paddings", lambda op, case: on_images)
+    monkeypatch.setattr(type(case.op.samples), "paddings", lambda _, case: on_images)
 
     def gathering(x, rois, batch_index, **attributes):
         size = x[0].size
