@@ -12,7 +12,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from roicheck.checks.verify import verify
-from roicheck.checks.warnings import warnings as input_warnings
 from roicheck.commands.session import open_session, plan, targets
 from roicheck.core.account import ALL_SKIPPED, INCOMPLETE
 from roicheck.core.model import Case
@@ -22,7 +21,7 @@ from roicheck.declare import DECLARED
 from roicheck.errors import InputError, Unavailable, unknown
 from roicheck.ops import REGISTRY
 from roicheck.report.text import explanation, visible
-from roicheck.runtime.worker.shared import watched_worker_for, worker_for
+from roicheck.runtime.worker.shared import worker_for
 
 _OPTIONS = {field.name for field in fields(Request)} - {"ops"}
 _SELECTING = {"operators", "fixtures", "suite", "cases", "seed", "max_bytes", "max_work"}
@@ -134,12 +133,10 @@ def assert_correct(impl: Impl, op: str, case: Case, **options: Any) -> Result:
     if op not in worker.capabilities.targets:
         raise InputError(f"{request.impl_name} has no {op}")
     result = verify(replayable, worker, target, case)
-    if result.deferred:
-        # Deferred variants run in a separate worker, so that they cannot affect later tests.
-        apart = watched_worker_for(request, "kinds of input").worker
-        _warn(input_warnings(replayable, apart, [(target, case, result.deferred)]))
     if result.failed:
         raise AssertionError(f"{result.status}: {op} {visible(case.id)}\n{explanation(result)}")
+    if request.strict and (excuses := result.excused_checks):
+        raise Unavailable(visible("; ".join(excuses)))
     if result.status == "skip":
         raise SkipTest(visible("; ".join(result.notes)))
     return result

@@ -128,15 +128,58 @@ def test_status_0_needs_a_pass_for_each_named_operator_and_no_failure(seed):
         assert account.exit_status == (1 if failed else 0 if complete else 3), (named, events)
 
 
-def test_a_kernel_under_another_name_gets_a_warning(cli, plugin):
-    kernels = plugin(f"{RIGHT}\ndef unpool_backward(**given): ...")
-    assert "did you mean unpool_grad?" in cli("run --case simple --impl", kernels).text
+def test_a_kernel_under_another_name_is_an_error(cli, plugin):
+    ran = cli("run --case simple --impl", plugin(f"{RIGHT}\ndef unpool_backward(**given): ..."))
+    assert ran.status == 2 and "did you mean 'unpool_grad'?" in ran.text
+    helper = plugin(f"{RIGHT}\ndef _unpool_backward(**given): ...")
+    assert cli("run --case simple --impl", helper).status == 0
 
 
-def test_a_mistyped_c_kernel_gets_a_warning(cli):
+def test_a_mistyped_c_kernel_is_an_error(cli):
     source = (ROOT / "examples/roi_align.c").read_text()
     Path("typo.c").write_text(source.replace("KERNEL(roi_align_grad)", "KERNEL(roi_align_gard)"))
-    assert "did you mean roi_align_grad?" in cli("run --case simple --impl typo.c").text
+    ran = cli("run --case simple --impl typo.c")
+    assert ran.status == 2 and "did you mean 'roi_align_grad'?" in ran.text
+
+
+def test_a_function_that_refuses_every_case_leaves_the_run_incomplete(cli, plugin):
+    kernels = plugin(f"{RIGHT}\ndef unpool_grad(**given): raise NotImplementedError")
+    ran = cli("run --checks reference --impl", kernels)
+    assert ran.status == 3 and "unpool_grad: every case was skipped" in ran.text
+
+
+def test_a_built_in_kernel_that_was_only_imported_is_not_the_users(cli, plugin):
+    kernels = plugin("from roicheck.kernels import unpool")
+    assert cli("run unpool --case simple --impl", kernels).status == 2
+
+
+def test_a_port_is_held_to_the_convention_of_its_source(cli, plugin):
+    def following(convention):
+        return plugin(f"""
+            CONVENTION = "{convention}"
+            def psroi_pool(call, **given):
+                return call.target.compute(call.case, "{convention}")["out"]
+        """)
+
+    made = cli("generate psroi_pool --case awkward --out model.h5 --from", following("openvino"))
+    assert made.status == 0
+    run = "run psroi_pool --fixtures model.h5 --checks reference"
+    ran = cli(f"{run} --impl", following("paddle"))
+    assert (ran.status, ran.results[0]["convention"]) == (1, "openvino")
+    assert cli(f"{run} --convention paddle --impl", following("paddle")).status == 0
+
+
+def test_a_kernel_that_keeps_hanging_is_given_up(cli, plugin):
+    kernels = plugin("def unpool(**given): time.sleep(60)")
+    ran = cli("run --timeout 0.2 --jobs 1 --impl", kernels)
+    statuses = [result["status"] for result in ran.results]
+    assert ran.status == 1 and statuses[:3] == ["timeout"] * 3 and set(statuses[3:]) == {"skip"}
+
+
+def test_a_long_error_is_shortened(cli, plugin):
+    kernels = plugin("def unpool(**given): raise ValueError(('x' * 5000 + chr(10)) * 1000)")
+    (result,) = cli("run --case simple --impl", kernels).results
+    assert "ValueError: xxx" in result["diagnosis"][0] and len(result["diagnosis"][0]) < 100_000
 
 
 def test_intact_guard_bands_alone_are_no_pass(cli, plugin):

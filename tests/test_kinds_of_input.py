@@ -181,7 +181,7 @@ IGNORES_STRIDES = """
 @pytest.mark.parametrize(
     "accepts, flags, status, where",
     [
-        ("", "", 0, "warnings"),
+        ("", "", 1, "results"),
         ("", "--strict", 1, "results"),
         ("strided", "", 1, "results"),
         ("no-strided", "--strict", 0, "omissions"),
@@ -197,24 +197,81 @@ def test_what_a_failure_counts_for(cli, plugin, accepts, flags, status, where):
     assert [p for p in parts if "stride" in str(ran.report[p]).replace(str(kernels), "")] == (
         [where] if where else []
     )
-    if where == "warnings":
-        assert "ignores the strides of x" in ran.text and "2 warnings" in ran.text
-        assert cli(ran.report["warnings"][0].partition("replay: roicheck ")[2]).status == 1
     if where == "results":
         assert cli(ran.results[0]["replay"].removeprefix("roicheck ")).status == 1
 
 
-def test_the_python_api_warns_unless_it_is_strict(plugin):
-    kernels = plugin(IGNORES_STRIDES)
+def test_a_failure_gives_the_line_that_opts_out(cli, plugin):
+    ran = cli("run --case nchw_awkward --impl", plugin(f"    ACCEPTS = 'int64'\n{IGNORES_STRIDES}"))
+    line = ran.results[0]["diagnosis"][-1].partition("say so: ")[2]
+    assert line == 'ACCEPTS = "int64, no-strided"'
+    assert (
+        cli("run --case nchw_awkward --impl", plugin(f"    {line}\n{IGNORES_STRIDES}")).status == 0
+    )
+
+
+def test_the_python_api_fails_on_a_kind_that_was_not_spoken_of(plugin):
     (case,) = roicheck.cases("temporal_shift", cases="nchw_awkward")
-    with pytest.warns(UserWarning) as warned:
-        assert roicheck.assert_correct(kernels, "temporal_shift", case).status == "pass"
-    assert "ignores the strides of x" in str(warned[0].message)
-    with pytest.raises(AssertionError, match=r"(?s)ignores the strides of x.*--strict"):
-        roicheck.assert_correct(kernels, "temporal_shift", case, strict=True)
+    with pytest.raises(AssertionError, match=r"(?s)ignores the strides of x.*no-strided"):
+        roicheck.assert_correct(plugin(IGNORES_STRIDES), "temporal_shift", case)
 
 
-def test_a_kernel_that_other_input_corrupts_keeps_its_verdicts(cli, plugin):
+@pytest.mark.parametrize(
+    ("error", "accepts", "flags", "status"),
+    [
+        ("ValueError", "", "", 0),
+        ("ValueError", "", "--strict", 1),
+        ("ValueError", "strided", "", 1),
+        ("NotImplementedError", "", "", 0),
+        ("NotImplementedError", "", "--strict", 3),
+    ],
+)
+def test_a_clean_refusal_is_left_out_unless_claimed(cli, plugin, error, accepts, flags, status):
+    kernels = plugin(f"""
+        ACCEPTS = "{accepts}"
+        def temporal_shift(x, **attributes):
+            if not x.flags.c_contiguous:
+                raise {error}("dense input only")
+            return right("temporal_shift", x=x, **attributes)
+    """)
+    ran = cli(f"run --case nchw_awkward {flags} --impl", kernels)
+    assert ran.status == status
+    assert "dense input only" in str(ran.results if status == 1 else ran.report["omissions"])
+
+
+def test_refusing_one_view_does_not_hide_misreading_another(cli, plugin):
+    kernels = plugin("""
+        def unpool(x, indices, **attributes):
+            assert x.flags.c_contiguous
+            dense = np.empty(indices.shape, indices.dtype).strides
+            indices = np.lib.stride_tricks.as_strided(indices, strides=dense)
+            last = np.prod(attributes["output_size"]) - 1
+            return right("unpool", x=x, indices=indices.clip(0, last), **attributes)
+    """)
+    ran = cli("run --case awkward --impl", kernels)
+    assert ran.status == 1 and "ignores the strides of indices" in ran.text
+
+
+def test_a_fixture_of_real_size_after_an_empty_one_gets_other_kinds(cli, plugin):
+    shift = "generate temporal_shift --attr seg_num=2 --out mine"
+    assert cli(f"{shift} --name a_empty --shape 0,4,3,3").status == 0
+    assert cli(f"{shift} --name b_large --shape 2,256,50,68").status == 0
+    ran = cli("run temporal_shift --fixtures mine --impl", plugin(IGNORES_STRIDES))
+    assert ran.status == 1 and "ignores the strides of x" in ran.text
+
+
+def test_slowness_on_a_size_that_we_chose_is_no_hang(cli, plugin):
+    kernels = plugin("""
+        def unpool(x, **rest):
+            time.sleep(len(x) / 500)
+            return right("unpool", x=x, **rest)
+    """)
+    ran = cli("run --case simple --timeout 1 --impl", kernels)
+    assert ran.status == 0 and "too slow" in ran.text
+    assert cli("run --case simple --timeout 1 --strict --impl", kernels).status == 3
+
+
+def test_a_kernel_that_other_input_corrupts_fails_no_later_case_for_it(cli, plugin):
     kernels = plugin("""
         corrupt = False
         def temporal_shift(x, **attributes):
@@ -223,7 +280,8 @@ def test_a_kernel_that_other_input_corrupts_keeps_its_verdicts(cli, plugin):
             return right("temporal_shift", x=x, **attributes) + corrupt
     """)
     ran = cli("run --case *awkward --case nhwc_one_frame --impl", kernels)
-    assert ran.status == 0 and [r["status"] for r in ran.results] == ["pass"] * 3
+    failed = [[c["name"] for c in r["checks"] if c["status"] == "fail"] for r in ran.results]
+    assert sorted(failed) == [[], ["strided"], ["strided"]]
 
 
 C_UNPOOL = """

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from roicheck import InputError
+from roicheck import InputError, Unavailable
 from roicheck.checks.diagnosis import search
 from roicheck.matching import assert_matches
 
@@ -300,10 +300,9 @@ def test_an_attribute_cannot_be_taken_for_a_tolerance():
         (lambda x: x.detach() * 2, normal(9, grad=True), {}, "no gradient was checked"),
     ],
 )
-def test_a_pass_that_says_little_warns(function, x, options, reason):
-    with pytest.warns(UserWarning, match=f"weak check.*{reason}"):
-        result = assert_matches(function, function, x, **options)
-    assert reason in result.notes[-1]
+def test_a_check_that_says_little_is_no_pass(function, x, options, reason):
+    with pytest.raises(Unavailable, match=f"not really checked.*{reason}"):
+        assert_matches(function, function, x, **options)
 
 
 def test_a_reference_that_fails_its_own_bound_is_pointed_out():

@@ -10,7 +10,7 @@ from roicheck import checks
 from roicheck.checks import inputs
 from roicheck.checks.diagnosis.conclusion import conclude
 from roicheck.checks.diagnosis.observation import observe
-from roicheck.checks.inputs.schedule import variants_for
+from roicheck.checks.inputs import schedule
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
 from roicheck.core.implementation import (
@@ -39,12 +39,17 @@ def convention_in_force(request: Request, impl: Implementation, case: Case) -> t
     """The convention in force, and whether it was chosen rather than defaulted to."""
     capabilities, reference = impl.capabilities, case.op.reference
     own = capabilities.conventions.get(case.op.name)
-    if capabilities.follows_cases:
+    if capabilities.follows_cases or _is_a_port(request, impl, case):
         own = case.convention
     chosen = request.convention or own
     if chosen == "torch" and chosen not in reference.conventions:
         chosen = "torchvision"
     return reference.convention_or_default(chosen), chosen in reference.conventions
+
+
+def _is_a_port(request: Request, impl: Implementation, case: Case) -> bool:
+    """Tell whether a kernel is held to the convention of the program that made a user's fixture."""
+    return bool(request.fixtures) and impl.capabilities.is_live and case.is_from_a_program
 
 
 def _reference(request: Request, target: Target) -> Reference:
@@ -91,19 +96,7 @@ def verify(
 
     Unless the case is `alone`, its diagnosis is left for `conclude` to finish.
     """
-    result = Result(
-        op=target.name,
-        gradient=target.gradient,
-        case=case.id,
-        dtype=request.dtype or case.dtype.name,
-        device=impl.capabilities.device,
-        impl=impl.capabilities.name,
-        convention=request.reference_name or convention_in_force(request, impl, case)[0],
-        loosened=str(request.tolerance(impl.capabilities.precision)),
-        shapes={name: case.inputs[name].shape for name in case.signature.inputs},
-        replay=replaying(request, target, case),
-        fixture_hash=digest(case.inputs | case.expected, case.attrs, case.convention, case.atol),
-    )
+    result = skipped(request, impl, target, case)
     try:
         trial = prepare(request, impl, target, case)
         result.dtype = trial.case.dtype.name
@@ -112,7 +105,7 @@ def verify(
             _try_variants(request, trial, result)
     except Skip as reason:
         result.notes.append(str(reason))
-        result.fell_back = isinstance(reason, FallsBack)
+        result.is_required = isinstance(reason, FallsBack)
         return result
     printed = impl.printed()
     if diagnose and (result.failed or not alone):
@@ -127,6 +120,24 @@ def verify(
     return result
 
 
+def skipped(request: Request, impl: Implementation, target: Target, case: Case) -> Result:
+    """The result of a case on which no check has run."""
+    return Result(
+        op=target.name,
+        gradient=target.gradient,
+        case=case.id,
+        dtype=request.dtype or case.dtype.name,
+        device=impl.capabilities.device,
+        impl=impl.capabilities.name,
+        convention=request.reference_name or convention_in_force(request, impl, case)[0],
+        follows_record=_is_a_port(request, impl, case) and not request.convention,
+        loosened=str(request.tolerance(impl.capabilities.precision)),
+        shapes={name: case.inputs[name].shape for name in case.signature.inputs},
+        replay=replaying(request, target, case),
+        fixture_hash=digest(case.inputs | case.expected, case.attrs, case.convention, case.atol),
+    )
+
+
 def replaying(request: Request, target: Target, case: Case) -> str:
     """The command that runs this case alone."""
     if request.checks != CHECKS and not target.gradient:
@@ -137,18 +148,23 @@ def replaying(request: Request, target: Target, case: Case) -> str:
 
 
 def _try_variants(request: Request, trial: Trial, result: Result) -> None:
-    counted, result.deferred = variants_for(request, trial.impl.capabilities, trial.case)
-    for variant in counted:
-        if found := inputs.check(variant, trial):
-            result.checks.append(found.check)
+    capabilities = trial.impl.capabilities
+    for variant in schedule.variants_for(request, capabilities, trial.case):
+        may_raise = schedule.may_raise(request, capabilities, variant)
+        if check := inputs.check(variant, trial, may_raise):
+            result.checks.append(check)
+            if check.status == "fail":
+                trial.impl.stop()  # the input may have corrupted its process
     result.notes += [line for line in result.skipped_checks if line not in result.notes]
     if failed := [check for check in result.checks if check.status == "fail"]:
         result.status = "fail"
         result.diagnosis += [f"{check.name}: {check.message}" for check in failed]
         named = replace(request, checks=tuple(result.failures))
         result.replay = replaying(named, trial.target, trial.case)
-    if "invalid" in result.failures:
-        trial.impl.stop()  # an out-of-bounds write may have gone beyond the guard bands too
+        unclaimed = [name for name in result.failures if name not in capabilities.accepts]
+        if unclaimed:
+            line = schedule.opting_out(capabilities, unclaimed)
+            result.diagnosis.append(f"if the kernel is never given such input, say so: {line}")
 
 
 def _run_checks(request: Request, trial: Trial, result: Result) -> None:
@@ -159,8 +175,8 @@ def _run_checks(request: Request, trial: Trial, result: Result) -> None:
             if name in request.checks:
                 result.checks += _run_check(name, trial)
         for name in VARIANTS:
-            if name in request.checks and (found := inputs.check(name, trial)):
-                result.checks.append(found.check)
+            if name in request.checks and (check := inputs.check(name, trial)):
+                result.checks.append(check)
         if len(trial.outcomes) == 1 and trial.impl.capabilities.is_timed:
             _ = trial.second  # the first call may have compiled
     except Malformed as problem:

@@ -72,7 +72,9 @@ _OPTIONS = {
         "[default: all]",
     ),
     "strict": _shared(
-        "--strict", is_flag=True, help="Fail, not warn, on a kind of input that ACCEPTS leaves out."
+        "--strict",
+        is_flag=True,
+        help="Accept no refusal of a kind of input, and none left out for time.",
     ),
     "convention": _shared("--convention", metavar="NAME", help="The framework to agree with."),
     "seed": _shared("--seed", type=int, help="For the built-in suites, grad_out and probes."),

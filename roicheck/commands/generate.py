@@ -63,7 +63,7 @@ def record(request: Request, impl: Implementation, case: Case) -> Case:
     reason = None
     for target in directions:
         try:
-            trial = prepare(request, impl, target, case)
+            trial = prepare(request, impl, target, replace(case, expected={}))
             inputs |= trial.case.inputs
             expected |= trial.first.outputs
         except Skip as skip:

@@ -1,15 +1,15 @@
 """A whole run: the implementation, the selected cases, and a result for each pair."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from roicheck.checks.diagnosis.conclusion import concluded
 from roicheck.checks.inputs.schedule import refused
-from roicheck.checks.verify import verify
-from roicheck.checks.warnings import Deferred, warnings
+from roicheck.checks.verify import skipped, verify
 from roicheck.commands.parallel import Verification
 from roicheck.core import dtypes, layouts
 from roicheck.core.account import BAD_INPUT, Account, Finding
@@ -25,6 +25,8 @@ from roicheck.runtime.loading import Source, is_bundled
 from roicheck.runtime.worker.client import Worker
 
 Job = tuple[Target, suites.Entry]
+
+_MOST_TIMEOUTS = 3
 
 
 def targets(request: Request) -> list[Target]:
@@ -63,6 +65,7 @@ def open_account(
     # An operator is required if it is named, and expected if it has a fixture or a user's kernel.
     is_own = not is_bundled(capabilities.name) and capabilities.is_live
     own = capabilities.targets if is_own and not request.cases else ()
+    account.required |= {*own}
     covered = {TARGETS[op].op for op in capabilities.targets}
     given = [op for op in planned if request.fixtures and TARGETS[op].op not in covered]
     for op in dict.fromkeys(request.ops or (*own, *given)):
@@ -102,28 +105,18 @@ class Session:
         If `processes` is None, there are as many as the machine has room for. The diagnoses are
         complete only once the last result has been taken.
         """
-        deferred: list[Deferred] = []
-        results = concluded(self._verdicts(save, processes), self.impl)
-        for result, (target, entry) in zip(results, self.jobs, strict=True):
-            if result.deferred:
-                deferred.append((target, entry.load(), result.deferred))
-            yield result
-        self._account_for_variants(deferred)
-
-    def _account_for_variants(self, deferred: list[Deferred]) -> None:
-        """Enter in the account the input variants that count towards no verdict."""
+        yield from concluded(self._verdicts(save, processes), self.impl)
         if variants := refused(self.request, self.impl.capabilities):
             reason = f"{self.impl.capabilities.name} does not accept {', '.join(variants)} input"
             self.account.omit("", "check", reason, len(variants), required="huge" in variants)
-        if deferred:
-            self.account.warnings += warnings(self.request, self.impl, deferred)
-            self.impl.stop()
 
     def _verdicts(self, save: Path | None, processes: int | None) -> Iterator[Result]:
+        verifier = _Verifier(self.request, self.impl, self.jobs)
+
         def here(index: int) -> Result:
             nonlocal save
             try:
-                return _verdict(self.request, self.impl, self.jobs, save, index)
+                return verifier.verdict(save, index)
             except InputError as error:
                 if not save:
                     raise
@@ -141,11 +134,26 @@ class Session:
         return verification.results(processes)
 
 
-def _verdict(
-    request: Request, impl: Implementation, jobs: list[Job], save: Path | None, index: int
-) -> Result:
-    target, entry = jobs[index]
-    return verify(request, impl, target, entry.load(), save=save, alone=False)
+@dataclass(frozen=True)
+class _Verifier:
+    """Verifies jobs by their numbers, and gives up on a kernel that keeps timing out."""
+
+    request: Request
+    impl: Implementation
+    jobs: list[Job]
+    timeouts: Counter[str] = field(default_factory=Counter)  # in a row, by kernel
+
+    def verdict(self, save: Path | None, index: int) -> Result:
+        target, entry = self.jobs[index]
+        trial = self.request, self.impl, target, entry.load()
+        if self.timeouts[target.name] >= _MOST_TIMEOUTS:
+            reason = f"not tried, after {_MOST_TIMEOUTS} time-outs in a row"
+            return replace(skipped(*trial), notes=[reason], is_required=True)
+        result = verify(*trial, save=save, alone=False)
+        self.timeouts[target.name] += 1
+        if result.status != "timeout":
+            del self.timeouts[target.name]
+        return result
 
 
 @contextmanager
@@ -155,7 +163,7 @@ def _verifying(
     """Reopen the session in another process, reusing what the first has compiled."""
     jobs = plan(request, lazily=True)
     with Worker(source, request.timeout, {}, ExitStack()) as impl:
-        yield partial(_verdict, request, impl, runnable(jobs, impl.capabilities), save)
+        yield partial(_Verifier(request, impl, runnable(jobs, impl.capabilities)).verdict, save)
 
 
 def _may_be_recorded(target: Target, entry: suites.Entry) -> bool:

@@ -56,6 +56,7 @@ class Account:
     def __init__(self, request: Request | None = None, warnings: Iterable[str] = ()) -> None:
         self.request = request or Request()
         self.warnings = list(warnings)
+        self.required = set(self.request.ops)  # the operators that must get a verdict
         self.findings: list[Finding] = []
         self.verdicts: defaultdict[str, Counter[Verdict]] = defaultdict(Counter)  # by operator
         self._checks: set[str] = set()
@@ -64,7 +65,7 @@ class Account:
     def add(self, result: Result) -> None:
         """Enter a result, with the checks that it skipped. Any waiver must be applied first."""
         if result.status == "skip":
-            self.omit(result.op, "case", "; ".join(result.notes), required=result.fell_back)
+            self.omit(result.op, "case", "; ".join(result.notes), required=result.is_required)
             return
         ran = {check.name for check in result.checks if check.status != "skip"}
         passed: Verdict = "weak" if result.weak else "pass"
@@ -73,7 +74,8 @@ class Account:
         )
         for reason, name in result.skipped_checks.items():
             # The huge suite exists only for its one check, so that check is required.
-            self.omit(result.op, "check", reason, required=name == "huge")
+            required = name == "huge" or (self.request.strict and reason in result.excused_checks)
+            self.omit(result.op, "check", reason, required=required)
 
     def count(
         self, op: str, verdict: Verdict, checks: Iterable[str] = CHECKS, number: int = 1
@@ -124,7 +126,7 @@ class Account:
                 yield Omission(op, "operator", 1, reason, 0 if picked else INCOMPLETE)
             elif not verdicts and op not in explained:
                 reason = ALL_SKIPPED if op in skipped else "no case was run"
-                yield Omission(op, "operator", 1, reason, INCOMPLETE * (op in self.request.ops))
+                yield Omission(op, "operator", 1, reason, INCOMPLETE * (op in self.required))
 
     def _idle_checks(self) -> Iterator[Omission]:
         named = set(self.request.checks)

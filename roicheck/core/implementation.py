@@ -56,6 +56,7 @@ class Capabilities:
     narrow_scale: bool = False  # True if it keeps spatial_scale as a float32
     precision: str | None = None  # a lower precision in which it computes on purpose
     accepts: Mapping[str, bool] = field(default_factory=dict)  # by input variant, if declared
+    accepts_line: str = ""  # how its source says that, with {} for the words
     scratch: Mapping[str, frozenset[str]] = field(default_factory=dict)  # inputs, by kernel
     version: str = ""
     gpu: str = ""

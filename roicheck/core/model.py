@@ -21,6 +21,9 @@ from roicheck.core.samples import Samples, Strategy
 from roicheck.core.signature import Signature
 from roicheck.core.tensors import Spec
 
+# The source that `generate` stores with the records of our own reference.
+_OUR_SOURCE = "reference, cpu"
+
 
 @final
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,6 +99,11 @@ class Case:
     @property
     def dtype(self) -> np.dtype:
         return self.inputs[self.signature.leading_input].dtype
+
+    @property
+    def is_from_a_program(self) -> bool:
+        """True if its record and convention are a framework's or a model's, and not ours."""
+        return bool(self.expected and self.convention) and self.source != _OUR_SOURCE
 
     @property
     def working(self) -> np.dtype:

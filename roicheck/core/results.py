@@ -21,6 +21,8 @@ Code = Literal[
     "stale",  # a later call with other values is wrong
     "violation",  # the emulator stopped the kernel
     "crash",  # a crash on an input variant
+    "refused",  # the kernel refused an input variant, and did no harm
+    "too_slow",  # an input variant was left out for time
 ]
 
 
@@ -76,7 +78,8 @@ class Result:
     status: Status = "skip"
     gradient: bool = False  # True if `op` names the gradient of an operator
     waived: bool = False
-    fell_back: bool = False  # True if it was skipped because another back end would have run it
+    is_required: bool = False  # whether, as a skip, it makes the run incomplete
+    follows_record: bool = False  # whether the fixture chose the convention
     loosened: str = ""  # how the bounds were loosened, as in "precision=tf32"
     seconds: float | None = None
     diagnosis: list[str] = field(default_factory=list)
@@ -85,7 +88,6 @@ class Result:
     shapes: dict[str, Shape] = field(default_factory=dict)
     causes: list[str] = field(default_factory=list)  # the lines of the diagnosis that name a cause
     waivers: list[str] = field(default_factory=list)  # the reasons, if it is waived
-    deferred: list[str] = field(default_factory=list)  # input variants that can only give a warning
     replay: str = ""
     fixture_hash: str = ""
     picture: Picture | None = field(default=None, repr=False, compare=False)
@@ -132,6 +134,12 @@ class Result:
         """Each line of the notes that tells of a skipped check, with the name of that check."""
         skipped = (check for check in self.checks if check.status == "skip")
         return {f"{check.name} skipped: {check.message}": check.name for check in skipped}
+
+    @property
+    def excused_checks(self) -> list[str]:
+        """The lines of `skipped_checks` that `--strict` does not accept."""
+        excused = {check.name for check in self.checks if check.code in ("refused", "too_slow")}
+        return [line for line, name in self.skipped_checks.items() if name in excused]
 
     def waive(self, reasons: Iterable[str]) -> None:
         """Mark the result's failures as waived, and note the reasons."""

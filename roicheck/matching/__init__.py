@@ -13,7 +13,7 @@ from roicheck.core import dtypes
 from roicheck.core.implementation import Capabilities
 from roicheck.core.request import Request
 from roicheck.core.results import Result
-from roicheck.errors import InputError
+from roicheck.errors import InputError, Unavailable
 from roicheck.matching.arguments import Arguments, Sides, parameters
 from roicheck.matching.in_process import InProcess
 from roicheck.matching.operator import Described, describe
@@ -74,9 +74,11 @@ def assert_matches(
     Raises:
         AssertionError: the kernel is wrong. The message holds the diagnosis.
         InputError: the arguments are wrong, or the reference raises or draws random numbers.
+        Unavailable: a wrong kernel could have passed too, as when the output is empty or all zero,
+            or inputs require a gradient and the reference gives none.
 
     Warns:
-        UserWarning: a pass says little, as when an output is empty or all zero.
+        UserWarning: the check of one output among several says little.
     """
     __tracebackhide__ = True
     start = time.perf_counter()
@@ -87,13 +89,15 @@ def assert_matches(
     with _surroundings(arguments):
         sides = _sides(kernel, reference, arguments)
         described = describe(_name(reference), sides)
-        result = _verdict(request, sides, described, scratch)
+        result, weak = _verdict(request, sides, described, scratch)
     result.seconds = time.perf_counter() - start
     loosened = request.tolerance().given.items()
     result.notes[:0] = [f"the bound is loosened by {name}={value!r}" for name, value in loosened]
     if result.failed:
         text = re.sub(r"--precision (\w+)", r'precision="\1"', explanation(result))
         raise AssertionError(f"{result.impl} does not match {result.op}\n{text}")
+    if unchecked := [*weak, *_unchecked_gradient(described)]:
+        raise Unavailable(f"{result.impl} was not really checked: {'; '.join(unchecked)}")
     doubts = list(_doubts(described))
     result.notes += [f"weak check: {doubt}" for doubt in doubts]
     doubts += [f"{check.output}: {check.message}" for check in result.checks if check.vacuous]
@@ -110,8 +114,13 @@ def _sides(kernel: Function, reference: Function, arguments: Arguments) -> Sides
     return sides_for(kernel, reference, arguments)
 
 
-def _verdict(request: Request, sides: Sides, described: Described, scratch: Any) -> Result:
-    """Verify the forward pass and, if it passes, the gradient. Return one result for both."""
+def _verdict(
+    request: Request, sides: Sides, described: Described, scratch: Any
+) -> tuple[Result, list[str]]:
+    """One result for both directions, and the reasons why the pass of either is weak.
+
+    The gradient is checked only if the forward passes.
+    """
     __tracebackhide__ = True
     case, name = described.case, _name(request.impl)
     targets = case.op.targets
@@ -127,12 +136,18 @@ def _verdict(request: Request, sides: Sides, described: Described, scratch: Any)
         if result.failed:
             result.notes += sides.notes
             break
+    weak = [line for each in results if each.weak for line in _why_weak(each)]
     result.op, result.gradient, result.case, result.convention = case.op.name, False, "", ""
     result.device = str(next(iter(sides.arrays.values())).device)
     result.notes = list(dict.fromkeys(note for each in results for note in each.notes))
     checks = (check for each in results for check in each.checks)
     result.checks = [c for c in checks if c.name == "reference" or c.status == "fail"]
-    return result
+    return result, weak
+
+
+def _why_weak(result: Result) -> list[str]:
+    reasons = [f"{check.output}: {check.message}" for check in result.checks if check.vacuous]
+    return reasons or ["an input is empty"]
 
 
 def _same_bits(described: Described, failure: Result) -> list[str]:
@@ -147,14 +162,18 @@ def _same_bits(described: Described, failure: Result) -> list[str]:
 
 
 def _doubts(described: Described) -> Iterator[str]:
-    signature = described.case.signature
     if described.unchecked:
         yield (
             f"the gradients of {described.unchecked} tensor(s) that are not inputs were not "
             "checked; pass them in, or pass their module itself as the kernel or the reference"
         )
-    if signature.input_gradients and not signature.has_gradient:
-        yield "no gradient was checked, since the reference has none"
+
+
+def _unchecked_gradient(described: Described) -> Iterator[str]:
+    signature = described.case.signature
+    has_floats = any(tensor.is_real for tensor in signature.returns.values())
+    if signature.input_gradients and has_floats and not signature.has_gradient:
+        yield "no gradient was checked, since the reference has none; pass detached inputs"
 
 
 def _require_callable(**sides: Function) -> None:

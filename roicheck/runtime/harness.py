@@ -32,6 +32,8 @@ from roicheck.runtime.timing.staging import StagedKernel, TimedCall
 
 # A batch of probes stays in the cache, and ends early rather than count against --timeout.
 _BATCH_BYTES, _BATCH_SECONDS = 2**20, 0.1
+# A long traceback keeps this many lines at each end, and this much of each line.
+_KEPT_LINES, _KEPT_COLUMNS = 40, 1000
 
 
 class Harness(Implementation):
@@ -228,4 +230,7 @@ def users_traceback(error: BaseException) -> str:
     report = traceback.TracebackException.from_exception(error)
     plumbing = (str(Path(__file__).parent), "<frozen")
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(plumbing)]
-    return "".join(report.format()).rstrip()
+    lines = "".join(report.format()).rstrip().splitlines()
+    if len(lines) > 2 * _KEPT_LINES:
+        lines[_KEPT_LINES:-_KEPT_LINES] = ["…"]
+    return "\n".join(line[:_KEPT_COLUMNS] + "…" * (len(line) > _KEPT_COLUMNS) for line in lines)

@@ -126,16 +126,17 @@ def _torch_ops(impl: str) -> object:
         raise InputError(
             f"--impl takes a whole namespace, as in {TORCH_OPS}torchvision, not {name}"
         )
+    module = None
     if where.endswith(".so"):
         torch.ops.load_library(where)
-    elif _imported(where) is None and impl != name:
+    elif (module := _imported(where)) is None and impl != name:
         raise InputError(f"there is no module {where}")
     if not torch_ops.registered(namespace):
         raise InputError(
             f"no op is registered in {name}; name the module, .py file or .so file that "
             f"registers them, as in --impl {name}:my_ops.so"
         )
-    return torch_ops.plugin(namespace)
+    return torch_ops.plugin(namespace, getattr(module, "ACCEPTS", ()))
 
 
 def _from_file(path: Path) -> object:

@@ -143,6 +143,7 @@ def library(path: Path, layout_name: str | None) -> object:
     return SimpleNamespace(
         SYMBOLS=[name.decode() for name in symbols],
         # A roicheck_tensor has no strides.
+        ACCEPTS_LINE='ROICHECK_ACCEPTS("{}");',
         ACCEPTS=f"{text('roicheck_accepts') or ''} no-strided",
         LAYOUT=layout.name,
         CONVENTION=text("roicheck_convention"),

@@ -35,8 +35,8 @@ CONSTANTS = (
     "SCRATCH",
     "VERSION",
 )
-# A name this similar to a kernel's is refused as a typo, or earns a warning.
-_TYPO, _ALIKE = 0.92, 0.85
+# A name this much like a kernel's is taken to be meant for it.
+_ALIKE = 0.85
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,8 @@ class Kernel:
         function = prepare or getattr(plugin, target.name, None)
         if not callable(function) or is_reference(function):
             return None
+        if getattr(function, "__module__", None) == "roicheck.kernels":
+            return None  # the plug-in has only imported ours
         attributes = [attribute.name for attribute in target.signature.attributes]
         if modules.is_module(function):
             function = modules.functional(function, target.signature.arguments({}), attributes)
@@ -161,19 +163,24 @@ def _is_function(value: object) -> bool:
 def find_kernels(plugin: object, name: str) -> dict[str, Kernel]:
     found = {key: Kernel.find(plugin, target) for key, target in TARGETS.items()}
     kernels = {key: kernel for key, kernel in found.items() if kernel}
-    # A mistyped name would leave its kernel untested, and the run green.
-    for own, right in likely_targets(_own_functions(plugin), kernels).items():
-        is_typo = right not in own and get_close_matches(own, [right], 1, _TYPO)
-        function = getattr(plugin, own, None) or getattr(plugin, f"prepare_{own}", None)
-        if not kernels or (is_typo and inspect.isfunction(function)):
-            raise InputError(f"unknown kernel {own!r}; did you mean {right!r}?")
     if not kernels:
+        _refuse_near_names(plugin, kernels)
         absent = f"{name} has no function named after an operator: {', '.join(TARGETS)}"
         raise InputError("; ".join(_references_in(plugin)) or absent)
     return kernels
 
 
+def _refuse_near_names(plugin: object, kernels: Collection[str]) -> None:
+    """Refuse a name that is nearly a missing kernel's, since that kernel would go untested."""
+    for own, right in likely_targets(_own_functions(plugin), kernels).items():
+        raise InputError(
+            f"unknown kernel {own!r}; did you mean {right!r}? "
+            "If it is only a helper, start its name with _"
+        )
+
+
 def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kernel]) -> Capabilities:
+    _refuse_near_names(plugin, kernels)
     declared = getattr(plugin, "CONVENTION", None) or {}
     if not isinstance(declared, Mapping):
         declared = dict.fromkeys(OPERATORS, declared)
@@ -195,6 +202,7 @@ def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kerne
         narrow_scale=getattr(plugin, "NARROW_SCALE", False),
         precision=Tolerance(getattr(plugin, "PRECISION", None)).precision,
         accepts=parse_accepts(getattr(plugin, "ACCEPTS", ())),
+        accepts_line=getattr(plugin, "ACCEPTS_LINE", 'ACCEPTS = "{}"'),
         scratch=parse_scratch(getattr(plugin, "SCRATCH", ()), [k.target for k in kernels.values()]),
         version=str(getattr(plugin, "VERSION", "")),
         warnings=tuple(_warnings(plugin, kernels)),
@@ -202,8 +210,6 @@ def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kerne
 
 
 def _warnings(plugin: object, kernels: Mapping[str, Kernel]) -> Iterator[str]:
-    for own, right in likely_targets(_own_functions(plugin), kernels).items():
-        yield f"{own} is not the name of a kernel, so it is not tested; did you mean {right}?"
     yield from _references_in(plugin)
     # A gradient may well do without some of the forward's inputs.
     for name, kernel in kernels.items():

@@ -26,7 +26,7 @@ def registered(namespace: str) -> dict[str, Any]:
     return {name: getattr(getattr(torch.ops, namespace), name).default for name in own}
 
 
-def plugin(namespace: str) -> object:
+def plugin(namespace: str, accepts: object = ()) -> object:
     """Make a plug-in of the ops that take torchvision's arguments, or use our names for theirs."""
     ops = registered(namespace)
     kernels: dict[str, Callable[..., Any]] = {}
@@ -39,6 +39,8 @@ def plugin(namespace: str) -> object:
             "to test an op of another name, call it from a Python plug-in"
         )
     return SimpleNamespace(
+        ACCEPTS=accepts,
+        ACCEPTS_LINE=f'ACCEPTS = "{{}}" in FILE.py, with --impl torch.ops.{namespace}:FILE.py',
         ARRAYS="torch",
         AUTOGRAD=True,
         CONVENTION="torchvision",

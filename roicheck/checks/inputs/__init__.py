@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import NamedTuple
 
 from roicheck.checks.inputs import forms, sizes
+from roicheck.checks.inputs.attempt import Attempt, Declined, TooSlow
 from roicheck.checks.inputs.invalid import invalid
 from roicheck.checks.inputs.non_finite import non_finite
 from roicheck.checks.trial import Trial
@@ -13,8 +13,8 @@ from roicheck.core.results import Check
 from roicheck.core.variants import VARIANTS
 from roicheck.errors import Refused, Skip
 
-# Each function tries its variant in several ways, and yields for each what went wrong, or "".
-_ATTEMPTS: dict[str, Callable[[Trial], Iterable[str]]] = {
+# Each function tries its variant in several ways, and yields the end of each.
+_ATTEMPTS: dict[str, Callable[[Trial], Iterable[Attempt]]] = {
     "strided": forms.strided,
     "unaligned": forms.unaligned,
     "int64": forms.int64,
@@ -28,33 +28,52 @@ _ATTEMPTS: dict[str, Callable[[Trial], Iterable[str]]] = {
 }
 
 
-class Finding(NamedTuple):
-    check: Check
-    stopped: bool = False  # whether the kernel crashed or hung
+def check(variant: str, trial: Trial, may_raise: bool = False) -> Check | None:
+    """Try one input variant. Return None if the variant does not apply to the operator.
 
-
-def check(variant: str, trial: Trial) -> Finding | None:
-    """Try one input variant. Return None if the variant does not apply to the operator."""
+    With `may_raise`, an exception that did no harm is a refusal of the input, and not a failure.
+    """
     verdict = partial(Check, variant, trial.output)
     if not trial.impl.capabilities.is_live:
-        return Finding(verdict("skip", message="an export holds only the cases as they are"))
+        return verdict("skip", message="an export holds only the cases as they are")
     if any(found.failed for found in trial.comparisons.values()):
-        return Finding(verdict("skip", message="the values are wrong for ordinary input too"))
+        return verdict("skip", message="the values are wrong for ordinary input too")
+    checks = []
     try:
-        problem = None
-        for problem in _ATTEMPTS[variant](trial):
-            if problem:
-                return Finding(verdict("fail", message=problem, code="wrong_values"))
-        return None if problem is None else Finding(verdict("pass"))
-    except (Skip, Refused) as reason:
-        return Finding(verdict("skip", message=str(reason)))
-    except Malformed as error:
-        message = f"given {VARIANTS[variant]}, {error}"
-        return Finding(verdict("fail", message=message, code="malformed"))
-    except Crash as crash:
-        given = " ".join(getattr(crash, "__notes__", [VARIANTS[variant]]))
-        if isinstance(crash, Violation):
-            return Finding(verdict("fail", message=f"given {given}, {crash}", code="violation"))
-        how = {Timeout: "hangs", Raised: "raises an error"}.get(type(crash), "crashes")
-        failed = verdict("fail", message=f"it {how} on {given}: {crash}", code="crash")
-        return Finding(failed, stopped=not isinstance(crash, Raised))
+        for attempt in _ATTEMPTS[variant](trial):
+            checks.append(_judged(variant, trial, attempt, may_raise))
+            if checks[-1].status == "fail":
+                break
+    except (Skip, Refused, Malformed, Crash) as error:
+        checks.append(_judged(variant, trial, error, may_raise))
+    return min(checks, key=lambda each: ("fail", "skip", "pass").index(each.status), default=None)
+
+
+def _judged(variant: str, trial: Trial, attempt: Attempt, may_raise: bool) -> Check:
+    verdict = partial(Check, variant, trial.output)
+    given = " ".join(getattr(attempt, "__notes__", [VARIANTS[variant]]))
+    match attempt:
+        case "":
+            return verdict("pass")
+        case str():
+            return verdict("fail", message=attempt, code="wrong_values")
+        case TooSlow():
+            return verdict("skip", message=str(attempt), code="too_slow")
+        case Declined():
+            return verdict("skip", message=str(attempt), code="refused")
+        case Skip() | Refused():
+            return verdict("skip", message=str(attempt))
+        case Raised() if may_raise:
+            error = str(attempt).strip().splitlines()[-1]
+            return verdict("skip", message=f"it refuses {given}: {error}", code="refused")
+        case Malformed():
+            return verdict("fail", message=f"given {given}, {attempt}", code="malformed")
+        case Violation():
+            return verdict("fail", message=f"given {given}, {attempt}", code="violation")
+        case Timeout():
+            how = "hangs"
+        case Raised():
+            how = "raises an error"
+        case _:
+            how = "crashes"
+    return verdict("fail", message=f"it {how} on {given}: {attempt}", code="crash")

@@ -7,9 +7,21 @@ from typing import Any
 from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Arrays
 from roicheck.core.implementation import Call, Crash, Outcome
+from roicheck.errors import Skip
 
 # A call hangs if it takes _PATIENCE seconds more than _SLOWDOWN ordinary calls do.
 _PATIENCE, _SLOWDOWN = 5.0, 50
+
+# How one attempt ended: "" if all was well, what was wrong, or what the kernel raised.
+Attempt = str | Exception
+
+
+class Declined(Skip):
+    """The kernel has said that it does not cover this input."""
+
+
+class TooSlow(Skip):
+    """The kernel would take too long on a size that roicheck chose."""
 
 
 def call_of(trial: Trial, **changes: Any) -> Call:
@@ -31,6 +43,8 @@ def run(trial: Trial, given: str, call: Call) -> Outcome:
     except Crash as crash:
         crash.add_note(given)
         raise
+    except Skip as reason:
+        raise Declined(str(reason)) from None
 
 
 def problem_with(trial: Trial, outcome: Outcome) -> str:

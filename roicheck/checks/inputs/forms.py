@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from roicheck.checks.inputs.attempt import call_of, problem_with, run
+from roicheck.checks.inputs.attempt import Attempt, Declined, call_of, problem_with, run
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes, views
 from roicheck.core.dtypes import Shape
-from roicheck.core.implementation import Call
+from roicheck.core.implementation import Call, Raised
 from roicheck.core.model import Case
 from roicheck.core.validation import cast_case
 from roicheck.errors import InputError, Skip, Unavailable
@@ -17,9 +17,11 @@ from roicheck.errors import InputError, Skip, Unavailable
 _STRIDES = "it ignores the strides of {}"
 
 
-def strided(trial: Trial) -> Iterator[str]:
+def strided(trial: Trial) -> Iterator[Attempt]:
     for form, view in views.STRIDED.items():
-        yield _attempt(trial, _STRIDES, form, trial.target.inputs, partial(_viewed, trial, view))
+        yield from _attempts(
+            trial, _STRIDES, form, trial.target.inputs, partial(_viewed, trial, view)
+        )
     if not trial.target.gradient:
         return
     # out.sum().backward() passes a grad_out of one value, broadcast.
@@ -28,21 +30,21 @@ def strided(trial: Trial) -> Iterator[str]:
     ones = trial.on(trial.case.with_inputs(**gradients))
     if not any(found.failed for found in ones.comparisons.values()):
         form = "one value broadcast with strides of 0"
-        yield _attempt(ones, _STRIDES, form, names, partial(_viewed, ones, views.broadcast))
+        yield from _attempts(ones, _STRIDES, form, names, partial(_viewed, ones, views.broadcast))
 
 
-def unaligned(trial: Trial) -> Iterator[str]:
+def unaligned(trial: Trial) -> Iterator[Attempt]:
     names = (*trial.target.inputs, *trial.target.returned)
     fault, form = "it needs {} to be aligned", "an array that is one element off a 16-byte boundary"
-    yield _attempt(trial, fault, form, names, partial(_viewed, trial, views.unaligned))
+    yield from _attempts(trial, fault, form, names, partial(_viewed, trial, views.unaligned))
 
 
-def int64(trial: Trial) -> Iterator[str]:
+def int64(trial: Trial) -> Iterator[Attempt]:
     def widened(names: Sequence[str]) -> Call:
         return call_of(trial, overrides={n: trial.case.inputs[n].astype(np.int64) for n in names})
 
     if names := [name for name, t in trial.target.signature.inputs.items() if t.dtype == "int"]:
-        yield _attempt(trial, "it misreads {}", "int64", names, widened)
+        yield from _attempts(trial, "it misreads {}", "int64", names, widened)
 
 
 def in_type(name: str, trial: Trial) -> Iterator[str]:
@@ -72,23 +74,31 @@ def _viewed(trial: Trial, view: Callable[[Shape], views.View], names: Sequence[s
     return call_of(trial, views=dict.fromkeys(names, view))
 
 
-def _attempt(
+def _attempts(
     trial: Trial,
     fault: str,
     form: str,
     names: Sequence[str],
     changing: Callable[[Sequence[str]], Call],
-) -> str:
-    """Change each array alone, since a kernel may judge all by one, and then all at once."""
+) -> Iterator[Attempt]:
+    """Change each array alone, since a kernel may judge all by one, and then all at once.
+
+    A kernel that refuses one array in this form may still misread another.
+    """
+    refusals: list[Attempt] = []
 
     def problem(chosen: Sequence[str]) -> str:
         given = f"{', '.join(chosen)}{', each' * (len(chosen) > 1)} as {form}"
-        return problem_with(trial, run(trial, given, changing(chosen)))
+        try:
+            return problem_with(trial, run(trial, given, changing(chosen)))
+        except (Raised, Declined) as refusal:
+            refusals.append(refusal)
+            return ""
 
     problems = {name: found for name in names if (found := problem([name]))}
     if not problems and len(names) > 1 and (found := problem(names)):
         problems = dict.fromkeys(names, found)
-    if not problems:
-        return ""
-    blamed, first = " and ".join(problems), next(iter(problems.values()))
-    return f"{fault.format(blamed)}, given as {form}: {first}"
+    if problems:
+        blamed, first = " and ".join(problems), next(iter(problems.values()))
+        yield f"{fault.format(blamed)}, given as {form}: {first}"
+    yield from refusals[:1] or [""]

@@ -10,15 +10,22 @@ from roicheck.core.request import CHECKS, Request
 from roicheck.core.variants import ORDINARY, VARIANTS
 
 
-def variants_for(
-    request: Request, capabilities: Capabilities, case: Case
-) -> tuple[list[str], list[str]]:
-    """The variants that count towards the verdict, and the variants that can only warn."""
-    accepts = capabilities.accepts
-    variants = [name for name in _unasked(request, capabilities) if name in case.variants]
-    presumed = VARIANTS if request.strict else ORDINARY
-    counted = [name for name in variants if accepts.get(name, name in presumed)]
-    return counted, [name for name in variants if name not in (*counted, *accepts)]
+def variants_for(request: Request, capabilities: Capabilities, case: Case) -> list[str]:
+    """The variants to try on a case: all of its own that the plug-in has not opted out of."""
+    wanted = (name for name in _unasked(request, capabilities) if name in case.variants)
+    return [name for name in wanted if capabilities.accepts.get(name, True)]
+
+
+def may_raise(request: Request, capabilities: Capabilities, variant: str) -> bool:
+    """Tell whether an exception is a fair answer to a variant: it is if nobody has claimed it."""
+    return not (request.strict or variant in ORDINARY or variant in capabilities.accepts)
+
+
+def opting_out(capabilities: Capabilities, variants: list[str]) -> str:
+    """The plug-in's line that would leave these variants out."""
+    accepts = {**capabilities.accepts, **dict.fromkeys(variants, False)}
+    words = ", ".join(name if accepted else f"no-{name}" for name, accepted in accepts.items())
+    return capabilities.accepts_line.format(words)
 
 
 def refused(request: Request, capabilities: Capabilities) -> list[str]:

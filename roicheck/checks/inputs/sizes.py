@@ -1,14 +1,14 @@
 """The size variants: idle entries push a small case past a size cap or a narrow offset."""
 
 import math
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from roicheck.checks.inputs.attempt import call_of, problem_with, run
+from roicheck.checks.inputs.attempt import TooSlow, call_of, problem_with, run
 from roicheck.checks.trial import Trial
-from roicheck.core.implementation import Call
+from roicheck.core.implementation import Call, Timeout
 from roicheck.core.padding import Padding
-from roicheck.errors import Skip
 
 # The caps of a fixed-size buffer, and of a launch grid's second axis or a 16-bit counter.
 _CAPS = (4096, 65536)
@@ -17,6 +17,8 @@ _OFFSET_BITS = (24, 31)
 _MANY = 2**30  # entries, beside which a case's own do not count
 # These limits ensure that `many` adds little to a run.
 _MOST_ELEMENTS, _MOST_SECONDS = 2**22, 5.0
+# A time-out is slowness, and no hang, if a few entries predict this share of the time waited.
+_FEW, _SLOW_SHARE = 64, 1 / 4
 
 
 def many(trial: Trial) -> Iterator[str]:
@@ -26,12 +28,29 @@ def many(trial: Trial) -> Iterator[str]:
             call = _padded(trial, padding, cap)
             if _largest(call)[0] > _MOST_ELEMENTS:
                 break
+            too_slow = TooSlow(f"it is too slow to try {cap:,} along the {padding.axis} axis")
             if seconds_each * cap > _MOST_SECONDS:
-                raise Skip(f"it is too slow to try {cap:,} along the {padding.axis} axis")
+                raise too_slow
             given = f"more than {cap:,} along the {padding.axis} axis"
-            problem, seconds = _attempt(trial, call, given)
+            started = time.monotonic()
+            try:
+                problem, seconds = _attempt(trial, call, given)
+            except Timeout:
+                waited = time.monotonic() - started
+                if _seconds_each(trial, padding) * cap > waited * _SLOW_SHARE:
+                    raise too_slow from None
+                raise
             seconds_each = seconds / cap
             yield problem
+
+
+def _seconds_each(trial: Trial, padding: Padding) -> float:
+    """The time that one more entry takes, from a few of them."""
+    call = _padded(trial, padding, _FEW)
+    _attempt(trial, call, "ordinary input")  # it may have to compile
+    started = time.monotonic()
+    _attempt(trial, call, "ordinary input")
+    return (time.monotonic() - started) / _FEW
 
 
 def huge(trial: Trial) -> Iterator[str]:

@@ -178,7 +178,7 @@ def _changes(old: Entry, result: Result, moved: set[str]) -> Iterator[tuple[str,
     elif new.status == "skip" and old.status != "skip":
         yield "now skipped", "; ".join(result.notes), WRONG
     elif new.status in ("pass", "fail"):
-        if new.convention != old.convention:
+        if new.convention != old.convention and not result.follows_record:
             yield "convention changed", f"from {old.convention} to {new.convention}", WRONG
         if new.loosened != old.loosened:
             strict = "the strict ones"

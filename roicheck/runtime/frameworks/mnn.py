@@ -22,7 +22,7 @@ CONVENTION = "mnn"
 VERSION = MNN.version()
 ARRAYS = "host"
 # The adapter converts every array, so the framework would see no view and no other index type.
-ACCEPTS = "no-strided, no-unaligned, no-int64, no-float64, no-float16, no-bfloat16"
+ACCEPTS = "many, huge, no-all"
 
 _MODES = {"avg": expr.Pooling_Mode.AVEPOOL, "max": expr.Pooling_Mode.MAXPOOL}
 

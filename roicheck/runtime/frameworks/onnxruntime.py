@@ -22,7 +22,7 @@ from roicheck.runtime.frameworks.providers import CPU, CUDA, Provider, one_node,
 CONVENTION = "onnxruntime"
 VERSION = ort.__version__
 ARRAYS = "host"
-ACCEPTS = "strided, unaligned, int64, float64, float16, no-bfloat16, invalid"
+ACCEPTS = "all, no-bfloat16, no-nonfinite"
 NARROW_BOXES = True
 NARROW_SCALE = True
 

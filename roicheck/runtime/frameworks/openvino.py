@@ -28,7 +28,7 @@ from openvino import opset9, opset15  # noqa: E402
 CONVENTION = "openvino"
 VERSION = ov.get_version().partition("-")[0]
 ARRAYS = "host"
-ACCEPTS = "no-strided, unaligned, int64, no-float64, no-float16, no-bfloat16"
+ACCEPTS = "unaligned, int64, many, huge, no-all"
 
 _CORE = ov.Core()
 _SETTINGS: dict[str, object] = {

@@ -38,7 +38,7 @@ CONVENTION = "paddle"
 VERSION = paddle.__version__
 ARRAYS = "host"
 # The adapter converts every array, so the framework would see no view and no other index type.
-ACCEPTS = "float64, no-strided, no-unaligned, no-int64, no-float16, no-bfloat16"
+ACCEPTS = "float64, many, huge, no-all"
 NARROW_SCALE = True
 
 paddle.base.core.set_num_threads(THREADS)

@@ -21,7 +21,7 @@ VERSION = f"{torchvision.__version__} (torch {torch.__version__})"
 ARRAYS = "torch"
 NARROW_BOXES = True
 # Each adapter leaves out the input variants on which its framework fails, so that they warn.
-ACCEPTS = "unaligned, int64, float64"
+ACCEPTS = "unaligned, int64, float64, many, huge, no-all"
 
 torch.set_num_threads(THREADS)
 
