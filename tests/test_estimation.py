@@ -278,7 +278,11 @@ def test_only_a_clear_pass_is_settled_by_few_runs(error, asked):
             seen.append(runs)
             return {"out": Expected(np.zeros(1), np.ones(1))}
 
-    (found,) = Trial(None, None, None, "", Counting()).compare({"out": np.full(1, error)}).values()
+    (found,) = (
+        Trial(None, None, None, "", Counting(dict, "numpy"))
+        .compare({"out": np.full(1, error)})
+        .values()
+    )
     assert seen == asked and found.error_over_bound == error
 
 
