@@ -158,3 +158,24 @@ def test_a_wrong_command_writes_nothing(words, message):
     with pytest.raises(InputError, match=message):
         run_init(*words.split())
     assert not list(Path().iterdir())
+
+
+KEYWORDS = """
+from roicheck import Tensor, operator
+
+@operator(
+    inputs={"stream": Tensor("batch class"), "new": Tensor("in")},
+    attributes={"default": [1.0, 2.0], "mode": ["a", "b\\nc"]},
+    arrays="numpy",
+)
+def keyed(stream, new, *, default, mode):
+    return stream * default + new.sum()
+"""
+
+
+@pytest.mark.parametrize(("language", "file"), [("python", "k.py"), ("c", "k.cpp")])
+def test_names_that_are_keywords_still_compile(cli, language, file):
+    Path("ops.py").write_text(KEYWORDS)
+    assert cli(f"init keyed --operators ops.py --lang {language} --out {file}").status == 0
+    ran = cli(f"run keyed --operators ops.py --case simple --impl {file}")
+    assert (ran.status, [result["status"] for result in ran.results]) == (3, ["skip"])

@@ -20,6 +20,16 @@ _TYPES = {
     **dict.fromkeys(("bool", *dtypes.FLOAT8), "uint8_t"),
     **{name: f"{name}_t" for name in dtypes.INTEGERS},
 }
+# The parameters of ROICHECK_KERNEL, and the keywords of C and C++.
+_RESERVED = frozenset(
+    """in attrs stream alignas alignof and and_eq asm auto bitand bitor bool break case catch char
+    class compl concept const consteval constexpr constinit continue decltype default delete do
+    double else enum explicit export extern false float for friend goto if inline int long mutable
+    namespace new noexcept not not_eq nullptr operator or or_eq private protected public register
+    requires restrict return short signed sizeof static struct switch template this throw true try
+    typedef typeid typename typeof union unsigned using virtual void volatile while xor xor_eq
+    """.split()  # noqa: SIM905
+)
 
 _HEAD = """\
 // {name}, as a plug-in for roicheck. `roicheck run` compiles it and supplies the header.
@@ -81,7 +91,7 @@ class Variable(NamedTuple):
 
 
 def c_source(signature: Signature) -> str:
-    variables = list(_variables(signature))
+    variables = _variables(signature)
     # Casts to void keep the compiler quiet about what is not used yet.
     unused = ["attrs", *["out"] * (not signature.outputs), *(v.name for v in variables)]
     uses = ", ".join(f"(void){name}" for name in unused) + ";"
@@ -94,9 +104,10 @@ def c_source(signature: Signature) -> str:
 
 
 def cuda_source(signature: Signature) -> str:
-    variables = list(_variables(signature))
+    variables = _variables(signature)
     written = [*signature.outputs, *(array for array in signature.inputs if array.is_updated)]
     output = min(written, key=lambda array: array.is_optional)
+    sizes = (size if size.isdigit() else f"p.{_identifier(size)}" for size in output.shape)
     assignments = [f"p.{v.name} = {v.value};" for v in variables]
     return _CUDA_FILE.format(
         **_common(signature),
@@ -104,7 +115,7 @@ def cuda_source(signature: Signature) -> str:
         assignments=_block(assignments),
         task=_block(f"    // {line}" for line in signature.task(_c_name)),
         output=_c_name(output),
-        count=" * ".join(size if size.isdigit() else f"p.{size}" for size in output.shape) or "1",
+        count=" * ".join(sizes) or "1",
     )
 
 
@@ -127,14 +138,18 @@ def _common(signature: Signature) -> dict[str, str]:
     }
 
 
-def _variables(signature: Signature) -> Iterator[Variable]:
+def _variables(signature: Signature) -> list[Variable]:
+    return [each._replace(name=_identifier(each.name)) for each in _declared(signature)]
+
+
+def _declared(signature: Signature) -> Iterator[Variable]:
     tensors = [
         (f"in[{i}]", "const " * (not a.is_updated), a) for i, a in enumerate(signature.inputs)
     ]
     tensors += [(f"out[{i}]", "", array) for i, array in enumerate(signature.outputs)]
     for tensor, const, array in tensors:
         pointer = f"{const}{_TYPES[array.dtype]} *"
-        yield Variable(pointer, _c_name(array), f"({pointer}){tensor}.data", array.description)
+        yield Variable(pointer, array.name, f"({pointer}){tensor}.data", array.description)
     for tensor, _, array in tensors:
         for size, axis in array.new_sizes.items():
             yield Variable("int64_t ", size, f"{tensor}.shape[{axis}]")
@@ -159,15 +174,19 @@ def _by_name(attribute: Attribute) -> Iterator[Variable]:
     elif attribute.kind in (int, bool):
         yield Variable("int64_t ", name, f"roicheck_attr_int({given})")
     for choice in attribute.choices:
-        variable = re.sub(r"\W", "_", f"{name}_is_{choice}")
+        variable = re.sub(r"\W", "_", f"{name}_is_{choice}", flags=re.ASCII)
         yield Variable("int ", variable, f"roicheck_attr_is({given}, {json.dumps(choice)})")
     for at in range(len(attribute.default or ()) if attribute.kind is tuple else 0):
         yield Variable("int64_t ", f"{name}_{at}", f"roicheck_attr_at({given}, {at})")
 
 
 def _c_name(array: Argument) -> str:
-    """The name of an array in C, where ROICHECK_KERNEL has a parameter named `out` already."""
-    return "output" if array.name == "out" else array.name
+    return _identifier(array.name)
+
+
+def _identifier(name: str) -> str:
+    """A name as a variable in C, where it may be a keyword or a parameter of ROICHECK_KERNEL."""
+    return "output" if name == "out" else name + "_" * (name in _RESERVED)
 
 
 def _constant(choice: str) -> str:

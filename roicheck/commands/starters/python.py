@@ -1,5 +1,7 @@
 """The starting file in Python."""
 
+import json
+
 from roicheck.commands.starters.signature import Signature
 from roicheck.core.attributes import Attribute
 
@@ -40,7 +42,7 @@ def _parameters(signature: Signature) -> list[str]:
 
 
 def _values(attribute: Attribute) -> str:
-    return " or ".join(f'"{choice}"' for choice in attribute.choices) or attribute.kind.__name__
+    return " or ".join(map(json.dumps, attribute.choices)) or attribute.kind.__name__
 
 
 def _body(signature: Signature) -> list[str]:

@@ -4,6 +4,7 @@ Axes of one name may differ in size where an operator computes its own shapes, s
 the standard cases: two that are equal in every case are one size, and share a name.
 """
 
+import keyword
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -109,6 +110,7 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
             elif values not in names:
                 name = axes[axis].replace(" ", "_") if target.op.file else _plural(axes[axis])
                 name = name if name.isidentifier() else f"{array}_{axis}"  # such as 2*width
+                name += "_" * keyword.iskeyword(name)
                 prefix = "num" if name == array else array
                 names[values] = f"{prefix}_{name}" if name in taken | {*names.values()} else name
                 new_sizes[names[values]] = axis
