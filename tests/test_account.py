@@ -161,7 +161,7 @@ def test_a_port_is_held_to_the_convention_of_its_source(cli, plugin):
                 return call.target.compute(call.case, "{convention}")["out"]
         """)
 
-    made = cli("generate psroi_pool --case awkward --out model.h5 --from", following("openvino"))
+    made = cli("generate psroi_pool --case halves --out model.h5 --from", following("openvino"))
     assert made.status == 0
     run = "run psroi_pool --fixtures model.h5 --checks reference"
     ran = cli(f"{run} --impl", following("paddle"))

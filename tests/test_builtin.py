@@ -6,7 +6,7 @@ from helpers import DATA, X, answer, standard
 
 import roicheck
 from roicheck import kernels
-from roicheck.ops import TARGETS
+from roicheck.ops import REGISTRY, TARGETS
 
 
 def statuses(results):
@@ -14,7 +14,16 @@ def statuses(results):
 
 
 def test_recorded_cases_pass_wherever_the_convention_agrees():
-    results = roicheck.run(fixtures=sorted(DATA.glob("*.h5")), checks=["reference", "recorded"])
+    results = [
+        result
+        for op in REGISTRY.builtin
+        if (files := sorted(DATA.glob(f"{op.name}.*.h5")))
+        for result in roicheck.run(
+            fixtures=files,
+            checks=["reference", "recorded"],
+            convention=op.reference.default_convention,
+        )
+    ]
     assert statuses(results) == ({}, {"pass"})
     skipped = [(r.case, c) for r in results for c in r.checks if c.status == "skip"]
     assert all("gives another answer" in check.message for _, check in skipped)
