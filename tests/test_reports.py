@@ -126,3 +126,18 @@ def test_a_kernel_cannot_give_commands_to_the_ci_runner(cli, plugin):
     assert not [line for line in printed if line.lstrip().startswith("::") or "##[" in line]
     assert "error::a" in ran.out
     assert "std::vector::at" in ran.out
+
+
+def test_a_failure_is_not_wrapped_within_a_word_with_a_hyphen():
+    from rich.console import Console
+
+    from roicheck.core.results import Result
+    from roicheck.report.terminal import show_failure
+
+    result = Result("op", "case", "float32", "cpu", "k.py", "", "fail")
+    result.diagnosis = ['say so: ACCEPTS = "no-float16, no-bfloat16"']
+    for width in range(30, 50):
+        out = Console(width=width)
+        with out.capture() as shown:
+            show_failure(out, result)
+        assert "no-float16" in shown.get() and "no-bfloat16" in shown.get()

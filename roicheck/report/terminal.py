@@ -131,7 +131,13 @@ def show_failure(out: Console, result: Result, inputs: Sequence[str] = ()) -> No
     for line in [*inputs, *result.diagnosis, *(f"note: {note}" for note in result.notes)]:
         for rank, row in enumerate(text.visible(line, keep="\n").split("\n")):
             indent = "    " if rank else "  "
-            wrapped = textwrap.fill(row, out.width, initial_indent=indent, subsequent_indent="    ")
+            wrapped = textwrap.fill(
+                row,
+                out.width,
+                initial_indent=indent,
+                subsequent_indent="    ",
+                break_on_hyphens=False,  # no-float16 and --dtype must stay whole
+            )
             out.print(wrapped, style="bold" if line in result.causes else "", soft_wrap=True)
     # The command is not wrapped, so that it can be pasted.
     out.print(f"  replay: {text.visible(result.replay)}\n", soft_wrap=True)

@@ -20,7 +20,7 @@ CONVENTION = "torchvision"
 VERSION = f"{torchvision.__version__} (torch {torch.__version__})"
 ARRAYS = "torch"
 NARROW_BOXES = True
-# Each adapter leaves out the input variants on which its framework fails, so that they warn.
+# Each adapter leaves out the input variants on which its framework fails.
 ACCEPTS = "unaligned, int64, float64, many, huge, no-all"
 
 torch.set_num_threads(THREADS)
