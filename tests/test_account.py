@@ -153,6 +153,14 @@ def test_a_built_in_kernel_that_was_only_imported_is_not_the_users(cli, plugin):
     assert cli("run unpool --case simple --impl", kernels).status == 2
 
 
+def test_a_built_in_kernel_can_be_named_directly():
+    from roicheck import kernels
+
+    (case,) = roicheck.cases("unpool", cases="simple")
+    for impl in (kernels.unpool, kernels):
+        assert roicheck.assert_correct(impl, "unpool", case).status == "pass"
+
+
 def test_a_port_is_held_to_the_convention_of_its_source(cli, plugin):
     def following(convention):
         return plugin(f"""
@@ -167,6 +175,23 @@ def test_a_port_is_held_to_the_convention_of_its_source(cli, plugin):
     ran = cli(f"{run} --impl", following("paddle"))
     assert (ran.status, ran.results[0]["convention"]) == (1, "openvino")
     assert cli(f"{run} --convention paddle --impl", following("paddle")).status == 0
+
+
+def test_a_port_is_shrunk_and_replayed_under_the_convention_of_its_source(cli, plugin):
+    source = """
+        CONVENTION = "{0}"
+        def psroi_pool(call, **given):
+            return call.target.compute(call.case, "{0}")["out"]
+    """
+    model = plugin(source.format("openvino"))
+    cli("generate psroi_pool --case halves --out model.h5 --from", model)
+    port = plugin(source.format("paddle"))
+    ran = cli("run --fixtures model.h5 --checks reference --shrink small --impl", port)
+    (small,) = Path("small").iterdir()
+    (original,), (shrunk,) = (roicheck.cases(fixtures=path) for path in ("model.h5", small))
+    assert shrunk.inputs["x"].size < original.inputs["x"].size
+    replay = ran.text.rpartition("replay: roicheck ")[2].splitlines()[0]
+    assert str(small) in replay and cli(replay).status == 1
 
 
 def test_a_kernel_that_keeps_hanging_is_given_up(cli, plugin):

@@ -55,8 +55,8 @@ class Kernel:
         function = prepare or getattr(plugin, target.name, None)
         if not callable(function) or is_reference(function):
             return None
-        if getattr(function, "__module__", None) == "roicheck.kernels":
-            return None  # the plug-in has only imported ours
+        if _is_only_imported(function, plugin):
+            return None
         attributes = [attribute.name for attribute in target.signature.attributes]
         if modules.is_module(function):
             function = modules.functional(function, target.signature.arguments({}), attributes)
@@ -154,6 +154,12 @@ def _own_functions(plugin: object) -> list[str]:
     """The names of a plug-in's functions or a library's symbols, without `prepare_`."""
     functions = [name for name, value in vars(plugin).items() if _is_function(value)]
     return [name.removeprefix("prepare_") for name in getattr(plugin, "SYMBOLS", functions)]
+
+
+def _is_only_imported(function: object, plugin: object) -> bool:
+    """True for a built-in kernel that a user's module has imported."""
+    is_users = inspect.ismodule(plugin) and plugin.__name__ != "roicheck.kernels"
+    return is_users and getattr(function, "__module__", None) == "roicheck.kernels"
 
 
 def _is_function(value: object) -> bool:
