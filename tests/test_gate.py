@@ -109,7 +109,7 @@ def test_a_failure_is_recorded_only_with_a_waiver(cli, plugin, recorded):
         ("def unpool(**given): return right('unpool', **given)", "--fixtures more", "vanished"),
         (RIGHT + " if len(given['rois']) > 1 else skip()", "", "now skipped"),
         (RIGHT, "--checks reference", "now skipped"),
-        (RIGHT, "--atol 1", "bounds changed"),
+        (RIGHT, "--atol 0.001", "bounds changed"),
     ],
 )
 def test_an_update_drops_or_weakens_a_record_only_with_force(
