@@ -551,3 +551,10 @@ def test_a_large_output_that_is_partly_unwritten_fails():
 
     with pytest.raises(AssertionError, match="does not match relu"):
         assert_matches(positives_only, torch.relu, normal(10_000_000))
+
+
+def test_an_empty_input_beside_others_is_no_weak_check():
+    def extended(cache, new):
+        return torch.cat([cache, new * 2])
+
+    assert assert_matches(extended, extended, torch.ones(0), normal(9)).status == "pass"

@@ -136,7 +136,7 @@ def _verdict(
         if result.failed:
             result.notes += sides.notes
             break
-    weak = [line for each in results if each.weak for line in _why_weak(each)]
+    weak = [line for each in results for line in _why_weak(each)]
     result.op, result.gradient, result.case, result.convention = case.op.name, False, "", ""
     result.device = str(next(iter(sides.arrays.values())).device)
     result.notes = list(dict.fromkeys(note for each in results for note in each.notes))
@@ -146,8 +146,10 @@ def _verdict(
 
 
 def _why_weak(result: Result) -> list[str]:
-    reasons = [f"{check.output}: {check.message}" for check in result.checks if check.vacuous]
-    return reasons or ["an input is empty"]
+    """The reasons why a pass is weak, unless the values of some output were really checked."""
+    of_values = [check for check in result.checks if check.name == "reference"]
+    is_weak = all(check.vacuous for check in of_values)
+    return [f"{check.output}: {check.message}" for check in of_values if is_weak]
 
 
 def _same_bits(described: Described, failure: Result) -> list[str]:
