@@ -10,6 +10,8 @@
 #include "roicheck.h"
 
 ROICHECK_PLUGIN;
+// The caller gives valid int32 indices.
+ROICHECK_ACCEPTS("no-int64, no-invalid");
 
 namespace {
 

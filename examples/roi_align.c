@@ -12,6 +12,8 @@
 #include "roicheck.h"
 
 ROICHECK_PLUGIN;
+/* The caller validates the boxes, and gives finite features. */
+ROICHECK_ACCEPTS("no-invalid, no-nonfinite");
 
 enum { X, ROIS, BATCH_INDEX, GRAD_OUT }; /* the order of `in` */
 enum { OUT_OF_MEMORY = 1 };
@@ -66,6 +68,7 @@ static double load(const roicheck_tensor *t, int64_t i) {
     case ROICHECK_FLOAT16: return ((_Float16 *)t->data)[i]; /* needs GCC 12 or Clang 15 */
     case ROICHECK_BFLOAT16: return from_bfloat16(((uint16_t *)t->data)[i]);
     case ROICHECK_INT32: return ((int32_t *)t->data)[i];
+    case ROICHECK_INT64: return (double)((int64_t *)t->data)[i];
     default: return ((float *)t->data)[i];
     }
 }
