@@ -11,6 +11,8 @@ import cupy
 import numpy as np
 
 ARRAYS = "cupy"
+# The caller gives dense arrays and valid int32 indices.
+ACCEPTS = "no-strided, no-int64, no-invalid"
 
 _THREADS = 256
 _gather = cupy.RawKernel(

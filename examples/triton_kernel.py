@@ -11,6 +11,8 @@ import triton
 import triton.language as tl
 
 ARRAYS = "torch"
+# The caller gives dense, finite features and valid boxes.
+ACCEPTS = "no-strided, no-nonfinite, no-invalid"
 
 _BLOCK = 256
 

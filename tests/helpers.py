@@ -58,7 +58,7 @@ def judge(name, case, kernel, forward=None, **options):
         return lambda call, **_: function(call.case) if callable(function) else function
 
     kernels = {name: wrap(kernel)} | ({case.op.name: wrap(forward)} if forward else {})
-    impl = Harness(SimpleNamespace(ACCEPTS="no-many", **kernels), "test", "cpu")
+    impl = Harness(SimpleNamespace(ACCEPTS="no-all", **kernels), "test", "cpu")
     return verify(Request(**options), impl, TARGETS[name], case)
 
 

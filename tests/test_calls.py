@@ -12,7 +12,7 @@ import pytest
 from helpers import ROOT
 
 import roicheck
-from roicheck import InputError, Tensor, assert_matches
+from roicheck import InputError, Tensor, Unavailable, assert_matches
 from roicheck.core import dtypes
 from roicheck.core.expected import difference
 from roicheck.core.tensors import measure_sizes
@@ -22,7 +22,9 @@ needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C co
 
 
 def write(name, source):
-    preamble = "import ml_dtypes, numpy as np\nfrom roicheck import Size, Tensor, operator\n"
+    preamble = (
+        "import ml_dtypes, numpy as np\nfrom roicheck import Unavailable, Size, Tensor, operator\n"
+    )
     Path(name).write_text(preamble + textwrap.dedent(source))
 
 
@@ -105,8 +107,9 @@ def test_a_quantised_output_may_be_a_step_off_only_at_a_tie(name):
         except AssertionError:
             return False
 
-    with pytest.warns(UserWarning, match="more than one right value"):
-        assert passes(0.5, low) and passes(0.5, high)
+    for answer in (low, high):
+        with pytest.raises(Unavailable, match="more than one right value"):
+            passes(0.5, answer)
     assert passes(0.499, low) and passes(0.501, high)
     assert not passes(0.499, high) and not passes(0.501, low)
 

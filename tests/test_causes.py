@@ -35,7 +35,11 @@ def small_cases(op):
 
 def failures(name, kernel):
     """Of a kernel that is given the case."""
-    impl = Harness(SimpleNamespace(**{name: lambda call, **_: kernel(call.case)}), "test", "cpu")
+    impl = Harness(
+        SimpleNamespace(ACCEPTS="no-all", **{name: lambda call, **_: kernel(call.case)}),
+        "test",
+        "cpu",
+    )
     request, target = Request(checks=("reference",)), TARGETS[name]
     results = [verify(request, impl, target, c, alone=False) for c in small_cases(target.op.name)]
     conclude(results, impl)
@@ -286,7 +290,7 @@ def test_a_longer_input_is_no_second_cause_beside_one_that_most_cases_have():
         out.flat[indices] = x
         return out
 
-    impl = Harness(SimpleNamespace(unpool=unpool), "test", "cpu")
+    impl = Harness(SimpleNamespace(ACCEPTS="no-all", unpool=unpool), "test", "cpu")
     cases = small_cases("unpool")
     results = [verify(Request(), impl, TARGETS["unpool"], case, alone=False) for case in cases]
     conclude(results, impl)

@@ -51,7 +51,9 @@ FEW = "--case simple --case awkward --case width_33"
 
 
 def write(name, source):
-    preamble = "import numpy as np\nfrom roicheck import Size, Tensor, operator\n"
+    """The kernels here compute in their inputs' type, which is too coarse in 16 bits."""
+    preamble = "import numpy as np\nfrom roicheck import Size, Tensor, operator; "
+    preamble += "ACCEPTS = 'no-float16, no-bfloat16'\n"
     Path(name).write_text(preamble + textwrap.dedent(source))
 
 

@@ -47,7 +47,7 @@ def remote(monkeypatch):
 
 
 def harness_of(**plugin):
-    return Harness(SimpleNamespace(ACCEPTS="no-many", **plugin), "test", "cpu")
+    return Harness(SimpleNamespace(ACCEPTS="no-all", **plugin), "test", "cpu")
 
 
 def fill(call, into, x, rois):

@@ -20,7 +20,7 @@ def test_a_stray_read_that_returns_poison_is_not_an_unwritten_output():
         into[...] = answer("roi_align", call.case)
         into.flat[3] = np.lib.stride_tricks.as_strided(x.reshape(-1), (x.size + 1,))[-1]
 
-    impl = Harness(SimpleNamespace(roi_align=kernel), "test", "cpu")
+    impl = Harness(SimpleNamespace(ACCEPTS="no-all", roi_align=kernel), "test", "cpu")
     (check,) = verify(Request(checks=("memory",)), impl, TARGETS["roi_align"], CASE).checks
     assert check.message.startswith("it reads outside x: 1 element(s)")
 

@@ -49,7 +49,8 @@ def faulty(target: Target, fault: Fault) -> object:
         else:
             buffer[...] = result
 
-    return SimpleNamespace(**{target.name: partial(kernel, {})})
+    # An input variant is tried only where a fault of that variant names it.
+    return SimpleNamespace(ACCEPTS="many, huge, no-all", **{target.name: partial(kernel, {})})
 
 
 def survey(request: Request) -> list[tuple[Target, Fault, list[Case]]]:

@@ -36,7 +36,7 @@ GRADIENTS = (
 def plugin(forward, gradient):
     """Every operator, with one style for the forward kernels and one for the gradients."""
     return SimpleNamespace(
-        ACCEPTS="nonfinite, float16, bfloat16",
+        ACCEPTS="nonfinite, float16, bfloat16, many, no-all",
         **{kernel.__name__: partial(_run, kernel, forward) for kernel in FORWARDS},
         **{kernel.__name__: partial(_run, kernel, gradient) for kernel in GRADIENTS},
     )

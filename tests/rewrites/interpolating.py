@@ -265,7 +265,7 @@ KERNELS = (grid_sample, roi_align_rotated, deform_conv2d, ms_deform_attn)
 def plugin(forward, gradient):
     """With one style for the forward kernels and one for the gradients."""
     return SimpleNamespace(
-        ACCEPTS="nonfinite, float16, bfloat16",
+        ACCEPTS="nonfinite, float16, bfloat16, many, no-all",
         **{kernel.__name__: partial(_run, kernel, forward) for kernel in KERNELS},
         **{f"{kernel.__name__}_grad": partial(_run, kernel, gradient) for kernel in KERNELS},
     )

@@ -123,7 +123,7 @@ class _Hints(Hints):
             "output_size is not the size that the window gives": size != _by_window(case),
             "an index is repeated within a plane": _repeats_an_index(case),
             "an index is the last of its plane": bool((indices == math.prod(size) - 1).any()),
-            "the output is not twice the size of the input": size != twice,
+            "the output is twice the size of the input": size == twice,
         }
 
     def narrow(self, case: Case, output: str, index: Index) -> tuple[Case, Index]:
