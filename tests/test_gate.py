@@ -67,6 +67,7 @@ def test_the_gate_notices_that_it_tests_something_else(cli, recorded):
 
 def test_an_error_that_grew_inside_its_bound_fails(cli, plugin, recorded):
     plugin("""
+        ACCEPTS = "many, no-all"
         def roi_align(call, **given):
             if call.padding:
                 return right("roi_align", **given)

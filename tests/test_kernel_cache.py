@@ -57,7 +57,7 @@ def test_a_kernel_is_compiled_again_only_when_a_module_that_it_imports_changes(p
     assert probe(package) == (7, False)
     append(package / "cpu" / "unpool.py", "\nUNRELATED = 1\n")
     assert probe(package) == (7, True)
-    append(package / "geometry.py", "\ndef bin_edge(start, step, index):\n    return step\n")
+    append(package / "kernel_math/geometry.py", "\ndef bin_edge(start, step, index):\n    return step\n")
     assert probe(package) == (2, False)
 
 
@@ -71,7 +71,7 @@ print(*(each._cache._impl.filename_base for each in kernels if hasattr(each._cac
 """
     command = [sys.executable, "-c", script]
     before = subprocess.check_output(command, cwd=package.parent).split()
-    append(package / "geometry.py", "\nEDITED = 1\n")
+    append(package / "kernel_math/geometry.py", "\nEDITED = 1\n")
     after = subprocess.check_output(command, cwd=package.parent).split()
     assert before and len(after) == len(before) and not {*before} & {*after}
 

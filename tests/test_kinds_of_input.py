@@ -253,9 +253,9 @@ def test_refusing_one_view_does_not_hide_misreading_another(cli, plugin):
 
 
 def test_a_fixture_of_real_size_after_an_empty_one_gets_other_kinds(cli, plugin):
-    shift = "generate temporal_shift --attr seg_num=2 --out mine"
-    assert cli(f"{shift} --name a_empty --shape 0,4,3,3").status == 0
-    assert cli(f"{shift} --name b_large --shape 2,256,50,68").status == 0
+    assert cli("generate temporal_shift --case *no_frames --out mine/a.h5").status == 0
+    large = "--attr seg_num=2 --shape 2,256,50,68 --name b"
+    assert cli(f"generate temporal_shift {large} --out mine").status == 0
     ran = cli("run temporal_shift --fixtures mine --impl", plugin(IGNORES_STRIDES))
     assert ran.status == 1 and "ignores the strides of x" in ran.text
 

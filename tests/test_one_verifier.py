@@ -121,6 +121,8 @@ def test_loose_bounds_count_the_same_on_every_route(tmp_path, name, kernel, opti
                 result = route(*arguments, **more, **options)
         except AssertionError:
             return "fail"
+        except roicheck.Unavailable:
+            return "weak"
         (result,) = result if isinstance(result, list) else [result]
         return "weak" if result.weak and not result.failed else result.status
 
