@@ -57,7 +57,10 @@ def test_a_kernel_is_compiled_again_only_when_a_module_that_it_imports_changes(p
     assert probe(package) == (7, False)
     append(package / "cpu" / "unpool.py", "\nUNRELATED = 1\n")
     assert probe(package) == (7, True)
-    append(package / "kernel_math/geometry.py", "\ndef bin_edge(start, step, index):\n    return step\n")
+    append(
+        package / "kernel_math/geometry.py",
+        "\ndef bin_edge(start, step, index):\n    return step\n",
+    )
     assert probe(package) == (2, False)
 
 

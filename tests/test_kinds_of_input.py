@@ -253,7 +253,7 @@ def test_refusing_one_view_does_not_hide_misreading_another(cli, plugin):
 
 
 def test_a_fixture_of_real_size_after_an_empty_one_gets_other_kinds(cli, plugin):
-    assert cli("generate temporal_shift --case *no_frames --out mine/a.h5").status == 0
+    assert cli("generate temporal_shift --case nchw_no_clips --out mine/a.h5").status == 0
     large = "--attr seg_num=2 --shape 2,256,50,68 --name b"
     assert cli(f"generate temporal_shift {large} --out mine").status == 0
     ran = cli("run temporal_shift --fixtures mine --impl", plugin(IGNORES_STRIDES))
