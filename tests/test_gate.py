@@ -66,6 +66,8 @@ def test_the_gate_notices_that_it_tests_something_else(cli, recorded):
 
 
 def test_an_error_that_grew_inside_its_bound_fails(cli, plugin, recorded):
+    plugin(f"ACCEPTS = 'many, no-all'\n{RIGHT}")
+    assert cli(f"{GATE} --update --force").status == 0
     plugin("""
         ACCEPTS = "many, no-all"
         def roi_align(call, **given):

@@ -3,7 +3,7 @@
 import runpy
 import sys
 import warnings
-from functools import cache
+from functools import cache, partial
 
 import pytest
 from helpers import ROOT
@@ -126,8 +126,10 @@ def test_loose_bounds_count_the_same_on_every_route(tmp_path, name, kernel, opti
         (result,) = result if isinstance(result, list) else [result]
         return "weak" if result.weak and not result.failed else result.status
 
-    assert judged(roicheck.run, name, operators=file, impl=kernel, cases="simple") == verdict
-    assert judged(roicheck.assert_correct, kernel, name, case) == verdict
+    # As in assert_matches, only the given input is tried: in float64, nothing would cancel.
+    run = partial(roicheck.run, operators=file, impl=kernel, cases="simple")
+    assert judged(run, name, checks="reference") == verdict
+    assert judged(roicheck.assert_correct, kernel, name, case, checks="reference") == verdict
     assert judged(roicheck.assert_matches, kernel, reference, case.inputs["x"]) == verdict
 
 
