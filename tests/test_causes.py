@@ -290,7 +290,7 @@ def test_a_longer_input_is_no_second_cause_beside_one_that_most_cases_have():
         out.flat[indices] = x
         return out
 
-    impl = Harness(SimpleNamespace(ACCEPTS="no-all", unpool=unpool), "test", "cpu")
+    impl = Harness(SimpleNamespace(ACCEPTS="many, no-all", unpool=unpool), "test", "cpu")
     cases = small_cases("unpool")
     results = [verify(Request(), impl, TARGETS["unpool"], case, alone=False) for case in cases]
     conclude(results, impl)
