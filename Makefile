@@ -51,7 +51,9 @@ $(VENV)/cuda: $(VENV)/core
 	$(BIN)/pip install --quiet --editable '.[cuda]'
 	touch $@
 
+# torch goes first, since it pins a CUDA toolkit, and pip would otherwise settle on a newer one.
 $(VENV)/development: $(VENV)/core
+	$(BIN)/pip install --quiet --editable '.[torchvision]'
 	$(BIN)/pip install --quiet --editable '.[test,lint]'
 	touch $@
 
