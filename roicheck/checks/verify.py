@@ -218,8 +218,7 @@ def _bypasses_emulator(trial: Trial) -> bool:
     """True if no call launched a kernel, though there was something to compute."""
     if {outcome.launches for outcome in trial.outcomes} != {0}:
         return False
-    arrays = *trial.case.inputs.values(), *trial.first.outputs.values()
-    return all(array.size for array in arrays)
+    return not trial.case.is_empty and all(array.size for array in trial.first.outputs.values())
 
 
 def _run_check(name: str, trial: Trial) -> list[Check]:

@@ -101,6 +101,11 @@ class Case:
         return self.inputs[self.signature.leading_input].dtype
 
     @property
+    def is_empty(self) -> bool:
+        """True if one of its inputs has no elements."""
+        return not all(array.size for array in self.inputs.values())
+
+    @property
     def is_from_a_program(self) -> bool:
         """True if its record and convention are a framework's or a model's, and not ours."""
         return bool(self.expected and self.convention) and self.source != _OUR_SOURCE

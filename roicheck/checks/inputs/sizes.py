@@ -65,8 +65,7 @@ def huge(trial: Trial) -> Iterator[str]:
 
 
 def _paddings(trial: Trial) -> list[Padding]:
-    is_empty = not all(array.size for array in trial.case.inputs.values())
-    return [] if is_empty else list(trial.target.op.samples.paddings(trial.case))
+    return [] if trial.case.is_empty else list(trial.target.op.samples.paddings(trial.case))
 
 
 def _padded(trial: Trial, padding: Padding, least: int) -> Call:
