@@ -43,6 +43,7 @@
 KERNELS(DECLARE)
 extern const int64_t roicheck_zeroed_grad __attribute__((weak));
 extern const char *const roicheck_scratch __attribute__((weak));
+extern const char *const roicheck_takes __attribute__((weak));
 
 typedef struct {
     int count;
@@ -60,6 +61,7 @@ typedef struct {
     roicheck_reply reply;
     int is_writable[MAX_TENSORS]; /* for each input */
     int updated[MAX_TENSORS], updates; /* the in-place inputs, which are the last outputs */
+    int has_unasked_input;
 } attribute_table;
 
 static void require(int holds, const char *what) {
@@ -87,8 +89,8 @@ static const char *unquoted(char *text) {
     return text;
 }
 
-static int is_scratch(const char *name) {
-    const char *list = &roicheck_scratch ? roicheck_scratch : "";
+static int is_listed(const char *const *names, const char *name) {
+    const char *list = names ? *names : "";
     for (size_t length; *(list += strspn(list, ", ")); list += length) {
         length = strcspn(list, ", ");
         if (length == strlen(name) && !strncmp(list, name, length)) return 1;
@@ -97,7 +99,8 @@ static int is_scratch(const char *name) {
 }
 
 /* `aligned 1` sets a field. In the table, `@strides 1 @strides 2` is a tuple and `@mode=max 0` text.
- * `<x 0` names input 0, and `>x 0` says that it is updated in place. */
+ * `<x 0` names input 0, and `>x 0` says that it is updated in place. `?bias 4` is an input
+ * that a kernel has to ask for. */
 static roicheck_attrs read_attributes(FILE *calls, attribute_table *table) {
     roicheck_attrs attrs = {.named = table->named, .reply = &table->reply};
     int words;
@@ -110,9 +113,10 @@ static roicheck_attrs read_attributes(FILE *calls, attribute_table *table) {
         if (*word == '<' || *word == '>') {
             int input = table->number[i];
             require(input >= 0 && input < MAX_TENSORS && table->updates < MAX_TENSORS, "calls.txt");
-            table->is_writable[input] |= *word == '>' || is_scratch(word + 1);
+            table->is_writable[input] |= *word == '>' || is_listed(&roicheck_scratch, word + 1);
             if (*word == '>') table->updated[table->updates++] = input;
         }
+        if (*word == '?') table->has_unasked_input |= !is_listed(&roicheck_takes, word + 1);
         if (*word != '@') continue;
         char *text = strchr(word, '=');
         if (text) *text++ = 0;
@@ -226,7 +230,7 @@ int main(void) {
         poison(&out, &roicheck_zeroed_grad && strstr(op, "_grad"));
 
         answer(&out, ".error", "the driver died in this call");
-        roicheck_kernel *kernel = kernel_named(op);
+        roicheck_kernel *kernel = table.has_unasked_input ? NULL : kernel_named(op);
         int status = kernel ? kernel(in.tensor, out.tensor, &attrs, NULL) : ROICHECK_UNSUPPORTED;
         for (int i = 0; i < table.updates; i++) {
             int from = table.updated[i], to = out.count - table.updates + i;
@@ -234,7 +238,9 @@ int main(void) {
             memcpy(out.tensor[to].data, in.tensor[from].data, in.bytes[from]);
         }
 
-        if (!kernel)
+        if (table.has_unasked_input)
+            answer(&out, ".skip", "the call has an input that ROICHECK_TAKES does not name");
+        else if (!kernel)
             answer(&out, ".skip", "the driver was built without this kernel");
         else if (table.reply.unknown_attribute)
             answer(&out, ".error", "the kernel asked for an attribute that its operator lacks");

@@ -34,6 +34,9 @@ _LIMITS = {"max_bytes": 2e10, "max_work": 1e12}
 
 def _signature(target: Target) -> Signature:
     inputs = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in target.inputs]
+    inputs = [
+        p.replace(default=None) if p.name in target.signature.on_request else p for p in inputs
+    ]
     defaults = {
         a.name: Parameter.empty if a.default is None and not a.derived else a.default
         for a in target.signature.attributes
@@ -64,7 +67,8 @@ def _function(target: Target) -> Callable[..., Any]:
         if (device := attrs.pop("device", "cpu")) not in _DEVICES:
             raise unknown("device", str(device), _DEVICES)
         deterministic = bool(attrs.pop("deterministic", False))
-        inputs = {name: np.asarray(attrs.pop(name)) for name in target.inputs}
+        passed = {name: attrs.pop(name, None) for name in target.inputs}
+        inputs = {name: np.asarray(array) for name, array in passed.items() if array is not None}
         limits = {name: attrs.pop(name, default) for name, default in _LIMITS.items()}
         case = make_case(target.name, target.op, attrs, without_narrowing(target.op, inputs))
         _admit(target, case, limits)

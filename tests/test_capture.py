@@ -235,7 +235,7 @@ def test_a_call_that_is_kept_without_its_output_is_status_3(cli, monkeypatch):
     assert cli("run --fixtures model.h5 --impl recorded").status == 3
 
 
-def test_a_bias_is_judged_or_the_status_is_3(cli):
+def test_a_bias_is_judged(cli):
     save_model(
         node(
             "DeformConv",
@@ -247,7 +247,12 @@ def test_a_bias_is_judged_or_the_status_is_3(cli):
     )
     status = cli("capture --out model.h5 -- models/model.onnx picture.npy").status
     (case,) = captured().values()
-    assert (status, case.trusted) == (0 if case.expected else 3, True)
+    assert (status, case.trusted, [*case.expected], [*case.inputs["bias"]]) == (
+        0,
+        True,
+        ["out"],
+        [1, 2],
+    )
 
 
 def test_opset_22_linked_weights_numbered_inputs_and_nodes_out_of_order(cli):
@@ -315,6 +320,31 @@ def test_nodes_in_a_loop_and_after_it(cli, trips, kept):
     ran = cli("capture --out model.h5 -- models/model.onnx picture.npy")
     assert (ran.status, f"kept {kept} of {kept}" in ran.text) == (0, True), ran.text
     np.testing.assert_allclose(captured()[f"roi_align_{kept}"].inputs["x"], -(kept + 1) * X, 1e-6)
+
+
+def test_nodes_in_a_scan_and_after_it(cli):
+    body = helper.make_graph(
+        [node("GridSample", ["x", "slice"], ["seen"]), node("Add", ["sum", "slice"], ["next"])],
+        "body",
+        [helper.make_tensor_value_info(n, TensorProto.FLOAT, None) for n in ("sum", "slice")],
+        [helper.make_tensor_value_info(n, TensorProto.FLOAT, None) for n in ("next", "slice")],
+    )
+    ways = {"scan_input_axes": [1], "scan_input_directions": [1], "scan_output_axes": [2]}
+    save_model(
+        node("Neg", ["grid"], ["opposite"]),
+        node("Concat", ["grid", "opposite"], ["rows"], axis=1),
+        node("Constant", [], ["shape"], value_ints=[2, 2, 3, 3, 2]),
+        node("Reshape", ["rows", "shape"], ["grids"]),
+        node("Scan", ["grid", "grids"], ["total", "all"], body=body, num_scan_inputs=1, **ways),
+        node("Constant", [], ["flat"], value_ints=[2, 3, 6, 2]),
+        node("Reshape", ["all", "flat"], ["joined"]),
+        node("GridSample", ["x", "joined"], ["a"]),
+    )
+    ran = cli("capture --out model.h5 -- models/model.onnx picture.npy")
+    grids, grid = [case.inputs["grid"] for case in captured().values()], CONSTANTS["grid"]
+    assert (ran.status, len(grids)) == (0, 3), ran.text
+    for got, right in zip(grids, [-grid, grid, np.concatenate([-grid, grid], 2)], strict=True):
+        np.testing.assert_array_equal(got, right)
 
 
 def test_opset_10_has_no_half_pixel(cli):

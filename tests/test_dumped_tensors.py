@@ -256,7 +256,7 @@ def test_a_right_deform_conv2d_with_a_bias_is_not_called_wrong(cli):
     inputs = {name: case.inputs[name] for name in ("x", "offset", "mask", "weight")}
     np.savez("dump.npz", **inputs, **case.attrs, bias=bias, out=out + bias[:, None, None])
     status, said = verdict(cli, "deform_conv2d", "dump.npz")
-    assert (status, "bias" in said) == (0 if "bias" in case.signature.inputs else 2, True)
+    assert (status, "bias" in said) == (0, True)
 
 
 def test_an_output_saved_in_a_narrower_type_is_judged_with_that_rounding(cli):

@@ -253,7 +253,7 @@ def test_the_forms_that_frameworks_save():
     assert as_saved(two_levels(), level_start_index=np.array([0, 6])).keys() == (
         two_levels().inputs.keys()
     )
-    with pytest.raises(roicheck.InputError, match="has no bias"):
-        as_saved(two_taps(), bias=np.ones(1))
+    with pytest.raises(roicheck.InputError, match="bias has shape"):
+        as_saved(two_taps(), bias=np.ones(2))
     with pytest.raises(roicheck.InputError, match=r"level_start_index must be \[0, 6\]"):
         as_saved(two_levels(), level_start_index=np.array([0, 5]))

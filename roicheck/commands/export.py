@@ -174,12 +174,15 @@ def _input_words(target: Target, given: Collection[str]) -> Iterator[tuple[str, 
     """Yield the pairs of a word and a number that describe the inputs.
 
     `<x 0` gives a name of input 0, for ROICHECK_SCRATCH. `>x 0` says that input 0 is updated in
-    place. The updated inputs are the last outputs, in this order.
+    place. The updated inputs are the last outputs, in this order. `?bias 4` says that input 4 is
+    given, and is only for a kernel that names it in ROICHECK_TAKES.
     """
     for word in dict.fromkeys([*target.inputs, *target.signature.nested, "grad_out"]):
         yield from ((f"<{word}", target.inputs.index(name)) for name in target.inputs_called(word))
     for name in (name for name in target.updates.values() if name in given):
         yield f">{name}", target.inputs.index(name)
+    for name in (name for name in target.signature.on_request if name in given):
+        yield f"?{name}", target.inputs.index(name)
 
 
 def _attribute_words(target: Target, attrs: Attrs) -> Iterator[tuple[str, float]]:

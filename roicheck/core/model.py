@@ -156,7 +156,8 @@ class Target:
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return (*self.signature.inputs, *(self.signature.output_gradients if self.gradient else ()))
+        names = *self.signature.inputs, *(self.signature.output_gradients if self.gradient else ())
+        return tuple(sorted(names, key=self.signature.on_request.__contains__))
 
     @property
     def output_names(self) -> tuple[str, ...]:

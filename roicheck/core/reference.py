@@ -103,6 +103,10 @@ class Reference(ABC):
         """Tell how the outputs depend on an input. "maximum" is a maximum of linear functions."""
         return "smooth"
 
+    def linear_part(self, case: Case, input: str) -> Case:
+        """The case without the terms, such as a bias, that do not depend on a "linear" input."""
+        return case
+
     def planes(self, case: Case, input: str, array: Array) -> Array:
         """A view of an array like the input, whose first two axes pick the plane."""
         return array[None, None]

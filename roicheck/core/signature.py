@@ -30,6 +30,8 @@ class Signature:
     constraints: Mapping[str, Size] = field(default_factory=dict)  # by axis
     # The arguments that hold several inputs, each as a tree of their names.
     nested: Mapping[str, Any] = field(default_factory=dict)
+    # The optional inputs that a kernel gets only if it asks for them. They follow its other inputs.
+    on_request: tuple[str, ...] = ()
     cut_from: Signature | None = None  # the declared signature, if this lacks optional tensors
 
     @property

@@ -32,6 +32,7 @@ def deform_conv2d(
     offset: np.ndarray,
     weight: np.ndarray,
     mask: np.ndarray,
+    bias: np.ndarray | None = None,
     *,
     strides: tuple[int, int],
     paddings: tuple[int, int],
@@ -43,6 +44,9 @@ def deform_conv2d(
         layer.for_each_tap(_place, offset[image], mask[image], layer.table)
         resample(layer.by_set(x[image]), layer.table, 1, layer.samples)
         _multiply(layer.by_group(weight), layer.columns, layer.by_group(into[image]))
+    if bias is not None:
+        with np.errstate(all="ignore"):
+            into += bias[:, None, None]
 
 
 @widens_16_bit_floats
@@ -52,13 +56,17 @@ def deform_conv2d_grad(
     weight: np.ndarray,
     mask: np.ndarray,
     grad_out: np.ndarray,
+    bias: np.ndarray | None = None,
     *,
     strides: tuple[int, int],
     paddings: tuple[int, int],
     dilations: tuple[int, int],
-    into: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    into: tuple[np.ndarray, ...],
 ) -> None:
-    grad_x, grad_offset, grad_weight, grad_mask = into
+    grad_x, grad_offset, grad_weight, grad_mask = into[:4]
+    if bias is not None:
+        with np.errstate(all="ignore"):
+            into[4][...] = grad_out.sum((0, 2, 3), np.float64)
     layer = _Layer(x, weight, mask, convolution_axes(weight, mask, strides, paddings, dilations))
     grad_weight.fill(0)
     from_image = np.empty_like(grad_weight)

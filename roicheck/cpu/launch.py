@@ -70,14 +70,16 @@ def planes(array: np.ndarray) -> np.ndarray:
 def widens_16_bit_floats(launcher: Callable[..., None]) -> Callable[..., None]:
     """Compute in float32 and round once, since Numba's CPU target has no 16-bit floats."""
 
+    def is_narrow(value: Any) -> bool:
+        return isinstance(value, np.ndarray) and value.itemsize == 2
+
     def widen(value: Any) -> Any:
-        is_narrow = isinstance(value, np.ndarray) and value.itemsize == 2
-        return value.astype(np.float32) if is_narrow else value
+        return value.astype(np.float32) if is_narrow(value) else value
 
     @functools.wraps(launcher)
     def launch(*arrays: np.ndarray, into: Any, **keywords: Any) -> None:
         outputs = into if isinstance(into, tuple) else (into,)
-        wide = tuple(np.empty(a.shape, np.float32) if a.itemsize == 2 else a for a in outputs)
+        wide = tuple(np.empty(a.shape, np.float32) if is_narrow(a) else a for a in outputs)
         keywords = {name: widen(value) for name, value in keywords.items()}
         launcher(*map(widen, arrays), into=wide if outputs is into else wide[0], **keywords)
         for output, result in zip(outputs, wide, strict=True):

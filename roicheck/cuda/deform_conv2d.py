@@ -8,7 +8,7 @@ import math
 
 from roicheck.cuda.buffers import workspace
 from roicheck.cuda.launch import divide, find_task, launch_tasks
-from roicheck.cuda.matmul import Factor, Shape, multiply, multiply_and_sum
+from roicheck.cuda.matmul import Factor, Shape, multiply, multiply_and_sum, sum_rows
 from roicheck.cuda.runtime import Array, device_function, kernel
 from roicheck.cuda.tables import Table, new_table
 from roicheck.cuda.taps import resample, resample_grad
@@ -21,6 +21,7 @@ def deform_conv2d(
     offset: Array,
     weight: Array,
     mask: Array,
+    bias: Array | None = None,
     *,
     strides: tuple[int, int],
     paddings: tuple[int, int],
@@ -30,7 +31,7 @@ def deform_conv2d(
     axes = convolution_axes(weight, mask, strides, paddings, dilations)
     _, columns = _sample(x, offset, mask, axes)
     filters = Factor(weight, per_image=False)
-    multiply(filters, Factor(columns), _product_shape(x, weight, mask), offset.dtype, into)
+    multiply(filters, Factor(columns), _product_shape(x, weight, mask), offset.dtype, into, bias)
 
 
 def deform_conv2d_grad(
@@ -39,19 +40,22 @@ def deform_conv2d_grad(
     weight: Array,
     mask: Array,
     grad_out: Array,
+    bias: Array | None = None,
     *,
     strides: tuple[int, int],
     paddings: tuple[int, int],
     dilations: tuple[int, int],
-    into: tuple[Array, Array, Array, Array],
+    into: tuple[Array, ...],
     deterministic: bool = False,
 ) -> None:
-    grad_x, grad_offset, grad_weight, grad_mask = into
+    grad_x, grad_offset, grad_weight, grad_mask = into[:4]
     axes = convolution_axes(weight, mask, strides, paddings, dilations)
     table, columns = _sample(x, offset, mask, axes)
     forward, grads = _product_shape(x, weight, mask), Factor(grad_out)
     shape = forward._replace(depth=forward.columns, columns=forward.depth)
     multiply_and_sum(grads, Factor(columns, transposed=True), shape, offset.dtype, grad_weight)
+    if bias is not None:
+        sum_rows(grad_out, forward, offset.dtype, into[4])
     # Overwrite the columns with their gradient.
     shape = forward._replace(rows=forward.depth, depth=forward.rows)
     multiply(Factor(weight, transposed=True, per_image=False), grads, shape, offset.dtype, columns)

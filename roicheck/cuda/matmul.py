@@ -43,9 +43,19 @@ class Factor(NamedTuple):
     per_image: bool = True
 
 
-def multiply(left: Factor, right: Factor, shape: Shape, real: np.dtype, product: Array) -> None:
-    """Fill `product` (images, groups, rows, columns), summing in the dtype `real`."""
-    _launch(left, right, shape, real, product, shape.images, ceil_div(shape.depth, DEPTH))
+def multiply(
+    left: Factor,
+    right: Factor,
+    shape: Shape,
+    real: np.dtype,
+    product: Array,
+    bias: Array | None = None,
+) -> None:
+    """Fill `product` (images, groups, rows, columns), summing in the dtype `real`.
+
+    `bias` (groups, rows) is added to every column.
+    """
+    _launch(left, right, shape, real, product, shape.images, ceil_div(shape.depth, DEPTH), bias)
 
 
 def multiply_and_sum(
@@ -60,6 +70,14 @@ def multiply_and_sum(
     launch_tasks(add_parts, 1, total.size, sums, parts, total)
 
 
+def sum_rows(product: Array, shape: Shape, real: np.dtype, total: Array) -> None:
+    """Fill `total` (groups, rows) with the sums of `product` over its images and columns."""
+    sums = workspace("parts of a product", THREADS * total.size, real)
+    given = product, shape.images, total.size, shape.columns, real.type(0), sums
+    launch_tasks(add_columns, total.size, THREADS, *given)
+    launch_tasks(add_parts, 1, total.size, sums, THREADS, total)
+
+
 def _tiles(shape: Shape) -> int:
     return shape.groups * ceil_div(shape.rows, ROWS) * ceil_div(shape.columns, COLUMNS)
 
@@ -72,8 +90,9 @@ def _launch(
     product: Array,
     parts: int,
     slabs_per_part: int,
+    bias: Array | None = None,
 ) -> None:
-    arguments = *left, *right, *shape, real.type(0), product, slabs_per_part
+    arguments = *left, *right, *shape, real.type(0), product, slabs_per_part, bias
     launch(multiply_tiles, parts * _tiles(shape), THREADS, *arguments)
 
 
@@ -140,6 +159,7 @@ def multiply_tiles(
     zero: float,
     product: Array,
     slabs_per_part: int,
+    bias: Array | None,
 ) -> None:
     """Sum a run of slabs into each part of `product`. Slabs are numbered across the images."""
     real = type(zero)
@@ -184,7 +204,23 @@ def multiply_tiles(
         for j in range(SPAN):
             row, column = top + i * THREADS_DOWN + down, start + j * THREADS_ACROSS + across
             if row < rows and column < columns:
+                if bias is not None:
+                    sums[i, j] += real(bias.flat[group * rows + row])
                 product.flat[(matrix * rows + row) * columns + column] = sums[i, j]
+
+
+@kernel
+def add_columns(
+    product: Array, images: int, rows: int, columns: int, zero: float, sums: Array, parts: int
+) -> None:
+    """Sum every `parts`-th column of a row, across the images."""
+    row, part = find_task(parts)
+    if part < parts:
+        value = zero
+        for image in range(images):
+            for column in range(part, columns, parts):
+                value += type(zero)(product.flat[(image * rows + row) * columns + column])
+        sums.flat[part * rows + row] = value
 
 
 @kernel

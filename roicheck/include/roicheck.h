@@ -147,7 +147,7 @@ static inline int roicheck_refuse(const roicheck_attrs *attrs, const char *reaso
  *     roi_align_grad   in: x, rois, batch_index, grad_out   out: grad_x
  *
  * An absent optional tensor keeps its place. An in-place input is updated through `in`, and has
- * no place in `out`.
+ * no place in `out`. The bias of deform_conv2d comes last in `in`, even after grad_out.
  *
  * Coordinates are float64 with float64 tensors, else float32. Indices and counts are int32,
  * except that the int64 check hands over int64 inputs.
@@ -180,6 +180,9 @@ typedef int roicheck_kernel(const roicheck_tensor *in, const roicheck_tensor *ou
 /* The kinds of input that the kernels take, and with "no-" those that they do not:
  * ROICHECK_ACCEPTS("unaligned, nonfinite, invalid, no-int64, no-float16"); */
 #define ROICHECK_ACCEPTS(kinds) ROICHECK_EXPORT const char *const roicheck_accepts = kinds
+
+/* ROICHECK_TAKES("bias"); asks for the cases of deform_conv2d with a bias, which are else skipped. */
+#define ROICHECK_TAKES(names) ROICHECK_EXPORT const char *const roicheck_takes = names
 
 /* The inputs that the kernels may overwrite: ROICHECK_SCRATCH("x, grad_out"); */
 #define ROICHECK_SCRATCH(names) ROICHECK_EXPORT const char *const roicheck_scratch = names

@@ -39,8 +39,8 @@ class _Derivative(Kernel):
     forward: Kernel
     pullback: Pullback
 
-    def require_attributes(self, case: Case) -> None:
-        self.forward.require_attributes(case)
+    def require_parameters(self, case: Case) -> None:
+        self.forward.require_parameters(case)
 
     def bind(self, call: Call, inputs: Mapping[str, Any], /, **extras: Any) -> Callable[..., Any]:
         """Run the forward pass now and return the backward pass, so that only that is timed."""

@@ -40,16 +40,16 @@ def launch_arguments(target: Target, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def builtin(device: str, deterministic: bool = False) -> object:
-    def kernel(target: Target, into: Any, **given: Any) -> None:
+    def kernel(call: Call, into: Any, **given: Any) -> None:
+        target = call.target
         # NumPy does not count bfloat16 as a kind of float.
         if given[target.signature.leading_input].dtype.kind != "f":
             raise NotImplementedError("the built-in kernels have no bfloat16")
         if device == "cpu":
             given |= {name: _as_launched(target, name, given[name]) for name in target.inputs}
-        launcher(target, device, deterministic)(into=into, **launch_arguments(target, given))
+        launcher(target.whole, device, deterministic)(into=into, **launch_arguments(target, given))
 
-    targets = (target for op in REGISTRY.builtin for target in op.targets)
-    kernels = {target.name: partial(kernel, target) for target in targets}
+    kernels = {target.name: kernel for op in REGISTRY.builtin for target in op.targets}
     return SimpleNamespace(ACCEPTS=_ACCEPTS[_package(device)], **kernels)
 
 

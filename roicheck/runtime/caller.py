@@ -51,10 +51,15 @@ class Caller:
         return self.kernel.bind(
             call,
             self.memory.kernel_inputs({buffer.name: buffer.array for buffer in inputs}),
-            into=as_into(call, {buffer.name: buffer.array for buffer in outputs}),
+            into=self.into({buffer.name: buffer.array for buffer in outputs}),
             call=call,
             device=self.capabilities.device,
         )
+
+    def into(self, arrays: dict[str, Any]) -> Any:
+        """The value of `into`: one output, or a tuple with None for any that the case lacks."""
+        every = [arrays.get(name) for name in self.kernel.target.returned]
+        return every[0] if len(every) == 1 else tuple(every)
 
     def named(self, call: Call, returned: Any) -> dict[str, Any]:
         """What a kernel returned, by the name of the output."""
@@ -88,9 +93,3 @@ class Caller:
         host = self.memory.download(array)
         are_bits = self.memory.bfloat16_as_bits and host.dtype == np.uint16
         return host.view(spec.dtype) if are_bits and spec.dtype.name == "bfloat16" else host
-
-
-def as_into(call: Call, arrays: dict[str, Any]) -> Any:
-    """The value of `into`: one output, or a tuple with None for any that the case lacks."""
-    every = [arrays.get(name) for name in call.target.whole.returned]
-    return every[0] if len(every) == 1 else tuple(every)

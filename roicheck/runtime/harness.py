@@ -132,7 +132,7 @@ class Harness(Implementation):
         caller = self._callers.get(call.target.name)
         if caller is None:
             raise Skip(f"{self.capabilities.name} has no {call.target.name}")
-        caller.kernel.require_attributes(call.case)
+        caller.kernel.require_parameters(call.case)
         return caller
 
     def _is_repeat(self, call: Call) -> bool:

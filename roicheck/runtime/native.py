@@ -134,8 +134,11 @@ def library(path: Path, layout_name: str | None) -> object:
             "rebuild it with the roicheck.h that `roicheck list` names"
         )
     layout = layouts.named(layout_name or text("roicheck_layout") or "NCHW")
+    takes = re.findall(r"\w+", text("roicheck_takes") or "")
     kernels = {
-        f"prepare_{name}": partial(_prepare, getattr(handle, f"roicheck_{name}"), target, layout)
+        f"prepare_{name}": partial(
+            _prepare, getattr(handle, f"roicheck_{name}"), target, layout, takes
+        )
         for name, target in TARGETS.items()
         if hasattr(handle, f"roicheck_{name}")
     }
@@ -155,8 +158,18 @@ def library(path: Path, layout_name: str | None) -> object:
 
 
 def _prepare(
-    function: Any, target: Target, layout: Layout, into: Any, call: Call, **given: Any
+    function: Any,
+    target: Target,
+    layout: Layout,
+    takes: list[str],
+    into: Any,
+    call: Call,
+    **given: Any,
 ) -> Callable[[], None]:
+    for name in target.signature.on_request:
+        if given[name] is not None and name not in takes:
+            raise NotImplementedError(f'the library does not say ROICHECK_TAKES("{name}");')
+
     def tensors(arrays: dict[str, Any]) -> Any:
         described = [_tensor(call, name, array, layout) for name, array in arrays.items()]
         return (Tensor * len(described))(*described)

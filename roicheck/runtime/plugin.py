@@ -43,7 +43,7 @@ _ALIKE = 0.85
 class Kernel:
     """One function of a plug-in."""
 
-    target: Target
+    target: Target  # without the inputs that a kernel has to ask for, if it does not
     function: Callable[..., Any]
     prepares: bool
     names: frozenset[str]
@@ -77,14 +77,19 @@ class Kernel:
                 raise unknown(f"parameter of {target.name}", p.name, offered)
         takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
         names = frozenset(p.name for p in parameters)
+        # A bundled adapter takes `call`, and with it every input.
+        unasked = () if "call" in names else set(target.signature.on_request) - names
+        target = Target(target.op.without(unasked), target.gradient)
         return Kernel(target, function, prepare is not None, names, takes_all)
 
     @property
     def fills(self) -> bool:
         return "into" in self.names
 
-    def require_attributes(self, case: Case) -> None:
-        """Skip a case that depends on an attribute which the function does not take."""
+    def require_parameters(self, case: Case) -> None:
+        """Skip a case that depends on an input or attribute which the function does not take."""
+        for name in self.target.signature.absent & case.inputs.keys():
+            raise Skip(f"{self.target.name} has no parameter {name}, which this case gives")
         for attribute in self.target.signature.attributes:
             name, value = attribute.name, case.attrs[attribute.name]
             if self.takes_all or name in self.names or attribute.informative:
@@ -115,6 +120,7 @@ class Kernel:
             extras["channels"] = call.case.inputs[maps[0]].shape[1]
         flat = dict.fromkeys(self.target.inputs) | {**inputs, **call.case.attrs}
         given = flat if "call" in self.names else signature.arguments(flat)
+        given = {name: v for name, v in given.items() if name not in self.target.signature.absent}
         arguments = {name: v for name, v in (extras | flat | given).items() if name in self.names}
         arguments |= given if self.takes_all else {}
         return self.function(**arguments) if self.prepares else partial(self.function, **arguments)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from roicheck.core.implementation import Call
 from roicheck.core.model import Operator
 from roicheck.errors import InputError, some
 from roicheck.ops import OPERATORS, TARGETS
@@ -88,8 +89,10 @@ def _has_our_names(op: Any, target: str) -> bool:
     """True if an op takes every input under our name, and requires no other argument."""
     own = op._schema.arguments
     needed = {argument.name for argument in own if not argument.has_default_value()}
-    takes_inputs = {*TARGETS[target].signature.inputs} <= {argument.name for argument in own}
-    return takes_inputs and needed <= {*_our_names(target)}
+    ours = TARGETS[target].signature
+    nullable = {a.name for a in own if isinstance(a.type, torch.OptionalType)}
+    takes_inputs = ours.inputs.keys() - ours.on_request <= {argument.name for argument in own}
+    return takes_inputs and needed <= {*_our_names(target)} - ({*ours.on_request} - nullable)
 
 
 def _by_name(op: Any, target: str) -> Callable[..., Any]:
@@ -140,13 +143,18 @@ def _fit(arguments: list[Any], form: Any) -> dict[str, str]:
     return names if all(argument.has_default_value() for argument in others) else {}
 
 
-def _forward(signature: Signature, forward: _Fitted, **given: Any) -> Run:
+def _forward(signature: Signature, forward: _Fitted, call: Call, **given: Any) -> Run:
     run = signature.run(forward.bind, signature.values(**given))
     return lambda: _as_tuple(run())[0]
 
 
 def _backward(
-    signature: Signature, forward: _Fitted, backward: _Fitted, grad_out: Tensor, **given: Any
+    signature: Signature,
+    forward: _Fitted,
+    backward: _Fitted,
+    call: Call,
+    grad_out: Tensor,
+    **given: Any,
 ) -> Run:
     values = signature.values(**given)
     saved = _as_tuple(forward.bind(values)())[-1]
@@ -154,7 +162,7 @@ def _backward(
 
     def gradients() -> list[Tensor]:
         returned = _as_tuple(run())
-        return [returned[at] for at in signature.gradients]
+        return [returned[at] for at in signature.gradients[: len(call.target.returned)]]
 
     return gradients
 

@@ -73,12 +73,14 @@ def _deform_conv2d(
     offset: Tensor,
     weight: Tensor,
     mask: Tensor,
+    bias: Tensor | None,
     strides: Shape,
     paddings: Shape,
     dilations: Shape,
 ) -> Values:
     values: Values = {"input": x, "offset": offset.to(x.dtype), "weight": weight, "mask": mask}
-    values |= {"bias": x.new_zeros(len(weight)), "use_mask": True, "padding": paddings}
+    values["bias"] = x.new_zeros(len(weight)) if bias is None else bias
+    values |= {"use_mask": True, "padding": paddings}
     values["groups"], values["offset_groups"] = convolution_groups(x, weight, mask)
     for name, pair in (("stride", strides), ("pad", paddings), ("dilation", dilations)):
         values |= {name: pair, f"{name}_h": pair[0], f"{name}_w": pair[1]}
@@ -148,7 +150,7 @@ SIGNATURES = {
         _deform_conv2d,
         (_DEFORM, _DEFORM_FUNCTION),
         f"Tensor grad, {_DEFORM}",
-        gradients=(0, 2, 1, 3),
+        gradients=(0, 2, 1, 3, 4),
     ),
     "nms": Signature(
         "nms", _nms, ("Tensor dets, Tensor scores, float iou_threshold",), run=_in_groups

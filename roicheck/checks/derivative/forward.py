@@ -37,12 +37,13 @@ class Forward:
         self.trial = _with_informative_gradients(trial)
         self.input, self.output = input, output
         self.op, self.point = trial.target.op, trial.case.inputs[input]
+        self.case = self.op.reference.linear_part(self.trial.case, input)
         self.rng = generator(trial.seed, "probes")
         self.is_own = self.op.name in trial.impl.capabilities.targets
         self._answered = False
 
     def trial_at(self, value: Array) -> Trial:
-        return self.trial.on(self.trial.case.with_inputs(**{self.input: value}), Target(self.op))
+        return self.trial.on(self.case.with_inputs(**{self.input: value}), Target(self.op))
 
     def outputs(self, values: Iterable[Array]) -> Iterator[Arrays]:
         remaining, size = iter(values), max(_BATCH_ELEMENTS // self.point.size, 1)
@@ -51,7 +52,7 @@ class Forward:
 
     def _batch(self, values: list[Array]) -> Iterator[Arrays]:
         if self.is_own:
-            call = Call(Target(self.op), self.trial.case, self.trial.convention)
+            call = Call(Target(self.op), self.case, self.trial.convention)
             try:
                 for outputs in self.trial.impl.probes(call, self.input, values):
                     self._answered = True

@@ -1,8 +1,8 @@
 """Running an ONNX graph in pieces, so that the values around some of its nodes can be seen.
 
 A watched node runs as a model of its own, and so on exactly the values that are seen: within one
-model, onnxruntime may pass float16 values on without rounding them. An If or a Loop that holds a
-watched node is run from here. The nodes between these run together.
+model, onnxruntime may pass float16 values on without rounding them. An If, a Loop or a Scan that
+holds a watched node is run from here. The nodes between these run together.
 """
 
 import math
@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, repeat
 from pathlib import Path
 from typing import Any
 
@@ -139,9 +139,11 @@ class Runner:
         if node.op_type == "If":
             is_true = inputs[node.input[0]].numpy().item()
             return self._subgraph(graphs["then_branch" if is_true else "else_branch"], scope)
-        if node.op_type == "Loop" and (outputs := self._loop(node, graphs["body"], scope, inputs)):
-            return outputs
-        for hidden in filter(self.watches, nested([node]) if node.op_type != "Loop" else ()):
+        # Before opset 9, a Scan also went over a batch.
+        if node.op_type == "Loop" or (node.op_type == "Scan" and self.opsets[""] >= 9):
+            trips = self._loop if node.op_type == "Loop" else self._scan
+            return trips(node, graphs["body"], scope, inputs) or self._compute([node], scope, made)
+        for hidden in filter(self.watches, nested([node])):
             self.miss(hidden, node)
         return self._compute([node], scope, made)
 
@@ -157,6 +159,27 @@ class Runner:
             carried, scanned = outputs[: len(carried)], outputs[len(carried) :]
             trips.append([value.numpy().copy() for value in scanned])
         stacked = [_value(np.stack(arrays)) for arrays in zip(*trips, strict=True)]
+        return [*carried, *stacked] if trips else []
+
+    def _scan(self, node: NodeProto, body: GraphProto, scope: Scope, inputs: Scope) -> list[Any]:
+        """The outputs of a Scan, or none if it makes no trip."""
+        given = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+
+        def ways(side: str) -> Iterator[tuple[int, int]]:
+            """The axis and the step of each scan input, or of each scan output."""
+            axes, back = (given.get(f"scan_{side}_{w}", repeat(0)) for w in ("axes", "directions"))
+            return zip(axes, (-1 if is_back else 1 for is_back in back), strict=False)
+
+        values, count = [inputs[name] for name in node.input], given["num_scan_inputs"]
+        carried, trips = values[:-count], []
+        pairs = zip(values[-count:], ways("input"), strict=False)
+        scanned = [np.moveaxis(value.numpy(), axis, 0)[::step] for value, (axis, step) in pairs]
+        for slices in zip(*scanned, strict=False):
+            outputs = self._subgraph(body, scope, [*carried, *map(_value, slices)])
+            carried, added = outputs[: len(carried)], outputs[len(carried) :]
+            trips.append([value.numpy().copy() for value in added])
+        columns = zip(zip(*trips, strict=True), ways("output"), strict=False)
+        stacked = [_value(np.stack(arrays[::step], axis)) for arrays, (axis, step) in columns]
         return [*carried, *stacked] if trips else []
 
     def _compute(

@@ -4,12 +4,7 @@ import math
 
 import numpy as np
 
-from roicheck.commands.capture.translation import (
-    Translation,
-    Values,
-    forget_biased_output,
-    require,
-)
+from roicheck.commands.capture.translation import Translation, Values, require
 
 CONVENTIONS = ("onnxruntime",)
 
@@ -46,7 +41,6 @@ def _deform_conv2d(values: Values) -> None:
     require(pads[:2] == pads[2:], "it pads opposite sides differently")
     values["paddings"] = pads[:2]
     values.setdefault("mask", np.ones_like(values["offset"][:, ::2]))
-    forget_biased_output(values)
 
 
 def _nms(values: Values) -> None:

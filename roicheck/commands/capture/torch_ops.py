@@ -2,12 +2,7 @@
 
 import numpy as np
 
-from roicheck.commands.capture.translation import (
-    Translation,
-    Values,
-    forget_biased_output,
-    require,
-)
+from roicheck.commands.capture.translation import Translation, Values, require
 
 CONVENTIONS = ("torchvision", "torch")
 
@@ -47,7 +42,9 @@ def _deform_conv2d(values: Values) -> None:
     if not values["use_mask"]:
         values["mask"] = np.ones_like(values["offset"][:, ::2])
         values.pop("grad_mask", None)
-    forget_biased_output(values)
+    # torchvision passes zeros for a bias of None.
+    if not values["bias"].any() and "grad_bias" not in values:
+        del values["bias"]
 
 
 _INPUT, _SELF = {"input": "x"}, {"self": "x"}

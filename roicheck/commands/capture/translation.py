@@ -38,9 +38,3 @@ class Translation:
 def require(covered: bool, otherwise: str) -> None:
     if not covered:
         raise Skip(otherwise)
-
-
-def forget_biased_output(values: Values) -> None:
-    """Drop a biased output: our deform_conv2d has no bias, and subtracting it would round."""
-    if "bias" in values and values["bias"].any():
-        values.pop("out", None)

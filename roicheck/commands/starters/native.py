@@ -38,7 +38,7 @@ _HEAD = """\
 ROICHECK_PLUGIN;
 // What the kernel must cope with, and after no- the kinds of input that it need not.
 ROICHECK_ACCEPTS("unaligned, nonfinite, no-invalid, no-int64, no-float64, no-float16, no-bfloat16");
-{conventions}"""
+{takes}{conventions}"""
 
 _C_FILE = """\
 {head}
@@ -122,8 +122,9 @@ def cuda_source(signature: Signature) -> str:
 def _common(signature: Signature) -> dict[str, str]:
     name = signature.target.name
     conventions = signature.convention_lines("//", 'ROICHECK_CONVENTION("{}");')
-    head = _HEAD.format(name=name, conventions=conventions)
     declared = signature.target.signature
+    takes = "".join(f'ROICHECK_TAKES("{input}");\n' for input in declared.on_request)
+    head = _HEAD.format(name=name, takes=takes, conventions=conventions)
     leading = list(declared.inputs).index(declared.leading_input)
     needs = {
         f"in[{leading}].dtype": signature.inputs[leading].dtype,

@@ -131,6 +131,7 @@ def _specs(target: Target, case: Case) -> dict[str, Spec]:
     if target.gradient:
         outputs = signature.outputs(case)
         specs |= {name: outputs[of] for name, of in signature.output_gradients.items()}
+    specs = {name: specs[name] for name in target.inputs}
     return specs | {name: target.outputs(case)[name] for name in target.returned}
 
 

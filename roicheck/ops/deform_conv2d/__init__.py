@@ -53,15 +53,15 @@ class _Signature(Signature):
             raise InputError(f"the dilated kernel does not fit on the padded {x.shape[2:]} map")
         require_shape("offset", offset, (len(x), 2 * groups * taps, *size))
         require_shape("mask", inputs["mask"], (len(x), groups * taps, *size))
+        if "bias" in inputs:
+            require_shape("bias", inputs["bias"], (filters,))
         shared.require_in_range("offset", offset, 1)
         return attrs
 
     def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
-        """Supply the mask that the operator's first version lacks, and reject a nonzero bias."""
+        """Supply the mask that the operator's first version lacks."""
         if "mask" not in inputs and np.ndim(inputs.get("offset", 0)) == 4:
             inputs["mask"] = np.ones_like(inputs["offset"][:, ::2])
-        if np.any(inputs.pop("bias", 0)):
-            raise InputError("deform_conv2d has no bias; leave it out, and take it off the output")
 
 
 class _Reference(shared.SamplingReference):
@@ -81,16 +81,22 @@ class _Reference(shared.SamplingReference):
     def gradient(self, case: Case, rules: Rules, full: bool) -> Answer:
         return reference.gradient(case, rules, full)
 
+    def linear_part(self, case: Case, input: str) -> Case:
+        if "bias" not in case.inputs or input == "offset":
+            return case
+        others = ("x", "weight", "mask") if input == "bias" else ("bias",)
+        return case.with_inputs(**{name: np.zeros_like(case.inputs[name]) for name in others})
+
     def planes(self, case: Case, input: str, array: Array) -> Array:
         """A plane is an image's group of channels, a filter, or the mask of one output pixel."""
-        if input == "weight":
+        if input in ("weight", "bias"):
             return array[None]
         if input == "mask":
             return array.reshape(*array.shape[:2], -1).swapaxes(1, 2)
         return array.reshape(len(array), Convolution(case, Rules()).groups, -1)
 
     def plane_sums(self, case: Case, input: str, like_out: Array) -> Array:
-        if input == "weight":
+        if input in ("weight", "bias"):
             return like_out.sum((0, 2, 3))
         return super().plane_sums(case, input, like_out)
 
@@ -118,7 +124,7 @@ class _Samples(shared.SamplingSamples):
 class _Hints(shared.SamplingHints):
     def explain(self, case: Case, output: str, index: Index) -> str:
         conv = Convolution(case, Rules())
-        if output in ("out", "grad_weight"):
+        if output in ("out", "grad_weight", "grad_bias"):
             filter = index[output == "out"]
             return f"filter {filter} is in group {filter * conv.groups // conv.filters}"
         split = (conv.images, *conv.size, *conv.kernel, conv.offset_groups)
@@ -163,7 +169,9 @@ DEFORM_CONV2D = Operator(
             "mask": Tensor(
                 ("image", "mask channel", *_PLANE), meaning="a factor for each offset group and tap"
             ),
+            "bias": Tensor(("filter",), optional=True),
         },
+        on_request=("bias",),
         returns={"out": Tensor(("image", "filter", *_PLANE), layout=True)},
         attributes=(
             Attribute("strides", tuple, (1, 1), least=1),
@@ -184,7 +192,7 @@ DEFORM_CONV2D = Operator(
         faults=faults.FAULTS,
         separable={
             **dict.fromkeys(("out", "grad_x", "grad_offset", "grad_mask"), ("image",)),
-            "grad_weight": (),
+            **dict.fromkeys(("grad_weight", "grad_bias"), ()),
         },
         variations=faults.VARIATIONS,
     ),

@@ -29,6 +29,7 @@ class Setup:
     values: str = "signed"  # what fills x and weight
     grad_values: str | None = "signed"
     dtype: str = "float32"
+    bias: bool = False
 
     def __call__(self, rng: Generator) -> CaseSpec:
         attrs = {name: getattr(self, name) for name in GEOMETRY}
@@ -50,6 +51,7 @@ class Setup:
             "mask": mask.reshape(images, taps, *plane),
         }
         shapes = {"x": self.shape, "weight": (self.filters, channels // self.groups, *self.kernel)}
+        shapes |= {"bias": (self.filters,)} if self.bias else {}
         return CaseSpec(attrs, inputs, shapes, self.values, self.grad_values, self.dtype)
 
 
@@ -105,6 +107,11 @@ STANDARD: dict[str, Strategy] = {
     "far_away": replace(_SMALL, points=p.far_away(2**16, 2**32, 1e30)),
     "mask_with_zeros": replace(_SMALL, mask=(0.0, 1.0, 0.5)),
 
+    # Bias
+    "bias": Setup((2, 4, 3, 4), 6, (2, 2), 2, 2, bias=True),
+    "bias_many_filters": Setup((3, 2, 9, 17), 70, (1, 1), bias=True, **_LARGE),
+    "bias_no_images": Setup((0, 2, 3, 4), 2, (2, 2), bias=True),
+
     # Values
     "negative": replace(_SMALL, values="negative", grad_values="negative"),
     "tiny_gradients": replace(_SMALL, grad_values="tiny"),
@@ -139,6 +146,7 @@ def drawn(choose: Chooser) -> Strategy:
         choose.one_of(points),
         choose.one_of([(), (1.0,), (0.0, 1.0, 0.5)]),
         **p.drawn_values(choose),
+        bias=choose.one_of([False, False, True]),
     )
 
 
@@ -148,4 +156,5 @@ ROLES = {
     **dict.fromkeys(("channels_64", "exact"), variants.ROUND),
     **dict.fromkeys(("far_away", "mask_with_zeros"), variants.ZERO_WEIGHTS),
     "wide_plane": variants.LONG,
+    "bias": variants.USUAL["awkward"],
 }

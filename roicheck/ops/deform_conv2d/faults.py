@@ -50,6 +50,19 @@ def _within_weight_group(channel: Array, conv: Convolution) -> Array:
     return group * each + place * each // conv.depth
 
 
+def _bias(change: Callable[[Array, Convolution], Array]) -> Callable[[Case], Case]:
+    def before(case: Case) -> Case:
+        if "bias" not in case.inputs:
+            return case
+        return case.with_inputs(bias=change(case.inputs["bias"], Convolution(case, Rules())))
+
+    return before
+
+
+def _first_image_only(case: Case, grad_bias: Array) -> Array:
+    return case.inputs["grad_out"][:1].sum((0, 2, 3), np.float64)
+
+
 def _first_chunk(grad_out: Array) -> Array:
     return grad_out * (np.arange(len(grad_out)) < 32)[:, None, None, None].astype(grad_out.dtype)
 
@@ -84,6 +97,12 @@ FAULTS = (
               {"unmasked": (name,)})
         for name in ("grad_x", "grad_offset", "grad_weight")
     ),
+    Fault("bias_ignored", "bias", "the bias is ignored", "forward",
+          before=_bias(lambda bias, conv: 0 * bias)),
+    Fault("bias_of_first_group", "bias", "every group gets the first group's bias", "forward",
+          before=_bias(lambda bias, conv: np.resize(bias[: len(bias) // conv.groups], len(bias)))),
+    Fault("grad_bias_of_first_image", "bias", "grad_bias sums only the first image", "gradient",
+          after=_first_image_only, output="grad_bias"),
     Fault("images_past_a_chunk", "capped loop", "only the first 32 images are computed", "forward",
           after=zero_from(0, lambda size: 32)),
     Fault("gradients_past_a_chunk", "capped loop", "only the first 32 images give a gradient",

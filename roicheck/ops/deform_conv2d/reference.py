@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, sum_rounding
 from roicheck.core.expected import Answer, Expected
 from roicheck.core.model import Case
 from roicheck.ops.sampling import taps
@@ -97,10 +97,22 @@ class Convolution:
 def forward(case: Case, rules: Rules, full: bool) -> Answer:
     conv = Convolution(case, rules)
     sampler = conv.sampler(full, "out" not in rules.unmasked)
-    columns = sampler.gather(table_of(conv.x, conv.offset_groups), conv.taps * conv.depth)
+    terms = conv.taps * conv.depth + ("bias" in case.inputs)
+    columns = sampler.gather(table_of(conv.x, conv.offset_groups), terms)
     out = conv.times_columns(conv.filter_matrices(), columns, transposed=True)
     out = out.arranged((conv.filters, conv.images, *conv.size), (1, 0, 2, 3))
-    return {"out": Expected(out.value, out.bound)}
+    if "bias" not in case.inputs:
+        return {"out": Expected(out.value, out.bound)}
+    # A kernel may start its sum at the bias, which then takes part in every rounding.
+    bias = case.inputs["bias"].astype(np.float64)[:, None, None]
+    room = _rounding(np.abs(bias), terms, case)
+    return {"out": Expected(out.value + bias, None if out.bound is None else out.bound + room)}
+
+
+def _rounding(magnitude: Array, terms: int, case: Case) -> Array:
+    """The bound of a sum, from the sum of its terms' magnitudes."""
+    flushed = terms * float(np.finfo(case.working).tiny)
+    return sum_rounding(np.array(terms), case.working) * magnitude + flushed
 
 
 def gradient(case: Case, rules: Rules, full: bool) -> Answer:
@@ -121,9 +133,13 @@ def gradient(case: Case, rules: Rules, full: bool) -> Answer:
     upstream = Upstream(conv.ungrouped(g.mT @ weight), size, terms=weight.shape[1])
     grad_x = sampler("grad_x").scatter(upstream, rules)
     grads = sampler("grad_offset").point_gradients(table, upstream)
-    return {
+    answer = {
         "grad_x": from_table(grad_x, conv.x.shape, conv.offset_groups).expected(conv.x.shape),
         "grad_offset": conv.like_mask(stacked([grads.row, grads.column]), "offset", 2),
         "grad_weight": grad_weight.arranged(split, (0, 2, 1)).expected(conv.weight.shape),
         "grad_mask": conv.like_mask(grads.factor, "mask", 1),
     }
+    if "bias" in case.inputs:
+        bound = _rounding(np.abs(g).sum(2).ravel(), conv.outputs, case) if full else None
+        answer["grad_bias"] = Expected(g.sum(2).ravel(), bound)
+    return answer

@@ -19,6 +19,7 @@ _SPLIT = {
     "offset": ("image", "offset group", "kernel row", "kernel column", "pair", "height", "width"),
     "weight": ("group", "group filter", "group channel", "kernel row", "kernel column"),
     "mask": ("image", "offset group", "kernel row", "kernel column", "height", "width"),
+    "bias": ("group", "group filter"),
     "grad_out": ("image", "group", "group filter", "height", "width"),
 }
 
@@ -79,7 +80,7 @@ def keep(case: Case, dimension: str, part: range) -> Case:
         array = array.reshape([old[axis] for axis in _SPLIT[name]])
         for at, axis in enumerate(_SPLIT[name]):
             array = array.take(kept[axis], at) if axis in kept else array
-        if name == "weight":
+        if name in ("weight", "bias"):
             return array.reshape(-1, *array.shape[2:])
         return array.reshape(len(array), np.prod(array.shape[1:-2]), *array.shape[-2:])
 

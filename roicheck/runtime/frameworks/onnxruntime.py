@@ -152,13 +152,14 @@ def prepare_deform_conv2d(
     offset: Array,
     weight: Array,
     mask: Array,
+    bias: Array | None,
     strides: Shape,
     paddings: Shape,
     dilations: Shape,
     device: str,
 ) -> Run:
     groups, offset_groups = convolution_groups(x, weight, mask)
-    bias = np.zeros(len(weight), x.dtype)
+    bias = np.zeros(len(weight), x.dtype) if bias is None else bias
     return _prepare(
         "DeformConv",
         [x, weight, offset.astype(x.dtype), bias, mask],

@@ -192,9 +192,10 @@ def prepare_grid_sample(x: Array, grid: Array, **same_names: Any) -> Run:
 
 
 def _deform_conv2d(
-    x: ov.Node, offset: ov.Node, weight: ov.Node, mask: ov.Node, **attributes: Any
+    x: ov.Node, offset: ov.Node, weight: ov.Node, mask: ov.Node, *bias: ov.Node, **attributes: Any
 ) -> ov.Node:
-    return opset9.deformable_convolution(x, offset, weight, mask=mask, **attributes)
+    out = opset9.deformable_convolution(x, offset, weight, mask=mask, **attributes)
+    return opset9.add(out, *bias) if bias else out
 
 
 def prepare_deform_conv2d(
@@ -202,6 +203,7 @@ def prepare_deform_conv2d(
     offset: Array,
     weight: Array,
     mask: Array,
+    bias: Array | None,
     strides: Shape,
     paddings: Shape,
     dilations: Shape,
@@ -209,7 +211,7 @@ def prepare_deform_conv2d(
     groups, offset_groups = convolution_groups(x, weight, mask)
     return _prepare(
         _deform_conv2d,
-        [x, offset, weight, mask],
+        [x, offset, weight, mask, *(() if bias is None else [bias[:, None, None]])],
         strides=strides,
         pads_begin=paddings,
         pads_end=paddings,

@@ -142,11 +142,12 @@ def _deform_conv2d(
     strides: Shape,
     paddings: Shape,
     dilations: Shape,
+    bias: Tensor | None = None,
 ) -> Run:
     groups, offset_groups = convolution_groups(x, weight, mask)
     require(len(weight) % offset_groups == 0, "Paddle's offset groups must divide the filters")
     settings = list(strides), list(paddings), list(dilations), offset_groups, groups
-    return partial(ops.deform_conv2d, x, offset, weight, None, *settings, mask)
+    return partial(ops.deform_conv2d, x, offset, weight, bias, *settings, mask)
 
 
 def _sampling(prepare: Callable[..., Run], call: Call, **given: Any) -> Run:

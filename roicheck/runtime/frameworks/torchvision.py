@@ -15,6 +15,7 @@ from roicheck.core.dtypes import Shape
 from roicheck.core.implementation import Call
 from roicheck.errors import Unavailable
 from roicheck.runtime.frameworks.common import THREADS, Run, require, unpool_window
+from roicheck.runtime.torch_signatures import anticlockwise_degrees
 
 CONVENTION = "torchvision"
 VERSION = f"{torchvision.__version__} (torch {torch.__version__})"
@@ -64,13 +65,14 @@ def prepare_deform_conv2d(
     offset: Tensor,
     weight: Tensor,
     mask: Tensor,
+    bias: Tensor | None,
     strides: Shape,
     paddings: Shape,
     dilations: Shape,
 ) -> Run:
     require(x.dtype != torch.bfloat16, "torchvision's deform_conv2d takes no bfloat16")
     geometry = strides, paddings, dilations
-    return partial(ops.deform_conv2d, x, offset.to(x.dtype), weight, None, *geometry, mask)
+    return partial(ops.deform_conv2d, x, offset.to(x.dtype), weight, bias, *geometry, mask)
 
 
 def prepare_ms_deform_attn(
@@ -157,8 +159,5 @@ def prepare_nms(boxes: Tensor, scores: Tensor, groups: Tensor, iou_threshold: fl
 
 
 def prepare_box_iou_rotated(boxes_a: Tensor, boxes_b: Tensor, clockwise: bool) -> Run:
-    def in_anticlockwise_degrees(boxes: Tensor) -> Tensor:
-        angles = boxes[:, 4].double().rad2deg().to(boxes.dtype)
-        return torch.column_stack([boxes[:, :4], -angles if clockwise else angles])
-
-    return partial(ops.box_iou, *map(in_anticlockwise_degrees, (boxes_a, boxes_b)), fmt="cxcywhr")
+    first, second = (anticlockwise_degrees(boxes, clockwise) for boxes in (boxes_a, boxes_b))
+    return partial(ops.box_iou, first, second, fmt="cxcywhr")

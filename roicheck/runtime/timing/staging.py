@@ -21,7 +21,7 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.implementation import Call, Malformed
 from roicheck.core.model import Case
-from roicheck.runtime.caller import Caller, as_into
+from roicheck.runtime.caller import Caller
 from roicheck.runtime.gpu_lock import exclusively
 from roicheck.runtime.guards import Arena
 from roicheck.runtime.timing.clocks import Timing, clock_for
@@ -117,7 +117,7 @@ class StagedKernel:
         into = {buffer.name: buffer.array for buffer in self._outputs}
         if self._allocates:
             into = {name: self._memory.empty_like(array) for name, array in into.items()}
-            run = partial(run, into=as_into(self._call, into))
+            run = partial(run, into=self._caller.into(into))
         for array in into.values() if self._caller.zeroes_outputs else ():
             self._memory.clear(array)
         run()
