@@ -15,14 +15,14 @@ from helpers import ROOT, answer
 from onnx import TensorProto, helper, numpy_helper
 
 import roicheck
-from roicheck.commands.capture.hook.trace_buffer import (
+from roicheck.commands.recording.hook.trace_buffer import (
     EMPTY,
     REPEATED,
     TOO_LARGE,
     TOO_MANY,
     TraceBuffer,
 )
-from roicheck.commands.capture.onnx_nodes import ONNX_NODES
+from roicheck.commands.recording.onnx_nodes import ONNX_NODES
 
 CAPTURE = [sys.executable, "-m", "roicheck", "capture", "--out", "model.h5"]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}

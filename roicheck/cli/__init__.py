@@ -9,6 +9,7 @@ import click
 
 from roicheck import __version__
 from roicheck.cli import (
+    audit,
     bench,
     capture,
     export,
@@ -45,7 +46,15 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     commands=[
         *(run.run, listing.listing, generate.generate, selftest.selftest),
-        *(capture.capture, init.init, export.export, bench.bench, gate.gate, fuzz.fuzz),
+        *(
+            audit.audit,
+            capture.capture,
+            init.init,
+            export.export,
+            bench.bench,
+            gate.gate,
+            fuzz.fuzz,
+        ),
     ],
 )
 @click.version_option(__version__, prog_name="roicheck")
@@ -57,6 +66,7 @@ def main() -> None:
       roicheck run psroi_pool_grad --device cuda
       roicheck init roi_align --lang c
       roicheck run --impl my_kernels.py --html report.html
+      roicheck audit model.onnx inputs.npz --impl openvino:CPU
       roicheck capture --out model.h5 -- train.py
       roicheck bench roi_align --against torchvision
 

@@ -15,9 +15,7 @@ from roicheck.errors import InputError
 @click.option(
     "--max-calls",
     type=click.IntRange(1),
-    default=8,
-    show_default=True,
-    help="The most calls to keep of each operator.",
+    help="The most calls to keep of each operator.  [default: 8, or one for each of its nodes]",
 )
 @click.option(
     "--max-bytes",
@@ -35,7 +33,7 @@ from roicheck.errors import InputError
 @click.argument("words", nargs=-1, required=True, metavar="-- SCRIPT [ARGS]... | MODEL INPUTS...")
 def capture(
     out: Path,
-    max_calls: int,
+    max_calls: int | None,
     max_bytes: float,
     max_work: float,
     inputs: tuple[str, ...],
@@ -54,9 +52,9 @@ def capture(
       roicheck capture --out model.h5 -- model.onnx inputs.npz
       roicheck run --fixtures model.h5 --impl my_kernels.py
     """
-    from roicheck.commands.capture import onnx_nodes, program, torch_ops
+    from roicheck.commands.recording import onnx_nodes, program, torch_ops
     from roicheck.commands.capture.fixture_writer import FixtureWriter
-    from roicheck.commands.capture.hook.trace_buffer import TraceBuffer
+    from roicheck.commands.recording.hook.trace_buffer import VARIABLE, TraceBuffer
     from roicheck.core.account import INCOMPLETE
     from roicheck.fixtures.limits import Limits
     from roicheck.host import files
@@ -83,11 +81,13 @@ def capture(
         trace.create(watched, max_calls, max_bytes)
         if is_onnx:
             require_installed("onnxruntime")
-            from roicheck.commands.capture import onnx_model
+            from roicheck.commands.capture import onnx_calls
 
-            onnx_model.run(Path(words[0]), (*inputs, *words[1:]), trace, Limits())
+            onnx_calls.run(Path(words[0]), (*inputs, *words[1:]), trace)
         else:
-            status = program.run(program.command_for(words), trace)
+            with program.running(program.command_for(words), {VARIABLE: str(folder)}) as process:
+                pass
+            status = program.shell_status(process)
         writer = FixtureWriter(trace, table, conventions, limits, out)
         writer.write()
     # Standard output is the program's.

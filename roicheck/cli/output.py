@@ -99,7 +99,12 @@ def refuse_saved(folder: Path, jobs: Iterable["Job"]) -> None:
 
 
 @contextmanager
-def reporting(report: Report, write: Callable[[Report], None], verbose: bool) -> Iterator[None]:
+def reporting(
+    report: Report,
+    write: Callable[[Report], None],
+    verbose: bool,
+    show: Callable[[Report, bool], None] = terminal.show,
+) -> Iterator[None]:
     """Show and write the report that the block fills. If it is cut short, keep what it had."""
     try:
         yield
@@ -110,7 +115,7 @@ def reporting(report: Report, write: Callable[[Report], None], verbose: bool) ->
         report.account.findings.append(Finding("", "", "stopped", str(error), error.exit_status))
         trouble.complain(error)
     try:
-        terminal.show(report, verbose)
+        show(report, verbose)
     finally:
         sys.stdout.flush()  # a report may go there too
         write(report)

@@ -140,13 +140,24 @@ def _how(rules: Rules, full: bool) -> dict[str, Any]:
     return {"precision": rules.precision, "runs": rules.runs if full else None}
 
 
+class Misfit(InputError):
+    """The reference gave an output another shape than the case has for it."""
+
+    def __init__(self, output: str, shape: tuple[int, ...] = ()) -> None:
+        super().__init__(output)
+        self.output, self.shape = output, shape
+
+    def __str__(self) -> str:
+        return (
+            f"the shape of {self.output} depends on floating values; pad it to a fixed size, "
+            "since a kernel is handed its output"
+        )
+
+
 def _fitted(name: str, expected: Expected, spec: Spec) -> Expected:
     value = expected.value
     if value.shape != spec.shape:
-        raise InputError(
-            f"the shape of {name} depends on floating values; pad it to a fixed size, "
-            "since a kernel is handed its output"
-        )
+        raise Misfit(name, value.shape)
     if spec.dtype.kind in "iu" and (dtypes.cast(value, spec.dtype) != value).any():
         raise InputError(
             f"{name} does not fit in {spec.dtype}; give its type, as in "

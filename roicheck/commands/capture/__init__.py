@@ -1,1 +1,1 @@
-"""Recording the calls that a model makes, as fixtures."""
+"""`capture`: recording a model's calls of our operators as fixtures."""

@@ -1,5 +1,6 @@
 """Writing a trace buffer's calls as a fixture, with a summary of what was kept and left."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,8 +8,8 @@ from itertools import chain
 from pathlib import Path
 
 from roicheck.commands import records
-from roicheck.commands.capture.hook.trace_buffer import Record, TraceBuffer
-from roicheck.commands.capture.translation import Translation
+from roicheck.commands.recording.hook.trace_buffer import Record, TraceBuffer
+from roicheck.commands.recording.translation import Translation
 from roicheck.core import dtypes
 from roicheck.core.model import Case
 from roicheck.errors import RoicheckError, Skip, some
@@ -66,8 +67,7 @@ class FixtureWriter:
             except (RoicheckError, Skip) as reason:
                 self.left[self.table[call["op"]].op, str(reason)] += 1
                 continue
-            numbers[case.op.name] += 1
-            name = f"{case.op.name}_{numbers[case.op.name]}"
+            name = _name(call, case, numbers)
             # A kernel that is right must not fail for differing from a model that is wrong.
             if records.is_wrong(case, self.path):
                 self.wrong.append(name)
@@ -87,6 +87,17 @@ class FixtureWriter:
         translation, values = self.table[call["op"]], call["attributes"] | arrays
         case = translation.case(translation.op, values, self.conventions, self.limits)
         return replace(case, source=call["source"])
+
+
+def _name(call: Record, case: Case, numbers: Counter[str]) -> str:
+    """Name a case by its ONNX node, or by its torch module, its operator and a number."""
+    node = re.sub(r"[^\w-]+", ".", call["node"]).strip(".")
+    is_whole_name = node and "::" not in call["op"]
+    name = node if is_whole_name else f"{node}.{case.op.name}".lstrip(".")
+    numbers[name] += 1
+    if is_whole_name:
+        return name + f".{numbers[name]}" * (numbers[name] > 1)
+    return f"{name}_{numbers[name]}"
 
 
 def _described(case: Case) -> str:

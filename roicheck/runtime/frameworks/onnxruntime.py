@@ -1,6 +1,8 @@
 """ONNX Runtime's operators, each as a model of one node. It has no gradients."""
 
 import math
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from roicheck.runtime.frameworks.common import (
     unpool_window,
     with_images,
 )
+from roicheck.runtime.frameworks.models import Compiled
 from roicheck.runtime.frameworks.providers import CPU, CUDA, Provider, one_node, ort
 
 CONVENTION = "onnxruntime"
@@ -43,6 +46,10 @@ def use_back_end(name: str, options: dict[str, str]) -> None:
     provider = Provider.named(name, options)
     provider.start()
     _PROVIDERS.update(dict.fromkeys(_PROVIDERS, provider))
+
+
+def model_opener() -> Callable[[bytes, Path | None], Compiled]:
+    return _PROVIDERS["cpu"].open_model
 
 
 def _prepare(node: str, inputs: list[Array], device: str, **attributes: Any) -> Run:

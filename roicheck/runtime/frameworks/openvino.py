@@ -1,12 +1,14 @@
 """OpenVINO's operators on one of its devices, each as a model of one node. It has no gradients."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Shape
 from roicheck.errors import FallsBack, InputError, Unavailable, unknown
 from roicheck.runtime.frameworks.common import (
@@ -18,6 +20,7 @@ from roicheck.runtime.frameworks.common import (
     require_type,
     with_images,
 )
+from roicheck.runtime.frameworks.models import Compiled
 
 # The model converter sends telemetry on import. OpenVINO does without it if that import fails.
 sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
@@ -67,13 +70,52 @@ def use_back_end(name: str, options: dict[str, str]) -> None:
 @lru_cache(maxsize=1)
 def _request(node: Callable[..., ov.Node], ports: tuple, **attributes: Any) -> ov.InferRequest:
     parameters = [opset9.parameter(shape, dtype) for shape, dtype in ports]
-    model = ov.Model(node(*parameters, **attributes), parameters)
+    return _compiled(ov.Model(node(*parameters, **attributes), parameters))
+
+
+def _compiled(model: ov.Model) -> ov.InferRequest:
     if _device != "CPU":
         supported = _CORE.query_model(model, _device, _SETTINGS)
         for op in model.get_ordered_ops():
             if op.friendly_name not in supported and op.get_type_name() not in _PLUMBING:
                 raise FallsBack(f"{_device} would leave {op.get_type_name()} to another device")
     return _CORE.compile_model(model, _device, _SETTINGS).create_infer_request()
+
+
+def model_opener() -> Callable[[bytes, Path | None], Compiled]:
+    return _open_model
+
+
+def _open_model(serialized: bytes, weights: Path | None) -> Compiled:
+    import onnx
+
+    proto = onnx.load_from_string(serialized)
+    names = [port.name for port in proto.graph.input]
+    if weights:
+        onnx.load_external_data_for_model(proto, str(weights))
+        serialized = proto.SerializeToString()
+    model = _CORE.read_model(serialized)
+    # A port may also have the names of the tensors that an Identity makes of it.
+    ports = [next(name for name in names if name in port.names) for port in model.inputs]
+    request = _compiled(model)
+
+    def run(feeds: Mapping[str, Array]) -> list[Array]:
+        request.infer([_tensor(feeds[name]) for name in ports], share_outputs=True)
+        return [_array(tensor) for tensor in request.output_tensors]
+
+    return run
+
+
+def _tensor(array: Array) -> ov.Tensor:
+    array = np.array(array, order="C")
+    if array.dtype.name == "bfloat16":
+        return ov.Tensor(array.view(np.float16), ov.Shape(array.shape), ov.Type.bf16)
+    return ov.Tensor(array, shared_memory=bool(array.size))
+
+
+def _array(tensor: ov.Tensor) -> Array:
+    array = np.array(tensor.data)
+    return array.view(dtypes.named("bfloat16")) if tensor.element_type == ov.Type.bf16 else array
 
 
 def _prepare(node: Callable[..., ov.Node], inputs: list[Array], **attributes: Any) -> Run:

@@ -1,20 +1,24 @@
 """ONNX Runtime's execution providers. None may fall back to another to run a model."""
 
+import ctypes
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib import import_module, util
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper, numpy_helper
 
 from roicheck.core.dtypes import Array
 from roicheck.errors import Unavailable, unknown
 from roicheck.runtime.frameworks.common import THREADS
+from roicheck.runtime.frameworks.models import Compiled
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
 import onnxruntime as ort
@@ -24,6 +28,7 @@ _OPSET, _LATER_OPSETS = 16, {"DeformConv": 19, "GridSample": 20}
 _SUFFIX = "ExecutionProvider"
 _ON_CUDA = ("CUDA", "Tensorrt")
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+_NOT_IN_NUMPY = re.compile(r"bfloat16|float[48]|int[24]\)")
 
 
 def one_node(
@@ -93,8 +98,29 @@ class Provider:
                 raise
             return None
 
-    def _open(self, model: bytes, alone: bool) -> ort.InferenceSession:
+    def open_model(self, model: bytes, weights: Path | None) -> Compiled:
+        """Open a whole model, with the folder of its `weights`, or else a part of one."""
         options = ort.SessionOptions()
+        options.log_severity_level = 4  # what it would log is in the error too
+        options.enable_cpu_mem_arena = False  # or each output would keep all the memory alive
+        if weights:
+            folder = "session.model_external_initializers_file_folder_path"
+            options.add_session_config_entry(folder, str(weights))
+        session = self._open(model, not weights and self.name != CPU.name, options)
+        ports = [*session.get_inputs(), *session.get_overridable_initializers()]
+        names = {port.name for port in ports}
+        has_others = any(_NOT_IN_NUMPY.search(port.type) for port in session.get_outputs())
+
+        def run(feeds: Mapping[str, Any]) -> list[Any]:
+            given = {name: _value(feeds[name]) for name in names & feeds.keys()}
+            if has_others:
+                return list(map(_array, session.run_with_ort_values(None, given)))
+            return session.run(None, given)
+
+        return run
+
+    def _open(self, model: bytes, alone: bool, options: Any = None) -> ort.InferenceSession:
+        options = options or ort.SessionOptions()
         options.intra_op_num_threads = THREADS
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(alone)))
@@ -107,6 +133,19 @@ class Provider:
 CPU = Provider("CPUExecutionProvider")
 # Unless it is told, this provider multiplies float32 in TF32, which has 10 bits.
 CUDA = Provider("CUDAExecutionProvider", {"use_tf32": "0"})
+
+
+def _value(data: Any) -> Any:
+    if not isinstance(data, np.ndarray) or data.dtype == object:
+        return data
+    array, element = np.asarray(data, order="C"), helper.np_dtype_to_tensor_dtype(data.dtype)
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, element)
+
+
+def _array(value: Any) -> Array:
+    raw = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    tensor = TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=raw)
+    return numpy_helper.to_array(tensor)
 
 
 def _prepared(name: str, options: Mapping[str, str]) -> dict[str, str]:

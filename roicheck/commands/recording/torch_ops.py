@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from roicheck.commands.capture.translation import Translation, Values, require
+from roicheck.commands.recording.translation import Translation, Values, require
 
 CONVENTIONS = ("torchvision", "torch")
 

@@ -1,15 +1,15 @@
-"""Running a torch program so that its calls reach a trace buffer."""
+"""Running a torch program so that its calls reach us."""
 
 import os
 import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from roicheck.commands.capture import hook
-from roicheck.commands.capture.hook.trace_buffer import VARIABLE, TraceBuffer
+from roicheck.commands.recording import hook
 from roicheck.errors import InputError
 
 
@@ -25,10 +25,13 @@ def command_for(words: Sequence[str]) -> list[str]:
     return [sys.executable, *words]
 
 
-def run(command: Sequence[str], trace: TraceBuffer) -> int:
-    """Run a program with our standard streams and signals, and return its shell exit status."""
+@contextmanager
+def running(
+    command: Sequence[str], variables: Mapping[str, str]
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Start a program with the hook, our standard streams and our signals, and wait for its end."""
     search = os.pathsep.join(filter(None, [*hook.__path__, os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {VARIABLE: str(trace.folder), "PYTHONPATH": search}
+    environment = os.environ | {**variables, "PYTHONPATH": search}
     with subprocess.Popen(command, env=environment, close_fds=False) as program:
 
         def pass_on(number: int, frame: object) -> None:
@@ -39,8 +42,15 @@ def run(command: Sequence[str], trace: TraceBuffer) -> int:
         ours = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
         handlers = {number: signal.signal(number, pass_on) for number in ours}
         try:
-            status = program.wait()
+            yield program
+            program.wait()
+        except BaseException:
+            program.terminate()
+            raise
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
-    return status if status >= 0 else 128 - status
+
+
+def shell_status(program: subprocess.Popen[bytes]) -> int:
+    return program.returncode if program.returncode >= 0 else 128 - program.returncode

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from .places import module_and_line
 from .trace_buffer import VARIABLE, Record, TraceBuffer
 
 # Every call passes through _LAST_KEY, just before its device's kernel. Only a kernel around
@@ -113,6 +114,7 @@ class _Watcher:
             trains = out.grad_fn is not None
             call = {
                 "op": self._name,
+                "node": module_and_line()[0],
                 "attributes": {name: v for name, v in given.items() if name not in tensors},
                 "types": {name: str(t.dtype).removeprefix("torch.") for name, t in tensors.items()},
                 "shapes": {name: list(t.shape) for name, t in tensors.items()},

@@ -1,4 +1,4 @@
-"""The hook's entry point, which Python imports at start-up from `capture`'s PYTHONPATH.
+"""The hook's entry point, which Python imports at start-up from our PYTHONPATH.
 
 The hook waits until torch is imported: a program may first set variables that torch and NumPy
 read only once, and its results depend on them.
@@ -32,7 +32,10 @@ class _AfterImport:
 
             def execute_and_watch(module: ModuleType) -> None:
                 execute(module)
-                import_module(f"{_PACKAGE}.watching").watch(_NAMESPACES[name])
+                if import_module(_PACKAGE).SOCKET not in os.environ:
+                    import_module(f"{_PACKAGE}.watching").watch(_NAMESPACES[name])
+                elif name == "torch":
+                    import_module(f"{_PACKAGE}.sending").start()
 
             spec.loader.exec_module = execute_and_watch
         return spec
@@ -40,9 +43,9 @@ class _AfterImport:
 
 def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != _HERE]
-    package = ModuleSpec(_PACKAGE, None, is_package=True)
-    package.submodule_search_locations = [_HERE]
+    package: Any = util.spec_from_file_location(_PACKAGE, os.path.join(_HERE, "__init__.py"))
     sys.modules[_PACKAGE] = util.module_from_spec(package)
+    package.loader.exec_module(sys.modules[_PACKAGE])
     sys.meta_path.insert(0, _AfterImport())
     # Import the environment's own sitecustomize, which this one has hidden.
     ours = sys.modules.pop(__name__)

@@ -1,12 +1,17 @@
-"""The ONNX nodes that `capture` records, under the names of the ONNX specification."""
+"""The ONNX nodes that are operators of ours, under the names of the ONNX specification."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from roicheck.commands.capture.translation import Translation, Values, require
+from roicheck.commands.recording.translation import Translation, Values, require
 
 CONVENTIONS = ("onnxruntime",)
+
+
+def is_known(node: Any) -> bool:
+    return not node.domain and node.op_type in ONNX_NODES
 
 
 def _roi_align(values: Values) -> None:

@@ -17,7 +17,9 @@ import numpy as np
 
 VARIABLE = "ROICHECK_CAPTURE"  # names the folder
 
-REPEATED = "no room for more with the same attributes and shapes"
+USUAL_CALLS = 8
+
+REPEATED = "no room for more with the same node, attributes and shapes"
 EMPTY = "its output is empty, as an earlier call's is"
 TOO_MANY = "past --max-calls"
 TOO_LARGE = "past --max-bytes"
@@ -28,17 +30,18 @@ Record = dict[str, Any]
 class TraceBuffer:
     """A bounded store of a program's calls, which prefers varied ones.
 
-    A call is a record of `op`, `attributes`, `types`, `shapes`, `trains`, `bytes` and `source`.
-    At most `most_calls` of each operator are kept, and `most_bytes` in all. Once a limit is
-    reached, a new call displaces one that repeats another's settings and shapes. Failing that, at
-    the limit on calls, it displaces an empty call or one with commoner settings. The index changes
-    only under a file lock.
+    A call is a record of `op`, `node`, `attributes`, `types`, `shapes`, `trains`, `bytes` and
+    `source`. At most `most_calls` of each operator are kept, and `most_bytes` in all. Without
+    `most_calls`, an operator has USUAL_CALLS, or one for each of its nodes if that is more. Once a
+    limit is reached, a new call displaces one that repeats another's node, settings and shapes.
+    Failing that, at the limit on calls, it displaces an empty call or one with commoner settings.
+    The index changes only under a file lock.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def create(self, watched: dict[str, bool], most_calls: int, most_bytes: float) -> None:
+    def create(self, watched: dict[str, bool], most_calls: int | None, most_bytes: float) -> None:
         """Start an empty buffer. `watched` says of each operator whether it has a gradient."""
         limits = {"most_calls": most_calls, "most_bytes": most_bytes}
         seen = {"last_id": 0, "kept": [], "left": {}, "compiles": False}
@@ -135,8 +138,8 @@ def _count(index: Record, op: str, reason: str) -> None:
 
 
 def _settings(call: Record) -> str:
-    """A key of a call's attributes, its dtypes and whether it trains."""
-    return json.dumps([call["attributes"], call["types"], call["trains"]])
+    """A key of a call's node, its attributes, its dtypes and whether it trains."""
+    return json.dumps([call["node"], call["attributes"], call["types"], call["trains"]])
 
 
 def _form(call: Record) -> str:
@@ -145,8 +148,10 @@ def _form(call: Record) -> str:
 
 
 def _limit_passed(index: Record, calls: list[Record]) -> str | None:
-    if max(Counter(call["op"] for call in calls).values()) > index["most_calls"]:
-        return TOO_MANY
+    for op, count in Counter(call["op"] for call in calls).items():
+        nodes = {call["node"] for call in calls if call["op"] == op}
+        if count > (index["most_calls"] or max(USUAL_CALLS, len(nodes))):
+            return TOO_MANY
     return TOO_LARGE if sum(call["bytes"] for call in calls) > index["most_bytes"] else None
 
 

@@ -1,0 +1,1 @@
+"""`audit`: finding the node of a model that is wrong."""

@@ -1,0 +1,56 @@
+"""The verdict on a node's record, from the one verifier."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from roicheck.checks.verify import verify
+from roicheck.core.dtypes import Arrays
+from roicheck.core.model import Case, Target
+from roicheck.core.request import Request
+from roicheck.core.results import Result
+from roicheck.errors import FallsBack, InputError, Skip
+from roicheck.references.estimation.calling import RANDOM
+from roicheck.runtime.recorded import Recorded
+
+IS_RANDOM = "it draws random numbers"
+
+_MOST_DIAGNOSED = 3  # failures of each type of node
+
+
+@dataclass
+class Judge:
+    request: Request
+    impl: str  # what ran the nodes
+    device: str = "cpu"
+    _failures: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self._recorded = Recorded(replace(self.request, fixtures=(Path(),)))
+
+    def verdict(self, type: str, name: str, case: Case, diagnose: bool = True) -> Result:
+        """Judge a case's record. The first few failures of each type of node get a diagnosis."""
+        diagnose &= self._failures[type] < _MOST_DIAGNOSED
+        request, target = self._recorded.request, Target(case.op)
+        try:
+            result = verify(request, self._recorded, target, case, diagnose)
+        except InputError as error:
+            said = str(error).partition("\n")[0]
+            return self.skipped(type, name, Skip(IS_RANDOM) if said == RANDOM else FallsBack(said))
+        self._failures[type] += result.failed and diagnose
+        result.op, result.case, result.impl, result.device = type, name, self.impl, self.device
+        result.shapes.pop("_", None)
+        result.convention = result.convention.replace("declared", "")
+        result.dtype = result.dtype if result.shapes else dtype_of(case.expected)
+        result.replay, result.is_required = "", True
+        return result
+
+    def skipped(self, type: str, name: str, reason: Skip) -> Result:
+        """The result of a node that was not judged. With FallsBack, the audit is incomplete."""
+        result = Result(type, name, "", self.device, self.impl, "", notes=[str(reason)])
+        result.is_required = isinstance(reason, FallsBack)
+        return result
+
+
+def dtype_of(arrays: Arrays) -> str:
+    return next((array.dtype.name for array in arrays.values()), "")

@@ -1,0 +1,177 @@
+"""Sending every call of a program to `audit`, which makes the program wait while it judges.
+
+The calls pass through a fallback kernel, at a dispatch key that lies below autograd and that torch
+leaves free. A dispatch mode would see the same calls, but while one is active, torch takes other
+paths through its operators, which changes a program's results.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import socket
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from . import SOCKET, messages
+from .places import place
+
+_KEY_NAME = "Fake"
+_KEY = torch._C._parse_dispatch_key(_KEY_NAME)
+_IDLE = {"_unsafe_view", "is_pinned", "record_stream", "resize_", "resize_as_", "set_"}
+_STATISTICS = ("running_mean", "running_var")  # which batch norms write without saying so
+_COMPILED = {"op": "torch::compile", "name": "", "left": "compiled"}
+
+_libraries: list[torch.library.Library] = []  # their kernels go when they do
+
+
+class _Channel:
+    """A process's connection to the audit. A process that outlives the audit is left alone."""
+
+    def __init__(self) -> None:
+        self._address = os.environ[SOCKET]
+        self._forget()
+        os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        self._socket: Any = None
+        self._lock, self.is_open = threading.Lock(), True
+
+    def send(self, header: dict[str, Any], payload: list[bytes]) -> None:
+        with self._lock:
+            try:
+                if self._socket is None:
+                    self._socket = socket.socket(socket.AF_UNIX)
+                    self._socket.settimeout(None)
+                    self._socket.connect(self._address)
+                for part in messages.parts(header, payload):
+                    self._socket.sendall(part)
+            except OSError:
+                self.is_open = False
+
+
+def start() -> None:
+    channel = _Channel()
+    plain = functools.partial(_pass_on, channel)
+    hidden = torch._disable_dynamo(lambda *args, **kwargs: plain(*args, **kwargs))
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        return (hidden if "torch._dynamo" in sys.modules else plain)(*args, **kwargs)
+
+    _libraries.extend(torch.library.Library(namespace, "IMPL") for namespace in ("_", "aten"))
+    _libraries[0].fallback(kernel, _KEY_NAME)
+    # A view computes nothing, and one that went through Python could not become a Parameter.
+    for name in torch._C._dispatch_get_all_op_names():
+        if name.startswith("aten::"):
+            own, _, overload = name.partition(".")
+            returns = torch._C._dispatch_find_schema_or_throw(own, overload).schema().returns
+            if any(each.alias_info and not each.alias_info.is_write for each in returns):
+                _libraries[1].impl(name, torch.library.fallthrough_kernel, _KEY_NAME)
+    _watch_thread()
+    _watch_new_threads()
+    _watch_compiling(channel)
+
+
+def _watch_thread() -> None:
+    torch._C._dispatch_tls_set_dispatch_key_included(_KEY, True)
+
+
+def _watch_new_threads() -> None:
+    original = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+
+    def begin(thread: threading.Thread) -> None:
+        _watch_thread()
+        original(thread)
+
+    threading.Thread._bootstrap_inner = begin  # type: ignore[attr-defined]
+
+
+def _watch_compiling(channel: _Channel) -> None:
+    original = torch.compile
+
+    @functools.wraps(original)
+    def compile(*arguments: Any, **options: Any) -> Any:
+        backend = options.get("backend") or ""
+        is_off = options.get("disable") or os.environ.get("TORCHDYNAMO_DISABLE") == "1"
+        if isinstance(backend, str) and not backend.endswith("eager") and not is_off:
+            channel.send({**_COMPILED, "name": place()}, [])
+        return original(*arguments, **options)
+
+    torch.compile = compile
+
+
+def _pass_on(channel: _Channel, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_KEY)):
+        schema = op._schema
+        given = dict(zip((formal.name for formal in schema.arguments), args)) | kwargs  # noqa: B905
+        if not channel.is_open or op.namespace == "profiler" or not _hold_values(given.values()):
+            return op(*args, **kwargs)
+        header = {"op": schema.name, "overload": schema.overload_name, "name": place()}
+        payload: list[bytes] = []
+        if reason := _reason_to_leave(op, given):
+            header["left"] = reason
+        _add(header, "arguments", given, payload)
+        returned = op(*args, **kwargs)
+        if _hold_values([returned]):
+            results = {"": returned, **{name: given[name] for name in _written(schema, given)}}
+            _add(header, "results", results, payload)
+            channel.send(header, [] if "left" in header else payload)
+        return returned
+
+
+def _add(header: dict[str, Any], part: str, items: dict[str, Any], payload: list[bytes]) -> None:
+    if "left" in header:
+        return
+    try:
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            header[part] = {name: messages.encoded(item, payload) for name, item in items.items()}
+    except Exception as error:
+        said = str(error).partition("\n")[0]
+        is_plain = isinstance(error, messages.Unsupported)
+        header["left"] = said if is_plain else f"it could not be copied ({said[:120]})"
+
+
+def _written(schema: Any, given: dict[str, Any]) -> list[str]:
+    """The arguments that a call writes to and does not return."""
+    returned = {
+        name for each in schema.returns if each.alias_info for name in each.alias_info.before_set
+    }
+    names = [
+        formal.name
+        for formal in schema.arguments
+        if formal.alias_info and formal.alias_info.is_write
+        if not returned & formal.alias_info.before_set
+    ]
+    if schema.name.endswith("batch_norm") and given.get("training"):
+        names += _STATISTICS
+    return [name for name in dict.fromkeys(names) if given.get(name) is not None]
+
+
+def _reason_to_leave(op: Any, given: dict[str, Any]) -> str:
+    name = op._schema.name.partition("::")[2]
+    if name in _IDLE or "empty" in name or torch.Tag.inplace_view in op.tags:
+        return "idle"
+    if torch.Tag.nondeterministic_seeded in op.tags:
+        defaults = {formal.name: formal.default_value for formal in op._schema.arguments}
+        switches = ("dropout_p", "dropout", "train", "training")
+        if all({**defaults, **given}.get(switch, True) for switch in switches):
+            return "random"
+    with suppress(Exception):
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            return "it is in a CUDA graph"
+    return "" if op.namespace in ("aten", "torchvision") else "foreign"
+
+
+def _hold_values(items: Any) -> bool:
+    """False for a compiler's stand-ins, and for subclasses, which call again with plain tensors."""
+    return all(
+        _hold_values(item)
+        if isinstance(item, (list, tuple))  # noqa: UP038
+        else not (item.is_meta or torch._C._dispatch_keys(item).has(torch._C.DispatchKey.Python))
+        for item in items
+        if isinstance(item, (torch.Tensor, list, tuple))  # noqa: UP038
+    )

@@ -1,0 +1,225 @@
+"""Running an ONNX model node by node, so that the values around each node can be seen.
+
+Each node runs as a model of its own, and so on exactly the values that are seen: within one model,
+a back end may fuse nodes, or pass float16 values on without rounding them. If, Loop and Scan are
+run from here. A tensor is dropped after its last use, so memory does not grow with the model.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, NodeProto
+
+from roicheck.commands.recording.onnx_model import Model, reads, subgraphs
+from roicheck.core.dtypes import Arrays
+from roicheck.errors import FallsBack, Skip
+from roicheck.runtime.frameworks.models import STAND_IN, BackEnd, Compiled
+
+_READ_ONLY_SHAPES = ("Shape", "Size")
+RANDOM = {
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+    *("Bernoulli", "Multinomial"),
+}
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor or a list of them, in a run. Whoever sees a step may alter its outputs."""
+
+    data: Any
+    is_live: bool = True  # True if it depends on the values of the model's inputs
+    makers: tuple[str, ...] = ()  # the names of the steps that made it
+    shadows: tuple[Any, ...] = ()  # what it would be, had the nodes rounded differently
+
+    @staticmethod
+    def of(function: Callable[..., Any], *values: "Value") -> "Value":
+        """The value that a function makes by rearranging others."""
+        count = max(len(value.shadows) for value in values)
+        shadows = zip(*(value.shadows or [value.data] * count for value in values), strict=True)
+        return Value(
+            function(*(value.data for value in values)),
+            any(value.is_live for value in values),
+            tuple(dict.fromkeys(name for value in values for name in value.makers)),
+            tuple(function(*arrays) for arrays in shadows),
+        )
+
+
+@dataclass(frozen=True)
+class Step:
+    """One run of one node."""
+
+    node: NodeProto
+    name: str  # the node's name or else its output's, with a number from its second run on
+    inputs: dict[str, Value]  # by the tensors' names
+    outputs: dict[str, Value]
+    compiled: Compiled | None = None  # runs the node again, if it ran as a model of its own
+    omission: Skip | None = None  # why the outputs are not those of a kernel of the back end
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        """The inputs and outputs, by the tensors' names."""
+        return {name: value.data for name, value in (self.inputs | self.outputs).items()}
+
+
+Scope = dict[str, Any]  # by name: a Value, an initializer, or None if it could not be computed
+Steps = Generator[Step, None, list[Any]]
+
+
+@dataclass
+class Runner:
+    model: Model
+    back_end: BackEnd
+    outputs: dict[str, Value | None] = field(default_factory=dict)  # filled when the run ends
+    depth: int = 0  # how many bodies of If, Loop and Scan enclose the last step
+    _runs: Counter[str] = field(default_factory=Counter)
+
+    def steps(self, inputs: dict[str, Value]) -> Iterator[Step]:
+        """Run the model, and yield each step before any later node reads its outputs."""
+        graph = self.model.proto.graph
+        values = yield from self._graph(graph, {}, inputs)
+        self.outputs = dict(zip((port.name for port in graph.output), values, strict=True))
+
+    def step(self, node: NodeProto, name: str, inputs: dict[str, Value]) -> Step:
+        """Run one node. If the back end cannot, onnxruntime's CPU provider stands in."""
+        made = list(filter(None, node.output))
+        constants: Arrays = {key: v.data for key, v in inputs.items() if _is_constant(v)}
+        feeds = {key: value.data for key, value in inputs.items() if key not in constants}
+        part = self.model.of_nodes([node], feeds, constants, made).SerializeToString()
+        omission = None
+        for back_end in dict.fromkeys((self.back_end, STAND_IN)):
+            try:
+                compiled = back_end.compile(part)
+                arrays = compiled(feeds)
+            except Skip as reason:
+                omission = omission or reason
+                continue
+            is_live = any(value.is_live for value in inputs.values()) or node.op_type in RANDOM
+            is_live &= node.op_type not in _READ_ONLY_SHAPES
+            if omission and any(isinstance(x, list) for x in (*feeds.values(), *arrays)):
+                omission = Skip(f"{self.back_end.name} cannot run a node with a sequence alone")
+            values = (Value(array, is_live, (name,)) for array in arrays)
+            return Step(
+                node, name, inputs, dict(zip(made, values, strict=True)), compiled, omission
+            )
+        return Step(node, name, inputs, {}, omission=omission)
+
+    def _graph(self, graph: GraphProto, outer: Scope, given: Scope) -> Steps:
+        scope = outer | {tensor.name: tensor for tensor in graph.initializer}
+        scope |= {tensor.values.name: tensor for tensor in graph.sparse_initializer} | given
+        needs = [reads(node) for node in graph.node]
+        last_use = {name: at for at, names in enumerate(needs) for name in names}
+        last_use |= {port.name: len(needs) for port in graph.output}
+        for at, (node, names) in enumerate(zip(graph.node, needs, strict=True)):
+            values = yield from self._node(node, {n: self._value(scope, n) for n in names})
+            scope |= dict(zip(filter(None, node.output), values, strict=False))
+            for name in (*names, *node.output):
+                if last_use.get(name, at) == at:
+                    scope.pop(name, None)
+        return [self._value(scope, port.name) for port in graph.output]
+
+    def _value(self, scope: Scope, name: str) -> Value | None:
+        found = scope.get(name)
+        is_ready = found is None or isinstance(found, Value)
+        return found if is_ready else Value(self.model.array(found), is_live=False)
+
+    def _node(self, node: NodeProto, inputs: Scope) -> Steps:
+        name = node.name or next(filter(None, node.output), node.op_type)
+        self._runs[name] += 1
+        name += f" #{self._runs[name]}" * (self._runs[name] > 1)
+        if None in inputs.values():
+            reason: Skip = FallsBack("one of its inputs could not be computed")
+            yield Step(node, name, {}, {}, omission=reason)
+            return []
+        values = None
+        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+            values = [Value(self.model.array(node.attribute[0].t), is_live=False)]
+            reason = Skip("it only holds a value")
+        elif subgraphs(node):
+            self.depth += 1
+            values = yield from self._control(node, inputs)
+            self.depth -= 1
+            reason = Skip("its body is judged node by node")
+        if values is None:
+            step = self.step(node, name, inputs)
+            values = list(step.outputs.values())
+        else:
+            outputs = dict(zip(node.output, values, strict=False))
+            step = Step(
+                node, name, inputs, {k: v for k, v in outputs.items() if v}, omission=reason
+            )
+            values = [value for key, value in zip(node.output, values, strict=False) if key]
+        yield step
+        return values
+
+    def _control(self, node: NodeProto, scope: Scope) -> Generator[Step, None, list[Any] | None]:
+        """Run an If, a Loop or a Scan. Return None for one that must run as a whole."""
+        graphs, given = subgraphs(node), [scope.get(name) for name in node.input]
+        if node.op_type == "If":
+            branch = "then_branch" if scope[node.input[0]].data.item() else "else_branch"
+            return (yield from self._graph(graphs[branch], scope, {}))
+        if node.op_type == "Loop":
+            return (yield from self._loop(graphs["body"], scope, *given))
+        # Before opset 9, a Scan also went over a batch.
+        if node.op_type == "Scan" and self.model.opsets[""] >= 9:
+            return (
+                yield from self._scan(graphs["body"], scope, self.model.attributes(node), given)
+            )
+        return None
+
+    def _trip(self, body: GraphProto, scope: Scope, arguments: Sequence[Any]) -> Steps:
+        given = dict(zip((port.name for port in body.input), arguments, strict=False))
+        return (yield from self._graph(body, scope, given))
+
+    def _loop(
+        self, body: GraphProto, scope: Scope, limit: Any = None, going: Any = None, *initial: Any
+    ) -> Generator[Step, None, list[Any] | None]:
+        most = math.inf if limit is None else limit.data.item()
+        going = going or Value(np.array(True), is_live=False)
+        carried, trips = list(initial), list[list[Any]]()
+        while going and len(trips) < most and going.data.item():
+            number = Value(np.array(len(trips), np.int64), is_live=False)
+            going, *outputs = yield from self._trip(body, scope, [number, going, *carried])
+            carried = outputs[: len(carried)]
+            trips.append(outputs[len(carried) :])
+        if not going:
+            return []
+        return [*carried, *map(_stacked, zip(*trips, strict=True))] if trips else None
+
+    def _scan(
+        self, body: GraphProto, scope: Scope, attributes: dict[str, Any], given: list[Any]
+    ) -> Generator[Step, None, list[Any] | None]:
+        def ways(side: str) -> Iterator[tuple[int, int]]:
+            """The axis and the step of each scan input, or of each scan output."""
+            axes, back = (
+                attributes.get(f"scan_{side}_{w}", repeat(0)) for w in ("axes", "directions")
+            )
+            return zip(axes, (-1 if is_back else 1 for is_back in back), strict=False)
+
+        def slices(value: Value, way: tuple[int, int]) -> Iterator[Value]:
+            for at in range(value.data.shape[way[0]])[:: way[1]]:
+                yield Value.of(partial(lambda at, x: np.asarray(x.take(at, way[0])), at), value)
+
+        count = attributes["num_scan_inputs"]
+        carried, trips = given[:-count], []
+        for parts in zip(*map(slices, given[-count:], ways("input")), strict=False):
+            outputs = yield from self._trip(body, scope, [*carried, *parts])
+            carried = outputs[: len(carried)]
+            trips.append(outputs[len(carried) :])
+        columns = zip(zip(*trips, strict=True), ways("output"), strict=False)
+        stacked = [_stacked(values[::step], axis) for values, (axis, step) in columns]
+        return [*carried, *stacked] if trips else None
+
+
+def _stacked(values: Sequence[Any], axis: int = 0) -> Value | None:
+    return None if None in values else Value.of(lambda *arrays: np.stack(arrays, axis), *values)
+
+
+def _is_constant(value: Value) -> bool:
+    """True if a back end would know a value while it compiles the whole model."""
+    return isinstance(value.data, np.ndarray) and not (value.is_live or value.shadows)
