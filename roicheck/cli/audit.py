@@ -22,7 +22,7 @@ from roicheck.errors import InputError
     type=FILE,
     help="What the ONNX model was made from: a torch.export .pt2 file, or another .onnx file.",
 )
-@options("precision", "atol", "rtol", *REPORTS)
+@options("timeout", "precision", "atol", "rtol", *REPORTS)
 @click.option("--save", type=FOLDER, help="Keep the wrong nodes, as cases that replay alone.")
 @click.option("-v", "--verbose", is_flag=True, help="Show every wrong node, and every note.")
 @options("force")
@@ -60,5 +60,6 @@ def audit(
     with open_audit(words, impl, against, save, Request(**given)) as session:
         report = Report([], environment.describe() | session.about, session.account)
         with reporting(report, write_reports, verbose, show):
-            report.results.extend(progress(session.results(), session.total, "auditing"))
+            steps = progress(session.results(), session.total, "auditing")
+            report.results.extend(filter(None, steps))
     sys.exit(report.account.exit_status)

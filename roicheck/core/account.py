@@ -57,6 +57,8 @@ class Account:
         self.request = request or Request()
         self.warnings = list(warnings)
         self.required = set(self.request.ops)  # the operators that must get a verdict
+        # False for a model's nodes: some types of those compute nothing, or only fill in zeros.
+        self.by_operator = True
         self.findings: list[Finding] = []
         self.verdicts: defaultdict[str, Counter[Verdict]] = defaultdict(Counter)  # by operator
         self._checks: set[str] = set()
@@ -97,7 +99,8 @@ class Account:
             Omission(op, unit, number, reason, status)
             for (op, unit, reason, status), number in self._omitted.items()
         ]
-        found += [*self._unjudged_operators(found), *self._idle_checks()]
+        found += [*self._unjudged_operators(found)] if self.by_operator else []
+        found += self._idle_checks()
         if not self.verdicts and not any(omission.exit_status for omission in found):
             reason = ALL_SKIPPED if self._skipped() else "no case was run"
             found.append(Omission("", "operator", 1, reason, INCOMPLETE))

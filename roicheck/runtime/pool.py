@@ -1,5 +1,6 @@
 """A pool of processes that share this one's tasks, for `run --jobs` and `fuzz --jobs`."""
 
+import os
 import socket
 import sys
 import threading
@@ -23,13 +24,17 @@ class Assistant:
     def __init__(self) -> None:
         self._process = Process("cpu", {}, main=__name__)
 
-    def ask(self, question: object) -> Any:
+    def ask(self, question: object, timeout: float | None = None) -> Any:
         """Return the answer. Raises the function's error, or EOFError or OSError on a crash."""
+        self._process.socket.settimeout(timeout)
         channel.send(self._process.socket, question)
         answer, error = channel.receive(self._process.socket)
         if error:
             raise error
         return answer
+
+    def ending(self) -> str:
+        return self._process.ending()
 
     def kill(self) -> None:
         self._process.kill()
@@ -119,4 +124,5 @@ def _assist(connection: socket.socket) -> None:
 
 
 if __name__ == "__main__":
+    os.write(int(sys.argv[2]), b"started")
     _assist(socket.socket(fileno=int(sys.argv[1])))

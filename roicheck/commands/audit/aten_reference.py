@@ -33,6 +33,7 @@ _FIRST_OUTPUTS = {
     **dict.fromkeys(("_embedding_bag", "_embedding_bag_forward_only"), 1),
     **dict.fromkeys(("cudnn_batch_norm", "miopen_batch_norm"), 3),
 }
+_SINGLES = {"norm": "linalg_vector_norm", "maximum_": "clamp_min_", "minimum_": "clamp_max_"}
 _WORDS = {"approximate": ("none", "tanh"), "rounding_mode": ("trunc", "floor")}
 _NUMBERS = {"eps": (0.0, 1e-3, 1e-5, 1e-6, 1e-12), "reduction": (0, 1, 2), "correction": (0, 1)}
 
@@ -124,8 +125,9 @@ def _alternatives(name: str, value: Any, rank: int) -> list[Any]:
 def _formula(op: Any, name: str) -> Callable[[Arguments], Any]:
     if _is_attention(name):
         return _attention_backward if name.endswith("backward") else _attention
-    if name.startswith("_foreach_") and hasattr(aten, name.removeprefix("_foreach_")):
-        return lambda given: _for_each(name.removeprefix("_foreach_"), given)
+    if name.startswith("_foreach_"):
+        single = name.removeprefix("_foreach_")
+        return lambda given: _for_each(_SINGLES.get(single, single), given)
     if name.startswith(("cudnn_batch_norm", "miopen_batch_norm")):
         return _batch_norm_backward if name.endswith("backward") else _batch_norm
     if name.startswith(("_fused_adam", "_fused_sgd", "_fused_adagrad")):
@@ -145,9 +147,6 @@ def _called(callee: Any, op: Any, given: Arguments) -> Any:
 
 def _for_each(name: str, given: Arguments) -> list[Any]:
     """One operator for each tensor of a list, so that each gets its own rule of rounding."""
-    name = {"norm": "linalg_vector_norm", "maximum_": "clamp_min_", "minimum_": "clamp_max_"}.get(
-        name, name
-    )
     lists = next(item for item in given.values() if isinstance(item, list))
     if name.startswith("addc"):
         scale = given.get("value", given.get("scalars"))
@@ -156,7 +155,8 @@ def _for_each(name: str, given: Arguments) -> list[Any]:
     found = []
     for at in range(len(lists)):
         own = {key: item[at] if isinstance(item, list) else item for key, item in given.items()}
-        keywords = {key: own.pop(key) for key in ("alpha", "value", "dtype") if key in own}
+        keywords = {key: own.pop(key) for key in ("alpha", "value") if key in own}
+        own.pop("dtype", None)
         found.append(getattr(aten, name)(*own.values(), **keywords))
     return found
 

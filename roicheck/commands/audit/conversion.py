@@ -1,0 +1,121 @@
+"""Auditing a conversion: each tensor of an ONNX model is held to its counterpart in the source."""
+
+import tempfile
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+from roicheck.commands.audit import whole_run
+from roicheck.commands.audit.counterparts import Made, Matcher
+from roicheck.commands.audit.departure import Inquiry, departure, suspects, unmatched_before
+from roicheck.commands.audit.judge import IS_RANDOM, Judge
+from roicheck.commands.audit.onnx_reference import is_random
+from roicheck.commands.audit.saving import Saver
+from roicheck.commands.audit.source import Source, Tensor
+from roicheck.commands.recording.onnx_graph import Runner, Step, Value
+from roicheck.core.dtypes import Arrays
+from roicheck.core.results import Result
+from roicheck.errors import FallsBack, InputError, Skip, some
+from roicheck.references.estimation import backend
+
+_NOT_LIVE = "it works on shapes and constants, and is judged by what it leads to"
+_RESUMES = "the source has no such tensor, but agreement resumes after it"
+_LOST = "it comes after the wrong node, or meets what does"
+_UNUSED = "the source has no such tensor, and nothing after it could be compared"
+_UNSTABLE = "it departs from the source, but by a decision that rounding or a tie can change"
+
+
+def audit(
+    judge: Judge, runner: Runner, inputs: Arrays, path: Path, saver: Saver
+) -> Generator[Result | None, None, None]:
+    """Yield None for each step, and then the verdicts, which depend on what comes after them."""
+    with tempfile.TemporaryFile() as file:
+        matcher = Matcher(judge, _source(Source(file), path, inputs))
+        results: dict[str, Result] = {}
+        random = set()
+        for step, result in matcher.steps(runner, inputs):
+            random |= {step.name} if is_random(step) else set()
+            reason = step.omission or Skip(IS_RANDOM if is_random(step) else _NOT_LIVE)
+            if not result or step.omission:
+                result = judge.unjudged(step.node.op_type, step.name, reason)
+            results[step.name] = result
+            yield None
+        differing, unmade = _differing(matcher, runner)
+        order, lost = list(matcher.made.values()), unmatched_before(differing)
+        _give_reasons(results, order, lost)
+        if first := departure(order, lost):
+            if first.is_unstable or first.step in random:
+                reason = FallsBack(IS_RANDOM if first.step in random else _UNSTABLE)
+                results[first.step] = judge.unjudged(first.type, first.step, reason)
+            else:
+                steps = _steps_again(suspects(first, order, lost), matcher, runner, inputs)
+                found = Inquiry(matcher, runner, first, steps).finding()
+                results[found.result.case] = found.result
+                if found.wanted is not None:
+                    saver.onnx_nodes(found.result, runner.model, found.steps, found.wanted)
+        yield from results.values()
+    if unmade and not first:
+        makers = some([tensor.maker for tensor in unmade], 3)
+        reason = FallsBack(f"no output of the model agrees with the source's from {makers}")
+        yield judge.unjudged(whole_run.TYPE, whole_run.NAME, reason)
+    elif not first:
+        whole = whole_run.WholeRun(again := Runner(runner.model, runner.back_end), inputs)
+        for step in again.steps(whole.start()):
+            whole.follow(step)
+        yield whole.verdict(judge)
+
+
+def _source(source: Source, path: Path, inputs: Arrays) -> Source:
+    if path.suffix.lower() == ".onnx":
+        source.run_onnx(path, inputs)
+    elif path.suffix.lower() == ".pt2":
+        backend("torch")
+        from roicheck.commands.audit import exported
+
+        exported.run(source, path, inputs)
+    else:
+        raise InputError(
+            f"--against takes an .onnx file, or a .pt2 from torch.export.save, not {path}"
+        )
+    return source
+
+
+def _differing(matcher: Matcher, runner: Runner) -> tuple[list[Made], list[Tensor]]:
+    """The model's outputs that are none of the source's, and the source's that are none of its."""
+    unmade, differing = list(matcher.source.outputs), []
+    for name, output in runner.outputs.items():
+        for value in _parts(output):
+            if match := matcher.find(whole_run.TYPE, name, value, among=unmade):
+                unmade.remove(match.tensor)
+            elif value.is_live:
+                differing += matcher.parents(value)
+    # An output that is some inner tensor of the source is to blame only if no other is.
+    unknown = [made for made in differing if not made.counterpart]
+    return (unknown or differing) if unmade else [], unmade
+
+
+def _parts(output: Value | None) -> Iterator[Value]:
+    if output and isinstance(output.data, list):
+        for at in range(len(output.data)):
+            yield Value.of(lambda arrays, at=at: arrays[at], output)
+    elif output:
+        yield output
+
+
+def _give_reasons(results: dict[str, Result], order: list[Made], lost: set[Made]) -> None:
+    resumed = unmatched_before(made for made in order if made.counterpart)
+    for made in order:
+        if (result := results.get(made.step)) and result.notes == [_NOT_LIVE]:
+            result.notes = [_LOST if made in lost else _RESUMES if made in resumed else _UNUSED]
+
+
+def _steps_again(
+    wanted: list[Made], matcher: Matcher, runner: Runner, inputs: Arrays
+) -> dict[Made, Step]:
+    """Run the model again for the values of a few steps, since the first run kept none."""
+    names, steps = {made.step for made in wanted}, {}
+    again = Matcher(matcher.judge, matcher.source)
+    for step, _ in again.steps(Runner(runner.model, runner.back_end), inputs):
+        steps |= {step.name: step} if step.name in names else {}
+        if len(steps) == len(names):
+            break
+    return {made: steps[made.step] for made in wanted}

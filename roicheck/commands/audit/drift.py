@@ -18,6 +18,7 @@ from roicheck.commands.recording.onnx_graph import Step, Value
 from roicheck.core import dtypes, trees
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected
+from roicheck.core.implementation import Crash
 from roicheck.errors import Skip
 
 # The operators that only rearrange values, and among them those that keep their order.
@@ -64,11 +65,14 @@ class Drift:
 
     def anchor(self, step: Step, value: Value, array: Array) -> None:
         """Replace an output by its counterpart in another run, and forget its drift so far."""
-        value.data = dtypes.cast(array, value.data.dtype)
+        own, value.data = value.data, dtypes.cast(array, value.data.dtype)
         if value.shadows:
             is_dequantised = step.node.op_type == "DequantizeLinear"
             again = [value.data] * _SHADOWS
-            value.shadows = self._rounded(step, again) if is_dequantised else self._noisy(again, 1)
+            is_rounded = is_dequantised or own.itemsize == 1
+            noisy = self._rounded(step, again) if is_rounded else self._noisy(again, 1)
+            # The counterpart may be a near neighbour of the true one, so one shadow stays behind.
+            value.shadows = (*noisy[:-1], own)
 
     def _runs(self, step: Step) -> list[Any]:
         """The step's outputs in each shadow, or None in one where it fails."""
@@ -81,7 +85,7 @@ class Drift:
             return [own] * _SHADOWS if is_weight or (is_live and any(map(_is_smooth, own))) else []
         runs: list[Any] = [None] * _SHADOWS
         for at in range(_SHADOWS):
-            with suppress(Skip):
+            with suppress(Skip, Crash):
                 feeds = {n: v.shadows[at] if v.shadows else v.data for n, v in step.inputs.items()}
                 runs[at] = step.compiled(feeds)
         return runs

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from roicheck.checks.verify import verify
 from roicheck.core.dtypes import Arrays
+from roicheck.core.implementation import Crash, Timeout
 from roicheck.core.model import Case, Target
 from roicheck.core.request import Request
-from roicheck.core.results import Result
+from roicheck.core.results import Result, Status
 from roicheck.errors import FallsBack, InputError, Skip
 from roicheck.references.estimation.calling import RANDOM
 from roicheck.runtime.recorded import Recorded
@@ -36,7 +37,7 @@ class Judge:
             result = verify(request, self._recorded, target, case, diagnose)
         except InputError as error:
             said = str(error).partition("\n")[0]
-            return self.skipped(type, name, Skip(IS_RANDOM) if said == RANDOM else FallsBack(said))
+            return self.unjudged(type, name, Skip(IS_RANDOM) if said == RANDOM else FallsBack(said))
         self._failures[type] += result.failed and diagnose
         result.op, result.case, result.impl, result.device = type, name, self.impl, self.device
         result.shapes.pop("_", None)
@@ -45,11 +46,13 @@ class Judge:
         result.replay, result.is_required = "", True
         return result
 
-    def skipped(self, type: str, name: str, reason: Skip) -> Result:
-        """The result of a node that was not judged. With FallsBack, the audit is incomplete."""
-        result = Result(type, name, "", self.device, self.impl, "", notes=[str(reason)])
-        result.is_required = isinstance(reason, FallsBack)
-        return result
+    def unjudged(self, type: str, name: str, reason: Skip | Crash) -> Result:
+        """The result of a node with no record to judge. FallsBack makes the audit incomplete."""
+        result = Result(type, name, "", self.device, self.impl, "")
+        if isinstance(reason, Crash):
+            status: Status = "timeout" if isinstance(reason, Timeout) else "crash"
+            return replace(result, status=status, diagnosis=[str(reason)])
+        return replace(result, notes=[str(reason)], is_required=isinstance(reason, FallsBack))
 
 
 def dtype_of(arrays: Arrays) -> str:

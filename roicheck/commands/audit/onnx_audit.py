@@ -34,7 +34,7 @@ def _verdict(judge: Judge, model: Model, step: Step) -> Result:
     kind = step.node.op_type
     try:
         if step.omission or is_random(step):
-            raise step.omission or Skip(IS_RANDOM)
+            return judge.unjudged(kind, step.name, step.omission or Skip(IS_RANDOM))
         return judge.verdict(kind, step.name, node_case(model, step.node, step.arrays))
     except Skip as reason:
-        return judge.skipped(kind, step.name, reason)
+        return judge.unjudged(kind, step.name, reason)

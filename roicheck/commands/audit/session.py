@@ -1,7 +1,7 @@
 """A whole audit: which of the three it is, and its account."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,17 +18,17 @@ from roicheck.references.estimation import backend
 
 @dataclass(frozen=True)
 class Session:
-    verdicts: Generator[Result, None, None]
+    verdicts: Generator[Result | None, None, None]  # None is a step whose verdict comes later
     account: Account
     about: dict[str, Any]  # for the report's environment
     total: int | None = None  # about how many results there will be
     replay: str = ""
 
-    def results(self) -> Iterator[Result]:
+    def results(self) -> Iterator[Result | None]:
         for result in self.verdicts:
-            if result.failed:
-                result.replay = result.replay or self.replay
-            self.account.add(result)
+            if result:
+                result.replay = result.replay or self.replay * result.failed
+                self.account.add(result)
             yield result
         if not any(counts["pass"] or counts["fail"] for counts in self.account.verdicts.values()):
             self.account.omit("", "operator", "no node was really checked", required=True)
@@ -42,23 +42,24 @@ def open_audit(
     save: Path | None,
     request: Request,
 ) -> Iterator[Session]:
-    # Every node counts as picked by name, so that a type may have only weak passes, as zeros has.
-    account = Account(replace(request, cases=("*",)))
+    account = Account(request)
+    account.by_operator = False
     if loosened := str(request.tolerance()):
         account.warnings.append(f"the bounds were loosened: {loosened}")
     given = {"impl": impl, **request.tolerance().given}
     saver = Saver(
         save, [word for n, value in given.items() if value for word in (f"--{n}", str(value))]
     )
-    if words[0].lower().endswith(".onnx"):
-        session = _of_a_model(words, impl or "onnxruntime:CPU", against, saver, request, account)
-        words = [*words, *(["--against", str(against)] if against else [])]
-    elif impl or against:
-        raise InputError("--impl and --against are for an ONNX model; a program chooses its device")
-    else:
-        session = _of_a_program(words, saver, request, account)
-        words = ["--", *words]
-    with closing(session.verdicts):
+    with ExitStack() as stack:
+        if words[0].lower().endswith(".onnx"):
+            impl = impl or "onnxruntime:CPU"
+            session = _of_a_model(words, impl, against, saver, request, account, stack)
+            words = [*words, *(["--against", str(against)] if against else [])]
+        elif impl or against:
+            raise InputError("--impl and --against are for an ONNX model, not for a program")
+        else:
+            session, words = _of_a_program(words, saver, request, account), ["--", *words]
+        stack.callback(session.verdicts.close)
         yield replace(session, replay=saver.command(words))
 
 
@@ -69,10 +70,11 @@ def _of_a_model(
     saver: Saver,
     request: Request,
     account: Account,
+    stack: ExitStack,
 ) -> Session:
-    from roicheck.runtime.frameworks.models import BackEnd
+    from roicheck.runtime.frameworks.models import Isolated
 
-    back_end = BackEnd.named(impl)
+    back_end = stack.enter_context(closing(Isolated(impl, request.timeout)))
     from roicheck.commands.audit import conversion, onnx_audit
     from roicheck.commands.recording.onnx_graph import Runner
     from roicheck.commands.recording.onnx_model import Model, nested

@@ -53,7 +53,7 @@ def audit(judge: Judge, calls: Iterable[Message], saver: Saver) -> Iterator[Resu
                 raise type(left)(str(left))
             result = judge.verdict(kind, name, call_case(header, payload))
         except Skip as reason:
-            yield judge.skipped(kind, name, reason)
+            yield judge.unjudged(kind, name, reason)
             continue
         leaves = trees.leaves(header["results"])
         result.device = next((item for path, item in leaves if path[-1] == "device"), "cpu")

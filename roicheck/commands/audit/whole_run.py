@@ -12,6 +12,7 @@ from roicheck.commands.recording.onnx_graph import Runner, Step, Value
 from roicheck.commands.recording.onnx_model import port_for
 from roicheck.core.dtypes import Arrays
 from roicheck.core.expected import Answer
+from roicheck.core.implementation import Crash
 from roicheck.core.results import Result
 from roicheck.errors import FallsBack, Skip, some
 
@@ -61,8 +62,8 @@ class WholeRun:
             result = self._compared(judge, self.runner.model.proto, self.inputs, outputs)
             if result.failed and self._cut:
                 result = self._after_cutting(judge, outputs)
-        except Skip as reason:
-            return judge.skipped(TYPE, NAME, reason)
+        except (Skip, Crash) as reason:
+            return judge.unjudged(TYPE, NAME, reason)
         if result.failed:
             result.causes.insert(0, UNEXPLAINED)
             result.diagnosis.append(UNEXPLAINED)

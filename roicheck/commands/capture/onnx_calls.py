@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from roicheck.commands.recording.hook.trace_buffer import TraceBuffer
-from roicheck.commands.recording.onnx_graph import Runner, Step, Value
+from roicheck.commands.recording.onnx_graph import Runner, Step, Value, stand_in
 from roicheck.commands.recording.onnx_model import Model, nested
 from roicheck.commands.recording.onnx_nodes import ONNX_NODES, is_known
 from roicheck.errors import FallsBack, InputError
-from roicheck.runtime.frameworks.models import BackEnd
 
 
 def run(path: Path, specs: Sequence[str], trace: TraceBuffer) -> None:
@@ -21,7 +20,7 @@ def run(path: Path, specs: Sequence[str], trace: TraceBuffer) -> None:
             trace.leave(node.op_type, f"it is of the domain {node.domain}")
     while nodes and not any(map(is_known, nested(nodes[-1:]))):
         del nodes[-1]
-    runner = Runner(model, BackEnd.named("onnxruntime"))
+    runner = Runner(model, stand_in())
     for step in runner.steps(inputs):
         if isinstance(step.omission, FallsBack):
             raise InputError(f"{path}, node {step.name}:", str(step.omission))

@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from itertools import repeat
 from typing import Any
 
@@ -18,8 +18,9 @@ from onnx import GraphProto, NodeProto
 
 from roicheck.commands.recording.onnx_model import Model, reads, subgraphs
 from roicheck.core.dtypes import Arrays
+from roicheck.core.implementation import Crash
 from roicheck.errors import FallsBack, Skip
-from roicheck.runtime.frameworks.models import STAND_IN, BackEnd, Compiled
+from roicheck.runtime.frameworks.models import BackEnd, Compiled
 
 _READ_ONLY_SHAPES = ("Shape", "Size")
 RANDOM = {
@@ -59,7 +60,9 @@ class Step:
     inputs: dict[str, Value]  # by the tensors' names
     outputs: dict[str, Value]
     compiled: Compiled | None = None  # runs the node again, if it ran as a model of its own
-    omission: Skip | None = None  # why the outputs are not those of a kernel of the back end
+    omission: Skip | Crash | None = (
+        None  # why the outputs are not those of a kernel of the back end
+    )
 
     @property
     def arrays(self) -> dict[str, Any]:
@@ -91,17 +94,18 @@ class Runner:
         constants: Arrays = {key: v.data for key, v in inputs.items() if _is_constant(v)}
         feeds = {key: value.data for key, value in inputs.items() if key not in constants}
         part = self.model.of_nodes([node], feeds, constants, made).SerializeToString()
-        omission = None
-        for back_end in dict.fromkeys((self.back_end, STAND_IN)):
+        omission: Skip | Crash | None = None
+        for back_end in dict.fromkeys((self.back_end, stand_in())):
             try:
                 compiled = back_end.compile(part)
                 arrays = compiled(feeds)
-            except Skip as reason:
+            except (Skip, Crash) as reason:
                 omission = omission or reason
                 continue
             is_live = any(value.is_live for value in inputs.values()) or node.op_type in RANDOM
             is_live &= node.op_type not in _READ_ONLY_SHAPES
-            if omission and any(isinstance(x, list) for x in (*feeds.values(), *arrays)):
+            has_lists = any(isinstance(x, list) for x in (*feeds.values(), *arrays))
+            if has_lists and isinstance(omission, Skip):
                 omission = Skip(f"{self.back_end.name} cannot run a node with a sequence alone")
             values = (Value(array, is_live, (name,)) for array in arrays)
             return Step(
@@ -214,6 +218,11 @@ class Runner:
         columns = zip(zip(*trips, strict=True), ways("output"), strict=False)
         stacked = [_stacked(values[::step], axis) for values, (axis, step) in columns]
         return [*carried, *stacked] if trips else None
+
+
+@cache
+def stand_in() -> BackEnd:
+    return BackEnd("onnxruntime")
 
 
 def _stacked(values: Sequence[Any], axis: int = 0) -> Value | None:

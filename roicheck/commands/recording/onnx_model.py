@@ -133,7 +133,8 @@ class Model:
 def port_for(name: str, data: Array | list[Array] | None) -> onnx.ValueInfoProto:
     if isinstance(data, np.ndarray):
         element = helper.np_dtype_to_tensor_dtype(data.dtype)
-        return helper.make_tensor_value_info(name, element, data.shape)
+        # An empty axis is one whose size depends on the data, and back ends expect it to be free.
+        return helper.make_tensor_value_info(name, element, [size or None for size in data.shape])
     element = helper.np_dtype_to_tensor_dtype(data[0].dtype) if data else TensorProto.FLOAT
     return helper.make_tensor_sequence_value_info(name, element, None)
 

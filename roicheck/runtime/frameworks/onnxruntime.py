@@ -1,7 +1,6 @@
 """ONNX Runtime's operators, each as a model of one node. It has no gradients."""
 
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -48,8 +47,8 @@ def use_back_end(name: str, options: dict[str, str]) -> None:
     _PROVIDERS.update(dict.fromkeys(_PROVIDERS, provider))
 
 
-def model_opener() -> Callable[[bytes, Path | None], Compiled]:
-    return _PROVIDERS["cpu"].open_model
+def open_model(model: bytes, weights: Path | None) -> Compiled:
+    return _PROVIDERS["cpu"].open_model(model, weights)
 
 
 def _prepare(node: str, inputs: list[Array], device: str, **attributes: Any) -> Run:

@@ -82,11 +82,7 @@ def _compiled(model: ov.Model) -> ov.InferRequest:
     return _CORE.compile_model(model, _device, _SETTINGS).create_infer_request()
 
 
-def model_opener() -> Callable[[bytes, Path | None], Compiled]:
-    return _open_model
-
-
-def _open_model(serialized: bytes, weights: Path | None) -> Compiled:
+def open_model(serialized: bytes, weights: Path | None) -> Compiled:
     import onnx
 
     proto = onnx.load_from_string(serialized)

@@ -33,9 +33,7 @@ Formula = Callable[..., Any]
 
 
 def _cast(x: Array, *_: Any, dtype: np.dtype, **given: Any) -> Array:
-    if dtypes.is_real(dtype):
-        return x.astype(float)  # the comparison allows for the rounding
-    if not dtypes.is_extension(dtype):
+    if dtypes.is_real(dtype) or not dtypes.is_extension(dtype):
         return x.astype(dtype)
     if "float" not in dtype.name:
         return np.asarray(x).astype(dtype).astype(np.int8)

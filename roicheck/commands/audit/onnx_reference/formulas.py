@@ -152,10 +152,14 @@ def pad(
     pairs = np.reshape(given["pads"] if ends is None else ends, (2, -1)).T
     widths[slice(None) if axes is None else np.asarray(axes)] = pairs
     cuts = (-widths).clip(0)
-    kept = x[*map(slice, cuts[:, 0], x.shape - cuts[:, 1])]
+
+    def cut(array: Array) -> Array:
+        return array[*map(slice, cuts[:, 0], array.shape - cuts[:, 1])].view(type(x))
+
     value = given.get("value", 0) if fill is None or not fill.size else fill.item()
-    more: Any = {"constant_values": value} if given["mode"] == "constant" else {}
-    return np.pad(kept, widths.clip(0), given["mode"], **more).view(type(x))
+    if given["mode"] == "constant":
+        return cut(np.pad(x, widths.clip(0), constant_values=value))
+    return np.pad(cut(x), widths.clip(0), given["mode"]).view(type(x))
 
 
 def recurrent(x: Array, w: Array, r: Array, *more: Any, kind: str, **given: Any) -> list[Array]:

@@ -12,7 +12,6 @@ import os
 import socket
 import sys
 import threading
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -160,9 +159,10 @@ def _reason_to_leave(op: Any, given: dict[str, Any]) -> str:
         switches = ("dropout_p", "dropout", "train", "training")
         if all({**defaults, **given}.get(switch, True) for switch in switches):
             return "random"
-    with suppress(Exception):
-        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-            return "it is in a CUDA graph"
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        return "it is in a CUDA graph"
+    if "Tensor" not in str(op._schema):
+        return "idle"
     return "" if op.namespace in ("aten", "torchvision") else "foreign"
 
 

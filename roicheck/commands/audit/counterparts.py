@@ -1,0 +1,157 @@
+"""Finding the counterpart of each tensor of a model in its source, by value alone.
+
+A tensor agrees with one of the source's if the two lie within its drift, as they are or with their
+axes permuted. The source's values then take its place. So errors never pile up over more than a few
+nodes, the bounds stay sharp, and both models take their decisions on the same bits.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from roicheck.commands.audit import drift
+from roicheck.commands.audit.judge import Judge
+from roicheck.commands.audit.node import case_against
+from roicheck.commands.audit.source import Source, Tensor, arrangements
+from roicheck.commands.recording.onnx_graph import Runner, Step, Value
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array, Arrays
+from roicheck.core.expected import Expected
+from roicheck.core.results import Result
+from roicheck.references.compare import errors
+
+_SAMPLE = 2**10
+_DISTINCT = 8  # integers, with fewer of which a tensor may agree by chance
+# Rounding fills a small part of each bound. A counterpart fills no more than this on average.
+_TYPICAL = 0.25
+
+
+@dataclass(eq=False)
+class Made:
+    """What is remembered of a tensor of the model that depends on the inputs."""
+
+    step: str
+    type: str
+    name: str
+    parents: list["Made"]
+    is_informative: bool = False  # True if it could not agree by chance
+    is_clean: bool = True  # True if no informative tensor has been computed since the last to agree
+    is_unstable: bool = False
+    counterpart: Tensor | None = None
+    children: list["Made"] = field(default_factory=list)
+
+
+class Match(NamedTuple):
+    tensor: Tensor
+    array: Array  # the source's values, in the model's layout
+    result: Result
+
+
+@dataclass
+class Matcher:
+    judge: Judge
+    source: Source
+    made: dict[str, Made] = field(default_factory=dict)  # by the keys in `Value.makers`
+
+    def __post_init__(self) -> None:
+        self.drift = drift.Drift(dithers=not self.source.is_quantised)
+
+    def steps(self, runner: Runner, inputs: Arrays) -> Iterator[tuple[Step, Result | None]]:
+        """Run the model, and yield each step with its pass, if its outputs have counterparts."""
+        values = {name: replace(self.drift.given(x), makers=(name,)) for name, x in inputs.items()}
+        for name in inputs:
+            self.made[name] = Made("", "", name, [], counterpart=self.source.inputs.get(name))
+        for step in runner.steps(values):
+            yield step, self._follow(step) if step.compiled else None
+
+    def parents(self, value: Value) -> list[Made]:
+        return [self.made[key] for key in value.makers if key in self.made]
+
+    def find(
+        self, kind: str, name: str, value: Value, among: list[Tensor] | None = None
+    ) -> Match | None:
+        """The nearest tensor of the source that a value agrees with, of all or `among` some."""
+        data = value.data
+        if not isinstance(data, np.ndarray) or data.dtype.name not in dtypes.ALL:
+            return None
+        expected = drift.expected(value)
+        tensors = [t for t in self.source.like(expected) if among is None or t in among]
+        # Any rearrangement of a tensor is one of its layouts. But the source's own is the right one.
+        is_strict = kind in drift.MOVES or among is not None
+        alike = [tensor for tensor in tensors if is_strict and tensor.shape == data.shape]
+        at = np.unravel_index(
+            np.linspace(0, data.size - 1, min(data.size, _SAMPLE), dtype=int), data.shape or (1,)
+        )
+        best: tuple[float, Tensor, Array] | None = None
+        for tensor in {(t.stored.offset, t.shape): t for t in reversed(alike or tensors)}.values():
+            for array in arrangements(self.source.read(tensor), data.shape):
+                share = _share(array, expected, at)
+                if share <= _TYPICAL and (not best or share <= best[0]):
+                    best = share, tensor, array
+                if alike:
+                    break
+        if not best:
+            return None
+        result = self.compared(kind, name, data, expected, best[2])
+        return None if result.failed else Match(best[1], best[2], result)
+
+    def compared(
+        self,
+        kind: str,
+        name: str,
+        data: Array,
+        own: Expected,
+        theirs: Array,
+        diagnose: bool = False,
+    ) -> Result:
+        """The verdict on a tensor of the model, with the source's values and its own drift."""
+        wide = np.asarray(theirs, float if dtypes.is_real(theirs.dtype) else None, order="C")
+        case = case_against(kind, {"out": data}, {"out": replace(own, value=wide)})
+        return self.judge.verdict(kind, name, case, diagnose)
+
+    def _follow(self, step: Step) -> Result | None:
+        is_unstable = self.drift.follow(step)
+        parents = [made for value in step.inputs.values() for made in self.parents(value)]
+        is_clean = all(parent.counterpart or parent.is_clean for parent in parents)
+        passes = []
+        for name, value in step.outputs.items():
+            if not value.is_live:
+                continue
+            value.makers = (key := f"{step.name}:{name}",)
+            made = self.made[key] = Made(step.name, step.node.op_type, name, parents)
+            for parent in parents:
+                parent.children.append(made)
+            made.is_informative, made.is_unstable = is_informative(value.data), is_unstable
+            is_computed = (
+                made.is_informative and bool(value.shadows) and made.type not in drift.MOVES
+            )
+            made.is_clean = is_clean and not is_computed
+            match = (
+                self.find(made.type, step.name, value) if made.is_informative or is_clean else None
+            )
+            if match and not (made.is_informative and match.result.weak):
+                made.counterpart = match.tensor
+                self.drift.anchor(step, value, match.array)
+                passes.append(match.result)
+        if passes:
+            passes[0].checks = [check for result in passes for check in result.checks]
+        return passes[0] if passes else None
+
+
+def is_informative(data: object) -> bool:
+    """False for masks, counts, zeros and the like, which agree with some tensor by chance."""
+    if not isinstance(data, np.ndarray) or data.dtype.name not in dtypes.ALL:
+        return False
+    values = data.ravel()[:: 1 + 2 * (data.size // 2**15)].astype(float)
+    values = values[np.abs(values) < 2**24]
+    return bool((values * 16 % 1).any()) or len(np.unique(values)) >= _DISTINCT
+
+
+def _share(array: Array, expected: Expected, at: tuple[Array, ...]) -> float:
+    """The root mean square of a sample's errors, each as a share of its bound."""
+    theirs, ours = (np.atleast_1d(each)[at] for each in (array, expected.value))
+    bound = None if expected.bound is None else np.atleast_1d(expected.bound)[at]
+    ratios = errors(theirs, ours, bound)[1]
+    return float(np.sqrt(np.square(np.minimum(ratios, 1e9)).sum() / max(len(ratios), 1)))

@@ -1,0 +1,157 @@
+"""The tensors of the model that another was converted from, kept on disk and found by value."""
+
+import hashlib
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import permutations
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from roicheck.commands.recording.onnx_graph import Runner, Value, stand_in
+from roicheck.commands.recording.onnx_model import Model
+from roicheck.core import dtypes, trees
+from roicheck.core.dtypes import Array, Arrays, Shape
+from roicheck.core.expected import Expected
+from roicheck.errors import FallsBack, InputError
+
+_LARGEST = 1e4  # a summary cuts values off here, or a mask's would drown the rest
+_MOST_PERMUTED = 5
+
+
+class Stored(NamedTuple):
+    """Where some values lie in the file, and their summary."""
+
+    offset: int
+    dtype: np.dtype
+    summary: Array
+
+
+@dataclass(eq=False)
+class Tensor:
+    """A tensor of the source. Those that differ only in shape share what is stored."""
+
+    maker: str  # the operator and its place, as in "aten.conv2d in layer1.0.conv1"
+    shape: Shape
+    stored: Stored
+    parents: list["Tensor"]
+    children: list["Tensor"] = field(default_factory=list)
+
+
+@dataclass
+class Source:
+    file: IO[bytes]
+    inputs: dict[str, Tensor] = field(default_factory=dict)  # by the names in the other model
+    outputs: list[Tensor] = field(default_factory=list)
+    is_quantised: bool = False
+    _by_size: dict[int, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
+    _by_digest: dict[tuple[np.dtype, bytes], Stored] = field(default_factory=dict)
+
+    def add(self, maker: str, array: Array, parents: Iterable[Tensor] = ()) -> Tensor:
+        raw = dtypes.bits(np.ascontiguousarray(array)).reshape(-1).view(np.uint8).data
+        key = array.dtype, hashlib.sha256(raw).digest()
+        if key not in self._by_digest:
+            self._by_digest[key] = Stored(self.file.tell(), array.dtype, _summary(array))
+            self.file.write(raw)
+            self.file.flush()
+        tensor = Tensor(maker, array.shape, self._by_digest[key], list(dict.fromkeys(parents)))
+        for parent in tensor.parents:
+            parent.children.append(tensor)
+        self._by_size[array.size].append(tensor)
+        self.is_quantised |= bool(tensor.parents) and array.dtype.name in ("int8", "uint8")
+        return tensor
+
+    def read(self, tensor: Tensor) -> Array:
+        offset, dtype, _ = tensor.stored
+        array = np.empty(tensor.shape, dtype)
+        left = dtypes.bits(array).reshape(-1).view(np.uint8).data
+        while left:
+            count = os.preadv(self.file.fileno(), [left], offset)
+            left, offset = left[count:], offset + count
+        return array
+
+    def like(self, expected: Expected) -> list[Tensor]:
+        """The tensors that could lie within a bound of this one, in some order of their values."""
+        own, bound = _summary(expected.value), expected.bound
+        room = (
+            0
+            if bound is None
+            else np.minimum(bound, 2 * _LARGEST).sum(dtype=float) / max(bound.size, 1)
+        )
+        room += 1e-9 * own[1]
+        tensors = self._by_size[expected.value.size]
+        return [each for each in tensors if (np.abs(each.stored.summary - own) <= room).all()]
+
+    def run_onnx(self, path: Path, inputs: Arrays) -> None:
+        model, made = Model.load(path), {}
+        ports = {port.name: port.type.tensor_type.shape.dim for port in model.proto.graph.input}
+        shapes = {name: [dim.dim_value for dim in ports[name]] for name in model.inputs}
+        paired = dict(pair_inputs(path, shapes, inputs))
+        values = {}
+        for name, array in model.typed({n: array for n, (_, array) in paired.items()}).items():
+            made[name] = [self.add(f"the input {name}", array)]
+            self.inputs[paired[name][0]] = made[name][0]
+            values[name] = Value(array, makers=(name,))
+        runner = Runner(model, stand_in())
+        for step in runner.steps(values):
+            if isinstance(step.omission, FallsBack):
+                raise InputError(f"{path}, node {step.name}:", str(step.omission))
+            parents = [
+                t for v in step.inputs.values() for key in v.makers for t in made.get(key, ())
+            ]
+            for name, value in step.outputs.items() if step.compiled else ():
+                value.makers = (key := f"{step.name}:{name}",)
+                maker, arrays = f"{step.node.op_type} {step.name}", _numbers(value.data)
+                made[key] = [self.add(maker, x, parents) for x in arrays if value.is_live]
+        for name, output in runner.outputs.items():
+            parents = [t for key in (output.makers if output else ()) for t in made.get(key, ())]
+            maker = parents[0].maker if parents else f"the output {name}"
+            self.outputs += [self.add(maker, x, parents) for x in _numbers(output and output.data)]
+
+
+def pair_inputs(
+    path: Path, shapes: dict[str, list[int]], inputs: Arrays
+) -> Iterator[tuple[str, tuple[str, Array]]]:
+    """Give each input of a source one of the model's: by name if all fit, and else by position.
+
+    A size of 0 stands for any. The channels move if the source has them at the other end.
+    """
+    is_by_name = shapes.keys() <= inputs.keys()
+    if not is_by_name and len(shapes) != len(inputs):
+        theirs, ours = (", ".join(names) or "nothing" for names in (shapes, inputs))
+        raise InputError(f"{path} takes {theirs}, but the model takes {ours}")
+    for (name, shape), own in zip(shapes.items(), shapes if is_by_name else inputs, strict=True):
+        array = inputs[own]
+        forms = [array]
+        forms += [np.moveaxis(array, -1, 1), np.moveaxis(array, 1, -1)] if array.ndim > 2 else []
+        fitting = (
+            x for x in forms if all(a in (0, b) for a, b in zip(shape, x.shape, strict=False))
+        )
+        yield name, (own, np.asarray(next(fitting, array), order="C"))
+
+
+def arrangements(array: Array, shape: Shape) -> Iterator[Array]:
+    """The views of an array in another shape: in its own order, and then with its axes permuted."""
+    yield array.reshape(shape)
+    array, sizes = array.squeeze(), tuple(size for size in shape if size != 1)
+    if sorted(array.shape) == sorted(sizes) and array.ndim <= _MOST_PERMUTED:
+        for axes in list(permutations(range(array.ndim)))[1:]:
+            if (moved := array.transpose(axes)).shape == sizes:
+                yield moved.reshape(shape)
+
+
+def _numbers(data: Any) -> list[Array]:
+    arrays = (array for _, array in trees.leaves(data) if isinstance(array, np.ndarray))
+    return [array for array in arrays if array.dtype != object]
+
+
+def _summary(array: Array) -> Array:
+    """The mean and the mean size. Neither depends on the order, nor moves more than values do."""
+    if not math.prod(array.shape):
+        return np.zeros(2)
+    values = np.fmax(np.minimum(array.astype(float), _LARGEST), -_LARGEST)
+    return np.array([values.mean(), np.abs(values).mean()])
