@@ -79,8 +79,9 @@ def quantize(
         most = float(dtypes.limits(dtype).max) if saturate else np.inf
         return np.asarray(scaled + offset).clip(-most, most).astype(dtype)
     rounding = _ROUNDINGS.get(slip, lambda x, zero: np.rint(x) + zero)
-    whole = np.asarray(rounding(scaled, offset))
     bits, is_signed = int(dtype.name.lstrip("uint")), dtype.name[0] == "i"
+    # A kernel may shift the value into the dtype's range first, where it rounds more coarsely.
+    whole = np.asarray(rounding(scaled + 2.0**bits - 2.0**bits, offset))
     low = -(2 ** (bits - 1)) * is_signed
     whole = (whole - low) % 2**bits + low if slip == _WRAPS else whole.clip(low, low + 2**bits - 1)
     return np.asarray(whole, np.int64)
