@@ -8,15 +8,19 @@ import numpy as np
 
 from roicheck import checks
 from roicheck.checks import inputs
+from roicheck.checks.admission import admit
 from roicheck.checks.diagnosis.conclusion import conclude
 from roicheck.checks.diagnosis.observation import observe
 from roicheck.checks.inputs import schedule
+from roicheck.checks.inputs.attempt import Declined, TooSlow
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
 from roicheck.core.implementation import (
+    Capabilities,
     Crash,
     Implementation,
     Malformed,
+    Raised,
     Timeout,
     Violation,
     digest,
@@ -96,16 +100,22 @@ def verify(
 
     Unless the case is `alone`, its diagnosis is left for `conclude` to finish.
     """
-    result = skipped(request, impl, target, case)
+    result, role = skipped(request, impl, target, case), case.op.samples.role_of(case.id)
     try:
         trial = prepare(request, impl, target, case)
         result.dtype = trial.case.dtype.name
-        _run_checks(request, trial, result)
+        admit(trial, role)
+        _run_checks(request, trial, result, role.example_of)
         if result.status == "pass":
             _try_variants(request, trial, result)
+        elif result.failed and role.example_of:
+            result.notes += _way_out(impl.capabilities, [role.example_of])
     except Skip as reason:
         result.notes.append(str(reason))
-        result.is_required = isinstance(reason, FallsBack)
+        result.is_too_slow = isinstance(reason, TooSlow)
+        result.is_required = isinstance(reason, FallsBack) or (
+            result.is_too_slow and request.strict
+        )
         return result
     printed = impl.printed()
     if diagnose and (result.failed or not alone):
@@ -161,13 +171,18 @@ def _try_variants(request: Request, trial: Trial, result: Result) -> None:
         result.diagnosis += [f"{check.name}: {check.message}" for check in failed]
         named = replace(request, checks=tuple(result.failures))
         result.replay = replaying(named, trial.target, trial.case)
-        unclaimed = [name for name in result.failures if name not in capabilities.accepts]
-        if unclaimed:
-            line = schedule.opting_out(capabilities, unclaimed)
-            result.diagnosis.append(f"if the kernel is never given such input, say so: {line}")
+        result.diagnosis += _way_out(capabilities, result.failures)
 
 
-def _run_checks(request: Request, trial: Trial, result: Result) -> None:
+def _way_out(capabilities: Capabilities, variants: list[str]) -> list[str]:
+    """Advice on how to opt out of those input variants that the plug-in has not claimed."""
+    unclaimed = [name for name in variants if name not in capabilities.accepts]
+    line = schedule.opting_out(capabilities, unclaimed)
+    return [f"if the kernel is never given such input, say so: {line}"] if unclaimed else []
+
+
+def _run_checks(request: Request, trial: Trial, result: Result, variant: str) -> None:
+    """Run the checks on the case as it is, which may be an example of an input `variant`."""
     name = request.checks[0]
     try:
         _ = trial.first
@@ -188,6 +203,10 @@ def _run_checks(request: Request, trial: Trial, result: Result) -> None:
             Check("memory", trial.output, "fail", message=str(violation), code="violation")
         )
     except Crash as crash:
+        may_raise = variant and schedule.may_raise(request, trial.impl.capabilities, variant)
+        if may_raise and isinstance(crash, Raised) and not trial.outcomes:
+            error = str(crash).strip().splitlines()[-1]
+            raise Declined(f"it refuses {VARIANTS[variant]}: {error}") from None
         result.status = "timeout" if isinstance(crash, Timeout) else "crash"
         result.diagnosis.append(
             f"during the {name} check: {crash}" if trial.outcomes else str(crash)

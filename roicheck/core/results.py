@@ -79,6 +79,7 @@ class Result:
     gradient: bool = False  # True if `op` names the gradient of an operator
     waived: bool = False
     is_required: bool = False  # whether, as a skip, it makes the run incomplete
+    is_too_slow: bool = False  # whether it was skipped for the time that the kernel would take
     follows_record: bool = False  # whether the fixture chose the convention
     loosened: str = ""  # how the bounds were loosened, as in "precision=tf32"
     seconds: float | None = None

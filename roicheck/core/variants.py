@@ -13,7 +13,7 @@ VARIANTS = {
     "float64": "float64 tensors",
     "float16": "float16 tensors",
     "bfloat16": "bfloat16 tensors",
-    "many": "more than 4,096 boxes or rows",
+    "many": "more than 4,096 entries along an axis",
     "huge": "offsets past 2^24 and 2^31",
     "nonfinite": "inf and NaN in the features",
     "invalid": "invalid coordinates and indices",
@@ -41,6 +41,8 @@ def parse_accepts(declared: Any) -> dict[str, bool]:
 class Role(NamedTuple):
     variants: frozenset[str] = frozenset()  # the input variants to try on the case
     group: str | None = None  # the cases of one group must share a process
+    example_of: str = ""  # the variant that the case is itself, of which a plug-in may opt out
+    is_heavy: bool = False  # True for a size that a slow kernel is spared
 
 
 def trying(*variants: str) -> Role:
@@ -58,6 +60,9 @@ BLOCKED = trying("strided", "unaligned")
 # A 16-bit dtype runs out of precision in a far coordinate, and in a long sum.
 LONG = trying("float16", "bfloat16")
 ZERO_WEIGHTS = trying("nonfinite")
+# These cases have several tiles on several axes, or more than 4,096 entries along one.
+TILED = Role(is_heavy=True)
+MANY = Role(example_of="many", is_heavy=True)
 
 
 def twins(first: str, *others: str, first_tries: tuple[str, ...] = ("invalid",)) -> dict[str, Role]:

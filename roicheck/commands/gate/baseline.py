@@ -176,7 +176,7 @@ def _changes(old: Entry, result: Result, moved: set[str]) -> Iterator[tuple[str,
     elif result.failed and not (result.waived and all(map(old.failed, result.failures))):
         yield NEW_FAILURE, f"{', '.join(result.failures)}; it was '{old.status}' before", WRONG
     elif new.status == "skip" and old.status != "skip":
-        yield "now skipped", "; ".join(result.notes), WRONG
+        yield "now skipped", "; ".join(result.notes), WRONG * (not result.is_too_slow)
     elif new.status in ("pass", "fail"):
         if new.convention != old.convention and not result.follows_record:
             yield "convention changed", f"from {old.convention} to {new.convention}", WRONG
