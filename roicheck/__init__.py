@@ -7,7 +7,7 @@ the package may change in any release.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from roicheck.errors import InputError, RoicheckError, Unavailable
+from roicheck.errors import InputError, Mismatch, RoicheckError, Unavailable
 
 if TYPE_CHECKING:
     from roicheck.api import assert_correct, cases, run
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "InputError",
+    "Mismatch",
     "RoicheckError",
     "Size",
     "Tensor",

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 INTERRUPTED = 130
 
@@ -31,6 +32,14 @@ class Unavailable(RoicheckError):
     """Something that the run needs is missing: a GPU, a package or a compiler."""
 
     exit_status = 3
+
+
+class Mismatch(AssertionError):
+    """`assert_matches` found a kernel wrong. `inputs` are the caller's or a probe's, by name."""
+
+    def __init__(self, message: str, result: Any = None, inputs: Any = None) -> None:
+        super().__init__(message)
+        self.result, self.inputs = result, inputs
 
 
 class Skip(Exception):

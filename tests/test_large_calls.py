@@ -5,8 +5,8 @@ import pytest
 from helpers import X
 
 from roicheck import InputError, kernels
+from roicheck.core.limits import Limits
 from roicheck.core.validation import make_case
-from roicheck.fixtures.limits import Limits
 from roicheck.ops import TARGETS
 from roicheck.ops.nms.overlap import Threshold, iou
 

@@ -9,9 +9,9 @@ from helpers import DATA, accepts, answer, standard
 
 import roicheck
 from roicheck.commands.fuzz.drawing import draw_cases
+from roicheck.core.limits import Limits
 from roicheck.core.validation import make_case, revalidate
 from roicheck.fixtures.dumped import assemble
-from roicheck.fixtures.limits import Limits
 from roicheck.ops import OPERATORS
 
 NAMES = ("roi_align_rotated", "grid_sample", "deform_conv2d", "ms_deform_attn")

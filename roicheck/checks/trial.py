@@ -118,7 +118,7 @@ class Trial:
         return len(self._answers) == len(stages) or not any(
             each.failed or compare(outputs, name, self.answer[name].narrowed(clear)).failed
             for name, each in found.items()
-            if each.error_over_bound > clear
+            if each.error_over_bound > clear or each.is_coarse
         )
 
     def right_outputs(self) -> Arrays:

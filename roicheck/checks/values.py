@@ -142,6 +142,10 @@ def _mismatch(check: str, trial: Trial, name: str, found: Comparison) -> str:
     freedom = trial.answer[name].freedom
     is_free = freedom and np.ravel_multi_index(at, found.got.shape) in freedom.elements
     got, right = found.shown(at)
+    if found.together:
+        return (
+            f"{found.together}. For example {trial.name_of(name, at)}: got {got}, expected {right}"
+        )
     return (
         f"{found.wrong.sum():,} of {found.wrong.size:,} wrong. Worst is {trial.name_of(name, at)}: "
         f"got {got}, {'recorded' if check == 'recorded' else 'expected'} {right}"

@@ -95,10 +95,12 @@ def verify(
     diagnose: bool = True,
     save: Path | None = None,
     alone: bool = True,
+    keep: bool = False,
 ) -> Result:
     """Run the requested checks on one case.
 
-    Unless the case is `alone`, its diagnosis is left for `conclude` to finish.
+    Unless the case is `alone`, its diagnosis is left for `conclude` to finish. That is not so
+    for a very large failure, unless the caller wants to `keep` its evidence.
     """
     result, role = skipped(request, impl, target, case), case.op.samples.role_of(case.id)
     try:
@@ -119,7 +121,7 @@ def verify(
         return result
     printed = impl.printed()
     if diagnose and (result.failed or not alone):
-        observe(trial, result)
+        observe(trial, result, keep)
     if alone:
         conclude([result], impl)
     if result.failed:

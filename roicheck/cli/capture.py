@@ -58,7 +58,7 @@ def capture(
     from roicheck.commands.capture.fixture_writer import FixtureWriter
     from roicheck.commands.capture.hook.trace_buffer import TraceBuffer
     from roicheck.core.account import INCOMPLETE
-    from roicheck.fixtures.limits import Limits
+    from roicheck.core.limits import Limits
     from roicheck.host import files
     from roicheck.ops import OPERATORS
     from roicheck.report.text import visible

@@ -12,12 +12,12 @@ from typing import Any
 
 from roicheck.commands import records
 from roicheck.core import dtypes, layouts
+from roicheck.core.limits import Limits
 from roicheck.core.model import Case, Operator
 from roicheck.core.request import Request
 from roicheck.core.validation import cast_case
 from roicheck.errors import InputError, RoicheckError, some
 from roicheck.fixtures import dumped, naming
-from roicheck.fixtures.limits import Limits
 from roicheck.ops import saved_names
 
 

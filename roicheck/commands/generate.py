@@ -9,12 +9,12 @@ import numpy as np
 from roicheck.checks.verify import prepare
 from roicheck.core.dtypes import Arrays, Shape
 from roicheck.core.implementation import Crash, Implementation, Malformed
+from roicheck.core.limits import Limits
 from roicheck.core.model import Case, Operator, Spec
 from roicheck.core.request import Request
 from roicheck.core.strategies import build_case
 from roicheck.core.validation import parse_attributes
 from roicheck.errors import InputError, RoicheckError, Skip
-from roicheck.fixtures.limits import Limits
 from roicheck.fixtures.suites import Entry
 
 

@@ -81,6 +81,8 @@ def open_account(
             if refusals := TARGETS[name].op.refused:
                 reason = f"{some(list(refusals), 3)}, since {next(iter(refusals.values()))}"
                 account.omit(name, "case", reason, len(refusals))
+            for reason in TARGETS[name].op.samples.untried():
+                account.omit(name, "case", reason)
     return account
 
 

@@ -1,7 +1,7 @@
 """What the reference answers: a value, a bound for each element, and any other legal values."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -45,6 +45,15 @@ class Quirk:
 
 
 @dataclass(frozen=True)
+class Scatter:
+    """The errors that rounding to a narrow format causes, which are also bounded together."""
+
+    size: Array  # the root mean square of each element's error
+    reach: float  # an element's bound includes this many times its size
+    gain: float  # the share by which the output as a whole may be too large or too small
+
+
+@dataclass(frozen=True)
 class Expected:
     value: Array
     bound: Array | None = None  # None where values are only moved or counted
@@ -54,13 +63,21 @@ class Expected:
     signed_zeros: bool = False
     # True for a list that one mistake shifts, so that the first error is the one to report.
     sequential: bool = False
+    scatter: Scatter | None = None
+    # Where any order is legal: a function of an output and all outputs that puts it in our order.
+    order: Callable[[Array, Mapping[str, Array]], Array] | None = None
 
     def widened(self, room: Array | float) -> "Expected":
         bound = np.zeros(self.value.shape) if self.bound is None else self.bound
         return replace(self, bound=np.asarray(bound + room), signed_zeros=False)
 
     def narrowed(self, share: float) -> "Expected":
-        return self if self.bound is None else replace(self, bound=self.bound * share)
+        """The expectation with a share of its bound. A scatter is surer, and so is cut less."""
+        if self.bound is None or not (old := self.scatter):
+            return self if self.bound is None else replace(self, bound=self.bound * share)
+        new = replace(old, reach=old.reach * share**0.5, gain=old.gain * share**0.5)
+        bound = self.bound * share + (new.reach - old.reach * share) * old.size
+        return replace(self, bound=bound, scatter=new)
 
 
 Answer = dict[str, Expected]

@@ -41,6 +41,7 @@ class Check:
     message: str = ""
     wrong: int = 0  # elements outside their bounds, in a check of values
     code: Code = ""
+    coarse: bool = False  # True if the bound allows for rounding to a narrow format on the way
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class Result:
     symptom: str = ""  # the failure, in words that fit every case that fails alike
     conditions: list[str] = field(default_factory=list)  # what all of its kernel's failures share
     guesses: list[str] = field(default_factory=list)  # claims with too little evidence to assert
+    advised_precision: str = ""  # a lower precision under which the kernel would pass
     weights: list[Weight] = field(default_factory=list)  # the inputs behind the worst element
     # The data that diagnosis needs, kept until the run is over.
     evidence: Any = field(default=None, repr=False, compare=False)

@@ -12,6 +12,7 @@ from numpy.random import Generator
 from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.padding import Padding
+from roicheck.core.reference import Cost
 from roicheck.core.tensors import Sizes
 from roicheck.core.variants import USUAL, Role
 
@@ -49,6 +50,19 @@ class Samples:
     workloads: Mapping[str, Strategy] = field(default_factory=dict)  # the large suite
     huge: Mapping[str, Strategy] = field(default_factory=dict)  # the huge suite
     roles: Mapping[str, Role] = field(default_factory=lambda: USUAL)  # by the name of a case
+
+    @property
+    def standard(self) -> Mapping[str, Strategy]:
+        """The standard suite, with any cases that take trials to find."""
+        return self.cases
+
+    def untried(self) -> Iterable[str]:
+        """What the standard suite does not reach, though a user may expect it to."""
+        return ()
+
+    def demand(self, strategy: Strategy) -> Cost:
+        """What a case will need, as far as that is known before it is drawn."""
+        return Cost(0)
 
     def refused(self, op: Operator) -> Mapping[str, str]:
         """The drawn cases that the standard suite leaves out, each with the reference's error."""

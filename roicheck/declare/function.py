@@ -17,10 +17,13 @@ from roicheck.core.strategies import build_case, generator
 from roicheck.core.tensors import Tensor
 from roicheck.core.variants import SPARSE, Role
 from roicheck.declare import modules
+from roicheck.declare.design import Design
+from roicheck.declare.forecast import Forecast
+from roicheck.declare.generator import SampleGenerator
 from roicheck.declare.reference import DeclaredReference
 from roicheck.declare.samples import DeclaredSamples
 from roicheck.declare.signature import DeclaredSignature
-from roicheck.declare.suite import SampleGenerator, Suite
+from roicheck.declare.suite import Suite
 from roicheck.declare.trials import Trials
 from roicheck.errors import InputError, Refused, Skip, unknown
 from roicheck.mutants.declared import general_faults
@@ -113,6 +116,7 @@ class Declaration:
             name=self.name,
             suite=suite,
             reference=reference,
+            design=Design(op, suite, Forecast(op, suite, reference), self._workloads),
         )
         return replace(op, samples=samples, hints=Hints(faults=general_faults(op)))
 

@@ -1,6 +1,6 @@
 """The cases of a declared operator, which follow from its axes and from trying its reference."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,15 +8,20 @@ import numpy as np
 from roicheck.core import dtypes
 from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Array, Shape
+from roicheck.core.limits import Limits
 from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding, tail
+from roicheck.core.reference import Cost
 from roicheck.core.samples import Chooser, Samples, Strategy
 from roicheck.core.strategies import build_case, drawn_output_gradients, generator
 from roicheck.core.tensors import Size, Sizes, Tensor
 from roicheck.core.validation import normal, revalidate
+from roicheck.core.variants import Role
 from roicheck.declare import values
+from roicheck.declare.design import Design, role_of
+from roicheck.declare.generator import SampleGenerator
 from roicheck.declare.reference import DeclaredReference, require_updates
-from roicheck.declare.suite import SampleGenerator, Suite
+from roicheck.declare.suite import Suite
 from roicheck.errors import InputError, Refused, Skip
 from roicheck.references.estimated import Rules
 
@@ -26,16 +31,34 @@ class DeclaredSamples(Samples):
     name: str
     suite: Suite
     reference: DeclaredReference
+    design: Design
+
+    @property
+    def standard(self) -> Mapping[str, Strategy]:
+        return {**self.cases, **{n: s for n, s in self.design.cases.items() if n not in self.cases}}
+
+    def role_of(self, case_id: str) -> Role:
+        name = case_id.rpartition("/")[2]
+        is_designed = name not in (*self.cases, *self.roles) and name in self.design.cases
+        return role_of(self.design.cases[name]) if is_designed else super().role_of(case_id)
+
+    def untried(self) -> Iterable[str]:
+        return self.design.untried()
+
+    def demand(self, strategy: Strategy) -> Cost:
+        is_drawn = isinstance(strategy, SampleGenerator)
+        return self.design.forecast.cost(strategy) if is_drawn else Cost(0)  # type: ignore[arg-type]
 
     def refused(self, op: Operator) -> dict[str, str]:
         drawn = {
             name: sampler
-            for name, sampler in self.cases.items()
+            for name, sampler in self.standard.items()
             if isinstance(sampler, SampleGenerator) and not sampler.by_hand
+            if Limits().allows(self.demand(sampler))
         }
         errors = {n: error for n, s in drawn.items() if (error := self._refusal(op, n, s))}
         # Empty cases do not count: an operator such as a maximum has no answer for a size of 0.
-        counted = [name for name, sampler in drawn.items() if not sampler.is_empty]
+        counted = [n for n, sampler in drawn.items() if n in self.cases and not sampler.is_empty]
         if len(refused := [name for name in counted if name in errors]) > len(counted) / 2:
             first = errors[refused[0]]
             raise InputError(
@@ -108,12 +131,13 @@ class DeclaredSamples(Samples):
         Rotating alone would not change a sum or a maximum. A user's arrays are not redrawn, because
         they may follow rules that were not declared.
         """
-        strategy = self.cases.get(case.id.removeprefix(f"{case.op.name}/"))
+        name = case.id.removeprefix(f"{case.op.name}/")
+        strategy = self.cases.get(name) or self.design.cases.get(name)
         moved = super().varied(case, turn)
         if not isinstance(strategy, SampleGenerator):
             return self._redrawn(moved, turn)
         drawn = case.signature.inputs.keys() - strategy.given.keys()
-        return self._redrawn(moved, turn, drawn, strategy.distribution)
+        return self._redrawn(moved, turn, drawn, strategy.distribution_of)
 
     def sizes(self, case: Case) -> Sizes:
         derived = [axis for axis, size in case.signature.constraints.items() if size.equals]
@@ -148,14 +172,18 @@ class DeclaredSamples(Samples):
         return smaller.with_inputs(**drawn_output_gradients(smaller, 0))
 
     def _redrawn(
-        self, case: Case, seed: int, names: Collection[str] = (), distribution: str = "ordinary"
+        self,
+        case: Case,
+        seed: int,
+        names: Collection[str] = (),
+        distribution: Callable[[str], str] = lambda name: "ordinary",
     ) -> Case:
         """Redraw the inputs in `names`, and every input that a function draws."""
         signature, joint = case.signature, self.suite.joint
         sizes = signature.measure(case.attrs, case.inputs)
         rng = generator(seed, "redrawn")
         drawn = {
-            name: values.draw(name, t, rng, sizes, distribution)
+            name: values.draw(name, t, rng, sizes, distribution(name))
             for name, t in signature.inputs.items()
             if (name in names or callable(t.values)) and not (joint and t.values is joint)
         }

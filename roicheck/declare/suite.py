@@ -1,86 +1,28 @@
 """Cases that are drawn from an operator's axes."""
 
 import itertools
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-from numpy.random import Generator
-
-from roicheck.core import axes
 from roicheck.core.attributes import Attribute, Attrs
-from roicheck.core.dtypes import Array
-from roicheck.core.samples import CaseSpec, Chooser
+from roicheck.core.samples import Chooser
 from roicheck.core.tensors import Size, Sizes, Tensor, axes_of
-from roicheck.core.variants import AWKWARD, BLOCKED, LONG, SMALL, Role
+from roicheck.core.variants import AWKWARD, BLOCKED, LONG, SMALL
 from roicheck.declare import values
+from roicheck.declare.generator import SampleGenerator, fitting, integer_attributes
 from roicheck.errors import InputError, unknown
 from roicheck.references.estimation.calling import blaming
 
-_SMALL, _PRIMES = (2, 3, 4), (3, 5, 7, 2, 11)
+_SMALL, PRIMES = (2, 3, 4), (3, 5, 7, 2, 11)
 _BLOCKS = (32, 64, 128, 1024)
 _EDGES = (*(block + step for block in (4, 8, 16, *_BLOCKS[:3]) for step in (-1, 0, 1)), 257)
 # Limits on the elements of the largest input: where every axis is long, where one is, in the large
 # suite and in the huge suite.
 _ALL_LONG, _ONE_LONG, _LARGE, _SPARSE = 2**12, 2**21, 2**20, 2**16
 _MOST_PAIRS, _MOST_OPTIONAL = 40, 4
-
-
-@dataclass(frozen=True)
-class SampleGenerator:
-    """A strategy for a case with fixed sizes and attributes, which draws the inputs not given."""
-
-    tensors: Mapping[str, Tensor]
-    sizes: Sizes
-    attrs: Attrs
-    distribution: str = "ordinary"  # a key of `values.DISTRIBUTIONS`
-    given: Mapping[str, Array] = field(default_factory=dict)
-    variants: frozenset[str] = frozenset()  # the input variants to try on the case
-    absent: frozenset[str] = frozenset()  # the optional inputs to leave out
-    joint: Callable[..., Any] | None = None  # draws the inputs that belong together
-    by_hand: bool = False  # True if the user wrote the case
-
-    def __call__(self, rng: Generator) -> CaseSpec:
-        given, attrs, sizes = dict(self.given), self.attrs, self.sizes
-        if self.joint:
-            arrays, drawn_attrs = self.together(rng)
-            if own := [name for name in arrays if name in given]:
-                for name in arrays.keys() - given.keys() - self.absent:
-                    raise InputError(f"a case that gives {own[0]} must give {name} too")
-            else:
-                given, attrs = arrays | given, drawn_attrs
-                sizes = _fitting(sizes | _integer_attributes(attrs), self.tensors, given)
-        inputs = {
-            name: values.draw(name, tensor, rng, sizes, self.distribution)
-            for name, tensor in self.tensors.items()
-            if name not in given and name not in self.absent
-        }
-        return CaseSpec(attrs, inputs | {n: a for n, a in given.items() if n not in self.absent})
-
-    def together(self, rng: Generator) -> tuple[dict[str, Array], Attrs]:
-        """The inputs that `joint` draws, and the attributes with any that it sets."""
-        assert self.joint
-        drawn = values.together(self.joint, rng, self.attrs | self.sizes)
-        for key in drawn.keys() - {*self.tensors, *self.attrs}:
-            raise unknown("input from draw=", str(key), [*self.tensors, *self.attrs])
-        arrays = {name: values.as_array(drawn[name]) for name in self.tensors if name in drawn}
-        attrs = {name: np.asarray(drawn[name]).tolist() for name in self.attrs if name in drawn}
-        return arrays, self.attrs | attrs
-
-    def serving(self, role: Role) -> "SampleGenerator":
-        return replace(self, variants=role.variants)
-
-    @property
-    def largest(self) -> int:
-        return max(math.prod(tensor.shape(self.sizes)) for tensor in self.tensors.values())
-
-    @property
-    def is_empty(self) -> bool:
-        return any(0 in tensor.shape(self.sizes) for tensor in self.tensors.values())
 
 
 @dataclass(frozen=True)
@@ -110,7 +52,7 @@ class Suite:
     ) -> SampleGenerator:
         """A sample generator with the allowed sizes that are nearest to those wanted."""
         attrs = self.defaults | (attrs or {})
-        sizes = wanted | _integer_attributes(attrs)
+        sizes = wanted | integer_attributes(attrs)
         # A size may follow from another that is itself constrained.
         for _, (axis, constraint) in itertools.product(self.constraints, self.constraints.items()):
             with blaming(constraint.equals, f"the size of {axis}"):
@@ -126,15 +68,14 @@ class Suite:
         candidates = (*self._sizes(), *self._long_axes(), *self._values(), *self._absences())
         for name, sampler in candidates:
             if sampler.largest <= _ONE_LONG or not distinct:
-                absent = sorted(sampler.absent)
-                key = repr((sampler.sizes, sampler.attrs, sampler.distribution, absent))
-                name, first = distinct.get(key, (name, sampler))
-                distinct[key] = name, replace(first, variants=first.variants | sampler.variants)
+                name, first = distinct.get(sampler.key, (name, sampler))
+                variants = first.variants | sampler.variants
+                distinct[sampler.key] = name, replace(first, variants=variants)
         return dict(distinct.values())
 
     def _sizes(self) -> Iterator[tuple[str, SampleGenerator]]:
         yield "simple", self.sampler(self.cycled(*_SMALL)).serving(SMALL)
-        yield "awkward", self.sampler(self.cycled(*_PRIMES)).serving(AWKWARD)
+        yield "awkward", self.sampler(self.cycled(*PRIMES)).serving(AWKWARD)
         yield "unit_sizes", self.sampler(self.cycled(1))
         yield "equal_sizes", self.sampler(self.cycled(4))
         powers = self._longest(_ALL_LONG, 64, 32, 16, 8, 4, 2)
@@ -154,10 +95,10 @@ class Suite:
                 short = self.cycled(1) | dict.fromkeys([a for a in self.axes if a != axis][-1:], 2)
             for size, attrs in ((block + 1, {}), (block - 1, next(others))):
                 sampler = self.sampler(short | {axis: size}, attrs)
-                yield _name({axis: sampler.sizes[axis]} | attrs), sampler
+                yield name_of({axis: sampler.sizes[axis]} | attrs), sampler
 
     def _values(self) -> Iterator[tuple[str, SampleGenerator]]:
-        awkward = self.cycled(*_PRIMES)
+        awkward = self.cycled(*PRIMES)
         for distribution in values.DISTRIBUTIONS:
             yield f"{distribution}_values", self.sampler(awkward, distribution=distribution)
         for name, attrs in self.other_attributes():
@@ -165,11 +106,11 @@ class Suite:
             yield f"{name}_tiny_values", self.sampler(awkward, attrs, "tiny")
             yield f"{name}_all_long", self.sampler(self.all_long, attrs)
         for attrs in self._pairs_of_attributes():
-            yield _name(attrs), self.sampler(awkward, attrs)
+            yield name_of(attrs), self.sampler(awkward, attrs)
 
     def _absences(self) -> Iterator[tuple[str, SampleGenerator]]:
         """Cases without optional inputs, in which a kernel may take other paths."""
-        awkward = self.cycled(*_PRIMES)
+        awkward = self.cycled(*PRIMES)
         for name, absent in self.absences():
             yield name, replace(self.sampler(awkward), absent=absent)
             yield f"{name}_all_long", replace(self.sampler(self.all_long), absent=absent)
@@ -199,7 +140,7 @@ class Suite:
     def other_attributes(self) -> Iterator[tuple[str, Attrs]]:
         for attribute in self.attributes:
             for value in attribute.tried[1:]:
-                yield _name({attribute.name: value}), {attribute.name: value}
+                yield name_of({attribute.name: value}), {attribute.name: value}
         if len(last := {a.name: a.tried[-1] for a in self.attributes if a.tried[1:]}) > 1:
             yield "no_defaults", last
 
@@ -236,10 +177,10 @@ class Suite:
         if not all(isinstance(size, int) and size >= 0 for size in sizes.values()):
             raise InputError(f"the sizes of the case {name} must be whole numbers, not {sizes}")
         attrs = {key: given[key] for key in self.defaults if key in given}
-        known_sizes = _integer_attributes(self.defaults | attrs)
-        measured = _fitting(known_sizes, self.inputs, arrays)
+        known_sizes = integer_attributes(self.defaults | attrs)
+        measured = fitting(known_sizes, self.inputs, arrays)
         sizes |= {axis: size for axis, size in measured.items() if axis in self.axes}
-        sampler = self.sampler(self.cycled(*_PRIMES) | sizes, attrs)
+        sampler = self.sampler(self.cycled(*PRIMES) | sizes, attrs)
         sizes = sampler.sizes | sizes
         return replace(sampler, sizes=sizes, given=arrays, absent=absent, by_hand=True)
 
@@ -257,19 +198,5 @@ class Suite:
         return replace(sampler, absent=frozenset(absent))
 
 
-def _integer_attributes(attrs: Attrs) -> Sizes:
-    return {name: value for name, value in attrs.items() if type(value) is int}
-
-
-def _fitting(sizes: Sizes, tensors: Mapping[str, Tensor], arrays: Mapping[str, Array]) -> Sizes:
-    """Update `sizes` with the sizes that the arrays actually have."""
-    shapes = ((tensors[name].dimensions, array.shape) for name, array in arrays.items())
-    pairs = [pair for own, shape in shapes for pair in zip(own, shape, strict=False)]
-    found = {str(axis): size for axis, size in pairs if axes.is_name(axis)}
-    for axis, size in pairs:
-        found |= axes.solve(axis, size, found) or axes.solve(axis, size, sizes | found)
-    return sizes | found
-
-
-def _name(settings: Mapping[str, Any]) -> str:
+def name_of(settings: Mapping[str, Any]) -> str:
     return "_".join(re.findall(r"[\w.+-]+", " ".join(f"{k} {v}" for k, v in settings.items())))

@@ -9,11 +9,13 @@ import numpy as np
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays
+from roicheck.core.limits import Limits
 from roicheck.core.model import Operator
 from roicheck.core.strategies import build_case
 from roicheck.core.tensors import Sizes, Tensor
+from roicheck.declare.generator import SampleGenerator
 from roicheck.declare.reference import DeclaredReference, Run, require_updates
-from roicheck.declare.suite import SampleGenerator, Suite
+from roicheck.declare.suite import Suite
 from roicheck.errors import InputError, Refused
 from roicheck.references.estimation import kernel_type
 
@@ -70,6 +72,7 @@ class Trials:
 
     def _tried(self, samplers: Iterable[SampleGenerator]) -> Iterator[Trial]:
         for sampler in samplers:
+            Limits().admit_bytes(f"the smallest case of {self._op.name}", 8 * sampler.elements)
             try:
                 case = build_case(self._op.name, self._op, sampler, seed=0)
                 sizes = case.signature.measure(case.attrs, case.inputs)

@@ -3,26 +3,21 @@
 import re
 import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from roicheck.checks.diagnosis.conclusion import conclude
-from roicheck.checks.verify import verify
-from roicheck.core import dtypes
-from roicheck.core.implementation import Capabilities
 from roicheck.core.request import Request
 from roicheck.core.results import Result
-from roicheck.errors import InputError, Unavailable
+from roicheck.errors import InputError, Mismatch, Unavailable
 from roicheck.matching.arguments import Arguments, Sides, parameters
-from roicheck.matching.in_process import InProcess
+from roicheck.matching.judge import Judge, Verdict
 from roicheck.matching.operator import Described, describe
-from roicheck.references.compare import identical
+from roicheck.matching.probes import Domain, Redrawing, chosen
 from roicheck.references.estimation.calling import Function
 from roicheck.report.text import explanation
-from roicheck.runtime.scratch import parse_scratch
 
-# Finite differences would call the kernel on inputs that the caller did not give.
+# Finite differences would step outside whatever domain the inputs have.
 _CHECKS = ("reference", "memory", "repeat")
 
 
@@ -35,6 +30,8 @@ def assert_matches(
     atol: float = 0.0,
     rtol: float = 0.0,
     scratch: str | Iterable[str] = (),
+    probes: bool | str | Iterable[str] = True,
+    domains: Mapping[str, Domain] | None = None,
     **attributes: Any,
 ) -> Result:
     """Assert that a kernel computes what a reference does, as nearly as rounding allows.
@@ -51,6 +48,10 @@ def assert_matches(
     for a random gradient of the outputs. The inputs that the reference writes to are checked like
     outputs. The kernel is called several times, and must give the same answer each time.
 
+    Then come the probes: other floating values at the same shapes, such as signed, very large and
+    tied ones, and the same values in views. A probe counts only where the reference itself is
+    finite and right.
+
     Either side may be an `nn.Module`. Its parameters are matched by name, get random values, and
     have their gradients checked. The caller's tensors and modules, their `.grad` and torch's random
     state are left as they were.
@@ -61,10 +62,13 @@ def assert_matches(
         *inputs: torch tensors on any device, or NumPy arrays, alone or in tuples, lists and dicts;
             views keep their strides. Anything else is passed as it is.
         precision: "tf32", "float16" or "bfloat16", for a kernel that computes in it on purpose.
-            Otherwise even 16-bit tensors are held to float32 arithmetic and one final rounding.
+            16-bit tensors need none: the kernel must be about as accurate as the reference is.
         atol, rtol: widen each bound by atol + rtol·|value|, for a quantised kernel.
         scratch: the inputs that the kernel may overwrite, by the reference's names for them, as in
             "logits, grad_out".
+        probes: False for none, or their names, as in "signed, views" or "no-offset".
+        domains: the values that the probes may give an input, by the reference's name for it: a
+            range (low, high), a function of a NumPy generator and the shape, or None to keep them.
         **attributes: keyword arguments for both functions; tensors among them are inputs too.
             To pass one that has the name of an option above, bind it with `functools.partial`.
 
@@ -72,7 +76,7 @@ def assert_matches(
         The `Result`, with a `Check` for each output and gradient.
 
     Raises:
-        AssertionError: the kernel is wrong. The message holds the diagnosis.
+        Mismatch: the kernel is wrong. This AssertionError holds the diagnosis and the inputs.
         InputError: the arguments are wrong, or the reference raises or draws random numbers.
         Unavailable: a wrong kernel could have passed too, as when the output is empty or all zero,
             or inputs require a gradient and the reference gives none.
@@ -84,18 +88,26 @@ def assert_matches(
     start = time.perf_counter()
     _require_callable(kernel=kernel, reference=reference)
     request = Request(impl=kernel, checks=_CHECKS, precision=precision, atol=atol, rtol=rtol)
-    _require_no_clash(reference, [*request.tolerance().given, *["scratch"] * bool(scratch)])
+    options = {"scratch": scratch, "probes": probes is not True, "domains": domains is not None}
+    _require_no_clash(reference, [*request.tolerance().given, *filter(options.get, options)])
     arguments = Arguments(reference, inputs, attributes)
     with _surroundings(arguments):
         sides = _sides(kernel, reference, arguments)
         described = describe(_name(reference), sides)
-        result, weak = _verdict(request, sides, described, scratch)
+        redrawing = _redrawing(sides, {} if domains is None else domains)
+        judge = Judge(request, sides, described, redrawing, chosen(probes), _name(kernel), scratch)
+        if (verdict := judge.verdict()).failed:
+            judge.diagnose(verdict)
+    weak = [line for each in verdict.results for line in _why_weak(each)]
+    result = _merged(verdict, described)
     result.seconds = time.perf_counter() - start
     loosened = request.tolerance().given.items()
     result.notes[:0] = [f"the bound is loosened by {name}={value!r}" for name, value in loosened]
     if result.failed:
         text = re.sub(r"--precision (\w+)", r'precision="\1"', explanation(result))
-        raise AssertionError(f"{result.impl} does not match {result.op}\n{text}")
+        raise Mismatch(
+            f"{result.impl} does not match {result.op}\n{text}", result, verdict.sides.arrays
+        )
     if unchecked := [*weak, *_unchecked_gradient(described)]:
         raise Unavailable(f"{result.impl} was not really checked: {'; '.join(unchecked)}")
     doubts = list(_doubts(described))
@@ -114,35 +126,23 @@ def _sides(kernel: Function, reference: Function, arguments: Arguments) -> Sides
     return sides_for(kernel, reference, arguments)
 
 
-def _verdict(
-    request: Request, sides: Sides, described: Described, scratch: Any
-) -> tuple[Result, list[str]]:
-    """One result for both directions, and the reasons why the pass of either is weak.
+def _redrawing(sides: Sides, domains: Mapping[str, Domain]) -> Redrawing:
+    names = [*sides.arguments.arrays, *sides.parameters]
+    arrays = {name: sides.backend.to_numpy(sides.arrays[name]) for name in names}
+    return Redrawing(arrays, sides.parameters, domains)
 
-    The gradient is checked only if the forward passes.
-    """
-    __tracebackhide__ = True
-    case, name = described.case, _name(request.impl)
-    targets = case.op.targets
-    names = tuple(target.name for target in targets)
-    capabilities = Capabilities(name, "cpu", names, scratch=parse_scratch(scratch, targets))
-    impl = InProcess(sides, capabilities)
-    results = []
-    for target in targets:
-        results.append(result := verify(request, impl, target, case, alone=False))
-        if result.failed and not target.gradient and result.evidence and result.evidence.output:
-            result.notes += _same_bits(described, result)
-        conclude([result])
-        if result.failed:
-            result.notes += sides.notes
-            break
-    weak = [line for each in results for line in _why_weak(each)]
-    result.op, result.gradient, result.case, result.convention = case.op.name, False, "", ""
-    result.device = str(next(iter(sides.arrays.values())).device)
-    result.notes = list(dict.fromkeys(note for each in results for note in each.notes))
+
+def _merged(verdict: Verdict, described: Described) -> Result:
+    """One result for both directions."""
+    results, result = verdict.results, verdict.results[-1]
+    result.op, result.gradient = described.case.op.name, False
+    result.case, result.convention = verdict.probe, ""
+    result.device = str(next(iter(verdict.sides.arrays.values())).device)
+    notes = (*(note for each in results for note in each.notes), *verdict.notes)
     checks = (check for each in results for check in each.checks)
+    result.notes = list(dict.fromkeys(notes))
     result.checks = [c for c in checks if c.name == "reference" or c.status == "fail"]
-    return result, weak
+    return result
 
 
 def _why_weak(result: Result) -> list[str]:
@@ -150,17 +150,6 @@ def _why_weak(result: Result) -> list[str]:
     of_values = [check for check in result.checks if check.name == "reference"]
     is_weak = all(check.vacuous for check in of_values)
     return [f"{check.output}: {check.message}" for check in of_values if is_weak]
-
-
-def _same_bits(described: Described, failure: Result) -> list[str]:
-    found = failure.evidence.comparisons
-    own = {name: dtypes.as_parts(array) for name, array in described.outputs.items()}
-    if not all(identical(found[name].got, own[name]) for name in found):
-        return []
-    return [
-        f"the reference returns the same bits in {failure.dtype}: it loses precision or range "
-        "there, or its result depends on the type"
-    ]
 
 
 def _doubts(described: Described) -> Iterator[str]:

@@ -3,13 +3,16 @@
 import inspect
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from copy import copy
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from roicheck.core import trees
+from roicheck.core.dtypes import Arrays, Shape
+from roicheck.core.views import View
 from roicheck.declare import modules
 from roicheck.errors import InputError
 from roicheck.references.estimated import Named
@@ -94,6 +97,30 @@ class Sides:
         self.backend = backend(arguments.library)
         self.arrays: Named = dict(arguments.arrays)  # the caller's own, which are never written
         self.notes: list[str] = []  # added to the result if it fails
+        self.parameters: list[str] = []  # the arrays that are a module's parameters
+        self.views: Mapping[str, Callable[[Shape], View]] = {}  # how some arrays lie in memory
+
+    def holding(self, values: Arrays) -> Self:
+        """The same sides, with other values in some of the inputs."""
+        other = copy(self)
+        new = {name: self.backend.holding(self.arrays[name], values[name]) for name in values}
+        other.arrays = self.arrays | new
+        return other
+
+    def viewing(self, views: Mapping[str, Callable[[Shape], View]]) -> Self:
+        """The same sides, with other strides in some inputs or gradients of outputs."""
+        other = copy(self)
+        other.views = views
+        other.arrays = {name: other.laid_out(name, array) for name, array in self.arrays.items()}
+        return other
+
+    def laid_out(self, name: str, array: Any) -> Any:
+        view = self.views.get(name)
+        return self.backend.viewed(array, view(tuple(array.shape))) if view else array
+
+    def of_reference(self) -> "Sides":
+        """The same sides, but with the reference in the kernel's place too."""
+        return _OfReference(self)
 
     def copies(self, names: Mapping[str, Any] | None = None) -> tuple[Named, Named]:
         """Writable copies of the inputs with the caller's strides, and the leaves behind them."""
@@ -115,3 +142,13 @@ class Sides:
 
     def expect_updates(self, names: list[str]) -> None:
         """Take note of the inputs that the reference writes to."""
+
+
+class _OfReference(Sides):
+    def __init__(self, sides: Sides) -> None:
+        super().__init__(sides.call_reference, sides.reference, sides.arguments)
+        self.arrays, self.views = sides.arrays, sides.views
+
+    def call_kernel(self, then: Function) -> Any:
+        given, leaves = self.copies()
+        return then(Called(self.kernel(**given), given, leaves))

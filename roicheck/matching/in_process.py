@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from roicheck.core.dtypes import Arrays
 from roicheck.core.implementation import (
     Call,
     Capabilities,
@@ -15,15 +16,21 @@ from roicheck.core.implementation import (
     overwritten,
 )
 from roicheck.core.model import Case
+from roicheck.errors import Skip
 from roicheck.matching.arguments import Called, Sides
 from roicheck.references.estimated import Named
 from roicheck.runtime.guards import dirty_heap
 
 
 class InProcess(Implementation):
-    """A kernel that only ever gets the caller's own inputs. Its exceptions are passed on."""
+    """A kernel that only ever gets the inputs that its sides hold.
 
-    def __init__(self, sides: Sides, capabilities: Capabilities) -> None:
+    Its exceptions are passed on, unless it `may_refuse` those inputs.
+    """
+
+    def __init__(self, sides: Sides, capabilities: Capabilities, may_refuse: bool = False) -> None:
+        self._may_refuse = may_refuse
+        self.outputs: Arrays = {}  # the latest value of each output
         self.capabilities, self._sides, self._backend = capabilities, sides, sides.backend
 
     def varied(self, case: Case) -> None:
@@ -31,8 +38,15 @@ class InProcess(Implementation):
 
     def call(self, call: Call) -> Outcome:
         __tracebackhide__ = True
-        with dirty_heap() if call.dirties_heap else nullcontext():
-            return self._sides.call_kernel(partial(self._outcome, call))
+        try:
+            with dirty_heap() if call.dirties_heap else nullcontext():
+                outcome = self._sides.call_kernel(partial(self._outcome, call))
+        except Exception as error:
+            if isinstance(error, Malformed | MemoryError) or not self._may_refuse:
+                raise
+            raise Skip(f"the kernel raised {type(error).__name__}: {error}"[:200]) from None
+        self.outputs |= outcome.outputs
+        return outcome
 
     def _outcome(self, call: Call, called: Called) -> Outcome:
         __tracebackhide__ = True
@@ -40,7 +54,7 @@ class InProcess(Implementation):
         outputs, given = self._outputs(call, called), called.inputs
         if call.target.gradient:
             seeds = {
-                name: self._tensor(call, name).to(outputs[of].device)
+                name: self._sides.laid_out(name, self._tensor(call, name).to(outputs[of].device))
                 for name, of in signature.output_gradients.items()
             }
             outputs, given = self._gradients(call, outputs, called.leaves, seeds), given | seeds

@@ -65,6 +65,7 @@ class ModuleSides(Sides):
             self.arrays[input] = values.requires_grad_(is_tracked)
         # The kernel's module keeps the buffers that it computes for itself.
         self._loaded = {i: n for i, n in self._names.items() if n in saved}
+        self.parameters = [input for input, name in self._names.items() if name in trained]
         self.notes = [_RANDOM] if module_of(kernel) is None and trained else []
 
     def share_state(self) -> bool:

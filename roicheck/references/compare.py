@@ -7,8 +7,9 @@ import numpy as np
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Index
-from roicheck.core.expected import Expected, difference
+from roicheck.core.expected import Expected, Scatter, difference
 from roicheck.core.results import Check
+from roicheck.references.together import excess
 
 _CHUNK = 2**17  # elements at a time, so that the temporaries stay in the cache
 
@@ -23,6 +24,8 @@ class Comparison:
     error_over_bound: float
     worst: Index | None
     tolerated: int = 0  # elements that pass only as a framework's quirk
+    is_coarse: bool = False  # True if the bound allows for rounding to a narrow format on the way
+    together: str = ""  # what is wrong, if the errors are only too large together
 
     @property
     def failed(self) -> bool:
@@ -49,6 +52,7 @@ class Comparison:
             message=message,
             wrong=int(np.count_nonzero(self.wrong)) if self.failed else 0,
             code="wrong_values" if self.failed else "weak" if message else "",
+            coarse=self.is_coarse,
         )
 
 
@@ -57,6 +61,7 @@ def compare(
 ) -> Comparison:
     """Compare one output with its expectation. `tolerant` accepts the convention's quirk."""
     got, value, tolerated = outputs[name], expected.value, 0
+    got = expected.order(got, outputs) if expected.order else got
     bound = stored_bound(expected, got.dtype, got)
     if tolerant and expected.quirk:
         shown = expected.quirk.shown_by(got) & (got != 0)
@@ -68,9 +73,24 @@ def compare(
             wide = got.flat[at].astype(value.dtype)
             value.flat[at] = expected.freedom.nearest(wide, value.flat[at], room, outputs)
     found = replace(measure(got, value, bound, expected.signed_zeros), tolerated=tolerated)
+    if expected.scatter and bound is not None:
+        found = _together(replace(found, is_coarse=True), bound, expected.scatter)
     if expected.sequential and found.failed:
         return replace(found, worst=tuple(map(int, np.argwhere(found.wrong)[0])))
     return found
+
+
+def _together(found: Comparison, bound: Array, scatter: Scatter) -> Comparison:
+    """The comparison, which fails if the errors are too large together."""
+    if not (joint := excess(found.got, found.value, bound, scatter)):
+        return found
+    if found.failed:
+        return replace(found, wrong=found.wrong | joint.wrong)
+    worst = np.where(joint.wrong, errors(found.got, found.value, bound)[1], -1).argmax()
+    at = tuple(map(int, np.unravel_index(worst, bound.shape)))
+    return replace(
+        found, wrong=joint.wrong, error_over_bound=joint.ratio, worst=at, together=joint.words
+    )
 
 
 def stored_bound(expected: Expected, dtype: np.dtype, got: Array | None = None) -> Array | None:

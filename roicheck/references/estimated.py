@@ -15,12 +15,12 @@ from roicheck.core.reference import Convention, Cost, Reference, Stage
 from roicheck.core.signature import Signature
 from roicheck.core.tensors import Spec
 from roicheck.errors import InputError, Skip
-from roicheck.references.estimation import FEW, MANY, Estimator, TooLarge, backend
+from roicheck.references.estimation import FEW, MANY, Estimator, TooLarge, Work, backend
 
 Named = dict[str, Any]
 
 # An element goes through the reference many times, with noise.
-_WORK_PER_ELEMENT = 100
+WORK_PER_ELEMENT = 100
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,11 @@ class Estimated(Reference):
         function: Callable[..., Named],
         arrays: str,
         gradient_function: Callable[..., Named] | None = None,
+        is_eager_accurate: bool = True,
     ) -> None:
+        """Without `is_eager_accurate`, the function's own 16-bit errors excuse no kernel's."""
         super().__init__({"declared": Convention(Rules())})
+        self.is_eager_accurate = is_eager_accurate
         self.function, self.arrays, self.gradient_function = function, arrays, gradient_function
         self.allows_surrogate_gradient = arrays == "torch"  # by detach(), or a backward of its own
         self._estimators: dict[Signature, Estimator] = {}
@@ -83,7 +86,11 @@ class Estimated(Reference):
         return dict(zip(signature.input_gradients, found, strict=True))
 
     def cost(self, case: Case) -> Cost:
-        return Cost(_WORK_PER_ELEMENT * super().cost(case).work)
+        return Cost(WORK_PER_ELEMENT * super().cost(case).work)
+
+    def work(self, case: Case) -> Work:
+        """Measure the work of the forward, by running it."""
+        return self._estimator(case.signature).work(reference_inputs(case), case.attrs)
 
     def with_complex(self, signature: Signature, given: Named) -> Named:
         """The arguments, with the parts of each complex tensor viewed as one."""
@@ -110,6 +117,7 @@ class Estimated(Reference):
                 written and listing(written, list(signature.input_gradients)),
                 [seeds.get(name, name) for name in signature.returns],
                 tuple(signature.updates.values()),
+                self.is_eager_accurate,
             )
         return self._estimators[signature]
 

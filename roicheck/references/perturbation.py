@@ -8,7 +8,7 @@ import numpy as np
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays
-from roicheck.core.expected import Answer, Either, Expected, Options
+from roicheck.core.expected import Answer, Either, Expected, Options, Scatter
 from roicheck.core.model import Case, Target
 from roicheck.core.strategies import generator
 from roicheck.core.tolerance import PRECISIONS
@@ -22,6 +22,8 @@ _COORDINATE_ROUNDINGS = 4
 _JUMP = 1e-2
 _EXACT_BITS = 16  # a coordinate with no more significant bits is exactly representable
 _LOW_ROUNDINGS = 4  # of a 16-bit type, allowed to each term
+_DEVIATIONS = 10  # the standard deviations that those roundings stand for
+_GAIN = 1.5  # steps of a 16-bit type, by which a whole output may be too large or too small
 
 Compute = Callable[[Case], Arrays]
 
@@ -34,7 +36,19 @@ def lowered(
         return answer
     error = _LOW_ROUNDINGS * PRECISIONS[precision]
     with np.errstate(all="ignore"):
-        return disturbed(answer, compute, target, case, error, False, partial(_rounded, precision))
+        loosened = disturbed(
+            answer, compute, target, case, error, False, partial(_rounded, precision)
+        )
+        return {name: _scattered(loosened[name], answer[name], precision) for name in answer}
+
+
+def _scattered(loosened: Expected, strict: Expected, precision: str) -> Expected:
+    """Bound together the errors that the lower precision is allowed."""
+    if loosened.bound is None or loosened is strict:
+        return loosened
+    room = loosened.bound - (0 if strict.bound is None else strict.bound)
+    size = np.nan_to_num(room / _DEVIATIONS, posinf=0)
+    return replace(loosened, scatter=Scatter(size, _DEVIATIONS, _GAIN * PRECISIONS[precision]))
 
 
 def _rounded(precision: str, array: Array) -> Array:

@@ -1,12 +1,12 @@
 """Turning the evidence of a whole run into each failure's cause, guess or condition."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from roicheck.checks.diagnosis import places, weights
+from roicheck.checks.diagnosis import places, precision, weights
 from roicheck.checks.diagnosis.conditions import condition, in_common
 from roicheck.checks.diagnosis.evidence import Evidence, Hypothesis
 from roicheck.checks.diagnosis.search import Score, Search, best_examples
@@ -68,6 +68,19 @@ def points_to(result: Result, cause: str) -> bool:
         scores = Search([evidence], []).run(until=cause)
     named = _Kernel([], [], scores).best or scores[:_MOST_GUESSES]
     return any(score.hypothesis.verdict == cause and not score.is_void for score in named)
+
+
+def revise_advice(result: Result, passes: Callable[[str], bool]) -> None:
+    """Advise the finest precision under which other inputs pass too, or else none."""
+    if not (old := result.advised_precision):
+        return
+    new = next(filter(passes, precision.from_on(old)), "")
+    result.guesses.remove(precision.advice(old))
+    result.diagnosis.remove(_GUESS.format(precision.advice(old)))
+    result.advised_precision = new
+    if new:
+        result.guesses.append(precision.advice(new))
+        result.diagnosis.append(_GUESS.format(precision.advice(new)))
 
 
 def _of(results: Iterable[Result], operator: str) -> list[Result]:
@@ -175,8 +188,7 @@ def _common_causes(kernel: _Kernel) -> Counter[str]:
 
 def _state(kernel: _Kernel, common: Counter[str], leads: bool, total: int) -> None:
     conditions, doubtful = _conditions(kernel)
-    hints = Counter(evidence.hint for evidence in kernel.wrong if evidence.hint)
-    hints = Counter({h: n for h, n in hints.items() if hints.total() > len(kernel.failures) / 2})
+    lower = precision.advised(kernel.failures)
     for result in kernel.failures:
         if _is_located(result):
             continue
@@ -186,8 +198,9 @@ def _state(kernel: _Kernel, common: Counter[str], leads: bool, total: int) -> No
         if not result.causes:
             found = result.guesses + _guesses(kernel, result, fits, total)
             result.guesses = found[:_MOST_GUESSES] + doubtful
-        if result.evidence and result.evidence.hint in hints:
-            result.guesses.append(result.evidence.hint)
+        if lower:
+            result.advised_precision = lower
+            result.guesses.append(precision.advice(lower))
         result.conditions = conditions
         kept = (line for line in result.diagnosis if line not in old)
         guesses = map(_GUESS.format, result.guesses)

@@ -51,7 +51,7 @@ class Evidence:
     comparisons: dict[str, Comparison]  # none after a crash, or if no check compared values
     ambiguous: int = 0  # elements with more than one right value
     unwritten: bool = False  # whether the memory check found elements that were never written
-    hint: str = ""  # a lower precision under which the kernel would pass
+    may_be_rounding: bool = False  # True if the errors follow no pattern that rules that out
     _fits: dict[str, Fit | None] = field(default_factory=dict, init=False)
 
     @cached_property

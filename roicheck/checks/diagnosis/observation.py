@@ -14,13 +14,11 @@ from roicheck.core.variants import VARIANTS
 
 # Larger evidence is not kept: a pass is then forgotten, and a failure is concluded alone.
 _KEPT_OF_A_PASS, _KEPT_OF_A_FAILURE = 2**22, 2**25
-_HEAVY_WORK = 2e8
-_SMALL = 0.05
 _OF_VALUES = ("reference", "recorded")
 
 
-def observe(trial: Trial, result: Result) -> None:
-    """Describe a failure, and leave the evidence for `conclude`."""
+def observe(trial: Trial, result: Result, keep: bool = False) -> None:
+    """Describe a failure, and leave the evidence for `conclude`. `keep` allows any size."""
     compared = [c for c in result.checks if c.name in _OF_VALUES and c.max_error is not None]
     evidence = Evidence(
         trial.target,
@@ -42,11 +40,10 @@ def observe(trial: Trial, result: Result) -> None:
             if pattern := patterns.values(found):
                 result.diagnosis.append(pattern.words)
             result.symptom = result.symptom or patterns.category(found)
-            if not pattern or pattern.may_be_rounding:
-                evidence.hint = _precision(trial, evidence)
+            evidence.may_be_rounding = not pattern or pattern.may_be_rounding
         outlines = op.hints.outlines(trial.case, name, evidence.worst)
         result.picture = patterns.picture(found, name, axes, outlines)
-    if evidence.nbytes > _KEPT_OF_A_FAILURE:
+    if evidence.nbytes > _KEPT_OF_A_FAILURE and not keep:
         conclude([result])
 
 
@@ -74,25 +71,3 @@ def _general(message: str) -> str:
     """The first statement of a message, with N for each number except a source line's."""
     first = re.sub(r", from \w+( at [^:;.]*)?", "", message).split("; ")[0]
     return re.sub(r"(?<![\w.:])\d[\d,]*(\.\d+)?(e[-+]?\d+)?(?<!,)", "N", first)[:200]
-
-
-def _precision(trial: Trial, evidence: Evidence) -> str:
-    """A hint that names the finest lower precision under which the kernel would pass, if any."""
-
-    def are_small(comparisons: dict) -> bool:
-        """True if the errors are small. A bound as large as the values would explain anything."""
-        sizes = ((c.max_error, np.abs(c.value).max(initial=0)) for c in comparisons.values())
-        return all(error <= _SMALL * size for error, size in sizes)
-
-    tolerance = trial.tolerance
-    if evidence.work > _HEAVY_WORK or tolerance.precision or not are_small(evidence.comparisons):
-        return ""
-    for name, types in (("tf32", "TF32 or float16"), ("bfloat16", "bfloat16")):
-        lowered = replace(trial, tolerance=replace(tolerance, precision=name))
-        found = lowered.compare(trial.first.outputs)
-        if not any(each.failed for each in found.values()):
-            return (
-                f"{types} arithmetic would explain errors of this size; "
-                f"if the kernel uses it on purpose, pass --precision {name}"
-            )
-    return ""

@@ -55,8 +55,6 @@ def wrong_values(trial: Trial, outputs: Arrays) -> str:
     for name, found in trial.compare(outputs).items():
         if found.failed and (at := found.worst) is not None:
             got, right = found.shown(at)
-            return (
-                f"{found.wrong.sum():,} of {found.wrong.size:,} wrong; {trial.name_of(name, at)} "
-                f"is {got}, not {right}"
-            )
+            what = found.together or f"{found.wrong.sum():,} of {found.wrong.size:,} wrong"
+            return f"{what}; {trial.name_of(name, at)} is {got}, not {right}"
     return ""

@@ -10,9 +10,9 @@ from roicheck.commands import records
 from roicheck.commands.capture.hook.trace_buffer import Record, TraceBuffer
 from roicheck.commands.capture.translation import Translation
 from roicheck.core import dtypes
+from roicheck.core.limits import Limits
 from roicheck.core.model import Case
 from roicheck.errors import RoicheckError, Skip, some
-from roicheck.fixtures.limits import Limits
 from roicheck.fixtures.write import write_cases
 
 

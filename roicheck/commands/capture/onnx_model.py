@@ -10,10 +10,10 @@ from roicheck.commands.capture import onnx_graph
 from roicheck.commands.capture.hook.trace_buffer import TraceBuffer
 from roicheck.commands.capture.onnx_nodes import ONNX_NODES
 from roicheck.core.dtypes import Array, Arrays
+from roicheck.core.limits import Limits
 from roicheck.core.validation import require_numbers, whole_numbers
 from roicheck.errors import InputError
 from roicheck.fixtures import naming
-from roicheck.fixtures.limits import Limits
 from roicheck.runtime.frameworks.providers import ort
 
 

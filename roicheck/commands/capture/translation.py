@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from roicheck.core.limits import Limits
 from roicheck.core.model import Case
 from roicheck.errors import Skip
 from roicheck.fixtures.dumped import assemble
-from roicheck.fixtures.limits import Limits
 from roicheck.ops import OPERATORS
 
 Values = dict[str, Any]  # a call's attributes, inputs, `out` and gradients, by name

@@ -39,6 +39,7 @@ class Entry:
     failures: list[str] = field(default_factory=list)  # what was waived; older files do not say
     loosened: str = ""
     wrong: int = 0  # elements, if it was waived: against an exact bound, any error is infinite
+    coarse: bool = False  # True if a bound allowed for a narrow format; older files do not say
 
     @staticmethod
     def of(result: Result, seconds: Sequence[float] = ()) -> "Entry":
@@ -57,6 +58,7 @@ class Entry:
             result.failures,
             result.loosened,
             max((check.wrong for check in result.checks), default=0),
+            any(check.coarse for check in result.checks),
         )
 
     def __post_init__(self) -> None:
@@ -124,7 +126,7 @@ class Baseline:
         head = {"format": FORMAT, "version": VERSION, "environment": self.environment}
         parts = [json.dumps(head, indent=1).removesuffix("}").rstrip()]
         for name, rows in (("cases", cases), ("waived", waived)):
-            filled = ({k: v for k, v in row.items() if v not in ([], "")} for row in rows)
+            filled = ({k: v for k, v in row.items() if v not in ([], "", False)} for row in rows)
             if lines := [json.dumps(row) for row in filled]:
                 parts.append(f' "{name}": [\n  ' + ",\n  ".join(lines) + "\n ]")
         files.write_text(path, ",\n".join(parts) + "\n}\n")
@@ -189,6 +191,9 @@ def _changes(old: Entry, result: Result, moved: set[str]) -> Iterator[tuple[str,
         excused = {*moved, *(check.name for check in result.checks if check.name == "many")}
         if lost := [name for name in old.checks if name not in (*new.checks, *excused)]:
             yield "now skipped", f"these checks no longer run: {', '.join(lost)}", WRONG
+        if new.coarse and not old.coarse and new.status == "pass":
+            yield "bounds changed", "they are sharper now, so its errors are not compared", 0
+            return
         for name, error in new.checks.items():
             before = old.checks.get(name)
             if error is None and name in result.failures:

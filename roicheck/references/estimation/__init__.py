@@ -5,7 +5,7 @@ kernel's rounding errors. docs/estimated-bounds.md has the method and its limits
 """
 
 from roicheck.references.estimation.differences import TooLarge
-from roicheck.references.estimation.estimator import FEW, MANY, Estimator, backend, kernel_type
-from roicheck.references.estimation.noise import PRECISIONS
+from roicheck.references.estimation.estimator import Estimator, Work, backend, kernel_type
+from roicheck.references.estimation.runs import FEW, MANY
 
-__all__ = ["FEW", "MANY", "PRECISIONS", "Estimator", "TooLarge", "backend", "kernel_type"]
+__all__ = ["FEW", "MANY", "Estimator", "TooLarge", "Work", "backend", "kernel_type"]

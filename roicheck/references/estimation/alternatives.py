@@ -1,12 +1,13 @@
 """The other legal values of elements that lie at a threshold, a kink or a tie."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from roicheck.core.dtypes import Array
+from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Freedom, Options, closest
 
 
@@ -41,14 +42,20 @@ class Alternatives(Freedom):
 class Reordering(Options):
     """Freedom of the indices of tied values: any order is legal, but no row has an index twice."""
 
-    row: Array = field(kw_only=True)  # the row of each of `elements`
+    shape: Shape = field(kw_only=True)
+    axis: int = field(kw_only=True)  # the axis along which the rows lie
 
     def nearest(
         self, got: Array, value: Array, bound: Array, outputs: Mapping[str, Array]
     ) -> Array:
-        legal = super().nearest(got, value, bound, outputs)
-        pairs, counts = np.unique(np.column_stack([self.row, legal]), axis=0, return_counts=True)
-        return np.where(np.isin(self.row, pairs[counts > 1, 0]), value, legal)
+        return self._distinct(super().nearest(got, value, bound, outputs), value)
+
+    def _distinct(self, legal: Array, value: Array) -> Array:
+        """The legal indices, but the reference's own in each row that has one twice."""
+        stride = math.prod(self.shape[self.axis + 1 :])
+        row = self.elements - self.elements // stride % self.shape[self.axis] * stride
+        pairs, counts = np.unique(np.column_stack([row, legal]), axis=0, return_counts=True)
+        return np.where(np.isin(row, pairs[counts > 1, 0]), value, legal)
 
 
 def ranges(

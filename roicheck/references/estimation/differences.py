@@ -7,7 +7,7 @@ import numpy as np
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected
 from roicheck.errors import RoicheckError
-from roicheck.references.estimation.noise import Arithmetic
+from roicheck.references.estimation.formats import FACTOR, Arithmetic
 from roicheck.references.estimation.spread import typical
 
 _MOST_ELEMENTS = 1024
@@ -44,7 +44,7 @@ def differentiate(
     flat, middle = x.reshape(-1), function(x)
     eps = float(np.finfo(middle.dtype).eps)
     middle, size = middle.astype(np.float64), typical(x) or 1.0
-    relative = arithmetic.factor * arithmetic.results.unit
+    relative = FACTOR * arithmetic.results.unit
     value, rounding, error = np.zeros((3, x.size))
     cancelled = 4 * eps * np.linalg.norm(np.nan_to_num(grad_out * middle, posinf=0, neginf=0))
     for at, primal in enumerate(flat.tolist()):

@@ -1,36 +1,41 @@
 """A user's function as a reference: its values, its gradients and their estimated bounds."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected
 from roicheck.errors import InputError, Unavailable, unknown
 from roicheck.references.estimation import differences
-from roicheck.references.estimation.calling import RANDOM, Function, blaming
-from roicheck.references.estimation.noise import Arithmetic, Noise
-from roicheck.references.estimation.spread import Spread
+from roicheck.references.estimation.calling import Function, blaming
+from roicheck.references.estimation.formats import Arithmetic
+from roicheck.references.estimation.noise import Noise, longest
+from roicheck.references.estimation.runs import FEW, MANY, Evaluation, Inputs, Runs, real_types
 
-# A run is two evaluations of the reference, with equal and opposite noise.
-FEW, MANY = 2, 32
-
-# Large cases get fewer runs: about this many elements in all, but not under _FEWEST.
-_BUDGET = 2**25
-_FEWEST = 4
-_REPEATED_UP_TO = 2**20
 _BACKENDS = {"torch": "in_torch", "numpy": "in_numpy"}
 
-Inputs = Mapping[str, Array]
 Attributes = Mapping[str, Any]
-Evaluation = Callable[[Noise], list[Array]]
-Runs = int | None
+
+
+class Work(NamedTuple):
+    """The work of one evaluation of a reference."""
+
+    elements: float  # of the largest array
+    terms: float  # of the largest product of arrays
+    steps: float  # the number of operations
+
+    def exceeds(self, most: "Work") -> bool:
+        return any(own > limit for own, limit in zip(self, most, strict=True))
+
+    def grown(self, earlier: "Work", times: int) -> "Work":
+        """The work after it has grown a few more times as it did since an `earlier` case."""
+        pairs = zip(self, earlier, strict=True)
+        return Work(*(now * max(now / max(then, 1), 1) ** times for now, then in pairs))
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Estimator:
     `gradient(**inputs, grad_out=..., **attributes)`, which returns the gradients of `wrt`.
     `seeds` names each output's gradient there. Whatever either raises becomes an InputError.
 
-    In the methods, `precision` is None or one of PRECISIONS, and `runs` is the most noisy runs to
+    In the methods, `precision` is None or one of NARROW, and `runs` is the most noisy runs to
     make. With 0, a bound has only its last term, so it is the least that any runs could give. With
     None, there are only values. The same arguments always give the same result.
     """
@@ -52,14 +57,21 @@ class Estimator:
     gradient: Function | None = None
     seeds: Sequence[str] = ("grad_out",)
     inplace: Collection[str] = ()  # the inputs that the function writes to
+    # Whether a kernel may be as far off as the function is, run eagerly on 16-bit inputs.
+    is_eager_accurate: bool = True
 
     def forward(
-        self, inputs: Inputs, attrs: Attributes, *, precision: str | None = None, runs: Runs = MANY
+        self,
+        inputs: Inputs,
+        attrs: Attributes,
+        *,
+        precision: str | None = None,
+        runs: int | None = MANY,
     ) -> list[Expected]:
         """Each output in float64, with a bound for each element. Integers have none."""
         function = partial(self.function, **attrs)
         evaluate = partial(self.backend.forward, function, inputs, inplace=self.inplace)
-        return _estimate(self.function, evaluate, inputs, precision, runs)
+        return self._estimate(self.function, evaluate, inputs, precision, runs)
 
     def backward(
         self,
@@ -69,7 +81,7 @@ class Estimator:
         wrt: Sequence[str],
         *,
         precision: str | None = None,
-        runs: Runs = MANY,
+        runs: int | None = MANY,
     ) -> list[Expected]:
         """The gradient of each input named in `wrt`, given those of the outputs by position.
 
@@ -81,18 +93,44 @@ class Estimator:
             evaluate = partial(
                 self.backend.backward, function, inputs, grad_outputs, wrt, inplace=self.inplace
             )
-            return _estimate(self.function, evaluate, inputs, precision, runs, is_gradient=True)
+            return self._estimate(
+                self.function, evaluate, inputs, precision, runs, is_gradient=True
+            )
         if not self.gradient:
             return self._by_differences(inputs, attrs, grad_outputs, wrt, precision, runs)
         given = {**inputs, **{self.seeds[at]: g for at, g in grad_outputs.items()}}
         evaluate = partial(self.backend.forward, partial(self.gradient, **attrs), given)
-        found = _estimate(self.gradient, evaluate, given, precision, runs, is_gradient=True)
+        found = self._estimate(self.gradient, evaluate, given, precision, runs, is_gradient=True)
         for name, expected in zip(wrt, found, strict=True):
             if (shape := expected.value.shape) != inputs[name].shape:
                 raise InputError(
                     f"gradient= returned shape {shape} for {name}, {inputs[name].shape}"
                 )
         return found
+
+    def work(self, inputs: Inputs, attrs: Attributes) -> Work:
+        """The work of one evaluation. Where noise cannot see it, it is taken to be quadratic."""
+        evaluate = partial(self.backend.forward, partial(self.function, **attrs), inputs)
+        made = Runs(self.function, evaluate, inputs, None)
+        clean, axis = made.clean, longest(array.shape for array in inputs.values())
+        terms = max(clean.terms, made.size * axis * clean.escaped)
+        return Work(max(clean.elements, made.size), terms, clean.steps)
+
+    def _estimate(
+        self,
+        function: Function,
+        evaluation: Evaluation,
+        inputs: Inputs,
+        precision: str | None,
+        runs: int | None,
+        is_gradient: bool = False,
+    ) -> list[Expected]:
+        made = Runs(function, evaluation, inputs, precision)
+        if runs is None:
+            return [Expected(value) for value in made.values]
+        # An eager run can be slow in 16 bits, so it waits until a few runs have not been enough.
+        is_narrow = any(dtype.itemsize == 2 for dtype in real_types(inputs))
+        return made.expected(runs, is_gradient, self.is_eager_accurate and is_narrow and runs > FEW)
 
     def _by_differences(
         self,
@@ -101,10 +139,10 @@ class Estimator:
         grad_outputs: Mapping[int, Array],
         wrt: Sequence[str],
         precision: str | None,
-        runs: Runs,
+        runs: int | None,
     ) -> list[Expected]:
         differences.require_small(inputs, list(grad_outputs.values()), wrt)
-        arithmetic = Arithmetic.of(_working(inputs), precision)
+        arithmetic = Arithmetic.of(inputs.values(), precision)
         answer = self.forward(inputs, attrs, precision=precision, runs=runs)
         bounds = [np.zeros(e.value.shape) if e.bound is None else e.bound for e in answer]
         function, noise = partial(self.function, **attrs), Noise(arithmetic)
@@ -145,120 +183,6 @@ def kernel_type(returned: np.dtype, inputs: Inputs, arrays: str) -> np.dtype:
     A float64 result is narrowed to the widest floating input's dtype. So is a float32 result in
     NumPy, where constants and `np.zeros` widen a result by accident.
     """
-    widest = max(_real_types(inputs), key=lambda dtype: dtype.itemsize, default=returned)
+    widest = max(real_types(inputs), key=lambda dtype: dtype.itemsize, default=returned)
     accidental = returned == np.float64 or (returned == np.float32 and arrays == "numpy")
     return widest if accidental and widest.itemsize < returned.itemsize else returned
-
-
-def _estimate(
-    function: Function,
-    evaluation: Evaluation,
-    inputs: Inputs,
-    precision: str | None,
-    runs: Runs,
-    is_gradient: bool = False,
-) -> list[Expected]:
-    clean = Noise(Arithmetic.of(_working(inputs), precision))
-    with blaming(function), np.errstate(all="ignore"):
-        values = [_widened(value) for value in evaluation(clean)]
-    if runs is None:
-        return [Expected(value) for value in values]
-    # A reference that computes in float32 cannot ask a float64 kernel for more.
-    arithmetic = Arithmetic.of(np.dtype(np.float32), precision) if clean.casts else clean.arithmetic
-    if clean.autocast and not precision:
-        arithmetic = Arithmetic.mixed(clean.autocast)
-    arithmetic = replace(arithmetic, closed=clean.escaped)
-    size = max(array.size for array in (*inputs.values(), *values))
-    runs = min(runs, max(_BUDGET // max(size, 1), _FEWEST))
-
-    def evaluate(**disturbance: int) -> list[Array] | None:
-        """Evaluate with noise. Return None if that changed a shape or made an input invalid."""
-        with suppress(InputError), blaming(function):
-            found = evaluation(Noise(arithmetic, **disturbance))
-            if [array.shape for array in found] == [value.shape for value in values]:
-                return [_widened(array) for array in found]
-        return None
-
-    with np.errstate(all="ignore"):
-        spreads = [Spread(value, arithmetic) for value in values]
-        for seed in range(runs):
-            up, down = evaluate(seed=seed, sign=1), evaluate(seed=seed, sign=-1)
-            may_be_random = not seed and size <= _REPEATED_UP_TO and not _cancel(up, down, values)
-            if may_be_random and not _agree(evaluate(), values):
-                raise InputError(RANDOM)
-            _add_pair(spreads, up, down)
-            del up, down
-        for seed in range(runs if clean.selects else 0):
-            changed = [_add_untied(spreads, evaluate(seed=seed, ties=way)) for way in (1, -1)]
-            if not seed and not any(changed):
-                break
-
-        computes = clean.rounds or clean.escaped or arithmetic.lowered
-        types = {*_real_types(inputs), *map(dtypes.named, clean.casts), arithmetic.working}
-        underflow = _underflow(inputs, arithmetic)
-        return [
-            spread.bounded(underflow, is_gradient)
-            if spread.is_real and (computes or is_gradient or not _fits(spread, types))
-            else spread.exact(clean.sorted_axes)
-            for spread in spreads
-        ]
-
-
-def _add_pair(spreads: list[Spread], up: list[Array] | None, down: list[Array] | None) -> None:
-    if up and down:
-        for spread, *pair in zip(spreads, up, down, strict=True):
-            spread.add_pair(*pair)
-
-
-def _add_untied(spreads: list[Spread], run: list[Array] | None) -> bool:
-    return sum(s.add_untied(array) for s, array in zip(spreads, run or (), strict=False)) > 0
-
-
-def _real_types(inputs: Inputs) -> list[np.dtype]:
-    return [array.dtype for array in inputs.values() if dtypes.is_real(array.dtype)]
-
-
-def _working(inputs: Inputs) -> np.dtype:
-    doubles = {dtype == np.float64 for dtype in _real_types(inputs)} == {True}
-    return np.dtype(np.float64 if doubles else np.float32)
-
-
-def _widened(array: Array) -> Array:
-    """Widen computed values to float64, and quantised ones to float32 to mark them as discrete."""
-    quantised = np.float32 if dtypes.is_float8(array.dtype) else None
-    return np.asarray(array, np.float64 if dtypes.is_real(array.dtype) else quantised, order="C")
-
-
-def _fits(spread: Spread, types: set[np.dtype]) -> bool:
-    """True if no noise changed the values, and each of the dtypes holds them exactly."""
-    value = spread.value
-    same = (np.array_equal(dtypes.cast(value, t).astype(float), value, True) for t in types)
-    return not spread.norm.any() and all(same)
-
-
-def _cancel(up: list[Array] | None, down: list[Array] | None, values: list[Array]) -> bool:
-    """True if the values lie midway between opposite runs, as a random reference's would not."""
-    if up is None or down is None:
-        return False
-    return _agree([a / 2 + b / 2 for a, b in zip(up, down, strict=True)], values)
-
-
-def _agree(again: list[Array] | None, values: list[Array]) -> bool:
-    """True if two evaluations differ by no more than the order of a threaded sum explains."""
-
-    def close(a: Array, b: Array) -> bool:
-        return np.allclose(a, b, 1e-6, 1e-6 * _largest(b), equal_nan=True)
-
-    return again is not None and all(
-        a.tobytes() == b.tobytes() or close(a, b) for a, b in zip(again, values, strict=True)
-    )
-
-
-def _largest(array: Array) -> float:
-    return float(np.max(np.abs(array), initial=0, where=np.isfinite(array)))
-
-
-def _underflow(inputs: Inputs, arithmetic: Arithmetic) -> float:
-    """The error of a result that is flushed to zero, and then multiplied by an input."""
-    largest = [_largest(array) for array in inputs.values() if dtypes.is_real(array.dtype)]
-    return arithmetic.tiny * min(max([1.0, *largest]), 2.0**24)

@@ -9,8 +9,10 @@ import numpy as np
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
+from roicheck.core.views import View
 from roicheck.references.estimation.calling import Function, not_an_output, several, unsupported
-from roicheck.references.estimation.noise import Noise, is_power_of_two, longest
+from roicheck.references.estimation.formats import NARROW
+from roicheck.references.estimation.noise import Noise, longest, only_scales
 
 
 def _named(names: str) -> frozenset[Any]:
@@ -25,6 +27,8 @@ _DECISIONS = _named(
 )
 _ADDITIONS = _named("add subtract")
 _BASIC = _ADDITIONS | _named("multiply sqrt square")
+# A kernel may compute these functions by a formula that cancels where their value is small.
+_APPROXIMATED = _named("arcsinh arctanh expm1 log1p logaddexp sin sinh tanh")
 _STEPS = _named("divmod floor_divide fmod modf power remainder")
 # These functions compute without ufuncs. The rest either move data or are built on ufuncs.
 _PRODUCTS = _named("bincount convolve correlate dot einsum inner tensordot vdot")
@@ -69,17 +73,11 @@ class Noisy(np.ndarray):
         if _wide(dtype) == dtype:
             return super().astype(dtype, *args, **kwargs)
         copy = np.array(self, _wide(dtype))
-        _noise.get().cast(copy, np.dtype(dtype).name)
+        _noise.get().store(copy, NARROW.get(np.dtype(dtype).name))
         return _noisy(copy)
 
     def dot(self, other: Any, out: Any = None) -> Any:
         return np.dot(self, other, out)
-
-    def argmax(self, *args: Any, **kwargs: Any) -> Any:
-        return _noisy(self._untied().argmax(*args, **kwargs))
-
-    def argmin(self, *args: Any, **kwargs: Any) -> Any:
-        return _noisy(self._untied().argmin(*args, **kwargs))
 
     def argpartition(self, *args: Any, **kwargs: Any) -> Any:
         return _noisy(self._untied().argpartition(*args, **kwargs))
@@ -137,16 +135,38 @@ def replica(array: Array) -> Array:
     return copy
 
 
+def holding(array: Array, values: Array) -> Array:
+    """A replica with other values."""
+    copy = replica(array)
+    copy[...] = values
+    return copy
+
+
+def viewed(array: Array, view: View) -> Array:
+    """A copy with the strides of a view."""
+    memory = np.zeros(view.span(array.shape), array.dtype)[view.start :]
+    strides = [stride * array.itemsize for stride in view.strides]
+    copy = np.lib.stride_tricks.as_strided(memory, array.shape, strides)
+    copy[...] = array
+    return copy
+
+
 def forward(
-    function: Function, inputs: Mapping[str, Array], noise: Noise, inplace: Collection[str] = ()
+    function: Function,
+    inputs: Mapping[str, Array],
+    noise: Noise | None,
+    inplace: Collection[str] = (),
 ) -> list[Array]:
+    """The outputs in float64 with `noise`, or for None, in the inputs' own dtypes."""
+    if noise is None:
+        return [*map(_output, several(function(**{n: a.copy() for n, a in inputs.items()})))]
     arrays = {name: _noisy(noise.received(array)) for name, array in inputs.items()}
     token = _noise.set(noise)
     try:
         returned = several(function(**arrays))
     finally:
         _noise.reset(token)
-    outputs = [noise.uncast(_output(item)) for item in returned]
+    outputs = [_output(item) for item in returned]
     for at, (item, output) in enumerate(zip(returned, outputs, strict=True)):
         if dtypes.is_real(output.dtype) and not isinstance(item, Noisy):
             # The output escaped the noise, through np.asarray, Python numbers or compiled code.
@@ -154,7 +174,7 @@ def forward(
             terms = longest(array.shape for array in inputs.values())
             if output.dtype != np.float64:
                 noise.casts.add(output.dtype.name)
-            if noise.sign:
+            if noise.sign or noise.coarse_sign:
                 outputs[at] = noise.perturbed(output.astype(np.float64), terms)
     return outputs
 
@@ -168,13 +188,18 @@ def _output(item: Any) -> Array:
 def _elementwise(ufunc: np.ufunc, call: Function, operands: list[Any], options: Any) -> Any:
     noise = _noise.get()
     operands = [noise.constant(x) if type(x) is float else x for x in operands]
-    divides = ufunc is np.divide
-    if ufunc not in _BASIC and not divides:
+    if ufunc not in _BASIC and ufunc is not np.divide:
         operands = _perturbed(operands)
     result = _arrays(call(*operands, **options))
-    exact = ufunc in _BASIC or ufunc in _STEPS or (divides and is_power_of_two(operands[1]))
     for array in filter(_is_real, several(result)):
-        noise.perturb(array, exact=exact)
+        if ufunc is np.divide and call == ufunc.__call__:
+            noise.divided(array, *operands)
+        elif ufunc is np.multiply and any(map(only_scales, operands)):
+            noise.rounds = True
+        else:
+            noise.perturb(array, exact=ufunc in _BASIC or ufunc in _STEPS)
+        if ufunc in _APPROXIMATED:
+            noise.approximate(array)
     if ufunc in _ADDITIONS and call == ufunc.__call__ and isinstance(operands[0], np.ndarray):
         noise.cancel(result, operands[0])
     return result
@@ -183,7 +208,9 @@ def _elementwise(ufunc: np.ufunc, call: Function, operands: list[Any], options: 
 def _sum(call: Function, operands: list[Any], options: Any, terms: float) -> Any:
     result = _arrays(call(*_perturbed(operands, terms), **options))
     if _is_real(result):
-        _noise.get().perturb(result, terms)
+        noise = _noise.get()
+        noise.terms = max(noise.terms, result.size * terms)
+        noise.perturb(result, terms)
     return result
 
 
@@ -246,4 +273,6 @@ def _arrays(item: Any) -> Any:
 
 
 def _noisy(item: Any) -> Any:
+    if (noise := _noise.get(None)) and isinstance(item, np.ndarray):
+        noise.count(item.size)
     return _mapped(lambda x: x.view(Noisy) if type(x) is np.ndarray else x, _arrays(item))

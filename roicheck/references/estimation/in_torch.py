@@ -12,10 +12,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
+from roicheck.core.views import View
 from roicheck.errors import InputError
 from roicheck.references.estimation.calling import Function, not_an_output, several, unsupported
+from roicheck.references.estimation.formats import coarsest
 from roicheck.references.estimation.noise import Noise
-from roicheck.references.estimation.torch_modes import Rounding, Ties
+from roicheck.references.estimation.torch_rounding import Rounding
+from roicheck.references.estimation.torch_ties import Ties
 from roicheck.references.estimation.torch_types import OwnTypes, name_of
 
 _LARGE = 2**18
@@ -76,6 +79,21 @@ def replica(tensor: torch.Tensor) -> torch.Tensor:
     return torch.conj(copy) if tensor.is_conj() else copy
 
 
+def holding(tensor: torch.Tensor, values: Array) -> torch.Tensor:
+    """A replica with other values. Along an axis with a stride of 0, it takes the first."""
+    copy, new = replica(tensor), from_numpy(values)
+    own = tuple(slice(None if stride else 1) for stride in copy.stride())
+    copy[own] = new[own].to(copy)
+    return copy.requires_grad_(tensor.requires_grad)
+
+
+def viewed(tensor: torch.Tensor, view: View) -> torch.Tensor:
+    """A copy with the strides of a view."""
+    memory = tensor.new_zeros(view.span(tensor.shape))
+    copy = memory.as_strided(tensor.shape, view.strides, view.start).copy_(tensor.detach())
+    return copy.detach().requires_grad_(tensor.requires_grad)
+
+
 class _Untied(torch.autograd.Function):
     """Passes a gradient on to a leaf from its copy, which unlike the leaf may be written."""
 
@@ -105,13 +123,15 @@ def leaves_of(outputs: Iterable[Any]) -> set[int]:
 
 
 def forward(
-    function: Function, inputs: Mapping[str, Array], noise: Noise, inplace: Collection[str] = ()
+    function: Function,
+    inputs: Mapping[str, Array],
+    noise: Noise | None,
+    inplace: Collection[str] = (),
 ) -> list[Array]:
-    tensors = {name: _shared(noise.received(array)) for name, array in inputs.items()}
-    own_types = _own_types(tensors, inputs, noise, inplace)
-    with torch.no_grad(), _disturbed(noise, inputs), own_types:
-        outputs = _outputs(function(**tensors))
-    return [noise.uncast(to_numpy(output)) for output in outputs]
+    """The outputs in float64 with `noise`, or for None, in the inputs' own dtypes."""
+    tensors = {name: _received(array, noise) for name, array in inputs.items()}
+    with torch.no_grad(), _disturbed(noise, inputs):
+        return [*map(to_numpy, _called(function, tensors, inputs, noise, inplace))]
 
 
 def backward(
@@ -119,29 +139,51 @@ def backward(
     inputs: Mapping[str, Array],
     grad_outputs: Mapping[int, Array],
     wrt: Sequence[str],
-    noise: Noise,
+    noise: Noise | None,
     inplace: Collection[str] = (),
 ) -> list[Array]:
     with torch.inference_mode(False), torch.enable_grad():
-        tensors = {name: _shared(noise.received(array)) for name, array in inputs.items()}
+        tensors = {name: _received(array, noise) for name, array in inputs.items()}
         leaves = [tensors[name].requires_grad_() for name in wrt]
         tensors |= {name: tensors[name].clone() for name in inplace}  # a leaf cannot be written
-        own_types = _own_types(tensors, inputs, noise, inplace)
         with _disturbed(noise, inputs):
-            with own_types:
-                outputs = _outputs(function(**tensors))
+            outputs = _called(function, tensors, inputs, noise, inplace)
             used = [at for at in grad_outputs if outputs[at].requires_grad]
-            for at in used:
-                # A 16-bit kernel's backward pass can only start from the output that it stored.
-                noise.store(outputs[at].detach().numpy(), grad_outputs[at].dtype.name)
             edges = [get_gradient_edge(outputs[at]) for at in used]
             del outputs  # free their memory, which the backward pass may not need
-            seeds = [_shared(noise.received(grad_outputs[at])) for at in used]
+            seeds = [_received(grad_outputs[at], noise) for at in used]
+            if noise:
+                # Own types are not known in the backward pass, so any step there may be narrow.
+                noise.storing = coarsest([noise.stored, noise.arithmetic.narrow])
             gradients = torch.autograd.grad(edges, leaves, seeds, allow_unused=True)
     return [
         np.zeros(leaf.shape) if gradient is None else to_numpy(gradient)
         for leaf, gradient in zip(leaves, gradients, strict=True)
     ]
+
+
+def _received(array: Array, noise: Noise | None) -> torch.Tensor:
+    return _shared(noise.received(array)) if noise else from_numpy(array)
+
+
+def _called(
+    function: Function,
+    tensors: Mapping[str, torch.Tensor],
+    inputs: Mapping[str, Array],
+    noise: Noise | None,
+    inplace: Collection[str],
+) -> list[torch.Tensor]:
+    if noise is None:
+        return _outputs(function(**tensors))
+    real = [name for name in inputs if dtypes.is_real(inputs[name].dtype)]
+    typed = ((tensors[name], getattr(torch, inputs[name].dtype.name)) for name in real)
+    with OwnTypes(typed, noise, [tensors[name] for name in real if name in inplace]):
+        outputs = _outputs(function(**tensors))
+        doubles = [output for output in outputs if output.dtype == torch.float64]
+    for output in doubles if noise.rounds else ():
+        # A kernel stores in its inputs' dtype what the reference returns as float64.
+        noise.store(output.detach().numpy(), noise.arithmetic.narrow)
+    return outputs
 
 
 def _outputs(returned: Any) -> list[torch.Tensor]:
@@ -151,17 +193,6 @@ def _outputs(returned: Any) -> list[torch.Tensor]:
     return outputs
 
 
-def _own_types(
-    tensors: Mapping[str, torch.Tensor],
-    inputs: Mapping[str, Array],
-    noise: Noise,
-    inplace: Collection[str],
-) -> OwnTypes:
-    real = [name for name in inputs if dtypes.is_real(inputs[name].dtype)]
-    typed = ((tensors[name], getattr(torch, inputs[name].dtype.name)) for name in real)
-    return OwnTypes(typed, noise, [tensors[name] for name in real if name in inplace])
-
-
 def _uncompiled() -> Any:
     """A context in which torch.compile does nothing. It avoids the compiler's slow import."""
     is_in_use = "torch._dynamo" in sys.modules
@@ -169,7 +200,11 @@ def _uncompiled() -> Any:
 
 
 @contextmanager
-def _disturbed(noise: Noise, inputs: Mapping[str, Array]) -> Iterator[None]:
+def _disturbed(noise: Noise | None, inputs: Mapping[str, Array]) -> Iterator[None]:
+    if noise is None:
+        with _uncompiled():
+            yield
+        return
     default, threads = torch.get_default_dtype(), torch.get_num_threads()
     # On a busy machine, waiting for a second thread takes ten times as long as a small case does.
     torch.set_num_threads(threads if any(x.size >= _LARGE for x in inputs.values()) else 1)

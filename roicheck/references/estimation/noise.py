@@ -3,120 +3,87 @@
 import math
 import random
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
-from roicheck.errors import unknown
+from roicheck.references.estimation.formats import Arithmetic, Format, coarsest
 
 # Noise is applied at this many times its unit, and its effect divided by as much. It then crosses
 # every threshold that a kernel's rounding could cross.
 REACH = 8
+# The share of the unit by which a function's value may be off in absolute terms. The bound is then
+# 4 eps or more, and CUDA documents about 3 for __logf and __sinf.
+_ABSOLUTE = 1 / 8
 
 _CHUNK = 2**15  # elements at a time, so that the temporaries stay in the cache
 _TABLE = 2**17
 
 
-@dataclass(frozen=True)
-class Format:
-    """The rounding of one dtype."""
+class Ordering(NamedTuple):
+    """One call of sort or topk in a reference."""
 
-    unit: float  # the relative noise on one result
-    exact_bits: int  # numbers with at most this many significant bits are exactly representable
-
-    @cached_property
-    def low_bits(self) -> np.uint64:
-        """The bits of a float64 that are all zero in an exactly representable number."""
-        return np.uint64(2 ** (53 - self.exact_bits) - 1)
-
-
-# The unit of float64 is twice eps, because the reference itself rounds as much as a kernel does.
-FLOAT64 = Format(2.0**-51, 16)
-FLOAT32 = Format(2.0**-23, 16)
-# The 16-bit units are a sixteenth of eps. The bound leaves float32 room for library functions that
-# are several steps off. 16-bit dtypes only hold results, to half a step, and as much room would let
-# anything pass.
-HALVES = {"float16": Format(2.0**-14, 11), "bfloat16": Format(2.0**-11, 8)}
-
-
-@dataclass(frozen=True)
-class Arithmetic:
-    """The formats in which a kernel is taken to compute."""
-
-    working: np.dtype
-    results: Format
-    sums: Format
-    lowered: bool = False  # True if the inputs themselves are rounded on the way in
-    closed: bool = False  # True if the inputs get noise in place of steps that noise cannot reach
-
-    @property
-    def factor(self) -> int:
-        """The width of the bound, in standard deviations of the noise's effect.
-
-        A lower precision halves it: every step then gets noise, though a kernel lowers only some.
-        """
-        return 16 if self.lowered else 32
-
-    @property
-    def tiny(self) -> float:
-        """The size below which a result may be flushed to zero."""
-        return float(np.finfo(self.working).tiny)
-
-    @staticmethod
-    def of(working: np.dtype, precision: str | None = None) -> "Arithmetic":
-        if precision is None:
-            own = FLOAT64 if working == np.float64 else FLOAT32
-            return Arithmetic(working, own, own)
-        if precision not in PRECISIONS:
-            raise unknown("precision", precision, PRECISIONS)
-        return Arithmetic(np.dtype(np.float32), *PRECISIONS[precision], lowered=True)
-
-    @staticmethod
-    def mixed(dtype: str) -> "Arithmetic":
-        """The arithmetic of autocast: results in a 16-bit type, and sums in float32."""
-        return Arithmetic(np.dtype(np.float32), HALVES[dtype], FLOAT32, lowered=True)
-
-
-# Each precision has a format for results and one for sums. The finest comes first, and TF32 has the
-# significand of float16.
-PRECISIONS = {
-    "tf32": (HALVES["float16"], FLOAT32),
-    "float16": (HALVES["float16"], HALVES["float16"]),
-    "bfloat16": (HALVES["bfloat16"], HALVES["bfloat16"]),
-}
+    keys: Array
+    axis: int
+    indices: Array
+    is_sorted: bool  # False if the entries may come in any order
 
 
 class Noise:
     """The disturbance of one evaluation of a reference, and a record of what the reference did.
 
-    `sign` is 1 or −1 for two evaluations whose noise is equal and opposite, and 0 for none.
+    `sign` is 1 or −1 for two evaluations whose noise is equal and opposite, and 0 for none. The
+    noise is that of the working dtype or, if it is `coarse`, that of the narrow formats alone.
     `ties` is 1 or −1 to settle ties in one order or its reverse, and 0 to leave them. That order
-    is by position for seed 0, and random for any other.
+    is by position for seed 0, and random for any other. `reverses` turns round every result whose
+    order is unspecified.
     """
 
-    def __init__(self, arithmetic: Arithmetic, seed: int = 0, sign: int = 0, ties: int = 0) -> None:
-        self.arithmetic, self.seed, self.sign, self.ties = arithmetic, seed, sign, ties
+    def __init__(
+        self,
+        arithmetic: Arithmetic,
+        seed: int = 0,
+        sign: int = 0,
+        coarse: bool = False,
+        ties: int = 0,
+        reverses: bool = False,
+    ) -> None:
+        self.arithmetic, self.seed, self.ties, self.reverses = arithmetic, seed, ties, reverses
+        self.sign, self.coarse_sign = (0, sign) if coarse else (sign, 0)
         self._random = random.Random(seed)
+        self.storing = arithmetic.narrow  # the narrow format that results are now stored in
+        self.stored: Format | None = None  # the coarsest format that anything was stored in
+        self.overflows = False  # True if a result was too large for the format it was stored in
+        self.steps = 0  # the number of operations that made an array
+        self.elements = 0  # the most that any one of them made
+        self.terms = 0.0  # the most that any product of arrays added up, in all its elements
         self.rounds = False  # True if the reference did any arithmetic
         self.selects = False  # True if the reference took a maximum, or sorted
-        self.sorted_axes: set[tuple[int, int]] = set()  # each sorted array's rank and axis
+        self.orderings: list[Ordering] = []
         self.casts: set[str] = set()  # the narrower dtypes that the reference asked for
         self.escaped = False  # True if the reference computed out of the noise's reach
         self.autocast_in_force: str | None = None  # the dtype that autocast now gives products
         self.autocast: str | None = None  # the dtype of a product taken under autocast, if any
-        self._before_cast: list[tuple[Array, Array]] = []
+
+    @property
+    def is_clean(self) -> bool:
+        return not (self.sign or self.coarse_sign or self.ties or self.reverses)
+
+    def count(self, elements: int) -> None:
+        """Record the work of one operation."""
+        self.steps, self.elements = self.steps + 1, max(self.elements, elements)
 
     def received(self, array: Array) -> Array:
         """A copy of an input for the reference, in float64 if it is floating."""
         if not dtypes.is_real(array.dtype):
             return np.array(array, order="C")
         copy = np.array(array, np.float64, order="C")
-        if self.arithmetic.lowered or self.arithmetic.closed:
-            self._scale(copy, self.arithmetic.results, exact=True)
+        if self.arithmetic.closed:
+            self._scale(copy, exact=True)
+        self.store(copy, self.arithmetic.lowered)
         return copy
 
     def perturb(self, array: Array, terms: float = 1, exact: bool = True) -> None:
@@ -125,33 +92,52 @@ class Noise:
         With `exact`, exactly representable elements stay, since any implementation gets them right.
         """
         self.rounds = True
-        results, sums = self.arithmetic.results, self.arithmetic.sums
-        unit = max(results.unit, sums.unit * math.sqrt(terms) / 2)
-        self._scale(array, results, exact, unit)
+        self._scale(array, exact, max(1, math.sqrt(terms) / 2))
+        self.store(array, self.storing)
 
     def perturbed(self, array: Array, terms: float = 1, exact: bool = True) -> Array:
         copy = np.array(array, order="K")
         self.perturb(copy, terms, exact)
         return copy
 
-    def store(self, array: Array, dtype: str) -> None:
-        """Move each element in place as storing it in a 16-bit dtype would. Others do nothing."""
-        if dtype in HALVES:
-            self._scale(array, HALVES[dtype], exact=True)
+    def divided(self, quotient: Array, dividend: Any, divisor: Any) -> None:
+        """Perturb a quotient, except where it is exact even if a kernel takes the reciprocal."""
+        if self.is_clean or quotient.dtype != np.float64:
+            self.perturb(quotient, exact=False)
+            return
+        working, holds = self.arithmetic.working, self.arithmetic.results.holds
+        is_exact = holds(by := np.asarray(divisor, np.float64))
+        if is_exact.any() and (is_exact := is_exact & holds(quotient)).any():
+            is_exact &= np.asarray(dividend, working) * (1 / by.astype(working)) == quotient
+        is_exact = np.broadcast_to(is_exact | is_power_of_two(by), quotient.shape)
+        exact = quotient[is_exact]
+        self.perturb(quotient, exact=False)
+        quotient[is_exact] = exact
 
-    def cast(self, array: Array, dtype: str) -> None:
-        """Apply `store` for a cast in the reference, which a kernel may make or leave out."""
-        if self.sign and dtype in HALVES:
-            self._before_cast.append((array, array.copy()))
-            self.store(array, dtype)
+    def approximate(self, array: Array) -> None:
+        """Move a function's values in place by a little of eps, however small they are.
 
-    def uncast(self, output: Array) -> Array:
-        """An output without the noise of a last cast: the comparison allows for that rounding."""
-        for after, before in reversed(self._before_cast):
-            if after.__array_interface__ == output.__array_interface__:
-                # Keep the output if it has been changed in place since the cast.
-                return before if np.allclose(after, before, 2.0**-7, 0, True) else output
-        return output
+        So a kernel may compute tanh(x) as 2·sigmoid(2x) − 1, or by a fast intrinsic.
+        """
+        if self.sign and array.dtype == np.float64:
+            unit = self.sign * self.arithmetic.results.unit * _ABSOLUTE
+            for (part,) in _chunks(array):
+                part += self._steps(part.size, unit) * (part != 0)
+
+    def store(self, array: Array, narrow: Format | None) -> None:
+        """Move each element in place as storing it in a narrow format would."""
+        if narrow is None or array.dtype != np.float64:
+            return
+        self.stored = coarsest([self.stored, narrow])
+        if self.is_clean and narrow.largest < np.inf:
+            self.overflows |= largest(array) > narrow.largest
+        for (part,) in _chunks(array) if self.coarse_sign else ():
+            size = np.abs(part)
+            step = self._steps(part.size, self.coarse_sign * narrow.unit)
+            # A subnormal number rounds as the smallest normal one does, but not past zero.
+            step = np.clip(step * np.maximum(size, narrow.tiny), -size, size)
+            is_exact = narrow.holds(part) & (size >= narrow.tiny)
+            np.add(part, step, out=part, where=~is_exact & np.isfinite(part))
 
     def cancel(self, total: Array, operand: Array) -> None:
         """Move a sum or difference in place by the rounding of one of its operands.
@@ -162,15 +148,17 @@ class Noise:
             return
         results = self.arithmetic.results
         for part, source in _chunks(total, operand):
-            moves = (source.view(np.uint64) & results.low_bits != 0) & (part != 0)
-            np.add(part, source * self._steps(part.size, results.unit), out=part, where=moves)
+            moves = ~results.holds(source) & (part != 0)
+            steps = self._steps(part.size, self.sign * results.unit)
+            np.add(part, source * steps, out=part, where=moves)
 
     def constant(self, number: float) -> float:
-        """Perturb a constant of the reference, which a kernel may hold in float32 or float64."""
-        if not self.sign:
+        """Perturb a constant of the reference, which a kernel may hold in another dtype."""
+        if self.is_clean:
             return number
         array = np.array([number])
-        self._scale(array, self.arithmetic.results, exact=True)
+        self._scale(array, exact=True)
+        self.store(array, self.storing)
         return float(array[0])
 
     def threshold(self, number: float) -> float:
@@ -185,31 +173,42 @@ class Noise:
         step = (np.abs(array) + 1e-200) * (self.ties * 2.0**-51)
         np.add(array, step * rank.reshape(array.shape), out=array, where=np.isfinite(array))
 
-    def _scale(self, array: Array, rounding: Format, exact: bool, unit: float = 0) -> None:
+    def _scale(self, array: Array, exact: bool, roundings: float = 1) -> None:
         if not self.sign:
             return
+        results = self.arithmetic.results
         if array.dtype == np.complex128:
             # Each part is a sum of products, which may be as large as the modulus.
             modulus = np.asarray(np.abs(array))
             for part in (array.real, array.imag):
-                self._scale(part, rounding, exact, unit)
+                self._scale(part, exact, roundings)
                 self.cancel(part, modulus)
         elif array.dtype == np.float64:
             for (part,) in _chunks(array):
-                factor = self._steps(part.size, unit or rounding.unit)
+                factor = self._steps(part.size, self.sign * results.unit * roundings)
                 if exact:
-                    factor *= part.view(np.uint64) & rounding.low_bits != 0
+                    factor *= ~results.holds(part)
                 factor += 1
                 part *= factor
 
     def _steps(self, count: int, unit: float) -> Array:
         start = int(self._random.random() * (_TABLE - _CHUNK))
-        return _table()[start : start + count] * (self.sign * min(REACH * unit, 0.25))
+        return _table()[start : start + count] * (REACH * unit)
 
 
-def is_power_of_two(number: Any) -> bool:
-    """True for ±2^k, by which even a kernel that multiplies by the reciprocal divides exactly."""
-    return isinstance(number, int | float) and abs(math.frexp(number)[0]) == 0.5
+def is_power_of_two(number: Any) -> Any:
+    """True for ±2^k, by which any kernel multiplies and divides exactly."""
+    return np.abs(np.frexp(number)[0]) == 0.5
+
+
+def only_scales(factor: Any) -> bool:
+    """True if a factor is a constant that changes nothing but exponents."""
+    return isinstance(factor, int | float) and bool(is_power_of_two(factor))
+
+
+def largest(array: Array) -> float:
+    """The largest finite magnitude."""
+    return float(np.max(np.abs(array), initial=0, where=np.isfinite(array)))
 
 
 def longest(shapes: Iterable[tuple[int, ...]]) -> int:

@@ -1,20 +1,26 @@
 """Deriving one output's bound and other legal values from its noisy evaluations."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from roicheck.core.dtypes import Array
-from roicheck.core.expected import Expected, Freedom, Options
+from roicheck.core.expected import Expected, Freedom, Options, Scatter
 from roicheck.references.estimation.alternatives import Alternatives, Reordering, ranges
-from roicheck.references.estimation.noise import REACH, Arithmetic
+from roicheck.references.estimation.formats import FACTOR, FLOAT32, Format
+from roicheck.references.estimation.noise import REACH
 
 _CHUNK = 2**15
 _SAMPLE = 2**16
 # A ratio this large between errors, with none in between, splits an output into two groups.
 _GAP = 2**10
+# The root mean square of a real rounding to a narrow format, over that of the format's noise.
+_REAL = 3.3
+# The standard deviations that one rounding error is allowed. The worst of many gets more.
+_DEVIATIONS = 6
+_NEIGHBOURS = 1 / 2  # the share of its row's root mean square error that any element may have
 
 
 class Jumps(NamedTuple):
@@ -28,21 +34,31 @@ class Spread:
     """Running sums over the noisy evaluations of one output.
 
     Each pair of evaluations moves an element smoothly, or makes it jump. The smooth departures give
-    the bound: `factor` times the sum of their root mean square over REACH, one rounding of the
+    the bound: FACTOR times the sum of their root mean square over REACH, one rounding of the
     value, the median error of the output, and the underflow. Elements whose errors lie a ratio of
     _GAP below the rest take their own group's median. A jump of more than half the bound becomes
     another legal value, and never widens the bound.
+
+    Where results are stored in a narrow format, a second Spread holds the coarse runs. They give
+    the size of each element's error, of which the bound gets a few times more.
     """
 
-    def __init__(self, value: Array, arithmetic: Arithmetic) -> None:
+    def __init__(self, value: Array, rounding: Format) -> None:
         self.shape, self.value = value.shape, value.reshape(-1)
-        self.unit, self.factor = arithmetic.results.unit, arithmetic.factor
+        self.unit = rounding.unit
         self.is_real = value.dtype == np.float64
         # The Euclidean norm of each element's smooth departures.
         self.norm = np.zeros(value.size if self.is_real else 0)
         self.pairs = 0
         self.jumps: list[Jumps] = []
         self.tied = False
+        self.gain = 0.0  # the Euclidean norm of the factors by which the runs scaled the output
+        self.coarse: Spread | None = None
+        self.eager_error: Array | None = None
+
+    @property
+    def has_moved(self) -> bool:
+        return bool(self.norm.any()) or (self.coarse is not None and self.coarse.has_moved)
 
     def add_pair(self, up: Array, down: Array) -> None:
         """Take two evaluations whose noise was equal and opposite.
@@ -55,6 +71,8 @@ class Spread:
             self.jumps += [self._differing(up), self._differing(down)]
             return
         self.pairs += 1
+        if self.unit > FLOAT32.unit:
+            self.gain = math.hypot(self.gain, self._gain_of((up - down) / 2))
         few = _sample(self.value.size)
         usual = typical(np.fmin(*(np.abs(run[few] - self.value[few]) for run in (up, down))))
         jumped = [np.empty(0, np.intp)]
@@ -64,8 +82,8 @@ class Spread:
             smooth = np.fmin(np.abs(rise), np.abs(fall))
             smooth[~np.isfinite(smooth)] = 0
             np.hypot(self.norm[part], smooth, out=self.norm[part])
-            rounding = np.abs(value) * (self.factor * self.unit)
-            room = (smooth + usual) * (self.factor / REACH) + rounding
+            rounding = np.abs(value) * (FACTOR * self.unit)
+            room = (smooth + usual) * (FACTOR / REACH) + rounding
             jumped.append(part.start + np.flatnonzero(~(np.abs(rise + fall) <= room)))
         at = np.concatenate(jumped)
         value = self.value[at]
@@ -88,16 +106,22 @@ class Spread:
         self.tied |= bool(len(jumps.element))
         return bool(len(jumps.element))
 
+    def add_coarse(self, coarse: "Spread", eager: Array | None) -> None:
+        """Take the coarse runs, and any evaluation in the inputs' own dtypes."""
+        self.coarse = coarse
+        self.jumps += coarse.jumps
+        if eager is not None and self.is_real:
+            self.eager_error = np.nan_to_num(eager.reshape(-1) - self.value, posinf=0, neginf=0)
+        elif eager is not None:
+            self.jumps.append(self._differing(eager.reshape(-1)))
+
     def exact(self, sorted_axes: Collection[tuple[int, int]]) -> Expected:
         """The expectation, with no bound, for an output that is only moved, chosen or counted."""
         element, seen = self._joined(self.jumps)
         freedom: Freedom | None = None
         axes = [axis for rank, axis in sorted_axes if rank == len(self.shape) and not self.is_real]
         if len(element) and len(axes) == 1 and self._never_repeats(axes[0]):
-            free = np.unique(element)
-            stride = math.prod(self.shape[axes[0] + 1 :])
-            first_of_row = free - free // stride % self.shape[axes[0]] * stride
-            freedom = Reordering(element, seen, row=first_of_row)
+            freedom = Reordering(element, seen, shape=self.shape, axis=axes[0])
         elif len(element) and self._keeps_total(self.jumps, 0):
             freedom = Alternatives(element, seen, seen, keeps_total=True)
         return Expected(
@@ -110,21 +134,13 @@ class Spread:
 
         A gradient may lie between its alternatives, as a subgradient does.
         """
-        bound = self.norm
-        bound /= REACH * max(self.pairs, 1) ** 0.5
-        # Without the median, a kernel would fail wherever the reference happens not to round.
-        median, few = typical(bound), _sample(bound.size)
-        errors, sizes = bound[few], np.abs(self.value[few])
-        # A value without one sure digit is what float64 left of terms that cancel. Like a zero, it
-        # neither lowers the median nor makes a group.
-        is_sure = sizes > self.factor * errors
-        median = max(median, typical(errors[is_sure]))
-        gap, lower = _lower_group((errors + self.unit * sizes)[is_sure])
+        bound = self._deviations()
+        median = self._medians(bound, self.unit, sure=FACTOR)
         for part in _parts(bound.size):
-            size = np.nan_to_num(np.abs(self.value[part]), posinf=0)
-            own = bound[part] + self.unit * size
-            floor = np.where((own > 0) & (own < gap), min(lower, median), median)
-            bound[part] = self.factor * (own + floor + underflow)
+            own = bound[part] + self.unit * np.nan_to_num(np.abs(self.value[part]), posinf=0)
+            bound[part] = FACTOR * (own + median(own) + underflow)
+        if scatter := self._scatter():
+            bound += scatter.reach * scatter.size.reshape(-1)
 
         jumps = []
         for at, seen in self.jumps:
@@ -133,11 +149,62 @@ class Spread:
         element, seen = self._joined(jumps)
         freedom = None
         if len(element):
-            margin = bound[element] + 2 * self.factor * self.unit * np.abs(seen)
+            unit = self.coarse.unit / 4 if scatter and self.coarse else self.unit
+            margin = bound[element] + 2 * FACTOR * unit * np.abs(seen)
             legal = ranges(element, seen, margin, self.value[element], between=is_gradient)
             keeps_total = self._keeps_total(jumps, bound[np.unique(element)].sum())
             freedom = Alternatives(*legal, keeps_total)
-        return Expected(self.value.reshape(self.shape), bound.reshape(self.shape), freedom)
+        value = self.value.reshape(self.shape)
+        return Expected(value, bound.reshape(self.shape), freedom, scatter=scatter)
+
+    def _deviations(self) -> Array:
+        """Turn the running sums into each element's standard deviation, in place."""
+        self.norm /= REACH * max(self.pairs, 1) ** 0.5
+        return self.norm
+
+    def _medians(self, errors: Array, unit: float, sure: float) -> Callable[..., Array]:
+        """A function that gives the median error of the group that an error belongs to.
+
+        The function takes the errors, and optionally a least result for those of the upper group.
+        Without the median, a kernel would fail wherever the reference happens not to round.
+        """
+        median, few = typical(errors), _sample(errors.size)
+        errors, sizes = errors[few], np.abs(self.value[few])
+        # A value without one sure digit is what is left of terms that cancel. Like a zero, it
+        # neither lowers the median nor makes a group.
+        is_sure = sizes > sure * errors
+        median = max(median, typical(errors[is_sure]))
+        gap, lower = _lower_group((errors + unit * sizes)[is_sure])
+        return lambda own, least=0: np.where(
+            (own > 0) & (own < gap), min(lower, median), np.maximum(median, least)
+        )
+
+    def _scatter(self) -> Scatter | None:
+        """The size of the errors that narrow formats cause, or None if they cause none."""
+        if not (coarse := self.coarse):
+            return None
+        size = coarse._deviations() * _REAL
+        gain = coarse.gain * _REAL / (REACH * max(coarse.pairs, 1) ** 0.5)
+        if self.eager_error is not None:
+            np.maximum(size, np.abs(self.eager_error), out=size)
+            gain = max(gain, abs(self._gain_of(self.eager_error)) / 3)
+        if not size.any():
+            return None
+        rounding = coarse.unit * _REAL
+        # Other formulas cancel in other places, so an element may be as far off as its neighbours.
+        lines = np.sqrt(np.square(size).reshape(-1, self.shape[-1] if self.shape else 1).mean(1))
+        usual = np.repeat(np.maximum(lines, typical(lines)), size.size // lines.size) * _NEIGHBOURS
+        own = size + rounding * np.abs(self.value)
+        size = np.maximum(size, self._medians(size, rounding, sure=1)(own, usual))
+        reach = _DEVIATIONS + 2 * math.sqrt(2 * math.log(size.size))
+        # A kernel may round one factor of the whole output, such as a scale, by half a step.
+        return Scatter(size.reshape(self.shape), reach, _DEVIATIONS * gain + REACH * coarse.unit)
+
+    def _gain_of(self, error: Array) -> float:
+        """The factor of the values that fits an error best."""
+        value, error = (np.nan_to_num(a, posinf=0, neginf=0) for a in (self.value, error))
+        weights = value / np.abs(value).max(initial=0)
+        return float(np.nan_to_num(np.vdot(weights, error) / np.vdot(weights, value)))
 
     def _differing(self, run: Array) -> Jumps:
         at = np.flatnonzero(_differ(run, self.value))

@@ -47,13 +47,15 @@ ADDITIONS = _names("add rsub sub")
 BASIC = ADDITIONS | _names("leaky_relu leaky_relu_backward mul sqrt")
 # These elementwise operators take several steps, but are exact on exactly representable numbers.
 STEPS = _names("addcmul floor_divide fmod frac lerp pow remainder")
+# A kernel may compute these functions by a formula that cancels where their value is small.
+APPROXIMATED = _names("asinh atanh erf expm1 log1p log_sigmoid_forward logaddexp sin sinh tanh")
 SEQUENCES = _names("arange linspace logspace")
 
 # These operators are replaced by torch's decompositions, so that the noise reaches each step.
 OPENED = _names(
     """
     _fused_rms_norm _fused_rms_norm_backward _log_softmax _log_softmax_backward_data _safe_softmax
-    _softmax _softmax_backward_data _euclidean_dist binary_cross_entropy_with_logits celu elu
+    _softmax _euclidean_dist binary_cross_entropy_with_logits celu elu
     elu_backward gelu gelu_backward glu glu_backward hardsigmoid hardswish logsumexp mish
     mish_backward native_batch_norm native_batch_norm_backward native_group_norm
     native_group_norm_backward native_layer_norm native_layer_norm_backward silu_backward softplus
@@ -137,8 +139,8 @@ SUMS: dict[str, Callable[..., float]] = {
     "convolution": _filter_size,
     "convolution_backward": _filter_uses,
 }
-# Autocast computes these sums in 16 bits.
-AUTOCAST = _names("addbmm addmm baddbmm bmm convolution mm")
+# Autocast and tensor cores take the factors of these sums in 16 bits.
+PRODUCTS = _names("addbmm addmm baddbmm bmm convolution mm")
 # Sums whose terms are counted by how much smaller the result is than the largest operand.
 REDUCTIONS = _names(
     """
@@ -171,11 +173,12 @@ GRIDS = {
     **dict.fromkeys(("grid_sampler_2d_backward", "grid_sampler_3d_backward"), 2),
 }
 
-# The functions, by their names in Python, that have a choice where values are tied.
+# The functions, by their names in Python, that have a choice where values are tied. argmax and
+# argmin have none, since torch documents that they give the first index.
 SELECTIONS = _names(
     """
-    amax amin aminmax argmax argmin argsort cummax cummin fmax fmin kthvalue max maximum median min
-    minimum sort topk
+    amax amin aminmax argsort cummax cummin fmax fmin kthvalue max maximum median min minimum sort
+    topk
     """
 ) | {
     f"{prefix}max_pool{rank}d{indices}"
@@ -183,5 +186,7 @@ SELECTIONS = _names(
     for rank in (1, 2, 3)
     for indices in ("", "_with_indices")
 }
+# These selections give the first index too. Only the gradient is free.
+FIRST_INDEX = _names("max min")
 # These selections give each position once. Each has the position of its argument `dim`.
 ORDERINGS = {"argsort": 1, "sort": 1, "topk": 2}

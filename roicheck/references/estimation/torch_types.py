@@ -12,7 +12,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from roicheck.references.estimation.calling import several
-from roicheck.references.estimation.noise import HALVES, Noise
+from roicheck.references.estimation.formats import NARROW, coarsest
+from roicheck.references.estimation.noise import Noise
 
 Options = dict[str, Any]
 
@@ -98,6 +99,8 @@ class OwnTypes(TorchFunctionMode):
         if isinstance(function, HigherOrderOperator) and function.__name__ == "flex_attention":
             function = import_module("torch._higher_order_ops.flex_attention").math_attention
         function = _scaled_product if function is torch._scaled_mm else function
+        own = named or self._promoted(given)
+        self._noise.storing = coarsest([NARROW.get(name_of(own)), self._noise.arithmetic.lowered])
         self._noise.autocast_in_force = _autocast()
         if function in _FROM_DATA and kwargs.get("dtype") in self._of_inputs:
             wide = function(*args, **kwargs | {"dtype": torch.float64})
@@ -110,14 +113,16 @@ class OwnTypes(TorchFunctionMode):
             result = result.view_as(result)  # .double() of what is float64 already
         for tensor in filter(_is_floating, several(result)):
             if tensor.dtype == torch.float64 and tensor not in self._own:
-                self._own[tensor] = named or self._promoted(given)
+                self._own[tensor] = own
         return result
 
     def _round_updates(self) -> None:
         """Round each input that was just written, since storing in it is a cast to its dtype."""
         for at, (tensor, version) in enumerate(self._updated):
             if tensor._version != version:
-                self._noise.cast(tensor.detach().numpy(), name_of(self._type_of(tensor)))
+                self._noise.store(
+                    tensor.detach().numpy(), NARROW.get(name_of(self._type_of(tensor)))
+                )
                 self._updated[at] = tensor, tensor._version
 
     def _type_of(self, tensor: torch.Tensor) -> torch.dtype:
@@ -164,7 +169,7 @@ def _autocast() -> str | None:
     """The 16-bit type that autocast gives products, if it is on."""
     on = (device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device))
     names = (name_of(torch.get_autocast_dtype(device)) for device in on)
-    return next((name for name in names if name in HALVES), None)
+    return next((name for name in names if name in NARROW), None)
 
 
 def name_of(dtype: torch.dtype) -> str:

@@ -1,4 +1,4 @@
-"""The modes under which a torch reference runs."""
+"""The mode that runs a torch reference in float64, and disturbs each of its operators."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 from torch._ops import HigherOrderOperator
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from roicheck.core import dtypes
 from roicheck.errors import InputError
 from roicheck.references.estimation import torch_rules as rules
 from roicheck.references.estimation.calling import RANDOM, several
-from roicheck.references.estimation.noise import Noise, is_power_of_two, longest
+from roicheck.references.estimation.formats import NARROW
+from roicheck.references.estimation.noise import Noise, longest, only_scales
 from roicheck.references.estimation.torch_types import name_of
 
 Arguments = list[Any]
@@ -53,9 +53,10 @@ class Rounding(TorchDispatchMode):
         options = {key: self._widened(item) for key, item in (kwargs or {}).items()}
         with _refusing_chance(op, [*args, *options.values()]):
             result = rule(self, op, [self._widened(item) for item in args], options)
+        self.noise.count(sum(x.numel() for x in several(result) if torch.is_tensor(x)))
         is_cast = op is torch.ops.aten._to_copy.default and kwargs.get("dtype") in _WIDE
-        if is_cast and _is_real(result):
-            self.noise.cast(result.detach().numpy(), name_of(kwargs["dtype"]))
+        if is_cast and is_real(result):
+            self.noise.store(array_of(result), NARROW.get(name_of(kwargs["dtype"])))
         return result
 
     def move(self, op: Any, args: Arguments, options: Options) -> Any:
@@ -67,17 +68,29 @@ class Rounding(TorchDispatchMode):
     def basic(self, op: Any, args: Arguments, options: Options) -> Any:
         return self._rounded(op(*self._constants(args), **options))
 
+    def multiply(self, op: Any, args: Arguments, options: Options) -> Any:
+        if not only_scales(args[1]):
+            return self.basic(op, args, options)
+        self.noise.rounds = True
+        return op(*args, **options)
+
     def add(self, op: Any, args: Arguments, options: Options) -> Any:
         result = self.basic(op, args, options)
-        if _is_real(result) and _is_real(args[0]) and result is not args[0]:
-            self.noise.cancel(_array(result), _array(args[0]))
+        if is_real(result) and is_real(args[0]) and result is not args[0]:
+            self.noise.cancel(array_of(result), array_of(args[0]))
         return result
 
     def divide(self, op: Any, args: Arguments, options: Options) -> Any:
         if options.get("rounding_mode"):
             return self.steps(op, args, options)
-        result = op(*self._constants(args), **options)
-        return self._rounded(result, exact=is_power_of_two(args[1]))
+        if only_scales(args[1]):
+            return self.multiply(op, args, options)
+        operands = self._constants(args)
+        dividend = operands[0].clone() if op._schema.is_mutable else operands[0]
+        if is_real(result := op(*operands, **options)):
+            given = (array_of(x) if torch.is_tensor(x) else x for x in (dividend, operands[1]))
+            self.noise.divided(array_of(result), *given)
+        return result
 
     def steps(self, op: Any, args: Arguments, options: Options) -> Any:
         if op is torch.ops.aten.pow.Tensor_Scalar and args[1] in (1, 2):
@@ -86,19 +99,27 @@ class Rounding(TorchDispatchMode):
 
     def sequence(self, op: Any, args: Arguments, options: Options) -> Any:
         result = self._rounded(op(*args, **options))
-        if _is_real(result) and result.numel():
-            self.noise.cancel(_array(result), _array(result)[:1].copy())
+        if is_real(result) and result.numel():
+            self.noise.cancel(array_of(result), array_of(result)[:1].copy())
         return result
 
     def function(self, op: Any, args: Arguments, options: Options) -> Any:
         """Disturb an elementwise function, which libraries only approximate."""
-        return self._rounded(op(*self._operands(op, args), **options), exact=False)
+        result = self._rounded(op(*self._operands(op, args), **options), exact=False)
+        if _name(op) in rules.APPROXIMATED and is_real(value := several(result)[0]):
+            self.noise.approximate(array_of(value))
+        return result
 
     def sum(self, op: Any, args: Arguments, options: Options) -> Any:
-        if _name(op) in rules.AUTOCAST:
-            self.noise.autocast = self.noise.autocast or self.noise.autocast_in_force
         terms = rules.SUMS[_name(op)](*args)
-        return self._rounded(op(*self._operands(op, args, terms), **options), terms)
+        if _name(op) in rules.PRODUCTS:
+            self.noise.autocast = self.noise.autocast or self.noise.autocast_in_force
+            if terms > 1 and not self.noise.storing:
+                self._narrow(args)
+        result = op(*self._operands(op, args, terms), **options)
+        if _name(op) in rules.PRODUCTS:
+            self.noise.terms = max(self.noise.terms, result.numel() * terms)
+        return self._rounded(result, terms)
 
     def reduce(self, op: Any, args: Arguments, options: Options) -> Any:
         if _name(op) in rules.ONLY_MOVES and rules.ONLY_MOVES[_name(op)](*args):
@@ -117,17 +138,40 @@ class Rounding(TorchDispatchMode):
         with self:
             return decomposition_table[op](*args, **options)
 
+    def softmax_gradient(self, op: Any, args: Arguments, options: Options) -> Any:
+        """Disturb a softmax's gradient, whose row sums flash attention takes from a narrow output.
+
+        That error stays where the softmax saturates, and the gradient itself vanishes.
+        """
+        result = self.open(op, args, options)
+        if self.noise.coarse_sign and result.numel():
+            gradient, shares, axis = args[:3]
+            total = array_of(gradient.square().mean(axis, keepdim=True).sqrt())
+            rounded = total.copy()
+            self.noise.store(rounded, self.noise.storing)
+            array_of(result)[...] += array_of(shares) * (rounded - total)
+        return result
+
     def sample(self, op: Any, args: Arguments, options: Options) -> Any:
         """Disturb grid_sample, which adds 1 to its coordinates, so those near 0 round coarsely."""
         at = rules.GRIDS[_name(op)]
         args[at] = args[at].clone()
-        self.noise.cancel(_array(args[at]), abs(_array(args[at])) + 1)
+        self.noise.cancel(array_of(args[at]), abs(array_of(args[at])) + 1)
         return self.closed(op, args, options)
 
     def closed(self, op: Any, args: Arguments, options: Options) -> Any:
         """Disturb the operands and the results of an operator that has no other rule."""
         result = op(*self._operands(op, args), **options)
         return self._rounded(result, longest(x.shape for x in args if torch.is_tensor(x)))
+
+    def _narrow(self, factors: Arguments) -> None:
+        """Round a product's wide factors, as a tensor core must beside 16-bit inputs.
+
+        They change in place, because the backward pass of such a kernel sees them rounded too.
+        """
+        for factor in factors:
+            if is_real(factor) and 0 not in factor.stride():
+                self.noise.store(array_of(factor), self.noise.arithmetic.narrow)
 
     def _widened(self, item: Any) -> Any:
         if isinstance(item, torch.Tensor):
@@ -151,14 +195,14 @@ class Rounding(TorchDispatchMode):
             return args
         operands = self._constants(args)
         for at, (item, formal) in enumerate(zip(args, op._schema.arguments, strict=False)):
-            if _is_real(item) and not (formal.alias_info and formal.alias_info.is_write):
+            if is_real(item) and not (formal.alias_info and formal.alias_info.is_write):
                 operands[at] = item.clone()
-                self.noise.perturb(_array(operands[at]), terms, exact)
+                self.noise.perturb(array_of(operands[at]), terms, exact)
         return operands
 
     def _rounded(self, result: Any, terms: float = 1, exact: bool = True) -> Any:
-        for tensor in filter(_is_real, several(result)):
-            self.noise.perturb(_array(tensor), terms, exact)
+        for tensor in filter(is_real, several(result)):
+            self.noise.perturb(array_of(tensor), terms, exact)
         return result
 
 
@@ -166,11 +210,13 @@ _RULES: list[tuple[Any, Callable[..., Any]]] = [
     (rules.MOVES, Rounding.move),
     (rules.DECISIONS, Rounding.decide),
     (rules.ADDITIONS, Rounding.add),
+    ({"mul"}, Rounding.multiply),
     (rules.BASIC, Rounding.basic),
     ({"div"}, Rounding.divide),
     (rules.STEPS, Rounding.steps),
     (rules.ELEMENTWISE, Rounding.function),
     (rules.SEQUENCES, Rounding.sequence),
+    ({"_softmax_backward_data"}, Rounding.softmax_gradient),
     (rules.GRIDS, Rounding.sample),
     (rules.SUMS, Rounding.sum),
     (rules.REDUCTIONS | rules.MEANS, Rounding.reduce),
@@ -207,46 +253,12 @@ def _refusing_chance(op: Any, arguments: Arguments) -> Iterator[None]:
         raise InputError(RANDOM)
 
 
-class Ties(TorchFunctionMode):
-    """Makes maxima and sorts choose differently among equal values.
-
-    The mode lies above autograd, so that the gradient follows the choice.
-    """
-
-    def __init__(self, noise: Noise) -> None:
-        super().__init__()
-        self.noise = noise
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        selects = getattr(function, "__name__", "") in rules.SELECTIONS and not kwargs.get("stable")
-        if not (selects and args and _is_real(args[0])):
-            return function(*args, **kwargs)
-        self.noise.selects = True
-        if (at := rules.ORDERINGS.get(function.__name__)) and (rank := args[0].ndim):
-            axis = kwargs.get("dim", args[at] if len(args) > at else -1)
-            self.noise.sorted_axes.add((rank, axis % rank))
-        result = function(*args, **kwargs)
-        if not self.noise.ties:
-            return result
-        untied = args[0].clone()
-        self.noise.untie(_array(untied))
-        # Choose among the untied values, but return the true ones.
-        chosen = [item.clone() for item in several(function(untied, *args[1:], **kwargs))]
-        for item, true in zip(chosen, several(result), strict=True):
-            if _is_real(item):
-                _array(item)[...] = _array(true)
-        return chosen[0] if torch.is_tensor(result) else type(result)(chosen)
-
-
 def _name(op: Any) -> str:
     """An operator's name in ATen, which its in-place form shares."""
     return op.overloadpacket.__name__.removesuffix("_")
 
 
-def _is_real(item: Any) -> bool:
+def is_real(item: Any) -> bool:
     return (
         isinstance(item, torch.Tensor)
         and item.dtype in (torch.float64, torch.complex128)
@@ -254,6 +266,6 @@ def _is_real(item: Any) -> bool:
     )
 
 
-def _array(tensor: torch.Tensor) -> Any:
+def array_of(tensor: torch.Tensor) -> Any:
     """A NumPy view of a tensor's memory, through which noise is written."""
     return tensor.numpy(force=True)

@@ -1,0 +1,58 @@
+"""Advising a lower precision, if the kernel would then pass on every case that it has failed."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import cast
+
+import numpy as np
+
+from roicheck.checks.diagnosis.evidence import Evidence
+from roicheck.checks.trial import Trial
+from roicheck.core.implementation import Implementation
+from roicheck.core.results import Result
+from roicheck.core.tolerance import Tolerance
+from roicheck.errors import InputError, Skip
+
+_HEAVY_WORK = 2e8
+_SMALL = 0.05
+_TYPES = {"tf32": "TF32 or float16", "bfloat16": "bfloat16"}
+
+
+def advised(failures: Sequence[Result]) -> str:
+    """The finest precision that would explain all these failures, or ""."""
+    wrong = [r.evidence for r in failures if r.evidence and r.evidence.output]
+    if len(wrong) < len(failures) or any(evidence.work > _HEAVY_WORK for evidence in wrong):
+        return ""
+    if 2 * sum(map(_may_be_rounding, wrong)) <= len(wrong):
+        return ""
+    wrong.sort(key=lambda evidence: evidence.work)
+    return next((name for name in _TYPES if all(_passes(each, name) for each in wrong)), "")
+
+
+def from_on(precision: str) -> list[str]:
+    """A precision and the coarser ones."""
+    names = list(_TYPES)
+    return names[names.index(precision) :]
+
+
+def advice(precision: str) -> str:
+    return (
+        f"{_TYPES[precision]} arithmetic would explain errors of this size; "
+        f"if the kernel uses it on purpose, pass --precision {precision}"
+    )
+
+
+def _may_be_rounding(evidence: Evidence) -> bool:
+    """True if the errors are small. A bound as large as the values would explain anything."""
+    sizes = ((c.max_error, np.abs(c.value).max(initial=0)) for c in evidence.comparisons.values())
+    return evidence.may_be_rounding and all(error <= _SMALL * size for error, size in sizes)
+
+
+def _passes(evidence: Evidence, precision: str) -> bool:
+    target, no_kernel = evidence.target, cast(Implementation, None)
+    about = target, evidence.case, evidence.convention, target.op.reference
+    trial = Trial(no_kernel, *about, tolerance=Tolerance(precision))
+    with suppress(InputError, Skip):
+        found = trial.compare({name: each.got for name, each in evidence.comparisons.items()})
+        return not any(each.failed for each in found.values())
+    return False

@@ -1,0 +1,85 @@
+"""Values whose place matters, for long axes: a kernel must carry them from block to block."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.random import Generator
+
+from roicheck.core.dtypes import Array, Arrays, Shape
+from roicheck.core.strategies import signed
+
+# The exponential of this much overflows float32.
+_EXTREME = 100
+
+
+def ordinary(rng: Generator, shape: Shape) -> Array:
+    return signed(rng, math.prod(shape)).reshape(shape)
+
+
+def rising(rng: Generator, shape: Shape) -> Array:
+    """A noisy ramp along every axis, so that each block has a new maximum."""
+    values = ordinary(rng, shape)
+    for ramp in np.ix_(*(np.linspace(-_EXTREME, _EXTREME, size) * (size > 1) for size in shape)):
+        values += ramp
+    return values
+
+
+def spiked(rng: Generator, shape: Shape) -> Array:
+    """One extreme value in each line along the longest axis: last, first or in between, in turn."""
+    values = ordinary(rng, shape)
+    if values.size > 1:
+        lines = along_longest(values)
+        places = np.array([lines.shape[-1] - 1, 0, lines.shape[-1] * 2 // 3])
+        spikes = np.resize(places, (*lines.shape[:-1], 1))
+        np.put_along_axis(lines, spikes, _EXTREME + rng.random(spikes.shape), -1)
+    return values
+
+
+def mirrored(rng: Generator, shape: Shape) -> Array:
+    """Each value comes again as far from the other end of every axis, so that maxima are tied."""
+    halves = (np.minimum(np.arange(size), np.arange(size)[::-1]) for size in shape)
+    return np.asarray(ordinary(rng, shape)[np.ix_(*halves)])
+
+
+def halves(rng: Generator, shape: Shape) -> Array:
+    """Multiples of a half whose largest is 127, which int8 quantisation meets as exact ties."""
+    return np.where(rng.random(shape) < 0.3, 127, rng.integers(-254, 255, shape) / 2)
+
+
+def masked(rng: Generator, shape: Shape) -> Array:
+    """−inf over more than half of the longest axis, as left padding puts before a softmax."""
+    values = ordinary(rng, shape)
+    if values.size > 1:
+        lines = along_longest(values)
+        lines[..., : (lines.shape[-1] + 1) // 2] = -np.inf
+    return values
+
+
+PATTERNS: dict[str, Callable[[Generator, Shape], Array]] = {
+    pattern.__name__: pattern for pattern in (rising, spiked, mirrored, halves, masked)
+}
+
+
+def along_longest(array: Array) -> Array:
+    """A view whose last axis is the longest one, or the last of those that are equally long."""
+    return np.moveaxis(array, array.ndim - 1 - int(np.argmax(array.shape[::-1])), -1)
+
+
+def within(limits: Sequence[float], values: Array) -> Array:
+    """The values, scaled and shifted to lie inside a range."""
+    (low, high), values = limits, np.nan_to_num(values, neginf=-_EXTREME)
+    least, most = values.min(initial=-1), values.max(initial=1)
+    return np.asarray(low + (0.01 + 0.98 * (values - least) / (most - least)) * (high - low))
+
+
+def acts_as_a_mask(masked: Array, before: Arrays, after: Arrays) -> bool:
+    """True if −inf in an input leaves the outputs finite, and changes more than its own places.
+
+    An elementwise function may well have a limit at −inf, but no kernel is given one to ignore.
+    """
+    if not all(np.isfinite(array).all() for array in after.values()):
+        return False
+    changes = (before[n] != after[n] for n in after if before[n].shape == after[n].shape)
+    hidden = np.isinf(masked)
+    return any((c & ~hidden if c.shape == hidden.shape else c).any() for c in changes)

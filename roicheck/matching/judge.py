@@ -1,0 +1,198 @@
+"""Judging a kernel on the caller's inputs, and then on each probe."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from roicheck.checks.diagnosis.conclusion import conclude, revise_advice
+from roicheck.checks.verify import verify
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Arrays
+from roicheck.core.implementation import Capabilities
+from roicheck.core.request import Request
+from roicheck.core.results import Result
+from roicheck.declare.patterns import acts_as_a_mask
+from roicheck.errors import InputError
+from roicheck.matching.arguments import Sides
+from roicheck.matching.in_process import InProcess
+from roicheck.matching.operator import Described, describe
+from roicheck.matching.probes import VALUES, VIEWS, Redrawing
+from roicheck.references.compare import identical
+from roicheck.runtime.scratch import parse_scratch
+
+
+@dataclass
+class Verdict:
+    """The results of one set of inputs: the forward's and, if that passes, the gradient's."""
+
+    results: list[Result]
+    sides: Sides
+    probe: str = ""
+    given: str = ""  # what the probe gives the kernel
+    changed: str = ""  # the first input that it changes
+    causes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def failed(self) -> bool:
+        return self.results[-1].failed
+
+
+@dataclass(frozen=True)
+class Judge:
+    request: Request
+    sides: Sides
+    described: Described
+    redrawing: Redrawing
+    probes: list[str]
+    name: str
+    scratch: Any
+
+    def verdict(self) -> Verdict:
+        """The first failure, or else the verdict on the caller's inputs."""
+        __tracebackhide__ = True
+        impl = InProcess(self.sides, self._capabilities(self.described))
+        own = Verdict(self._results(self.request, impl, self.described), self.sides)
+        for probe in () if own.failed else self.probes:
+            attempts = self._viewed(probe) if probe in VIEWS else self._redrawn(probe)
+            found = [*attempts]
+            if failure := next((each for each in reversed(found) if each.failed), None):
+                failure.causes = _staleness(failure, impl.outputs)
+                return failure
+            if not any(each.results[0].status == "pass" for each in found):
+                reasons = (note for each in found for note in each.results[0].notes)
+                reason = next(reasons, "it does not suit the reference or these inputs")
+                own.notes.append(f"the probe {probe} was left out: {reason}")
+        return own
+
+    def diagnose(self, verdict: Verdict) -> None:
+        """Complete the diagnosis of a failure."""
+        failure, probe = verdict.results[-1], verdict.probe
+        if not (probe or failure.gradient) and failure.evidence and failure.evidence.output:
+            failure.notes += _same_bits(self.described, failure)
+        conclude([failure])
+        failure.causes += verdict.causes
+        failure.diagnosis += verdict.causes
+        revise_advice(failure, self._passes_in)
+        if probe:
+            condition = f"it is right on the given inputs, but not on {verdict.given}"
+            failure.conditions.append(condition)
+            failure.diagnosis.insert(0, f"probe {probe}: {condition}")
+            domain = f" or domains={{{verdict.changed!r}: (low, high)}}" * (probe in VALUES)
+            failure.notes += [
+                f'the error has those as `inputs`, and probes="{probe}" tries no others',
+                f'if the kernel is never given such input, say so: probes="no-{probe}"{domain}',
+            ]
+        failure.notes += self.sides.notes
+
+    def _passes_in(self, precision: str) -> bool:
+        return (
+            not replace(self, request=replace(self.request, precision=precision)).verdict().failed
+        )
+
+    def _redrawn(self, probe: str) -> Iterator[Verdict]:
+        """Try other values. If the reference has no answer to them, try milder ones."""
+        for cautiously in (False, True):
+            if not (drawn := self.redrawing.drawn(probe, cautiously)):
+                return
+            sides = self.sides.holding(drawn)
+            described = self._in_domain(sides, drawn, probe)
+            if described and (found := self._probed(sides, described)):
+                given = f"{VALUES[probe].description} in {next(iter(drawn))}"
+                given += ", scaled to the range of the given ones" * cautiously
+                yield Verdict(found, sides, probe, given, next(iter(drawn)))
+                return
+            if probe == "masked":
+                return
+
+    def _viewed(self, probe: str) -> Iterator[Verdict]:
+        """Try all arrays as views. If the kernel refuses or fails that, try each alone."""
+        names = [*self.sides.arguments.arrays, *self.described.case.signature.output_gradients]
+        for some in (names, *([name] for name in names if names[1:])):
+            sides = self.sides.viewing(dict.fromkeys(some, VIEWS[probe]))
+            if not (found := self._probed(sides, self.described)):
+                continue
+            yield Verdict(
+                found, sides, probe, f"the same values, in a {probe} view of {', '.join(some)}"
+            )
+            is_clear = all(result.status == "pass" for result in found)
+            if is_clear if some is names else found[-1].failed:
+                return
+
+    def _in_domain(self, sides: Sides, drawn: Arrays, probe: str) -> Described | None:
+        with suppress(InputError):
+            described = describe(self.described.case.op.name, sides)
+            usual, now = self.described.outputs, described.outputs
+            if probe == "masked":
+                name, masked = next(iter(drawn.items()))
+                unmasked = sides.holding({name: np.where(np.isinf(masked), 1, masked)})
+                before = describe("", unmasked).outputs
+                return described if acts_as_a_mask(masked, before, now) else None
+            if usual.keys() == now.keys() and _is_as_finite(now, usual):
+                return described
+        return None
+
+    def _probed(self, sides: Sides, described: Described) -> list[Result]:
+        """The results on a probe, or none if it cannot count against the kernel.
+
+        It cannot if a right value is not finite, or the reference as it is would fail there too.
+        """
+        request = replace(self.request, checks=("reference",))
+        capabilities = self._capabilities(described)
+        with suppress(InputError):
+            results = self._results(request, InProcess(sides, capabilities, True), described)
+            if not (last := results[-1]).failed:
+                return results
+            right = {name: each.value for name, each in last.evidence.comparisons.items()}
+            if last.gradient and not _is_as_finite(right, {}):
+                return []
+            itself = InProcess(sides.of_reference(), capabilities, True)
+            target = described.case.op.targets[last.gradient]
+            if not verify(request, itself, target, described.case, diagnose=False).failed:
+                return results
+        return []
+
+    def _results(self, request: Request, impl: InProcess, described: Described) -> list[Result]:
+        __tracebackhide__ = True
+        case, results = described.case, []
+        for target in case.op.targets:
+            results.append(result := verify(request, impl, target, case, alone=False, keep=True))
+            if result.status != "pass":
+                break
+            conclude([result])
+        return results
+
+    def _capabilities(self, described: Described) -> Capabilities:
+        targets = described.case.op.targets
+        scratch = parse_scratch(self.scratch, targets)
+        return Capabilities(self.name, "cpu", tuple(t.name for t in targets), scratch=scratch)
+
+
+def _is_as_finite(outputs: Mapping[str, Any], usual: Arrays) -> bool:
+    def lost(arrays: Mapping[str, Any]) -> int:
+        return sum(int(np.count_nonzero(~np.isfinite(array))) for array in arrays.values())
+
+    return lost(outputs) <= lost(usual)
+
+
+def _staleness(failure: Verdict, earlier: Arrays) -> list[str]:
+    """The cause of a failure whose wrong output is the one that the caller's inputs had."""
+    evidence = failure.results[-1].evidence
+    if not (failure.probe in VALUES and evidence and (name := evidence.output) in earlier):
+        return []
+    is_stale = identical(evidence.found.got, earlier[name])
+    return ["it returns the earlier result, as if it cached it or ignored an input"] * is_stale
+
+
+def _same_bits(described: Described, failure: Result) -> list[str]:
+    found = failure.evidence.comparisons
+    own = {name: dtypes.as_parts(array) for name, array in described.outputs.items()}
+    if not all(identical(found[name].got, own[name]) for name in found):
+        return []
+    return [
+        f"the reference returns the same bits in {failure.dtype}: it loses precision or range "
+        "there, or its result depends on the type"
+    ]

@@ -1,0 +1,150 @@
+"""The probes of `assert_matches`: other values at the caller's shapes, and other strides."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from roicheck.core import dtypes, views
+from roicheck.core.dtypes import Array, Arrays, Shape
+from roicheck.core.strategies import generator
+from roicheck.core.tensors import Tensor
+from roicheck.declare import patterns
+from roicheck.errors import InputError, unknown
+from roicheck.references.estimation.calling import blaming
+
+Draw = Callable[[Generator, Shape], Array]
+Domain = tuple[float, float] | Draw | None
+
+# A value at least this far below zero is taken for a mask.
+_MASK = -1e4
+
+
+def _normal(rng: Generator, shape: Shape) -> Array:
+    return rng.standard_normal(shape)
+
+
+def _scaled(factor: float, offset: float = 0) -> Draw:
+    return lambda rng, shape: offset + factor * rng.standard_normal(shape)
+
+
+def _uniform(low: float, high: float) -> Draw:
+    return lambda rng, shape: rng.uniform(low, high, shape)
+
+
+def _last(rng: Generator, shape: Shape) -> Array:
+    values = patterns.ordinary(rng, shape)
+    patterns.along_longest(values)[..., :-1] /= 1024
+    return values
+
+
+class Values(NamedTuple):
+    """A probe that redraws the floating inputs."""
+
+    description: str
+    first: Draw  # the values of the first input
+    others: Draw = _normal
+
+
+VALUES = {
+    "signed": Values("values of either sign", _normal),
+    "last": Values("values near 0 but for the last along the longest axis", _last),
+    "rising": Values("values that rise from -100 to 100", patterns.rising, patterns.rising),
+    "large": Values("values of some hundreds", _scaled(100)),
+    "negative": Values("values from -60,000 to -30,000", _uniform(-6e4, -3e4), _uniform(0.5, 1)),
+    "offset": Values("values near 1,000", _scaled(1, 1000)),
+    "tiny": Values("values near 0.0001", _scaled(1e-4)),
+    "tied": Values("values that each come twice", patterns.mirrored, patterns.mirrored),
+    "halves": Values("multiples of 0.5 up to 127", patterns.halves),
+    "masked": Values("-inf over the first half of the longest axis", patterns.masked),
+}
+VIEWS = {"transposed": views.transposed, "sliced": views.sliced}
+_GROUPS = {"all": (*VALUES, *VIEWS), "values": (*VALUES,), "views": (*VIEWS,)}
+
+
+def chosen(probes: bool | str | Iterable[str]) -> list[str]:
+    """The probes that an option names, as in True, "signed, views" or "no-offset"."""
+    if isinstance(probes, bool):
+        probes = ["all"] * probes
+    if not isinstance(probes, Iterable):
+        raise InputError(f'probes must be True, False or names, as in "no-views", not {probes!r}')
+    words = probes.replace(",", " ").split() if isinstance(probes, str) else [*map(str, probes)]
+    named: dict[bool, set[str]] = {True: set(), False: set()}
+    for word in words:
+        if (name := word.removeprefix("no-")) not in (*_GROUPS, *_GROUPS["all"]):
+            raise unknown("probe", name, (*_GROUPS["all"], *_GROUPS))
+        named[name == word].update(_GROUPS.get(name, [name]))
+    wanted = named[True] or (_GROUPS["all"] if words else ())
+    return [name for name in _GROUPS["all"] if name in wanted and name not in named[False]]
+
+
+class Redrawing:
+    """Draws a probe's values for those of the caller's inputs that may take others.
+
+    Integers, single numbers and masks keep their values, and so do the zeros and infinities of any
+    other input: a kernel may rely on them, as on the zeros of a triangular matrix.
+    """
+
+    def __init__(self, arrays: Arrays, state: Iterable[str], domains: Mapping[str, Domain]) -> None:
+        """`state` names the arrays that are a module's parameters."""
+        if not isinstance(domains, Mapping):
+            raise InputError(f'domains must be a dict, as in {{"p": (0, 1)}}, not {domains!r}')
+        for name, domain in domains.items():
+            if name not in arrays:
+                raise unknown("input in domains=", str(name), arrays)
+            Tensor(values=domain)  # refuses what is neither a range nor a function
+        self._arrays, self._state, self._domains = arrays, set(state), domains
+        self.names = [
+            name
+            for name, array in arrays.items()
+            if (domains[name] is not None if name in domains else _is_free(array))
+        ]
+
+    def drawn(self, probe: str, cautiously: bool = False) -> Arrays:
+        """A probe's inputs. `cautiously` keeps each within the range of the caller's values."""
+        rng, values = generator(0, f"probe {probe}"), VALUES[probe]
+        # A module's parameters are random already, and only take other signs.
+        names = [name for name in self.names if probe == "signed" or name not in self._state]
+        draws = dict.fromkeys(names, values.others) | dict.fromkeys(names[:1], values.first)
+        return {name: self._one(name, rng, draw, cautiously) for name, draw in draws.items()}
+
+    def _one(self, name: str, rng: Generator, draw: Draw, cautiously: bool) -> Array:
+        given, domain = self._arrays[name], self._domains.get(name)
+        if callable(domain):
+            with blaming(domain, f"the domain of {name}"):
+                return np.broadcast_to(np.asarray(domain(rng, given.shape)), given.shape)
+        old = dtypes.as_parts(given)
+        if not dtypes.is_real(old.dtype):
+            raise InputError(f"{name} is {given.dtype}, so its domain must be a function")
+        new = np.asarray(draw(rng, old.shape) if old.ndim else _normal(rng, ()))
+        is_kept = _is_structure(old)
+        if name in self._state:
+            new = np.copysign(old.astype(np.float64), new)
+        if domain or cautiously:
+            new = patterns.within(domain or _range_of(old[~is_kept]), new)
+        new = np.where(is_kept, old, dtypes.cast(new, old.dtype))
+        if domain:  # rounding to 16 bits may have reached an end of the range
+            new = np.where((domain[0] < new) & (new < domain[1]), new, old)
+        return dtypes.as_complex(new) if given.dtype.kind == "c" else new
+
+
+def _is_free(array: Array) -> bool:
+    """True for floating numbers that are not just two whole ones, as a mask's or a label's are."""
+    array = dtypes.as_parts(array)
+    if not dtypes.is_real(array.dtype) or array.size < 2:
+        return False
+    ends: Any = np.array([array.min(), array.max()], np.float64)
+    is_binary = ends[0] != ends[1] and (ends == np.round(ends)).all()
+    return not (is_binary and ((array == array.min()) | (array == array.max())).all())
+
+
+def _is_structure(array: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        is_special = (array == 0) | ~np.isfinite(array) | (array <= _MASK)
+    return np.asarray(is_special & (not is_special.all()))
+
+
+def _range_of(values: Array) -> tuple[float, float]:
+    low, high = float(values.min()), float(values.max())
+    return (low, high) if low < high else (low - abs(low) / 2, high)

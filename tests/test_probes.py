@@ -1,0 +1,212 @@
+"""`assert_matches` tries other values and strides than the caller's."""
+
+import functools
+import math
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from roicheck import InputError, Mismatch, assert_matches
+
+pytestmark = pytest.mark.filterwarnings("ignore:weak check")
+
+
+def rand(*shape):
+    return torch.rand(shape, generator=torch.Generator().manual_seed(math.prod(shape)))
+
+
+def softmax(x):
+    return x.softmax(-1)
+
+
+def softmax_after(top):
+    return lambda x: (powers := (x - top(x)).exp()) / powers.sum(-1, keepdim=True)
+
+
+def online_softmax(x):
+    top, total = torch.full((len(x), 1), -math.inf), 0
+    for block in x.split(32, -1):
+        higher = torch.maximum(top, block.amax(-1, keepdim=True))
+        total = total * (top - higher).exp() + (block - higher).exp().sum(-1, keepdim=True)
+        top = higher
+    return (x - top).exp() / total
+
+
+def norm(x, outside=0.0, inside=1e-9):
+    return x / ((x.square().mean(-1, keepdim=True) + inside).sqrt() + outside)
+
+
+def quantised(x, rounded=torch.round):
+    return rounded(x / (x.abs().amax(-1, keepdim=True) / 127)).to(torch.int8)
+
+
+def as_if_dense(x):
+    return x.as_strided(x.shape, (x.shape[1], 1)).neg()
+
+
+def by_rows(x):
+    return x.as_strided(x.shape, (x.shape[1], 1) if x.stride(1) == 1 else x.stride()).neg()
+
+
+ROWS = rand(3, 200)
+# For each probe: a kernel that only it and later ones show to be wrong, its reference and an input.
+FAULTS = {
+    "signed": (torch.clone, torch.relu, ROWS),
+    "last": (lambda x: x[:, :-1].square().sum(1), lambda x: x.square().sum(1), rand(1, 200_000)),
+    "rising": (softmax_after(lambda x: x[:, :8].amax(-1, keepdim=True)), softmax, rand(1, 200)),
+    "large": (lambda x: x.clamp(-250, 250) * 3, lambda x: x * 3, ROWS),
+    "negative": (lambda x: x.amax(1).clamp(min=-1e4), lambda x: x.amax(1), ROWS),
+    "offset": (lambda x: (x * x).mean(1) - x.mean(1) ** 2, lambda x: x.var(1, False), ROWS),
+    "tiny": (functools.partial(norm, outside=1e-9, inside=0), norm, ROWS),
+    "tied": (lambda x: x.shape[1] - 1 - x.flip(1).argmax(1), lambda x: x.argmax(1), ROWS),
+    "halves": (lambda x: quantised(x, lambda y: (y + y.sign() / 2).trunc()), quantised, ROWS),
+    "masked": (online_softmax, softmax, ROWS),
+    "transposed": (as_if_dense, torch.neg, ROWS),
+    "sliced": (by_rows, torch.neg, ROWS),
+}
+
+
+@pytest.mark.parametrize("probe", FAULTS)
+def test_each_probe_shows_a_fault_that_the_callers_inputs_hide(probe):
+    kernel, reference, x = FAULTS[probe]
+    assert_matches(kernel, reference, x, probes=False)
+    with pytest.raises(Mismatch, match=f"probe {probe}: it is right on the given") as failure:
+        assert_matches(kernel, reference, x, probes=probe)
+    with pytest.raises(Mismatch):
+        assert_matches(kernel, reference, *failure.value.inputs.values(), probes=False)
+
+
+def test_probes_are_on_by_default_and_can_be_left_out():
+    with pytest.raises(Mismatch, match='probes="no-transposed"'):
+        assert_matches(as_if_dense, torch.neg, ROWS)
+    assert_matches(as_if_dense, torch.neg, ROWS, probes="no-views")
+    with pytest.raises(InputError, match="did you mean 'rising'"):
+        assert_matches(torch.neg, torch.neg, ROWS, probes="raising")
+
+
+def test_a_cached_output_is_named():
+    kept = []
+
+    def kernel(x):
+        kept.append(x.exp())
+        return kept[0].clone()
+
+    with pytest.raises(Mismatch, match="returns the earlier result"):
+        assert_matches(kernel, torch.exp, ROWS)
+
+
+def test_a_gradient_that_ignores_the_strides_of_grad_out_fails():
+    class Negated(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: -x)
+        backward = staticmethod(lambda _, grad: as_if_dense(grad))
+
+    with pytest.raises(Mismatch, match="transposed view of grad_out"):
+        assert_matches(Negated.apply, torch.neg, ROWS.clone().requires_grad_())
+
+
+def test_a_kernel_may_refuse_a_view_of_one_input_but_not_misread_another():
+    def kernel(x, y, read):
+        assert x.is_contiguous()
+        return x - read(y)
+
+    def reference(x, y, read):
+        return x + y
+
+    result = assert_matches(kernel, reference, ROWS, ROWS, read=torch.neg)
+    assert result.status == "pass"
+    with pytest.raises(Mismatch, match="view of y"):
+        assert_matches(kernel, reference, ROWS, ROWS, read=as_if_dense)
+
+
+@pytest.mark.parametrize("domain", [(0, 1), None, lambda rng, shape: rng.random(shape)])
+def test_a_domain_keeps_the_probes_inside_it(domain):
+    assert_matches(torch.clone, lambda p: p.clamp(0, 1), ROWS, domains={"p": domain})
+
+
+def test_a_domain_still_has_other_values():
+    with pytest.raises(Mismatch, match="probe signed"):
+        assert_matches(torch.clone, lambda p: p.clamp(max=1), ROWS, domains={"p": (0, 2)})
+    with pytest.raises(InputError, match="unknown input in domains= 'q'"):
+        assert_matches(torch.clone, lambda p: p, ROWS, domains={"q": (0, 2)})
+
+
+def test_values_outside_the_references_domain_never_count():
+    assert_matches(lambda x: x.abs().log(), torch.log, ROWS)
+    with pytest.raises(Mismatch, match="scaled to the range"):
+        assert_matches(lambda x: ROWS.log(), torch.log, ROWS)
+
+
+def test_values_on_which_the_reference_itself_fails_never_count():
+    def unstable(x):
+        return x.exp() / (1 + x.exp()).square()
+
+    assert_matches(unstable, unstable, ROWS)
+
+
+def test_integers_masks_and_zeros_keep_their_values():
+    indices, mask, upper = torch.tensor([2, 0]), (ROWS > 0.5).float(), ROWS.triu()
+
+    def kernel(x, at, mask):
+        assert torch.equal(at, indices)
+        return torch.where(mask > 0, x.triu(), 0)[at]
+
+    result = assert_matches(kernel, lambda x, at, mask: (x * mask)[at], upper, indices, mask)
+    assert not any("raised" in note for note in result.notes)
+
+
+def test_numpy_inputs_are_probed_too():
+    x = ROWS.numpy()
+    assert_matches(np.tanh, np.tanh, x)
+    with pytest.raises(Mismatch, match="probe transposed"):
+        assert_matches(lambda x: x.ravel("K").reshape(x.shape).copy(), np.copy, x)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reference"),
+    [
+        (lambda x: 2 * (2 * x).sigmoid() - 1, torch.tanh),
+        (lambda x: torch.where(x > 0, x, x.exp() - 1), F.elu),
+        (lambda x: torch.where(x > 20, x, (1 + x.exp()).log()), F.softplus),
+        (lambda x: x * (x > 0), torch.relu),
+    ],
+)
+def test_everyday_formulas_pass_every_probe(kernel, reference):
+    assert_matches(kernel, reference, ROWS)
+
+
+def in_rising_order(x):
+    return tuple(item.flip(1) for item in x.topk(5))
+
+
+def test_an_unsorted_top_k_may_come_in_any_order():
+    def reference(x):
+        return x.topk(5, sorted=False)
+
+    assert_matches(in_rising_order, reference, ROWS)
+    assert_matches(lambda x: in_rising_order(x)[0], lambda x: reference(x)[0], ROWS)
+    for wrong in (
+        lambda x: (x.topk(5).values, in_rising_order(x)[1]),
+        lambda x: tuple(item[:, 1:] for item in x.topk(6)),
+    ):
+        with pytest.raises(Mismatch):
+            assert_matches(wrong, reference, ROWS, probes=False)
+    with pytest.raises(Mismatch):
+        assert_matches(in_rising_order, lambda x: x.topk(5), ROWS, probes=False)
+
+
+def test_any_of_very_many_tied_indices_is_legal_once():
+    x = (rand(2, 3000) * 2).floor()
+
+    x[1, :3] = torch.tensor([4, 3, 2])
+
+    def kernel(x, picks):
+        return torch.stack([x[0].nonzero()[picks, 0], torch.arange(3)])
+
+    def reference(x, picks):
+        return x.topk(3).indices
+
+    assert_matches(kernel, reference, x, picks=[700, 5, 1111], probes=False)
+    with pytest.raises(Mismatch):
+        assert_matches(kernel, reference, x, picks=[700, 5, 700], probes=False)
