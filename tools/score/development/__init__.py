@@ -1,0 +1,1 @@
+"""The kernels by which the checks and the diagnosis may be tuned."""
