@@ -37,9 +37,9 @@ FAMILIES = {
 }
 # These parts of a condition say nothing of a trigger: the counts, and that an axis is not trivial.
 _COUNTS = re.compile(r": (\d|one such).*", re.DOTALL)
-_TRIVIAL = re.compile(r"(> [012]|is not [01])$")
+_TRIVIAL = re.compile(r"(>|is not) [01]$")
 _ALTERNATIVE = re.compile(r"\(or\b| or when ")
-_PLACE = "wrong only"
+_PLACE, _AND_ALSO = "wrong only", "; and "
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class _Reader:
                 yield "right"
 
     def cause(self, line: str) -> Grade:
-        if self.is_true(line):
+        if all(map(self.is_true, line.split(_AND_ALSO))):
             return "right"
         is_known = any(re.search(words, line) for words in FAMILIES.values())
         return "wrong" if is_known else self.condition(line)

@@ -62,7 +62,7 @@ def masked_lanes_are_zero(x: Tensor) -> Tensor:
     return one_block(x).softmax(-1)[:, : x.shape[1]]
 
 
-@wrong(softmax, cause="omitted width", when="width", example={"rows": 2, "width": 20000})
+@wrong(softmax, cause="omitted width, factor", when="width", example={"rows": 2, "width": 20000})
 def sum_of_one_block(x: Tensor) -> Tensor:
     """The block's size is capped at 16,384, and the sum has no loop over further blocks."""
     powers = (x - x.amax(-1, keepdim=True)).exp()

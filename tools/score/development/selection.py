@@ -65,6 +65,16 @@ def topk(x: Tensor, *, k: int) -> tuple[Tensor, Tensor]:
     return values, indices
 
 
+@right(topk)
+def merged_blocks(x: Tensor, *, k: int) -> tuple[Tensor, Tensor]:
+    """Each block of 256 sorts its columns and offers its best k. Ties go to the lowest index."""
+    tiles = blocks(x, 256, -inf)
+    best, places = (each[..., :k] for each in tiles.sort(descending=True, stable=True))
+    columns = places + tiles.shape[2] * torch.arange(tiles.shape[1])[:, None]
+    values, order = (each[:, :k] for each in best.flatten(1).sort(descending=True, stable=True))
+    return values, columns.flatten(1).gather(1, order)
+
+
 @wrong(
     topk,
     cause="omitted",
