@@ -26,7 +26,7 @@ def test_every_wrong_kernel_is_off_on_its_witness():
 
 def test_right_kernels_hold_on_the_witnesses_against_their_operator():
     for kernel in RIGHT:
-        others = (other for other in WRONG if other.problem is kernel.problem)
+        others = (other for other in WRONG if other.target == kernel.target)
         witnesses = [other.example | other.witness for other in others if other.witness]
         for settings in [{}, *witnesses]:
             assert not is_plainly_off(kernel, settings), (kernel.name, settings)
@@ -104,7 +104,7 @@ def scored(*arguments):
 
 
 def test_the_command_counts_each_judges_verdicts():
-    status, text = scored("elu/positive_side_only", "argmax/two_stages", "--verbose")
+    status, text = scored("matmul/row_major_assumed", "argmax/two_stages", "--verbose")
     assert status == 0
     assert " allclose 0 of 1 (0%) 0 of 1 " in text
     assert " run 1 of 1 (100%) 0 of 1 1 of 1 (100%) 0 " in text

@@ -61,11 +61,11 @@ def assert_matches(kernel: Kernel) -> Verdict:
 
 
 def _failure_behind(error: AssertionError) -> Result:
-    """The result that an assertion reports. The error has only its text, but its frame has it."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    for value in frame.f_locals.values():
-        if isinstance(value, Result) and value.failed:
-            return value
+    """The result that an assertion reports. The error has only its text, but a frame has it."""
+    for frame, _ in reversed([*traceback.walk_tb(error.__traceback__)]):
+        for value in frame.f_locals.values():
+            if isinstance(value, Result) and value.failed:
+                return value
     raise error
 
 
@@ -73,8 +73,7 @@ def run(kernel: Kernel) -> Verdict:
     """Run the operator's standard suite in the kernel's type, as `roicheck run` does."""
     name = kernel.problem.name
     dtype = None if kernel.dtype == torch.float32 else str(kernel.dtype).removeprefix("torch.")
-    target = name + "_grad" * kernel.is_gradient
-    request = Request((target,), kernel.name, operators=(kernel.problem.file,), dtype=dtype)
+    request = Request((kernel.target,), kernel.name, operators=(kernel.problem.file,), dtype=dtype)
     plugin = {name: kernel.launcher(), "ARRAYS": "torch", "AUTOGRAD": kernel.is_gradient}
     try:
         jobs = plan(request)

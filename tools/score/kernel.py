@@ -32,8 +32,12 @@ class Kernel:
     source: str = ""  # a public report of a fault with the same cause
 
     @property
+    def target(self) -> str:
+        return self.problem.name + "_grad" * self.is_gradient
+
+    @property
     def name(self) -> str:
-        return f"{self.problem.name}{'_grad' * self.is_gradient}/{self.body.__name__}"
+        return f"{self.target}/{self.body.__name__}"
 
     @property
     def family(self) -> str:

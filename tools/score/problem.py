@@ -17,6 +17,8 @@ from roicheck.declare import DECLARED
 # changes the tensor drawn for it.
 Settings = Mapping[str, Any]
 Change = Callable[[torch.Tensor], torch.Tensor]
+# Where several answers are right, this maps the inputs and the outputs to what they all share.
+Canonical = Callable[..., tuple[torch.Tensor, ...]]
 
 
 class Call(NamedTuple):
@@ -30,7 +32,7 @@ class Problem:
     inputs: Mapping[str, Tensor]
     defaults: Mapping[str, Any]  # of the attributes
     example: Settings
-    is_unordered: bool  # True if the outputs may come in any order along their last axis
+    canonical: Canonical | None
 
     @property
     def name(self) -> str:
@@ -63,13 +65,15 @@ class Problem:
         return Call(inputs, attributes)
 
 
-def problem(*, unordered: bool = False, **example: Any) -> Callable[[Callable[..., Any]], Problem]:
+def problem(
+    *, canonical: Canonical | None = None, **example: Any
+) -> Callable[[Callable[..., Any]], Problem]:
     """Make a problem of the declared operator below, with the settings of its example call."""
 
     def make(reference: Callable[..., Any]) -> Problem:
         fields = DECLARED[Path(inspect.getfile(reference)).resolve()][reference.__name__].fields
         defaults = {attribute.name: attribute.default for attribute in fields["attributes"]}
-        return Problem(reference, fields["inputs"], defaults, example, unordered)
+        return Problem(reference, fields["inputs"], defaults, example, canonical)
 
     return make
 

@@ -25,13 +25,12 @@ def is_plainly_off(kernel: Kernel, settings: Settings) -> bool:
     for seed in range(2):
         call, spare = (problem.call(settings, kernel.dtype, seed, signed=True) for _ in range(2))
         wide = Call({n: cast(x, torch.float64) for n, x in call.inputs.items()}, call.attributes)
-        exact, eager = (outputs(kernel, problem.reference, each, settings) for each in (wide, call))
-        for got, rough, true in zip(
-            outputs(kernel, launch, call, settings), eager, exact, strict=True
-        ):
-            if problem.is_unordered:
-                got, rough, true = (each.sort().values for each in (got, rough, true))
-            limit = max(_PLAIN[kernel.dtype], _TIMES_EAGER * _error(rough, true))
+        runs = (problem.reference, wide), (problem.reference, call), (launch, call)
+        found = [outputs(kernel, function, each, settings) for function, each in runs]
+        if problem.canonical:
+            found = [problem.canonical(*call.inputs.values(), *each) for each in found]
+        for true, eager, got in zip(*found, strict=True):
+            limit = max(_PLAIN[kernel.dtype], _TIMES_EAGER * _error(eager, true))
             if _error(got, true) > limit * true.is_floating_point():
                 return True
         if not all(map(torch.equal, call.inputs.values(), spare.inputs.values())):

@@ -58,7 +58,16 @@ SELECTS: dict[str, Any] = {
 }
 
 
-@problem(rows=8, width=2048)
+def chosen(x: Tensor, values: Tensor, indices: Tensor) -> tuple[Tensor, ...]:
+    """The values, and those at the indices. torch does not say which of equal values it takes."""
+    return values, x.gather(1, indices)
+
+
+def chosen_in_any_order(*tensors: Tensor) -> tuple[Tensor, ...]:
+    return tuple(each.sort().values for each in chosen(*tensors))
+
+
+@problem(rows=8, width=2048, canonical=chosen)
 @operator(**SELECTS)
 def topk(x: Tensor, *, k: int) -> tuple[Tensor, Tensor]:
     values, indices = x.topk(k)
@@ -105,7 +114,7 @@ def candidate_buffer_overflows(x: Tensor, *, k: int) -> tuple[Tensor, Tensor]:
     return values, indices
 
 
-@problem(rows=8, width=2048, unordered=True)
+@problem(rows=8, width=2048, canonical=chosen_in_any_order)
 @operator(**SELECTS)
 def unsorted_topk(x: Tensor, *, k: int) -> tuple[Tensor, Tensor]:
     values, indices = x.topk(k, sorted=False)
