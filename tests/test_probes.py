@@ -62,6 +62,7 @@ FAULTS = {
     "tiny": (functools.partial(norm, outside=1e-9, inside=0), norm, ROWS),
     "tied": (lambda x: x.shape[1] - 1 - x.flip(1).argmax(1), lambda x: x.argmax(1), ROWS),
     "halves": (lambda x: quantised(x, lambda y: (y + y.sign() / 2).trunc()), quantised, ROWS),
+    "zeros": (functools.partial(norm, inside=0), norm, ROWS),
     "masked": (online_softmax, softmax, ROWS),
     "transposed": (as_if_dense, torch.neg, ROWS),
     "sliced": (by_rows, torch.neg, ROWS),

@@ -30,13 +30,14 @@ _LONGEST = 65539
 _OBLONG = (2.25, 0.5, 0.75)
 # The other axes are short. A reference may refuse the first sizes, or take too long on them.
 _SHORT = ((3, 2), (1, 2), PRIMES, (8,))
+_EVEN = (6, 4, 10, 8)
 _MANY = 4096
 
 # The budget: the work of the reference on one case, and the input elements and cases in all.
 _MOST_WORK = Work(elements=2**19, terms=2**25, steps=2**11)
 _MOST_ELEMENTS, _MOST_CASES = 2**23, 120
 
-_ALONG = ("ordinary", "rising", "spiked", "mirrored")
+_ALONG = ("ordinary", "rising", "spiked", "mirrored", "positive")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,7 @@ class Shape:
     sizes: Sizes
     long: tuple[str, ...] = ()  # the axes that are long
     values: Sequence[str] = ("ordinary",)  # the distributions to try with them
+    label: str = ""  # its name, if no axis is long
 
 
 @dataclass(frozen=True)
@@ -84,8 +86,9 @@ class Design:
             yield f"more than {_MANY:,} {' or '.join(short)}, on which the reference would be slow"
 
     def _covering(self) -> Iterator[tuple[str, SampleGenerator]]:
-        plain = Shape(self.suite.cycled(*PRIMES), values=(*DISTRIBUTIONS, "halves"))
-        shapes = [plain, *self._tiled, *self._long, *self._longest()]
+        plain = Shape(self.suite.cycled(*PRIMES), values=(*DISTRIBUTIONS, "halves", "zeroed"))
+        even = Shape(self.suite.cycled(*_EVEN), label="even_sizes")
+        shapes = [plain, even, *self._tiled, *self._long, *self._longest()]
         # Names in brackets cannot be those of attributes.
         factors: dict[str, Sequence[Any]] = {
             "[shape]": shapes,
@@ -99,7 +102,7 @@ class Design:
                 return second.level in first.level.values
             is_default = second.level == factors[second.factor][0]
             if first.factor == "[shape]":
-                return first.level in self._tiled[:1] + self._long
+                return first.level in (even, *self._tiled[:1], *self._long)
             if first.factor == "[values]":
                 return not is_default and first.level in plain.values
             return not (is_default or first.level == factors[first.factor][0])
@@ -109,10 +112,12 @@ class Design:
             attrs = {n: levels[n] for n, usual in self.suite.defaults.items() if levels[n] != usual}
             absent = [name for name in self.suite.optional if levels[f"[without {name}]"]]
             sampler = self.suite.sampler(shape.sizes, attrs, values)
-            words = {axis: sampler.sizes[axis] for axis in shape.long} | attrs
+            words = {shape.label: "", **{axis: sampler.sizes[axis] for axis in shape.long}, **attrs}
             words |= {"without": absent} if absent else {}
             words |= {values: "values"} if values != "ordinary" else {}
-            yield name_of(words), replace(sampler, absent=frozenset(absent))
+            sampler = replace(sampler, absent=frozenset(absent))
+            if values != "zeroed" or self._is_defined(sampler):
+                yield name_of(words), sampler
 
     # Shapes
 
@@ -172,7 +177,16 @@ class Design:
         """The longest that the constraints allow an axis to be, up to _LONGEST."""
         return self.suite.sampler(self._alone(axis)).sizes[axis]
 
-    # Masks
+    # Values for which an operator may have no answer
+
+    def _is_defined(self, sampler: SampleGenerator, seed: int = 0) -> bool:
+        """True if the reference's outputs and gradients are all finite."""
+        with suppress(InputError, Skip):
+            case = self.forecast.case(sampler, seed)
+            case = case.with_inputs(**drawn_output_gradients(case, seed))
+            answers = (target.compute(case, "declared") for target in case.op.targets)
+            return all(np.isfinite(array).all() for each in answers for array in each.values())
+        return False
 
     def _masked(self) -> Iterator[tuple[str, SampleGenerator]]:
         """Cases with −inf along a long axis of one input, if the operator takes that as a mask."""
@@ -185,21 +199,13 @@ class Design:
                 yield name_of({axis: sampler.sizes[axis], "masked": name}), sampler
 
     def _takes_a_mask(self, sampler: SampleGenerator, name: str) -> bool:
-        with suppress(InputError, Skip):
-            # An index may happen to pick a masked entry.
-            return any(self._is_a_mask(sampler, name, seed) for seed in range(3))
+        masked = replace(sampler, distribution="masked", focus=name)
+        # An index may happen to pick a masked entry, so a few draws are tried.
+        for seed in (seed for seed in range(3) if self._is_defined(masked, seed)):
+            cases = [self.forecast.case(each, seed) for each in (sampler, masked)]
+            before, after = (case.op.targets[0].compute(case, "declared") for case in cases)
+            return acts_as_a_mask(cases[1].inputs[name], before, after)
         return False
-
-    def _is_a_mask(self, sampler: SampleGenerator, name: str, seed: int) -> bool:
-        usual = self.forecast.case(sampler, seed)
-        masked = self.forecast.case(replace(sampler, distribution="masked", focus=name), seed)
-        forward, *gradient = masked.op.targets
-        before, after = (forward.compute(case, "declared") for case in (usual, masked))
-        if not acts_as_a_mask(masked.inputs[name], before, after):
-            return False
-        masked = masked.with_inputs(**drawn_output_gradients(masked, seed))
-        gradients = (a for target in gradient for a in target.compute(masked, "declared").values())
-        return all(np.isfinite(array).all() for array in gradients)
 
 
 def role_of(sampler: SampleGenerator) -> Role:

@@ -47,6 +47,19 @@ def halves(rng: Generator, shape: Shape) -> Array:
     return np.where(rng.random(shape) < 0.3, 127, rng.integers(-254, 255, shape) / 2)
 
 
+def positive(rng: Generator, shape: Shape) -> Array:
+    """Terms of one sign and nearly one size, whose sums grow and never cancel."""
+    return np.asarray(1 - rng.random(shape) / 4)
+
+
+def zeroed(rng: Generator, shape: Shape) -> Array:
+    """Some zeros, and whole lines of them along the first and the last axis, as padding leaves."""
+    values = np.where(rng.random(shape) < 0.2, 0, ordinary(rng, shape))
+    if values.ndim > 1 and values.size:
+        values[0] = values[..., -1] = 0
+    return values
+
+
 def masked(rng: Generator, shape: Shape) -> Array:
     """−inf over more than half of the longest axis, as left padding puts before a softmax."""
     values = ordinary(rng, shape)
@@ -57,13 +70,25 @@ def masked(rng: Generator, shape: Shape) -> Array:
 
 
 PATTERNS: dict[str, Callable[[Generator, Shape], Array]] = {
-    pattern.__name__: pattern for pattern in (rising, spiked, mirrored, halves, masked)
+    pattern.__name__: pattern
+    for pattern in (rising, spiked, mirrored, halves, positive, zeroed, masked)
 }
 
 
 def along_longest(array: Array) -> Array:
     """A view whose last axis is the longest one, or the last of those that are equally long."""
     return np.moveaxis(array, array.ndim - 1 - int(np.argmax(array.shape[::-1])), -1)
+
+
+def in_range(pattern: str, rng: Generator, shape: Shape, limits: Sequence[float]) -> Array:
+    """A pattern for an input with a range. Two patterns go to the range's ends."""
+    low, high = limits
+    if pattern == "positive":
+        return np.asarray(high - (high - low) * (1 + rng.random(shape)) / 2048)
+    values = within(limits, PATTERNS[pattern](rng, shape))
+    if pattern == "zeroed":
+        return np.where(rng.random(shape) < 0.5, rng.choice([low, high], shape), values)
+    return values
 
 
 def within(limits: Sequence[float], values: Array) -> Array:

@@ -12,7 +12,7 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.strategies import VALUES, signed
 from roicheck.core.tensors import Sizes, Tensor
-from roicheck.declare.patterns import PATTERNS, within
+from roicheck.declare.patterns import PATTERNS, in_range
 from roicheck.errors import InputError
 from roicheck.references.estimation import backend
 from roicheck.references.estimation.calling import blaming
@@ -56,9 +56,10 @@ def draw(name: str, tensor: Tensor, rng: Generator, sizes: Sizes, distribution: 
 
 
 def _numbers(tensor: Tensor, rng: Generator, shape: Shape, distribution: str) -> Array:
+    if distribution in PATTERNS and isinstance(tensor.values, Sequence):
+        return in_range(distribution, rng, shape, tensor.values)
     if distribution in PATTERNS:
-        numbers = PATTERNS[distribution](rng, shape)
-        return within(tensor.values, numbers) if isinstance(tensor.values, Sequence) else numbers
+        return PATTERNS[distribution](rng, shape)
     if tensor.values is None or callable(tensor.values):
         return DISTRIBUTIONS[distribution](rng, math.prod(shape)).reshape(shape)
     low_end, high_end = tensor.values

@@ -57,6 +57,7 @@ VALUES = {
     "tiny": Values("values near 0.0001", _scaled(1e-4)),
     "tied": Values("values that each come twice", patterns.mirrored, patterns.mirrored),
     "halves": Values("multiples of 0.5 up to 127", patterns.halves),
+    "zeros": Values("whole rows of zeros", patterns.zeroed),
     "masked": Values("-inf over the first half of the longest axis", patterns.masked),
 }
 VIEWS = {"transposed": views.transposed, "sliced": views.sliced}

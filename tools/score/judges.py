@@ -1,7 +1,5 @@
 """The three judges, each with its default settings and in this process."""
 
-import inspect
-import traceback
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -46,27 +44,16 @@ def allclose(kernel: Kernel) -> Verdict:
 def assert_matches(kernel: Kernel) -> Verdict:
     """Call `roicheck.assert_matches` on the first draw of the example."""
     problem, call = kernel.problem, kernel.example_call()
-    options: dict[str, Any] = dict(call.attributes)
-    if problem.domains and "values" in inspect.signature(roicheck.assert_matches).parameters:
-        options["values"] = problem.domains
+    options: dict[str, Any] = {**call.attributes, "domains": problem.domains}
     try:
         with warnings.catch_warnings(action="ignore"):
             inputs = call.inputs.values()
             roicheck.assert_matches(kernel.launcher(), problem.reference, *inputs, **options)
-    except AssertionError as error:
-        return Verdict("fail", [_failure_behind(error)])
+    except roicheck.Mismatch as error:
+        return Verdict("fail", [error.result])
     except RoicheckError as error:
         return Verdict("undecided", reason=str(error))
     return Verdict("pass")
-
-
-def _failure_behind(error: AssertionError) -> Result:
-    """The result that an assertion reports. The error has only its text, but a frame has it."""
-    for frame, _ in reversed([*traceback.walk_tb(error.__traceback__)]):
-        for value in frame.f_locals.values():
-            if isinstance(value, Result) and value.failed:
-                return value
-    raise error
 
 
 def run(kernel: Kernel) -> Verdict:

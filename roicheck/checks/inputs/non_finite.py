@@ -65,8 +65,11 @@ def _spread(trial: Trial, overrides: Arrays, outputs: Arrays) -> str:
     may = {name: reaches[name].may for name in outputs}
     if trial.target.op.file:
         # A huge number can saturate where inf does not, as in a softmax over one element.
-        own = trial.on(spoiled).right_outputs()
-        may = {name: may[name] | ~np.isfinite(own[name]) for name in outputs}
+        own = (other := trial.on(spoiled)).right_outputs()
+        may = {name: np.array(may[name] | ~np.isfinite(own[name])) for name in outputs}
+        for name in (name for name in outputs if own[name].dtype.kind in "iu"):
+            if tied := other.answer[name].freedom:
+                may[name].flat[tied.elements] = True
     rest = {name: np.where(may[name], usual[name], outputs[name]) for name in outputs}
     if wrong := wrong_values(trial, rest):
         return f"it spoils outputs that do not depend on that: {wrong}"

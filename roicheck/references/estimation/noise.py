@@ -170,6 +170,7 @@ class Noise:
         rank = np.arange(1.0, array.size + 1)
         if self.seed:
             np.random.default_rng(self._random.getrandbits(32)).shuffle(rank)
+        np.clip(array, -1e300, 1e300, out=array)  # infinities are tied too
         step = (np.abs(array) + 1e-200) * (self.ties * 2.0**-51)
         np.add(array, step * rank.reshape(array.shape), out=array, where=np.isfinite(array))
 
