@@ -104,7 +104,7 @@ class Design:
             if first.factor == "[shape]":
                 return first.level in (even, *self._tiled[:1], *self._long)
             if first.factor == "[values]":
-                return not is_default and first.level in plain.values
+                return not is_default
             return not (is_default or first.level == factors[first.factor][0])
 
         for levels in pairwise(factors, is_wanted):

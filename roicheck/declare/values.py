@@ -66,8 +66,8 @@ def _numbers(tensor: Tensor, rng: Generator, shape: Shape, distribution: str) ->
     share = rng.choice([0.2, 0.5, 0.9], shape) if distribution == "tied" else rng.random(shape)
     values = np.asarray(low_end + share * (high_end - low_end))
     quarters = np.round(values * 4) / 4
-    in_range = (low_end < quarters) & (quarters < high_end)
-    return np.where((distribution == "short") & in_range, quarters, values)
+    is_inside = (low_end < quarters) & (quarters < high_end)
+    return np.where((distribution == "short") & is_inside, quarters, values)
 
 
 def as_array(given: Any) -> Array:
