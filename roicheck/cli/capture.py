@@ -52,11 +52,11 @@ def capture(
       roicheck capture --out model.h5 -- model.onnx inputs.npz
       roicheck run --fixtures model.h5 --impl my_kernels.py
     """
-    from roicheck.commands.recording import onnx_nodes, program, torch_ops
     from roicheck.commands.capture.fixture_writer import FixtureWriter
+    from roicheck.commands.recording import onnx_nodes, program, torch_ops
     from roicheck.commands.recording.hook.trace_buffer import VARIABLE, TraceBuffer
     from roicheck.core.account import INCOMPLETE
-    from roicheck.fixtures.limits import Limits
+    from roicheck.core.limits import Limits
     from roicheck.host import files
     from roicheck.ops import OPERATORS
     from roicheck.report.text import visible

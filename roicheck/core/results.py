@@ -41,6 +41,7 @@ class Check:
     message: str = ""
     wrong: int = 0  # elements outside their bounds, in a check of values
     code: Code = ""
+    coarse: bool = False  # True if the bound allows for rounding to a narrow format on the way
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Result:
     gradient: bool = False  # True if `op` names the gradient of an operator
     waived: bool = False
     is_required: bool = False  # whether, as a skip, it makes the run incomplete
+    is_too_slow: bool = False  # whether it was skipped for the time that the kernel would take
     follows_record: bool = False  # whether the fixture chose the convention
     loosened: str = ""  # how the bounds were loosened, as in "precision=tf32"
     seconds: float | None = None
@@ -94,6 +96,7 @@ class Result:
     symptom: str = ""  # the failure, in words that fit every case that fails alike
     conditions: list[str] = field(default_factory=list)  # what all of its kernel's failures share
     guesses: list[str] = field(default_factory=list)  # claims with too little evidence to assert
+    advised_precision: str = ""  # a lower precision under which the kernel would pass
     weights: list[Weight] = field(default_factory=list)  # the inputs behind the worst element
     # The data that diagnosis needs, kept until the run is over.
     evidence: Any = field(default=None, repr=False, compare=False)

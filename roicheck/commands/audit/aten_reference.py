@@ -18,9 +18,9 @@ from roicheck.commands.recording import torch_ops
 from roicheck.commands.recording.hook import messages
 from roicheck.core import trees
 from roicheck.core.dtypes import Arrays
+from roicheck.core.limits import Limits
 from roicheck.core.model import Case
 from roicheck.errors import FallsBack, InputError, Skip
-from roicheck.fixtures.limits import Limits
 from roicheck.references.estimation import torch_rules
 from roicheck.references.estimation.in_torch import to_numpy
 

@@ -11,9 +11,9 @@ from roicheck.commands import records
 from roicheck.commands.recording.hook.trace_buffer import Record, TraceBuffer
 from roicheck.commands.recording.translation import Translation
 from roicheck.core import dtypes
+from roicheck.core.limits import Limits
 from roicheck.core.model import Case
 from roicheck.errors import RoicheckError, Skip, some
-from roicheck.fixtures.limits import Limits
 from roicheck.fixtures.write import write_cases
 
 

@@ -11,10 +11,10 @@ import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, inliner, numpy_helper
 
 from roicheck.core.dtypes import Array, Arrays
+from roicheck.core.limits import Limits
 from roicheck.core.validation import require_numbers, whole_numbers
 from roicheck.errors import InputError
 from roicheck.fixtures import naming
-from roicheck.fixtures.limits import Limits
 
 _IR_VERSION = 10
 _NEWEST_IN_ONNXRUNTIME = {22: 21}  # opset 22 only added bfloat16, and often lacks kernels

@@ -25,9 +25,9 @@ from roicheck.commands.recording.onnx_graph import RANDOM, Step
 from roicheck.commands.recording.onnx_model import Model, subgraphs
 from roicheck.core import dtypes, trees
 from roicheck.core.dtypes import Array, Arrays
+from roicheck.core.limits import Limits
 from roicheck.core.model import Case
 from roicheck.errors import FallsBack, InputError, Skip
-from roicheck.fixtures.limits import Limits
 
 Formula = Callable[..., Any]
 
