@@ -51,7 +51,7 @@ def call_case(header: dict[str, Any], payload: list[Any]) -> Case:
         {key: messages.decoded(item, payload) for key, item in header[part].items()}
         for part in ("arguments", "results")
     )
-    given = defaults | given
+    given = {formal.name: (defaults | given)[formal.name] for formal in op._schema.arguments}
     inputs = _arrays(given, torch.is_tensor)
     outputs = _arrays(_judged(name, given, results), lambda item: item is not None)
     if not outputs:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from roicheck.commands.audit import whole_run
 from roicheck.commands.audit.counterparts import Made, Matcher
-from roicheck.commands.audit.departure import Inquiry, departure, suspects, unmatched_before
+from roicheck.commands.audit.departure import departure, suspects, unmatched_before
+from roicheck.commands.audit.inquiry import Inquiry
 from roicheck.commands.audit.judge import IS_RANDOM, Judge
 from roicheck.commands.audit.onnx_reference import is_random
 from roicheck.commands.audit.saving import Saver
@@ -31,16 +32,20 @@ def audit(
     with tempfile.TemporaryFile() as file:
         matcher = Matcher(judge, _source(Source(file), path, inputs))
         results: dict[str, Result] = {}
-        random = set()
+        random, stopping = set[str](), list[Made]()
         for step, result in matcher.steps(runner, inputs):
             random |= {step.name} if is_random(step) else set()
             reason = step.omission or Skip(IS_RANDOM if is_random(step) else _NOT_LIVE)
             if not result or step.omission:
                 result = judge.unjudged(step.node.op_type, step.name, reason)
             results[step.name] = result
+            # A wrong shape may well keep a later node from running.
+            if not step.outputs and runner.model.schema(step.node):
+                inputs_of = (m for value in step.inputs.values() for m in matcher.parents(value))
+                stopping += [made for made in inputs_of if not made.counterpart]
             yield None
         differing, unmade = _differing(matcher, runner)
-        order, lost = list(matcher.made.values()), unmatched_before(differing)
+        order, lost = list(matcher.made.values()), unmatched_before(differing + stopping)
         _give_reasons(results, order, lost)
         if first := departure(order, lost):
             if first.is_unstable or first.step in random:

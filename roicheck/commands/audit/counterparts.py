@@ -14,6 +14,7 @@ import numpy as np
 from roicheck.commands.audit import drift
 from roicheck.commands.audit.judge import Judge
 from roicheck.commands.audit.node import case_against
+from roicheck.commands.audit.onnx_reference.quantised import OUTPUT_SCALES
 from roicheck.commands.audit.source import Source, Tensor, arrangements
 from roicheck.commands.recording.onnx_graph import Runner, Step, Value
 from roicheck.core import dtypes
@@ -26,6 +27,7 @@ _SAMPLE = 2**10
 _DISTINCT = 8  # integers, with fewer of which a tensor may agree by chance
 # Rounding fills a small part of each bound. A counterpart fills no more than this on average.
 _TYPICAL = 0.25
+_ODD_VALUES = 4.5  # in a sample
 
 
 @dataclass(eq=False)
@@ -42,6 +44,12 @@ class Made:
     counterpart: Tensor | None = None
     children: list["Made"] = field(default_factory=list)
 
+    @property
+    def is_idle(self) -> bool:
+        """True if its node has changed nothing, so that it agrees with what its input does."""
+        theirs = [each.counterpart.stored for each in (self, *self.parents) if each.counterpart]
+        return bool(self.counterpart) and any(stored is theirs[0] for stored in theirs[1:])
+
 
 class Match(NamedTuple):
     tensor: Tensor
@@ -54,9 +62,11 @@ class Matcher:
     judge: Judge
     source: Source
     made: dict[str, Made] = field(default_factory=dict)  # by the keys in `Value.makers`
+    # By step, the type and name of the first one whose constant differs from the source's.
+    wrong_constants: dict[str, tuple[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.drift = drift.Drift(dithers=not self.source.is_quantised)
+        self.drift = drift.Drift(dithers=not self.source.types & {"int8", "uint8"})
 
     def steps(self, runner: Runner, inputs: Arrays) -> Iterator[tuple[Step, Result | None]]:
         """Run the model, and yield each step with its pass, if its outputs have counterparts."""
@@ -68,6 +78,27 @@ class Matcher:
 
     def parents(self, value: Value) -> list[Made]:
         return [self.made[key] for key in value.makers if key in self.made]
+
+    def counterpart(self, step: Step, value: Value) -> Match | None:
+        """The match of a step's output as it is, or else of the real numbers that it stands for."""
+        match = self.find(step.node.op_type, step.name, value)
+        if not match and (quantisation := self._quantisation(step, value)):
+            scale, zero = quantisation
+            real = self.drift.dequantised(value, scale, zero)
+            match = self.find(step.node.op_type, step.name, real)
+            match = match and match._replace(array=match.array.astype(float) / scale + zero)
+        return None if match and match.result.weak and is_informative(value.data) else match
+
+    def _quantisation(self, step: Step, value: Value) -> tuple[float, float] | None:
+        at = OUTPUT_SCALES.get(step.node.op_type)
+        if at is None or value.data.dtype.name not in ("int8", "uint8"):
+            return None
+        # With any scale at all, a QuantizeLinear would agree with its own input.
+        if step.node.op_type == "QuantizeLinear" and value.data.dtype.name in self.source.types:
+            return None
+        given = [step.inputs[name].data for name in step.node.input[at : at + 2] if name]
+        scale, zero = (*given, np.zeros(()))[:2]
+        return (float(scale.item()), float(zero.item())) if scale.size == zero.size == 1 else None
 
     def find(
         self, kind: str, name: str, value: Value, among: list[Tensor] | None = None
@@ -84,18 +115,25 @@ class Matcher:
         at = np.unravel_index(
             np.linspace(0, data.size - 1, min(data.size, _SAMPLE), dtype=int), data.shape or (1,)
         )
-        best: tuple[float, Tensor, Array] | None = None
-        for tensor in {(t.stored.offset, t.shape): t for t in reversed(alike or tensors)}.values():
+        most, best = self._typical(data), None
+        firsts = {(t.stored.offset, t.shape): t for t in reversed(alike or tensors)}
+        for tensor in sorted(firsts.values(), key=lambda tensor: tensor.number):
             for array in arrangements(self.source.read(tensor), data.shape):
-                share = _share(array, expected, at)
-                if share <= _TYPICAL and (not best or share <= best[0]):
-                    best = share, tensor, array
+                if (share := _share(array, expected, at)) < most:
+                    most, best = share, (tensor, array)
                 if alike:
                     break
         if not best:
             return None
-        result = self.compared(kind, name, data, expected, best[2])
-        return None if result.failed else Match(best[1], best[2], result)
+        result = self.compared(kind, name, data, expected, best[1])
+        return None if result.failed else Match(*best, result)
+
+    def _typical(self, data: Array) -> float:
+        """The share of each bound that a counterpart's errors may fill on average."""
+        if data.itemsize == 1 and not self.drift.dithers:
+            # Two quantised models differ by one step, but only in the odd value that lay at a half.
+            return (_ODD_VALUES / max(min(data.size, _SAMPLE), 1)) ** 0.5
+        return _TYPICAL
 
     def compared(
         self,
@@ -118,6 +156,7 @@ class Matcher:
         passes = []
         for name, value in step.outputs.items():
             if not value.is_live:
+                self._follow_constant(step, value)
                 continue
             value.makers = (key := f"{step.name}:{name}",)
             made = self.made[key] = Made(step.name, step.node.op_type, name, parents)
@@ -128,16 +167,22 @@ class Matcher:
                 made.is_informative and bool(value.shadows) and made.type not in drift.MOVES
             )
             made.is_clean = is_clean and not is_computed
-            match = (
-                self.find(made.type, step.name, value) if made.is_informative or is_clean else None
-            )
-            if match and not (made.is_informative and match.result.weak):
+            if (made.is_informative or is_clean) and (match := self.counterpart(step, value)):
                 made.counterpart = match.tensor
                 self.drift.anchor(step, value, match.array)
                 passes.append(match.result)
         if passes:
             passes[0].checks = [check for result in passes for check in result.checks]
         return passes[0] if passes else None
+
+    def _follow_constant(self, step: Step, value: Value) -> None:
+        kind = step.node.op_type
+        if self.source.computes(kind, getattr(value.data, "size", 0)) and self.source.lacks(
+            value.data
+        ):
+            makers = (name for each in step.inputs.values() for name in each.makers)
+            earlier = filter(None, map(self.wrong_constants.get, makers))
+            self.wrong_constants[step.name] = next(earlier, (kind, step.name))
 
 
 def is_informative(data: object) -> bool:

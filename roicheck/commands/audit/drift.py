@@ -40,7 +40,7 @@ _TABLE, _SAMPLE = 2**16 + 1, 2**14
 
 @dataclass
 class Drift:
-    # True if quantisation counts as rounding, as it does against a model without any.
+    # True if quantisation counts as rounding. If not, a quantised tensor ends all drift.
     dithers: bool = True
     _random: Random = field(default_factory=lambda: Random(0))
 
@@ -65,14 +65,21 @@ class Drift:
 
     def anchor(self, step: Step, value: Value, array: Array) -> None:
         """Replace an output by its counterpart in another run, and forget its drift so far."""
-        own, value.data = value.data, dtypes.cast(array, value.data.dtype)
+        own, value.data = value.data, _within(array, value.data.dtype)
         if value.shadows:
-            is_dequantised = step.node.op_type == "DequantizeLinear"
             again = [value.data] * _SHADOWS
-            is_rounded = is_dequantised or own.itemsize == 1
-            noisy = self._rounded(step, again) if is_rounded else self._noisy(again, 1)
+            is_rounded = step.node.op_type == "DequantizeLinear" or own.itemsize == 1
+            # The noise on a 16-bit tensor must be large enough to outlast its rounding.
+            least = 2 if own.itemsize == 2 else 1
+            noisy = self._rounded(step, again) if is_rounded else self._noisy(again, least)
             # The counterpart may be a near neighbour of the true one, so one shadow stays behind.
             value.shadows = (*noisy[:-1], own)
+
+    def dequantised(self, value: Value, scale: float, zero: float) -> Value:
+        """The real numbers that a quantised tensor stands for."""
+        real = Value.of(lambda x: np.asarray((x.astype(np.float32) - zero) * scale), value)
+        real.shadows = self._dithered([*real.shadows] or [real.data] * _SHADOWS, scale / 3)
+        return real
 
     def _runs(self, step: Step) -> list[Any]:
         """The step's outputs in each shadow, or None in one where it fails."""
@@ -95,7 +102,7 @@ class Drift:
         if is_exact or not isinstance(first, np.ndarray):
             return tuple(arrays)
         if first.itemsize == 1:
-            return self._dithered(arrays, 1) if self.dithers else tuple(arrays)
+            return self._dithered(arrays, 1) if self.dithers else ()
         inputs = [value.data for value in step.inputs.values() if hasattr(value.data, "shape")]
         if kind == "DequantizeLinear" and self.dithers:
             return self._dithered(arrays, float(np.abs(inputs[1].astype(float)).mean()) / 3)
@@ -169,9 +176,10 @@ def _equal(a: Any, b: Any) -> bool:
 
 
 def _within(array: Array, dtype: np.dtype) -> Array:
-    """Cast an array to a dtype, with integers saturated."""
-    limits = np.iinfo(dtype) if dtype.kind in "iu" else None
-    return dtypes.cast(np.clip(array, limits.min, limits.max) if limits else array, dtype)
+    """Cast an array to a dtype, with rounding and saturation for integers."""
+    if dtype.kind in "iu" and array.dtype.kind == "f":
+        array = np.rint(array).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return dtypes.cast(array, dtype)
 
 
 @cache

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch._decomp import decomposition_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -81,6 +82,11 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         given = filter(torch.is_tensor, tree_leaves((args, kwargs)))
         parents = [self.made[tensor] for tensor in given if tensor in self.made]
+        for item in tree_leaves((args, kwargs)) if parents else ():
+            if type(item) in (int, float):
+                self._source.add_constant(np.array(item, float))
+            elif torch.is_tensor(item) and item.is_floating_point() and item not in self.made:
+                self._source.add_constant(to_numpy(item))
         steps = None
         if parents and op.__name__.partition(".")[0] in _SPLIT and op in decomposition_table:
             with self:

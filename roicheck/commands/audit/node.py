@@ -52,7 +52,11 @@ def case_of(name: str, definition: Definition, inputs: Arrays, outputs: Arrays) 
         Attribute(key, type(value), suspects=tuple(definition.alternatives.get(key, ())))
         for key, value in definition.attributes.items()
     )
-    reference = _NodeReference(definition.function, definition.arrays)
+    # NumPy sums 16-bit values in 16 bits, which no kernel may do.
+    is_accurate = definition.arrays == "torch"
+    reference = _NodeReference(
+        definition.function, definition.arrays, is_eager_accurate=is_accurate
+    )
     if not definition.sums:
         # Most nodes move or round each value once, and one run without noise shows them right.
         reference.stages = (Stage(runs=0, clear=1), *reference.stages)

@@ -6,7 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import permutations
+from itertools import count, permutations
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -21,6 +21,7 @@ from roicheck.errors import FallsBack, InputError
 
 _LARGEST = 1e4  # a summary cuts values off here, or a mask's would drown the rest
 _MOST_PERMUTED = 5
+_CONSTANT = 2**22  # elements, beyond which a constant is not looked at
 
 
 class Stored(NamedTuple):
@@ -35,11 +36,18 @@ class Stored(NamedTuple):
 class Tensor:
     """A tensor of the source. Those that differ only in shape share what is stored."""
 
+    number: int  # in the order of making
     maker: str  # the operator and its place, as in "aten.conv2d in layer1.0.conv1"
     shape: Shape
     stored: Stored
     parents: list["Tensor"]
     children: list["Tensor"] = field(default_factory=list)
+
+    @property
+    def is_unfinished(self) -> bool:
+        """True if its operator goes on to compute more from it, as linear adds a bias."""
+        own = (child for child in self.children if child.maker == self.maker)
+        return any(child.stored.summary.tolist() != self.stored.summary.tolist() for child in own)
 
 
 @dataclass
@@ -47,7 +55,12 @@ class Source:
     file: IO[bytes]
     inputs: dict[str, Tensor] = field(default_factory=dict)  # by the names in the other model
     outputs: list[Tensor] = field(default_factory=list)
-    is_quantised: bool = False
+    types: set[str] = field(default_factory=set)  # of the tensors that it computes
+    _numbers: Iterator[int] = field(default_factory=count)
+    # By size, each floating constant's summary, and the type of the node that computed it.
+    _constants: dict[int, list[tuple[Array, str]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
     _by_size: dict[int, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
     _by_digest: dict[tuple[np.dtype, bytes], Stored] = field(default_factory=dict)
 
@@ -58,20 +71,45 @@ class Source:
             self._by_digest[key] = Stored(self.file.tell(), array.dtype, _summary(array))
             self.file.write(raw)
             self.file.flush()
-        tensor = Tensor(maker, array.shape, self._by_digest[key], list(dict.fromkeys(parents)))
+        tensor = Tensor(
+            next(self._numbers),
+            maker,
+            array.shape,
+            self._by_digest[key],
+            list(dict.fromkeys(parents)),
+        )
         for parent in tensor.parents:
             parent.children.append(tensor)
         self._by_size[array.size].append(tensor)
-        self.is_quantised |= bool(tensor.parents) and array.dtype.name in ("int8", "uint8")
+        self.types |= {array.dtype.name} if tensor.parents else set()
         return tensor
+
+    def add_constant(self, data: Any, kind: str = "") -> None:
+        if _is_small_real(data):
+            self._constants[data.size].append((_summary(data), kind))
+            # A converter may divide where the source multiplies.
+            if data.size == 1 and abs(number := float(data.item())) > 1e-30:
+                self._constants[1].append((_summary(np.array(1 / number)), ""))
+
+    def lacks(self, data: Any) -> bool:
+        """True for a floating constant that is none of the source's."""
+        if not _is_small_real(data):
+            return False
+        own, share = _summary(data), 8 * float(dtypes.limits(data.dtype).eps)
+        known = (summary for summary, _ in self._constants[data.size])
+        return not any((np.abs(summary - own) <= share * own[1]).all() for summary in known)
+
+    def computes(self, kind: str, size: int) -> bool:
+        """True if a node of this type computes a constant of this size."""
+        return any(own == kind for _, own in self._constants[size])
 
     def read(self, tensor: Tensor) -> Array:
         offset, dtype, _ = tensor.stored
         array = np.empty(tensor.shape, dtype)
         left = dtypes.bits(array).reshape(-1).view(np.uint8).data
         while left:
-            count = os.preadv(self.file.fileno(), [left], offset)
-            left, offset = left[count:], offset + count
+            done = os.preadv(self.file.fileno(), [left], offset)
+            left, offset = left[done:], offset + done
         return array
 
     def like(self, expected: Expected) -> list[Tensor]:
@@ -103,7 +141,13 @@ class Source:
             parents = [
                 t for v in step.inputs.values() for key in v.makers for t in made.get(key, ())
             ]
+            for value in (
+                each for each in step.inputs.values() if not (each.is_live or each.makers)
+            ):
+                self.add_constant(value.data)
             for name, value in step.outputs.items() if step.compiled else ():
+                if not value.is_live:
+                    self.add_constant(value.data, step.node.op_type)
                 value.makers = (key := f"{step.name}:{name}",)
                 maker, arrays = f"{step.node.op_type} {step.name}", _numbers(value.data)
                 made[key] = [self.add(maker, x, parents) for x in arrays if value.is_live]
@@ -142,6 +186,10 @@ def arrangements(array: Array, shape: Shape) -> Iterator[Array]:
         for axes in list(permutations(range(array.ndim)))[1:]:
             if (moved := array.transpose(axes)).shape == sizes:
                 yield moved.reshape(shape)
+
+
+def _is_small_real(data: Any) -> bool:
+    return isinstance(data, np.ndarray) and dtypes.is_real(data.dtype) and data.size <= _CONSTANT
 
 
 def _numbers(data: Any) -> list[Array]:

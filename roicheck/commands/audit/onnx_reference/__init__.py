@@ -173,7 +173,7 @@ def _definition(
     first = next(iter(inputs.values()), None)
     others = alternatives(node.op_type, variable, getattr(first, "ndim", 0))
     definition = Definition(function, "numpy", variable, others, node.op_type in _SUMS)
-    requantises = node.op_type.startswith(("QLinear", "QGemm", "Quantize", "DynamicQuantize"))
+    requantises = node.op_type in (*quantised.OUTPUT_SCALES, "DynamicQuantizeLinear")
     return replace(definition, faults=quantised.FAULTS) if requantises else definition
 
 

@@ -4,19 +4,19 @@ from collections.abc import Iterator, Mapping
 from itertools import permutations
 from typing import Any
 
-_MODES = {
-    **dict.fromkeys(("Resize", "Upsample"), "nearest linear cubic"),
-    **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), "DCR CRD"),
-    "Pad": "constant reflect edge wrap",
-    "RoiAlign": "avg max",
-    "GridSample": "linear nearest cubic bilinear bicubic",
+_OWN_WORDS = {
+    ("DepthToSpace", "mode"): "DCR CRD",
+    ("GridSample", "mode"): "linear nearest cubic bilinear bicubic",
+    ("Pad", "mode"): "constant reflect edge wrap",
+    ("Resize", "mode"): "nearest linear cubic",
+    ("RoiAlign", "coordinate_transformation_mode"): "half_pixel output_half_pixel",
+    ("RoiAlign", "mode"): "avg max",
+    ("Upsample", "mode"): "nearest linear",
 }
 _WORDS = {
     "approximate": "none tanh",
     "auto_pad": "NOTSET SAME_UPPER SAME_LOWER VALID",
-    "coordinate_transformation_mode": (
-        "half_pixel asymmetric align_corners pytorch_half_pixel output_half_pixel"
-    ),
+    "coordinate_transformation_mode": "half_pixel asymmetric align_corners pytorch_half_pixel",
     "direction": "forward reverse LEFT RIGHT",
     "nearest_mode": "round_prefer_floor round_prefer_ceil floor ceil",
     "padding_mode": "zeros border reflection",
@@ -44,14 +44,13 @@ def alternatives(op_type: str, attributes: Mapping[str, Any], rank: int) -> dict
             other for other in dict.fromkeys(_values(op_type, name, value, rank)) if other != value
         ]
         for name, value in attributes.items()
+        if not (name == "auto_pad" and "pads" in attributes)
     }
 
 
 def _values(op_type: str, name: str, value: Any, rank: int) -> Iterator[Any]:
     if isinstance(value, str):
-        words = (_MODES.get(op_type, "") if name == "mode" else _WORDS.get(name, "")).split()
-        is_foreign = op_type == "Resize" and "output_half_pixel"
-        yield from (word for word in words if word != is_foreign)
+        yield from (_OWN_WORDS.get((op_type, name)) or _WORDS.get(name, "")).split()
     elif name in _FLAGS:
         yield 1 - value
     elif name == "axis" and rank:

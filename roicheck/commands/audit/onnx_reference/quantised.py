@@ -24,6 +24,16 @@ _ROUNDINGS: dict[str, Callable[[Array, Array], Array]] = {
 _WRAPS = "wraps around where it should saturate"
 
 
+# Where each operator that requantises has the scale of its output. The zero point comes next.
+OUTPUT_SCALES = {
+    **{"QLinearConcat": 0, "QuantizeLinear": 1, "QGemm": 7},
+    **{f"QLinear{name}": 6 for name in ("Add", "Conv", "MatMul", "Mul")},
+    **{
+        f"QLinear{name}": 3 for name in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid")
+    },
+}
+
+
 def _fault(summary: str, slip: str) -> Fault:
     return Fault(slip, "rounding", summary, before=lambda case: case.with_attrs(slip=slip))
 

@@ -1,0 +1,274 @@
+"""Which of the nodes at a departure is wrong, what the source has in its place, and the cause."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from roicheck.commands.audit import drift
+from roicheck.commands.audit.counterparts import Made, Matcher, is_informative
+from roicheck.commands.audit.departure import reached
+from roicheck.commands.audit.onnx_reference import node_case, variable_attributes, with_attributes
+from roicheck.commands.audit.onnx_reference.alternatives import alternatives
+from roicheck.commands.audit.source import Tensor, arrangements
+from roicheck.commands.recording.onnx_graph import Runner, Step, Value
+from roicheck.commands.recording.onnx_nodes import is_known
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array
+from roicheck.core.results import Check, Result
+from roicheck.errors import Skip, some
+
+_MOST_IN_SOURCE = 100  # tensors after the departure, among which its counterpart is sought
+_MOST_WITHOUT_A_COUNTERPART = 3
+_MOST_ALIKE = 12
+_FAR_NEARER = 3
+_MOST_CAUSES = 2
+
+
+class Nearest(NamedTuple):
+    distance: float
+    tensor: Tensor
+
+
+class Repair(NamedTuple):
+    """A change to a suspect that leads to agreement with a tensor of the source."""
+
+    made: Made
+    words: str
+    tensor: Tensor
+    is_own: bool  # True if the suspect's own output would agree, and not only a later one
+
+
+class Finding(NamedTuple):
+    result: Result
+    steps: list[Step]  # those that replay it
+    wanted: Array | None  # what the last of them should give
+
+
+@dataclass
+class Inquiry:
+    """A search among the suspects of a departure.
+
+    The fault lies between the departure and the first tensor that resembles one of the source's.
+    That is usually one node. If there are more, the culprit is the one that another value of an
+    attribute repairs, or else the first with a constant that the source lacks, or else the first.
+    """
+
+    matcher: Matcher
+    runner: Runner
+    first: Made
+    steps: dict[Made, Step]  # of the suspects, in order
+
+    def __post_init__(self) -> None:
+        agreeing = (m for m in self.matcher.made.values() if m.is_informative)
+        self._taken = {made.counterpart.stored.offset for made in agreeing if made.counterpart}
+        self._unclaimed = self._made_by_the_source()
+
+    def finding(self) -> Finding:
+        order = list(self.steps)
+        before, following = order[: order.index(self.first)], order[order.index(self.first) :]
+        nearest = self._resemblances(following)
+        last = next(iter(nearest), following[:_MOST_WITHOUT_A_COUNTERPART][-1])
+        region = following[: following.index(last) + 1]
+        repairs = (r for m in (*region, *before[::-1]) for r in self._repairs(m, before + region))
+        if repair := next(chain(repairs, self._omissions(region)), None):
+            culprit, target, region = repair.made, repair.tensor, [repair.made]
+        else:
+            culprit = next(filter(self._has_foreign_constant, region), self.first)
+            target = nearest[last].tensor if nearest else None
+        # A repair may show in a later tensor, which then says nothing about the culprit's values.
+        is_own = repair.is_own if repair else culprit is last
+        wanted = self._arranged(culprit, target) if is_own else None
+        result = self._failure(culprit, wanted)
+        lines = [line for line in result.diagnosis if line not in result.causes]
+        causes = self._causes(culprit, wanted, [repair.words] if repair else [])
+        result.causes = causes or result.causes[:_MOST_CAUSES]
+        result.diagnosis = [self._described(culprit, target, is_own), *lines, *result.causes]
+        if repair and not is_own:
+            region = order[order.index(culprit) : order.index(last) + 1]
+        steps = _distinct([self.steps[made] for made in region])
+        if steps[1:] and not repair:
+            names = some([step.name for step in steps], len(steps))
+            result.diagnosis.append(f"the source has no tensor that tells these apart: {names}")
+        self._blame_a_constant(result, culprit)
+        if wanted is None and target:
+            wanted = self.matcher.source.read(target)
+        return Finding(result, steps, wanted)
+
+    def _value(self, made: Made) -> Value:
+        return self.steps[made].outputs[made.name]
+
+    def _made_by_the_source(self) -> list[Tensor]:
+        """What the source makes of the departure's inputs, and the model has not made."""
+        anchors = [parent.counterpart for parent in self.first.parents if parent.counterpart]
+        same = {anchor.stored.offset for anchor in anchors}
+
+        def is_open(tensor: Tensor) -> bool:
+            return tensor.stored.offset in same or tensor.stored.offset not in self._taken
+
+        aliases = reached(anchors, lambda t: (p for p in t.parents if p.stored.offset in same))
+        tensors = list(
+            islice(reached(aliases, lambda t: filter(is_open, t.children)), _MOST_IN_SOURCE)
+        )
+        # A tensor that leads to one that the model has made too belongs to another node.
+        served = (t for t in tensors if not all(map(is_open, t.children)))
+        others = set(reached(served, lambda t: (p for p in t.parents if p.maker == t.maker)))
+        own = [tensor for tensor in tensors if tensor.stored.offset not in same]
+        return [tensor for tensor in own if tensor not in others] or own
+
+    def _resemblances(self, following: list[Made]) -> dict[Made, Nearest]:
+        """Each tensor's nearest in the source, unless a later tensor is far nearer to that one."""
+        found = {made: nearest for made in following if (nearest := self._nearest(made))}
+        return {
+            made: own
+            for made, own in found.items()
+            if not any(
+                other.tensor.maker == own.tensor.maker
+                and other.distance < own.distance / _FAR_NEARER
+                for other in found.values()
+            )
+        }
+
+    def _nearest(self, made: Made) -> Nearest | None:
+        data, found = self._value(made).data, list[Nearest]()
+        for tensor in self._unclaimed if isinstance(data, np.ndarray) else ():
+            is_alike = dtypes.is_real(tensor.stored.dtype) == dtypes.is_real(data.dtype)
+            if is_alike and math.prod(tensor.shape) == data.size and len(found) < _MOST_ALIKE:
+                # Among tensors that are all far off, the earlier one is the likelier.
+                distance = _distance(data, self.matcher.source.read(tensor)) * 1.1 ** len(found)
+                found.append(Nearest(distance, tensor))
+        return min(found, key=lambda each: each.distance, default=None)
+
+    def _has_foreign_constant(self, made: Made) -> bool:
+        constants = (value.data for value in self.steps[made].inputs.values() if not value.is_live)
+        # A converter folds other operators into the weights of products.
+        is_product = any(word in made.type for word in ("Conv", "Gemm", "MatMul"))
+        return not is_product and any(map(self.matcher.source.lacks, constants))
+
+    def _blame_a_constant(self, result: Result, culprit: Made) -> None:
+        """Pass a failure on to the node that has computed a wrong constant for it, if one has."""
+        makers = (name for value in self.steps[culprit].inputs.values() for name in value.makers)
+        if wrong := next(filter(None, map(self.matcher.wrong_constants.get, makers)), None):
+            result.diagnosis[0] = f"in {result.op} {result.case}, {result.diagnosis[0]}"
+            result.diagnosis.insert(0, "it computes a constant that differs from the source's")
+            result.op, result.case = wrong
+
+    def _repairs(self, made: Made, suspects: list[Made]) -> Iterator[Repair]:
+        """The attribute values with which a suspect would lead to agreement."""
+        step = self.steps[made]
+        attributes = variable_attributes(self.runner.model, step.node)
+        rank = next((getattr(value.data, "ndim", 0) for value in step.inputs.values()), 0)
+        later = [self.steps[each] for each in suspects[suspects.index(made) + 1 :]]
+        for name, values in alternatives(step.node.op_type, attributes, rank).items():
+            shown = f"{own:.7g}" if isinstance(own := attributes[name], float) else own
+            for value in values:
+                changed = replace(step, node=with_attributes(step.node, {name: value}))
+                if found := self._agreement([changed, *later], {}):
+                    words = f"the source matches {name}={value}, where this node has {shown}"
+                    yield Repair(made, words, found[1], is_own=found[0] == made.name)
+
+    def _omissions(self, region: list[Made]) -> Iterator[Repair]:
+        """The steps of the source that the model leaves out just before the departure."""
+        steps = [self.steps[made] for made in region]
+        for name, value in steps[0].inputs.items():
+            for parent in (p for p in self.matcher.parents(value) if p.counterpart):
+                alike = (t for t in self._unclaimed if math.prod(t.shape) == np.size(value.data))
+                for tensor in islice(alike, _MOST_WITHOUT_A_COUNTERPART):
+                    array = self.matcher.source.read(tensor).reshape(value.data.shape)
+                    given = self.matcher.drift.given(dtypes.cast(array, value.data.dtype))
+                    found = self._agreement(steps, {name: given})
+                    if found and found[1].stored is not tensor.stored:
+                        yield self._omission(parent, tensor, found[1])
+
+    def _omission(self, parent: Made, tensor: Tensor, agreeing: Tensor) -> Repair:
+        """Blame the node that should have done a missing step, or else the one that follows it."""
+        while parent.type in drift.RESHAPES - {"Identity"} and parent.parents[0].counterpart:
+            parent = parent.parents[0]
+        assert parent.counterpart
+        if parent in self.steps and (parent.is_idle or parent.counterpart.is_unfinished):
+            return Repair(parent, "it leaves out a step that the source takes", tensor, True)
+        words = f"the model lacks {tensor.maker}, which the source applies to this node's input"
+        return Repair(self.first, words, agreeing, is_own=False)
+
+    def _agreement(self, steps: list[Step], new: dict[str, Value]) -> tuple[str, Tensor] | None:
+        """Run steps again. Return the first output to agree with a tensor that none did before."""
+        for old in _distinct(steps):
+            inputs = {name: new.get(name, value) for name, value in old.inputs.items()}
+            step = self.runner.step(old.node, old.name, inputs)
+            if not step.outputs:
+                return None
+            self.matcher.drift.follow(step)
+            new |= step.outputs
+            for name, value in step.outputs.items():
+                match = (
+                    self.matcher.counterpart(step, value) if is_informative(value.data) else None
+                )
+                if match and match.tensor.stored.offset not in self._taken:
+                    return name, match.tensor
+        return None
+
+    def _arranged(self, made: Made, tensor: Tensor | None) -> Array | None:
+        """A tensor of the source in the shape of one of the model's, if it could be that one."""
+        data = self._value(made).data
+        if not tensor or not isinstance(data, np.ndarray) or math.prod(tensor.shape) != data.size:
+            return None
+        if dtypes.is_real(tensor.stored.dtype) != dtypes.is_real(data.dtype):
+            return None
+        forms = arrangements(self.matcher.source.read(tensor), data.shape)
+        if made.type in drift.MOVES or tensor.shape == data.shape:
+            return next(forms)
+        return min(forms, key=lambda form: _distance(data, form))
+
+    def _described(self, made: Made, counterpart: Tensor | None, is_own: bool) -> str:
+        ends = [counterpart] if counterpart else self._unclaimed[:1]
+        if not ends:
+            return "its inputs agree with the source, which makes nothing like its output of them"
+        path = reached(ends, lambda tensor: (p for p in tensor.parents if p in self._unclaimed))
+        maker, *earlier = dict.fromkeys(tensor.maker for tensor in path)
+        said = f"its inputs agree with the source, and its output differs from that of {maker}"
+        said += f", after {some(earlier[::-1], 3)}" * bool(earlier)
+        shape = getattr(self._value(made).data, "shape", ends[0].shape)
+        is_other = is_own and math.prod(shape) != math.prod(ends[0].shape)
+        return said + f": it has shape {shape}, and the source's has {ends[0].shape}" * is_other
+
+    def _failure(self, made: Made, wanted: Array | None) -> Result:
+        value = self._value(made)
+        if wanted is not None:
+            sides = value.data, drift.expected(value), wanted
+            result = self.matcher.compared(made.type, made.step, *sides, diagnose=True)
+            if result.failed:
+                return result
+        result = self.matcher.judge.unjudged(made.type, made.step, Skip())
+        message = "no tensor of the source agrees with it"
+        result.checks = [Check("reference", "out", "fail", message=message, code="wrong_values")]
+        dtype = str(getattr(value.data, "dtype", "sequence"))
+        return replace(result, status="fail", notes=[], symptom=message, dtype=dtype)
+
+    def _causes(self, made: Made, wanted: Array | None, repairs: list[str]) -> list[str]:
+        """The repairs, and the diagnosis of the source's tensor, as if this node had returned it."""
+        step, found = self.steps[made], []
+        if wanted is not None and (not repairs or is_known(step.node)):
+            with suppress(Skip):
+                own = dtypes.cast(wanted, self._value(made).data.dtype)
+                arrays: Any = step.arrays | {made.name: own}
+                case = node_case(self.runner.model, step.node, arrays)
+                found = self.matcher.judge.verdict(made.type, made.step, case).causes
+        causes = [f"the source {cause.replace('known fault:', 'behaves as if')}" for cause in found]
+        new = (cause for cause in causes if not any(line.startswith(cause) for line in repairs))
+        return [*islice(new, _MOST_CAUSES), *repairs]
+
+
+def _distinct(steps: list[Step]) -> list[Step]:
+    """The first step of each name. A node with several outputs is listed for each of them."""
+    names = [step.name for step in steps]
+    return [step for at, step in enumerate(steps) if step.name not in names[:at]]
+
+
+def _distance(ours: Array, theirs: Array) -> float:
+    """How far two tensors differ, from 0 to 1."""
+    a, b = (np.nan_to_num(x.ravel().astype(float)).clip(-1e4, 1e4) for x in (ours, theirs))
+    return float(np.linalg.norm(a - b) / max(np.linalg.norm(a) + np.linalg.norm(b), 1e-300))
