@@ -13,7 +13,7 @@ import numpy as np
 
 from roicheck.checks.verify import verify
 from roicheck.commands.session import open_session, plan, targets
-from roicheck.core.account import ALL_SKIPPED, INCOMPLETE
+from roicheck.core.account import ALL_SKIPPED, INCOMPLETE, NOT_EMULATED
 from roicheck.core.model import Case
 from roicheck.core.request import Impl, Request
 from roicheck.core.results import Result
@@ -135,6 +135,10 @@ def assert_correct(impl: Impl, op: str, case: Case, **options: Any) -> Result:
     result = verify(replayable, worker, target, case)
     if result.failed:
         raise AssertionError(f"{result.status}: {op} {visible(case.id)}\n{explanation(result)}")
+    if result.is_emulated is False:
+        raise Unavailable(NOT_EMULATED)
+    if untested := worker.capabilities.untested.get(op):
+        raise Unavailable(untested)
     if request.strict and (excuses := result.excused_checks):
         raise Unavailable(visible("; ".join(excuses)))
     if result.status == "skip":

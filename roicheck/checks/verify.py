@@ -13,6 +13,7 @@ from roicheck.checks.diagnosis.observation import observe
 from roicheck.checks.inputs import schedule
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
+from roicheck.core.account import NOT_EMULATED
 from roicheck.core.implementation import (
     Crash,
     Implementation,
@@ -39,7 +40,7 @@ def convention_in_force(request: Request, impl: Implementation, case: Case) -> t
     """The convention in force, and whether it was chosen rather than defaulted to."""
     capabilities, reference = impl.capabilities, case.op.reference
     own = capabilities.conventions.get(case.op.name)
-    if capabilities.follows_cases or _is_a_port(request, impl, case):
+    if capabilities.follows_cases or _is_a_port(impl, case):
         own = case.convention
     chosen = request.convention or own
     if chosen == "torch" and chosen not in reference.conventions:
@@ -47,9 +48,9 @@ def convention_in_force(request: Request, impl: Implementation, case: Case) -> t
     return reference.convention_or_default(chosen), chosen in reference.conventions
 
 
-def _is_a_port(request: Request, impl: Implementation, case: Case) -> bool:
-    """Tell whether a kernel is held to the convention of the program that made a user's fixture."""
-    return bool(request.fixtures) and impl.capabilities.is_live and case.is_from_a_program
+def _is_a_port(impl: Implementation, case: Case) -> bool:
+    """Tell whether a kernel is held to the convention of the program that gave a case."""
+    return impl.capabilities.is_port and case.is_from_a_program
 
 
 def _reference(request: Request, target: Target) -> Reference:
@@ -130,7 +131,7 @@ def skipped(request: Request, impl: Implementation, target: Target, case: Case) 
         device=impl.capabilities.device,
         impl=impl.capabilities.name,
         convention=request.reference_name or convention_in_force(request, impl, case)[0],
-        follows_record=_is_a_port(request, impl, case) and not request.convention,
+        follows_record=_is_a_port(impl, case) and not request.convention,
         loosened=str(request.tolerance(impl.capabilities.precision)),
         shapes={name: case.inputs[name].shape for name in case.signature.inputs},
         replay=replaying(request, target, case),
@@ -207,18 +208,20 @@ def _run_checks(request: Request, trial: Trial, result: Result) -> None:
     result.diagnosis += [f"{c.name}: {c.message}" for c in failed if c.name not in repeated]
     remarks = [f"weak check: {check.message}" for check in result.checks if check.vacuous]
     remarks += [f"{c.name} skipped: {c.message}" for c in result.checks if c.status == "skip"]
-    if _bypasses_emulator(trial):
-        remarks.append("nothing was emulated: it launched no kernel, so no access was checked")
+    result.is_emulated = _is_emulated(trial)
+    remarks += [NOT_EMULATED] * (result.is_emulated is False)
     result.notes += dict.fromkeys(trial.notes + remarks)
     if not result.checks and not result.failed:
         result.notes.append(f"none of the checks applies: {', '.join(request.checks)}")
 
 
-def _bypasses_emulator(trial: Trial) -> bool:
-    """True if no call launched a kernel, though there was something to compute."""
-    if {outcome.launches for outcome in trial.outcomes} != {0}:
-        return False
-    return not trial.case.is_empty and all(array.size for array in trial.first.outputs.values())
+def _is_emulated(trial: Trial) -> bool | None:
+    """Tell whether the emulator ran a kernel. None if it is not in use, or nothing was to do."""
+    launches = {outcome.launches for outcome in trial.outcomes}
+    if launches != {0}:
+        return any(launches) or None
+    has_work = not trial.case.is_empty and all(a.size for a in trial.first.outputs.values())
+    return False if has_work else None
 
 
 def _run_check(name: str, trial: Trial) -> list[Check]:
@@ -229,6 +232,10 @@ def _run_check(name: str, trial: Trial) -> list[Check]:
     except Refused as error:
         _ = trial.answer  # this raises if the case itself is refused, and not only a probe
         return [Check(name, trial.output, "skip", message=f"on other values, {error}")]
+
+
+def saved_path(folder: Path, kernel: str, case_id: str) -> Path:
+    return folder / f"{kernel}.{files.slug(case_id)}.h5"
 
 
 def _save(trial: Trial, result: Result, folder: Path) -> None:
@@ -243,6 +250,6 @@ def _save(trial: Trial, result: Result, folder: Path) -> None:
                 for name, c in found.items()
             },
         }
-    path = folder / f"{result.op}.{files.slug(result.case)}.h5"
+    path = saved_path(folder, result.op, result.case)
     write_cases(path, [trial.case.as_fixture()], extras=extras)
     result.notes.append(f"saved as {path}")

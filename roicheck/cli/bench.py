@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from roicheck.cli.options import IMPLEMENTATION, JUDGING, SELECTION, options
+from roicheck.cli.options import IMPLEMENTATION, JUDGING, SELECTION, options, refuse_default_impl
 from roicheck.core.devices import DEVICES
 from roicheck.core.request import SUITES, Request
 from roicheck.errors import InputError
@@ -34,6 +34,7 @@ def bench(against: tuple[str, ...], threads: int | None, budget: float, **given:
     from roicheck.host import environment
     from roicheck.report import BenchReport, benchmarks
 
+    refuse_default_impl(given["operators"])
     write_reports = report_writer(given)
     request, threads = Request(**given), threads or environment.cores()
     if not DEVICES[request.device].is_timed:

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from roicheck.cli.options import FOLDER, IMPLEMENTATION, JUDGING, REPORTS, options
+from roicheck.cli.options import (
+    FOLDER,
+    IMPLEMENTATION,
+    JUDGING,
+    REPORTS,
+    options,
+    refuse_default_impl,
+)
 from roicheck.core.request import Request
 from roicheck.errors import Unavailable
 
@@ -53,6 +60,7 @@ def fuzz(
     from roicheck.host import files
     from roicheck.report import Report, shrunk, terminal
 
+    refuse_default_impl(given["operators"])
     write_reports = report_writer(given)
     request = Request(**given)
     named = [target.name for target in targets(request)]

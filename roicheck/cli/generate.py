@@ -1,5 +1,6 @@
 """roicheck generate"""
 
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -144,7 +145,9 @@ def _one_case(
     if malformed := [pair for pair in attrs if "=" not in pair]:
         raise InputError(f"--attr takes NAME=VALUE, not {malformed[0]!r}")
     op = targets(request)[0].op
-    id = f"{op.name}.{files.slug(name)}/{files.slug(name)}" if name else f"{op.name}/custom"
+    if name and not re.fullmatch(r"\w([\w.-]{,58}\w)?", name):
+        name = files.slug(name)
+    id = f"{op.name}.{name}/{name}" if name else f"{op.name}/custom"
     return op, id, dict(pair.split("=", 1) for pair in attrs)
 
 

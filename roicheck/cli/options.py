@@ -10,6 +10,7 @@ from roicheck.core.devices import LIVE_DEVICES
 from roicheck.core.request import CHECKS, SUITES, Request
 from roicheck.core.tolerance import PRECISIONS
 from roicheck.core.variants import VARIANTS
+from roicheck.errors import InputError
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -143,6 +144,15 @@ def is_given(name: str) -> bool:
     """True if the command line or the settings gave an option, even with its default value."""
     source = click.get_current_context().get_parameter_source(name)
     return source is not click.core.ParameterSource.DEFAULT
+
+
+def refuse_default_impl(operators: tuple[Path, ...]) -> None:
+    """Refuse to test the built-in kernels by default, where the user has declared operators."""
+    if operators and not is_given("impl"):
+        raise InputError(
+            f"there is no built-in kernel for what {operators[0]} declares; "
+            "pass --impl, or --impl numba for the built-in operators"
+        )
 
 
 def options(*names: str) -> Decorator:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from roicheck.checks.verify import saved_path
 from roicheck.cli import trouble
 from roicheck.cli.options import REPORTS
 from roicheck.core.account import Finding
@@ -95,7 +96,7 @@ def report_writer(options: dict[str, Any]) -> Callable[[Any], None]:
 def refuse_saved(folder: Path, jobs: Iterable["Job"]) -> None:
     """Refuse a run that could replace a case which --save has kept before."""
     for target, entry in jobs:
-        files.refuse_existing(folder / f"{target.name}.{files.slug(entry.id)}.h5")
+        files.refuse_existing(saved_path(folder, target.name, entry.id))
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from roicheck.cli import settings
-from roicheck.cli.options import FOLDER, RUN, is_given, options
+from roicheck.cli.options import FOLDER, RUN, is_given, options, refuse_default_impl
 from roicheck.core.request import Request
 from roicheck.runtime.worker import process
 
@@ -39,6 +39,7 @@ def run(
     from roicheck.core.account import WRONG
     from roicheck.report import Report, shrunk
 
+    refuse_default_impl(given["operators"])
     if not is_given("impl"):
         settings.refuse_unread_impl()
     force = given["force"]

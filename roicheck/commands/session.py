@@ -76,6 +76,8 @@ def open_account(
         else:
             continue
         account.omit(op, "operator", reason, required=bool(request.ops))
+    for op in (op for op in request.ops or planned if op in capabilities.untested):
+        account.omit(op, "operator", capabilities.untested[op], required=True)
     if jobs and request.suite == "standard" and not (request.fixtures or request.cases):
         for name in (name for name in planned if name in capabilities.targets):
             if refusals := TARGETS[name].op.refused:

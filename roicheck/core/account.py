@@ -15,6 +15,7 @@ Verdict = Literal["pass", "weak", "fail", "waived"]
 Unit = Literal["operator", "case", "check", "timing"]
 
 ALL_SKIPPED = "every case was skipped"
+NOT_EMULATED = "nothing was emulated: it launched no kernel, so no access was checked"
 NEW_FAILURE = "new failure"
 
 
@@ -60,6 +61,7 @@ class Account:
         self.findings: list[Finding] = []
         self.verdicts: defaultdict[str, Counter[Verdict]] = defaultdict(Counter)  # by operator
         self._checks: set[str] = set()
+        self._is_emulated: dict[str, bool] = {}  # by operator, on any case
         self._omitted: Counter[tuple[str, Unit, str, int]] = Counter()
 
     def add(self, result: Result) -> None:
@@ -72,6 +74,8 @@ class Account:
         self.count(
             result.op, "waived" if result.waived else "fail" if result.failed else passed, ran
         )
+        if result.is_emulated is not None and not self._is_emulated.get(result.op):
+            self._is_emulated[result.op] = result.is_emulated
         for reason, name in result.skipped_checks.items():
             # The huge suite exists only for its one check, so that check is required.
             required = name == "huge" or (self.request.strict and reason in result.excused_checks)
@@ -98,6 +102,8 @@ class Account:
             for (op, unit, reason, status), number in self._omitted.items()
         ]
         found += [*self._unjudged_operators(found), *self._idle_checks()]
+        bypassing = (op for op, is_emulated in self._is_emulated.items() if not is_emulated)
+        found += [Omission(op, "operator", 1, NOT_EMULATED, INCOMPLETE) for op in bypassing]
         if not self.verdicts and not any(omission.exit_status for omission in found):
             reason = ALL_SKIPPED if self._skipped() else "no case was run"
             found.append(Omission("", "operator", 1, reason, INCOMPLETE))

@@ -52,12 +52,15 @@ class Capabilities:
     targets: tuple[str, ...]
     conventions: Mapping[str, str] = field(default_factory=dict)  # by operator
     follows_cases: bool = False  # True if it can follow each case's own convention
+    is_port: bool = True  # True if it is held to the convention of the program that gave a case
     narrow_coordinates: bool = False  # True if it takes coordinates in a 16-bit tensor's dtype
     narrow_scale: bool = False  # True if it keeps spatial_scale as a float32
     precision: str | None = None  # a lower precision in which it computes on purpose
     accepts: Mapping[str, bool] = field(default_factory=dict)  # by input variant, if declared
     accepts_line: str = ""  # how its source says that, with {} for the words
     scratch: Mapping[str, frozenset[str]] = field(default_factory=dict)  # inputs, by kernel
+    # By kernel, why some of the code that stands behind it cannot be tested.
+    untested: Mapping[str, str] = field(default_factory=dict)
     version: str = ""
     gpu: str = ""
     warnings: tuple[str, ...] = ()  # about the plug-in itself, such as a mistyped kernel's name

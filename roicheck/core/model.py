@@ -107,8 +107,8 @@ class Case:
 
     @property
     def is_from_a_program(self) -> bool:
-        """True if its record and convention are a framework's or a model's, and not ours."""
-        return bool(self.expected and self.convention) and self.source != _OUR_SOURCE
+        """True if its convention is that of a framework or a model, and not of our own record."""
+        return bool(self.convention) and not self.source.startswith(_OUR_SOURCE)
 
     @property
     def working(self) -> np.dtype:

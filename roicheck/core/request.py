@@ -97,7 +97,8 @@ class Request:
         words = ["roicheck", "run", *self.ops]
         for field in fields(self)[1:]:
             value = getattr(self, field.name)
-            if value == field.default:
+            # Some runs refuse to default to the built-in kernels, so those are named too.
+            if value == field.default and field.name != "impl":
                 continue
             if field.name in ("impl", "reference"):
                 value = inspect.getfile(value) if inspect.ismodule(value) else value

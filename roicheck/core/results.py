@@ -80,6 +80,7 @@ class Result:
     waived: bool = False
     is_required: bool = False  # whether, as a skip, it makes the run incomplete
     follows_record: bool = False  # whether the fixture chose the convention
+    is_emulated: bool | None = None  # whether the emulator ran a kernel, where it should have
     loosened: str = ""  # how the bounds were loosened, as in "precision=tf32"
     seconds: float | None = None
     diagnosis: list[str] = field(default_factory=list)

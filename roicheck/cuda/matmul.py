@@ -92,7 +92,9 @@ def _launch(
     slabs_per_part: int,
     bias: Array | None = None,
 ) -> None:
-    arguments = *left, *right, *shape, real.type(0), product, slabs_per_part, bias
+    # A kernel cannot be passed None, so any array stands in for an absent bias.
+    added = (left.array, False) if bias is None else (bias, True)
+    arguments = *left, *right, *shape, real.type(0), product, slabs_per_part, *added
     launch(multiply_tiles, parts * _tiles(shape), THREADS, *arguments)
 
 
@@ -159,7 +161,8 @@ def multiply_tiles(
     zero: float,
     product: Array,
     slabs_per_part: int,
-    bias: Array | None,
+    bias: Array,
+    has_bias: bool,
 ) -> None:
     """Sum a run of slabs into each part of `product`. Slabs are numbered across the images."""
     real = type(zero)
@@ -204,7 +207,7 @@ def multiply_tiles(
         for j in range(SPAN):
             row, column = top + i * THREADS_DOWN + down, start + j * THREADS_ACROSS + across
             if row < rows and column < columns:
-                if bias is not None:
+                if has_bias:
                     sums[i, j] += real(bias.flat[group * rows + row])
                 product.flat[(matrix * rows + row) * columns + column] = sums[i, j]
 

@@ -30,7 +30,7 @@ def fields(inputs: Any, outputs: Any, attributes: Any, sizes: Any) -> dict[str, 
         names = outputs.replace(",", " ").split() if isinstance(outputs, str) else list(outputs)
         _require_distinct(names)
         outputs = dict.fromkeys(names)
-    for name, tensor in (*flat, *(item for item in outputs.items() if item[1])):
+    for name, tensor in (*flat, *(item for item in outputs.items() if item[1] is not None)):
         if not isinstance(tensor, Tensor):
             raise InputError(f'{name} must be a Tensor, as in Tensor("rows width"), not {tensor!r}')
         if tensor.inplace and name in outputs:

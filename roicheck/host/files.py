@@ -129,5 +129,5 @@ def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[object]) -> None:
 def slug(name: str) -> str:
     """Turn a name from a fixture into a file name that no other name shares."""
     safe = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:60]
-    plain = safe == name.replace("/", "-", 1) and "-" not in name
-    return safe if plain or safe == name else f"{safe}-{zlib.crc32(ascii(name).encode()):08x}"
+    is_plain = safe == name.replace("/", "-", 1) and "-" not in name
+    return safe if is_plain else f"{safe}-{zlib.crc32(ascii(name).encode()):08x}"

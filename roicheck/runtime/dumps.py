@@ -40,7 +40,9 @@ class Dumps(Implementation):
                 raise ValueError("it is from a newer roicheck")
             theirs = (self.folder / file for file in manifest.get("operators", ()))
             request = replace(request, operators=request.operators or tuple(theirs))
-            capabilities = offline.capabilities(request.impl_name, manifest["convention"])
+            capabilities = offline.capabilities(
+                request.impl_name, manifest["convention"], self._revision
+            )
             self.capabilities = replace(capabilities, targets=exported)
             chosen = checks if request.checks == Request.checks else request.checks
             self.request = replace(request, seed=int(fixed["seed"]), checks=chosen)

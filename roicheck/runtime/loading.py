@@ -37,7 +37,7 @@ def registrar(impl: str) -> str | None:
     if not impl.startswith(TORCH_OPS):
         return None
     namespace, _, where = impl.removeprefix(TORCH_OPS).partition(":")
-    return os.path.expanduser(where) or namespace
+    return os.path.expanduser(where) or namespace.partition("@")[0]
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _torch_ops(impl: str) -> object:
     from roicheck.runtime import torch_ops
 
     name, where = impl.partition(":")[0], str(registrar(impl))
-    namespace = name.removeprefix(TORCH_OPS)
+    namespace, _, overload = name.removeprefix(TORCH_OPS).partition("@")
     if not namespace.isidentifier():
         raise InputError(
             f"--impl takes a whole namespace, as in {TORCH_OPS}torchvision, not {name}"
@@ -136,7 +136,7 @@ def _torch_ops(impl: str) -> object:
             f"no op is registered in {name}; name the module, .py file or .so file that "
             f"registers them, as in --impl {name}:my_ops.so"
         )
-    return torch_ops.plugin(namespace, getattr(module, "ACCEPTS", ()))
+    return torch_ops.plugin(namespace, overload, getattr(module, "ACCEPTS", ()))
 
 
 def _from_file(path: Path) -> object:

@@ -17,13 +17,15 @@ from roicheck.ops import TARGETS
 FORMAT = "roicheck-export"
 VERSION = 1
 # The revision of how calls are drawn, which a device need not know. It is 1 if a manifest omits it.
-REVISION = 3
+REVISION = 4
 MANIFEST = "manifest.json"
 
 
-def capabilities(name: str, convention: str | None) -> Capabilities:
+def capabilities(name: str, convention: str | None, revision: int = REVISION) -> Capabilities:
     conventions = {target.op.name: convention for target in TARGETS.values() if convention}
-    return Capabilities(name, "offline", tuple(TARGETS), conventions)
+    # The calls depend on the convention, which before revision 4 was never that of a case.
+    is_port = revision >= 4 and not convention
+    return Capabilities(name, "offline", tuple(TARGETS), conventions, is_port=is_port)
 
 
 class Keys:

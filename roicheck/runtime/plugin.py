@@ -216,6 +216,7 @@ def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kerne
         accepts=parse_accepts(getattr(plugin, "ACCEPTS", ())),
         accepts_line=getattr(plugin, "ACCEPTS_LINE", 'ACCEPTS = "{}"'),
         scratch=parse_scratch(getattr(plugin, "SCRATCH", ()), [k.target for k in kernels.values()]),
+        untested=getattr(plugin, "UNTESTED", {}),
         version=str(getattr(plugin, "VERSION", "")),
         warnings=tuple(_warnings(plugin, kernels)),
     )

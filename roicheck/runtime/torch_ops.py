@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,8 +12,8 @@ import torch
 from torch import Tensor
 
 from roicheck.core.implementation import Call
-from roicheck.core.model import Operator
-from roicheck.errors import InputError, some
+from roicheck.core.model import Operator, Target
+from roicheck.errors import InputError, some, unknown
 from roicheck.ops import OPERATORS, TARGETS
 from roicheck.runtime.frameworks.common import Run, require
 from roicheck.runtime.torch_signatures import SIGNATURES, Signature, Values
@@ -20,19 +21,40 @@ from roicheck.runtime.torch_signatures import SIGNATURES, Signature, Values
 _AUTOGRAD_KEYS = ("Autograd", "AutogradCPU", "AutogradCUDA", "CompositeImplicitAutograd")
 
 
-def registered(namespace: str) -> dict[str, Any]:
-    """The default overload of each op in a namespace, by name."""
-    names = (name.partition("::") for name in sorted(torch._C._dispatch_get_all_op_names()))
-    own = [name for home, _, name in names if home == namespace and "." not in name]
-    return {name: getattr(getattr(torch.ops, namespace), name).default for name in own}
+def registered(namespace: str) -> dict[str, list[str]]:
+    """The overloads of each op in a namespace. A default one comes first."""
+    found: dict[str, list[str]] = {}
+    for qualified in sorted(torch._C._dispatch_get_all_op_names()):
+        home, _, name = qualified.partition("::")
+        name, _, overload = name.partition(".")
+        if home == namespace:
+            found.setdefault(name, []).append(overload or "default")
+    return found
 
 
-def plugin(namespace: str, accepts: object = ()) -> object:
-    """Make a plug-in of the ops that take torchvision's arguments, or use our names for theirs."""
-    ops = registered(namespace)
+def plugin(namespace: str, overload: str = "", accepts: object = ()) -> object:
+    """Make a plug-in of the ops that take torchvision's arguments, or use our names for theirs.
+
+    One overload of each op is called: the named one if the op has it, and otherwise its first.
+    """
+    overloads = registered(namespace)
+    if overload and not any(overload in own for own in overloads.values()):
+        raise unknown("overload", overload, sorted(set().union(*overloads.values())))
+    ops = {
+        name: attrgetter(f"{namespace}.{name}.{overload if overload in own else own[0]}")(torch.ops)
+        for name, own in overloads.items()
+    }
     kernels: dict[str, Callable[..., Any]] = {}
+    untested = {}
     for operator in OPERATORS.values():
         kernels |= _kernels(operator, ops)
+        for target in operator.targets:
+            for name in _names(target):
+                if len(own := overloads.get(name, [])) > 1 and overload not in own:
+                    untested[target.name] = (
+                        f"{name} has the overloads {', '.join(own)}, and only the first was "
+                        f"tested; name each, as in --impl torch.ops.{namespace}@{own[1]}"
+                    )
     if not kernels:
         known = dict.fromkeys([*(s.name for s in SIGNATURES.values()), *OPERATORS])
         raise InputError(
@@ -46,9 +68,17 @@ def plugin(namespace: str, accepts: object = ()) -> object:
         AUTOGRAD=True,
         CONVENTION="torchvision",
         NARROW_BOXES=True,
+        SYMBOLS=list(ops),
+        UNTESTED=untested,
         VERSION=f"(torch {torch.__version__})",
         **kernels,
     )
+
+
+def _names(target: Target) -> list[str]:
+    """The names of the ops that a kernel may call."""
+    theirs = SIGNATURES[target.op.name].name if target.op.name in SIGNATURES else target.op.name
+    return [theirs, target.op.name, *([target.name, f"_{theirs}_backward"] * target.gradient)]
 
 
 def _kernels(operator: Operator, ops: dict[str, Any]) -> dict[str, Callable[..., Any]]:

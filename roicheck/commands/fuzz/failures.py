@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from roicheck.checks.diagnosis.conclusion import points_to
-from roicheck.checks.verify import convention_in_force, prepare, verify
+from roicheck.checks.verify import prepare, verify
 from roicheck.commands.fuzz.shrinking import shrink
 from roicheck.commands.session import Session
 from roicheck.core.implementation import Implementation, digest
@@ -74,10 +74,6 @@ def shrink_distinct(session: Session, results: Sequence[Result], folder: Path) -
     seen = set()
     for entry, result in buckets.values():
         request, case = session.request, entry.load()
-        if result.follows_record:
-            # A smaller case has no record to take the convention from.
-            convention, _ = convention_in_force(request, session.impl, case)
-            request = replace(request, convention=convention)
         failure = Failure(case, result).shrunk(request, session.impl)
         if bucket_of(failure.result) not in seen:
             seen.add(bucket_of(failure.result))

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -156,6 +156,12 @@ class Baseline:
             findings.append(Finding("", "", "new cases", message))
         return findings
 
+    def updated(self, result: Result, seconds: Sequence[float]) -> Entry:
+        """A result's entry, which keeps the record of a check that there was no time for."""
+        new, old = Entry.of(result, seconds), self.entries.get((result.op, result.case))
+        kept = {n: e for n, e in old.checks.items() if n in _too_slow(result)} if old else {}
+        return replace(new, checks=new.checks | kept)
+
     def gains(self, results: Sequence[Result]) -> Iterator[Finding]:
         """Yield a finding for each result that now passes, or that has new checks."""
         for result in results:
@@ -185,8 +191,7 @@ def _changes(old: Entry, result: Result, moved: set[str]) -> Iterator[tuple[str,
             change = f"from {old.loosened or strict} to {new.loosened or strict}"
             yield "bounds changed", change, WRONG * bool(new.loosened)
             return
-        # Whether there is time for `many` depends on the machine.
-        excused = {*moved, *(check.name for check in result.checks if check.name == "many")}
+        excused = {*moved, *_too_slow(result)}
         if lost := [name for name in old.checks if name not in (*new.checks, *excused)]:
             yield "now skipped", f"these checks no longer run: {', '.join(lost)}", WRONG
         for name, error in new.checks.items():
@@ -198,6 +203,11 @@ def _changes(old: Entry, result: Result, moved: set[str]) -> Iterator[tuple[str,
         most_wrong = max(old.wrong * _GROWTH_FACTOR, old.wrong + _FEW_ELEMENTS)
         if new.fixture == old.fixture and old.wrong and new.wrong > most_wrong:
             yield "error grew", f"from {old.wrong:,} wrong element(s) to {new.wrong:,}", WRONG
+
+
+def _too_slow(result: Result) -> set[str]:
+    """The checks that were left out for time, which depends on the machine."""
+    return {check.name for check in result.checks if check.code == "too_slow"}
 
 
 def _grew(before: float | None, now: float | None) -> bool:

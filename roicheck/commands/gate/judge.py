@@ -9,7 +9,7 @@ from typing import Any
 
 from roicheck.commands.bench.sampling import fair_environment
 from roicheck.commands.gate import waivers
-from roicheck.commands.gate.baseline import Baseline, Entry, Key
+from roicheck.commands.gate.baseline import Baseline, Key
 from roicheck.commands.gate.speed import SpeedGate
 from roicheck.commands.gate.waivers import Waiver
 from roicheck.commands.session import Job, Session
@@ -171,12 +171,13 @@ class Gate:
             return Finding("", "", "not recorded", f"{failures} failure(s) have no waiver", WRONG)
         if (status := account.exit_status) in (WRONG, INCOMPLETE):
             return Finding("", "", "not recorded", "not all that was asked for has passed", status)
-        entries = {(r.op, r.case): Entry.of(r, times.get((r.op, r.case), ())) for r in results}
-        new, changes = Baseline(environment, entries), []
         # Read again, since a run for other operators may have recorded them meanwhile.
         with files.locked(path):
-            if path.exists():
-                old = Baseline.read(path)
+            old = Baseline.read(path) if path.exists() else Baseline(environment, {})
+            now = {(result.op, result.case): result for result in results}
+            entries = {key: old.updated(now[key], times.get(key, ())) for key in now}
+            new, changes = Baseline(environment, entries), []
+            if old.entries:
                 new, lost = self._merged(old, new)
                 changes = [*self._changes(old, results, environment, account), *lost]
                 changes += old.gains(results)

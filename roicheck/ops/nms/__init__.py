@@ -18,8 +18,10 @@ from roicheck.errors import InputError
 from roicheck.ops.boxes import require_finite_areas
 from roicheck.ops.nms import cases, faults
 from roicheck.ops.nms.overlap import iou
-from roicheck.ops.nms.reference import Rules, padded, suppress
+from roicheck.ops.nms.reference import Rules, compared_pairs, padded, suppress
 from roicheck.references.formula import Formula
+
+_FEW_PAIRS, _WORK_PER_PAIR = 4e7, 500
 
 
 class _Signature(Signature):
@@ -65,9 +67,12 @@ class _Signature(Signature):
 
 class _Reference(Formula):
     def cost(self, case: Case) -> Cost:
-        """The cost is quadratic, but with many boxes most pairs are far apart and are skipped."""
+        """The cost is quadratic, but with many boxes only the pairs that nearly coincide count."""
         pairs = len(case.inputs["boxes"]) ** 2
-        return Cost(min(10 * pairs, pairs + 1e9))
+        if pairs < _FEW_PAIRS:
+            return Cost(10 * pairs)
+        with np.errstate(all="ignore"):
+            return Cost(min(10 * pairs, pairs + 1e9) + _WORK_PER_PAIR * compared_pairs(case))
 
     def forward(self, case: Case, rules: Rules, full: bool) -> Answer:
         return {"keep": suppress(case, rules, full)}

@@ -11,9 +11,9 @@ from roicheck.core.model import Case
 _ROUNDINGS = 12
 # float32 holds every integer below this. float64 has the same limit, to keep the reference exact.
 _EXACT_BELOW = 2.0**24
-# A pair is compared unless its IoU is surely below this share of the threshold.
-_SAFE_SHARE = 0.9
-_SMALL_ERROR = 2.0**-8  # on a side of 1 or more, this error is far within that share's margin
+# A pair is compared unless its IoU is surely below this share of the threshold. On sides of 1 or
+# more, a small error in the coordinates lowers the share by far less than this many times itself.
+_SAFE_SHARE, _SMALL_ERROR, _SHARE_PER_ERROR = 0.999, 2.0**-8, 25
 
 Measure = Callable[[Array, Array, int], Array]
 
@@ -68,7 +68,7 @@ class Threshold:
             return np.full_like(boxes, -np.inf), np.full_like(boxes, np.inf)
         error = self._eps * self._reach.max(initial=0)
         is_tame = error < _SMALL_ERROR and self._grains.min(initial=1) ** 2 > self._tiny
-        share = _SAFE_SHARE * limit * is_tame
+        share = (_SAFE_SHARE - _SHARE_PER_ERROR * error) * limit * is_tame
         # With an IoU above the share, two boxes have that share of each one's sides in common.
         sides = boxes[2:] - boxes[:2] + self._offset
         inset = share * sides - self._offset - 2 * error

@@ -12,6 +12,7 @@ from roicheck.ops.nms.overlap import Measure, Threshold, iou
 from roicheck.ops.nms.ranges import RangeSearch
 
 _BLOCK = 64  # boxes whose pairs are compared at once
+_SAMPLES = 32
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,27 @@ def _blocks(undecided: Array) -> Iterator[Array]:
     while (block := np.flatnonzero(undecided)[:_BLOCK]).size:
         undecided[block] = False
         yield block
+
+
+def compared_pairs(case: Case) -> float:
+    """Estimate how many pairs the greedy pass compares, from a few evenly ranked boxes.
+
+    Only a kept box is compared with the later ones in its range. One that n earlier boxes would
+    suppress is kept about once in n + 1.
+    """
+    boxes, groups, rules = case.inputs["boxes"].T, case.inputs["groups"], Rules()
+    threshold = Threshold(case, rules.measure, rules.exceeds)
+    least, greatest = threshold.rivals()
+    order, pairs = rules.order(case.inputs["scores"].astype(np.float64)), 0.0
+    ranks, step = order.argsort(), len(order) / _SAMPLES
+    for box in order[np.arange(step / 2, len(order), step).astype(int)]:
+        in_range = ((least[:, [box]] <= boxes) & (boxes <= greatest[:, [box]])).all(0)
+        near = np.flatnonzero(in_range & (groups == groups[box]))
+        earlier = near[ranks[near] < ranks[box]]
+        boxes_of_pairs = earlier, np.full_like(earlier, box)
+        surely = threshold.exceeded(*boxes_of_pairs) & ~threshold.doubtful(*boxes_of_pairs)
+        pairs += step * (len(near) - len(earlier)) / (1 + surely.sum())
+    return pairs
 
 
 def suppress(case: Case, rules: Rules, full: bool) -> Expected:
