@@ -77,6 +77,8 @@ def run(*ops: str, jobs: int | None = 1, **options: Any) -> list[Result]:
     """
     if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
         raise InputError(f"jobs must be 1 or more, or None, not {jobs!r}")
+    if options.get("operators") and "impl" not in options:
+        raise InputError('declared operators have no built-in kernels; pass impl=, or impl="numba"')
     with open_session(_request(ops, **options)) as session:
         results, account = list(session.results(processes=jobs)), session.account
     for result in results:

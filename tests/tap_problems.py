@@ -63,7 +63,7 @@ def grid_sample(mode="bilinear", padding="zeros", corners=False, images=2, chann
     return Problem("grid_sample", inputs, attributes, grad_out, ("x", "grid"))
 
 
-def deform_conv2d(images=2, channels=6, filters=10, rows=4):
+def deform_conv2d(images=2, channels=6, filters=10, rows=4, bias=True):
     """Two groups of filters, and three sets of offsets."""
     inputs = {
         "x": normal(images, channels, rows, 5),
@@ -71,6 +71,7 @@ def deform_conv2d(images=2, channels=6, filters=10, rows=4):
         "weight": normal(filters, channels // 2, 2, 2),
         "mask": normal(images, 12, rows, 3),
     }
+    inputs |= {"bias": normal(filters)} if bias else {}
     attributes = {"strides": (1, 2), "paddings": (1, 1), "dilations": (2, 1)}
     grad_out = normal(images, filters, rows, 3)
     return Problem("deform_conv2d", inputs, attributes, grad_out, tuple(inputs))

@@ -1,12 +1,14 @@
 """What was asked for ends as a verdict or a stated omission, and the exit status follows."""
 
+import json
 import random
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
-from helpers import DATA, ROOT
+from helpers import DATA, ROOT, standard
 
 import roicheck
 
@@ -192,6 +194,37 @@ def test_a_port_is_shrunk_and_replayed_under_the_convention_of_its_source(cli, p
     assert shrunk.inputs["x"].size < original.inputs["x"].size
     replay = ran.text.rpartition("replay: roicheck ")[2].splitlines()[0]
     assert str(small) in replay and cli(replay).status == 1
+
+
+def test_a_port_keeps_its_sources_convention_in_another_dtype_and_in_an_export(cli, plugin):
+    source = """
+        CONVENTION = "{0}"
+        def psroi_pool(call, **given):
+            return call.target.compute(call.case, "{0}")["out"]
+    """
+    model = plugin(source.format("openvino"))
+    cli("generate psroi_pool --case halves --out model.h5 --from", model)
+    port, options = plugin(source.format("paddle")), "--checks reference --dtype float64"
+    cli(f"run --fixtures model.h5 {options} --save kept --impl", port)
+    assert cli(f"run --fixtures kept {options} --impl", port).status == 1
+
+    def judged(*more, **changes):
+        cli(f"export psroi_pool --fixtures model.h5 {options} --out trip --force", *more)
+        manifest = Path("trip/manifest.json")
+        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | changes))
+        return cli("run --impl trip").results[0]["convention"]
+
+    assert judged() == "openvino"
+    assert judged("--convention", "torchvision") == "torchvision"
+    assert judged(revision=3) == "paddle"
+
+
+def test_our_own_record_of_dumped_inputs_sets_no_convention(cli):
+    case = standard("psroi_pool/halves")
+    np.savez("dump.npz", **case.inputs, **case.attrs)
+    assert cli("generate psroi_pool --inputs dump.npz --out model.h5").status == 0
+    (recorded,) = roicheck.cases(fixtures="model.h5")
+    assert recorded.convention and not recorded.is_from_a_program
 
 
 def test_a_kernel_that_keeps_hanging_is_given_up(cli, plugin):

@@ -52,7 +52,7 @@ def test_a_torch_program(cli):
     }
     assert {name for name, case in cases.items() if case.has_output_gradients} == {
         *("roi_align_1", "roi_align_2", "roi_pool_2", "ps_roi_align_1", "unpool_1"),
-        *("grid_sample_1", "deform_conv2d_1"),
+        *("grid_sample_1", "deform_conv2d_1", "deform_conv2d_2"),
     }
     assert [cases[f"roi_align_{n}"].attrs["pooled_width"] for n in (1, 2)] == [7, 14]
     (autocast,) = (case for case in cases.values() if case.attrs.get("aligned"))
@@ -60,6 +60,8 @@ def test_a_torch_program(cli):
     assert (cases["roi_pool_2"].inputs["grad_out"] == 1).all()
     assert (cases["ps_roi_align_1"].expected["out"] < 0).any()
     assert set(cases["deform_conv2d_1"].expected) == {"out", "grad_x", "grad_offset", "grad_weight"}
+    assert "bias" not in cases["deform_conv2d_1"].inputs
+    assert {"out", "grad_bias"} <= set(cases["deform_conv2d_2"].expected)
     for left in (
         "grid_sample, 1 call(s): it samples a volume",
         "nms, 1 call(s): boxes[",

@@ -98,7 +98,7 @@ def wide_cases():
     """More channels than a team or a thread takes at once, or a product of several slabs."""
     for build in problems.grid_sample, problems.ms_deform_attn, problems.roi_align_rotated:
         yield build(images=1, channels=36, rows=2)
-    yield problems.deform_conv2d(images=1, channels=12, rows=2)
+    yield problems.deform_conv2d(images=1, channels=12, rows=2, bias=False)
 
 
 def test_on_the_emulator_they_agree_with_the_cpu(tmp_path):

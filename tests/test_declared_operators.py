@@ -398,6 +398,7 @@ def test_several_outputs_of_any_type_and_rank(declared):
         ('Tensor("rows width")', '"rows width"', "line 8: x must be a Tensor"),
         ('"gain": Tensor', '"gian": Tensor', "takes gain, which is in neither"),
         ('"rows": 64', '"row": 64', "rows"),
+        ("    attributes=", '    outputs={"out": ""}, attributes=', "out must be a Tensor"),
         ("np.tanh(x * gain + bias)\n", "np.tanh(x * gain + bais)\n", "line 16"),
         ("inner * gain, ", "inner, ", "gradient= is not the derivative"),
         ("    @operator(", "    @operator((", "ops.py, line"),

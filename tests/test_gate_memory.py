@@ -156,3 +156,18 @@ def test_a_machine_too_slow_for_many_does_not_fail_the_gate(cli, monkeypatch):
     monkeypatch.setattr(sizes, "_MOST_SECONDS", 0)
     ran = cli(gate)
     assert (ran.status, "too slow" in ran.text) == (0, True)
+    assert (cli(f"{gate} --update").status, "many" in cases()[0]["checks"]) == (0, True)
+
+
+def test_a_kernel_that_starts_to_refuse_many_fails_the_gate(cli, plugin):
+    source = """
+        ACCEPTS = "many, no-all"
+        def unpool(x, **given):
+            if max(x.shape) > {}:
+                raise NotImplementedError
+            return right("unpool", x=x, **given)
+    """
+    gate = "gate --case simple --baseline base.json --impl"
+    assert cli(gate, plugin(source.format(10**9)), "--update").status == 0
+    ran = cli(gate, plugin(source.format(100)), "--update")
+    assert (ran.status, "no longer run: many" in ran.text) == (1, True)

@@ -22,8 +22,10 @@ def scattered(count, extent, scale=1, shift=0, **attrs):
 
 
 @pytest.mark.parametrize("pixel_offset", [False, True])
-@pytest.mark.parametrize("iou_threshold", [0, 0.3, 0.5, 1])
-@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (0.1, 5000), (0.7, 3e7), (1e-20, 0)])
+@pytest.mark.parametrize("iou_threshold", [0, 0.3, 0.5, 0.99, 1])
+@pytest.mark.parametrize(
+    ("scale", "shift"), [(1, 0), (0.1, 5000), (1.1, 3e4), (0.7, 3e7), (1e-20, 0)]
+)
 def test_nms_passes_over_no_pair_that_could_matter(scale, shift, iou_threshold, pixel_offset):
     case = scattered(200, 12, scale, shift, iou_threshold=iou_threshold, pixel_offset=pixel_offset)
     first, second = np.indices((200, 200)).reshape(2, -1)
@@ -49,6 +51,14 @@ def test_nms_on_100_000_boxes_is_admitted_and_compares_few_pairs(monkeypatch):
     np.testing.assert_array_equal(keep, kernels.nms(**case.inputs, **case.attrs))
     assert (keep == -1).any()
     assert sum(compared) < 10 * len(keep)
+
+
+def test_nms_is_refused_only_where_boxes_that_coincide_suppress_none():
+    case = scattered(100_000, 1, iou_threshold=0.5)
+    case = case.with_inputs(boxes=np.tile(np.float32([0, 0, 9, 9]), (100_000, 1)))
+    Limits().admit(case)
+    with pytest.raises(InputError, match="--max-work"):
+        Limits().admit(case.with_attrs(iou_threshold=1.0))
 
 
 def test_nms_keeps_float64_boxes_apart_whatever_the_type_of_the_scores():

@@ -1,6 +1,7 @@
 """What a report or a saved case may replace."""
 
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 from helpers import DATA
 
 from roicheck.cli import main
+from roicheck.host.files import slug
 
 RUN = f"run --impl {DATA / 'export-v1'}"
 FORMATS = ("json", "junit", "markdown", "html")
@@ -70,6 +72,13 @@ def test_a_saved_case_is_replaced_only_with_force(cli, plugin, command):
     assert saved.read_text() == "annotated"
     assert cli(f"{command} --case simple --force").status == 1
     assert saved.read_bytes() != b"annotated"
+
+
+def test_no_two_cases_are_saved_under_one_name():
+    names = ["".join(word) for length in range(1, 6) for word in product("a/-. ", repeat=length)]
+    names += ["a" * 70 + end for end in "bc"]
+    assert len(set(map(slug, names))) == len(names)
+    assert slug("unpool/simple") == "unpool-simple"
 
 
 @pytest.mark.parametrize("command", ["bench", "selftest", "fuzz"])

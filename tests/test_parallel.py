@@ -65,7 +65,7 @@ def test_a_process_that_cannot_load_the_kernel_only_costs_time(cli, plugin):
     assert (ran.status, {result["status"] for result in ran.results}) == (0, {"pass"})
 
 
-def test_a_plugin_that_cannot_share_its_device_still_passes(cli, plugin, eager):
+def test_a_plugin_that_cannot_share_its_device_gets_no_failure_and_no_pass(cli, plugin, eager):
     kernel = plugin(
         MEETING
         + """
@@ -77,7 +77,7 @@ def test_a_plugin_that_cannot_share_its_device_still_passes(cli, plugin, eager):
     """
     )
     ran = cli(SOME, kernel)
-    assert (ran.status, {result["status"] for result in ran.results}) == (0, {"pass"})
+    assert (ran.status, {result["status"] for result in ran.results}) == (3, {"pass"})
     assert "failed beside other processes and passed alone" in ran.text
 
 

@@ -4,7 +4,16 @@ import textwrap
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from roicheck import InputError
+from roicheck.checks.verify import verify
+from roicheck.commands.session import open_account
+from roicheck.core.request import Request
+from roicheck.core.validation import make_case
+from roicheck.ops import TARGETS
+from roicheck.runtime.harness import Harness
 
 pytestmark = pytest.mark.frameworks
 
@@ -102,6 +111,32 @@ def test_a_registered_op_that_ignores_an_argument(cli):
     }
     assert "matches aligned=False" in ran.text
     assert "has no autograd formula" in ran.text
+
+
+@needs("torch")
+def test_an_overload_is_tested_or_the_status_is_3():
+    import torch
+
+    from roicheck.runtime import torch_ops
+
+    library = torch.library.Library("overloaded", "DEF")
+    for overload, kept in (("", [0, 2]), (".fast", [0, 1])):
+        library.define(f"nms{overload}(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+        library.impl(f"nms{overload}", lambda *_, kept=kept: torch.tensor(kept), "CPU")
+    inputs = {"boxes": np.float32([[0, 0, 4, 4], [0, 0, 4, 4], [8, 8, 9, 9]])}
+    inputs |= {"scores": np.float32([3, 2, 1]), "groups": np.zeros(3)}
+    case = make_case("test/case", TARGETS["nms"].op, {"iou_threshold": 0.5}, inputs)
+
+    def status(overload):
+        impl = Harness(torch_ops.plugin("overloaded", overload), "ops", "cpu")
+        account = open_account(Request(), impl.capabilities)
+        account.add(verify(Request(checks=("reference",)), impl, TARGETS["nms"], case))
+        return account.exit_status
+
+    assert [status(overload) for overload in ("", "default", "fast")] == [3, 0, 1]
+    library.define("roi_align_forward(Tensor x) -> Tensor")
+    with pytest.raises(InputError, match="did you mean 'roi_align'"):
+        status("default")
 
 
 @needs("onnxruntime")

@@ -3,6 +3,9 @@
 from pathlib import Path
 
 import pytest
+from helpers import ROOT
+
+from roicheck.core.request import Request
 
 WRONG = "def unpool(**given): return right('unpool', **given) + 1"
 SETTINGS = 'case = "simple"\nchecks = "reference"\nimpl = "{}"\n'
@@ -52,6 +55,16 @@ def test_a_misspelt_table_is_named(cli, table):
     ran = cli("gate unpool --case simple")
     assert ran.status == 2
     assert f"""unknown table '{table.strip('"')}'""" in ran.err
+
+
+@pytest.mark.parametrize("command", ["run", "bench", "fuzz"])
+def test_the_built_in_kernels_do_not_stand_in_for_those_of_declared_operators(cli, command):
+    ran = cli(command, "--operators", ROOT / "examples/declared/operators.py")
+    assert (ran.status, "pass --impl" in ran.err) == (2, True)
+
+
+def test_a_replay_names_the_built_in_kernels():
+    assert Request(("nms",)).command() == "roicheck run nms --impl numba"
 
 
 def test_run_does_not_test_the_built_in_kernels_in_place_of_those_in_the_settings(cli):

@@ -22,7 +22,7 @@ class Verification:
     verify: Callable[[int], Result]  # verifies one case in this process
     opener: Opener[Result]  # opens `verify` in another process
     restart: Callable[[], None]  # restarts the implementation, so that it forgets earlier calls
-    warnings: list[str]
+    doubt: Callable[[str], None]  # says why the run cannot pass, though no case fails
 
     @property
     def count(self) -> int:
@@ -39,7 +39,8 @@ class Verification:
 
         A plug-in may hold a file or a device that two processes cannot share. So the first failure
         is tried again alone, and stands unless one process passes every case up to and including
-        that one. If it does, the rest run in that process too.
+        that one. If it does, the rest run in that process too. A race in the kernel looks the same,
+        so the run is then incomplete.
         """
         pool = self._pool(0, self._delays())
         for index, result in enumerate(pool):  # noqa: B007
@@ -54,7 +55,7 @@ class Verification:
             yield result
             yield from self._pool(index + 1, self._delays())
             return
-        self.warnings.append(
+        self.doubt(
             f"{result.op} {result.case} failed beside other processes and passed alone, so the "
             "cases were run one at a time. Either the processes share a file or a device, and "
             "need --jobs 1, or the kernel has a race"

@@ -131,8 +131,8 @@ class Session:
             return map(here, range(len(self)))
         elsewhere = partial(_verifying, self.request, self.impl.source, save)
         groups = [entry.op.samples.role_of(entry.id).group for _, entry in self.jobs]
-        restart, warned = self.impl.stop, self.account.warnings
-        verification = Verification(self.request, groups, here, elsewhere, restart, warned)
+        doubt = partial(self.account.omit, "", "operator", required=True)
+        verification = Verification(self.request, groups, here, elsewhere, self.impl.stop, doubt)
         return verification.results(processes)
 
 

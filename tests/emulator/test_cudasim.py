@@ -360,7 +360,7 @@ def test_tritons_replicas_of_a_value_race_only_if_a_late_one_is_used(cli):
     assert check["message"].startswith(f"it has a race on turn, between the read at {line} and")
 
 
-def test_a_plugin_that_launches_no_kernel_is_noted_unless_its_input_is_empty(cli, plugin):
+def test_a_plugin_that_launches_no_kernel_gets_no_pass(cli, plugin):
     source = plugin("""
         from numba import cuda
         ACCEPTS = "no-all"
@@ -369,7 +369,7 @@ def test_a_plugin_that_launches_no_kernel_is_noted_unless_its_input_is_empty(cli
             return cuda.to_device(out)
     """)
     ran = cli("run --device cudasim --case simple --case no_images --impl", source)
-    assert ran.status == 0 and "nothing was emulated: it launched no kernel" in ran.text
+    assert ran.status == 3 and "nothing was emulated: it launched no kernel" in ran.text
     noted = {r["case"]: "nothing was emulated" in " ".join(r["notes"]) for r in ran.results}
     assert noted == {"unpool/simple": True, "unpool/no_images": False}
 

@@ -196,7 +196,9 @@ def roi_align_rotated(
     return out if grad_out is None else grad_x
 
 
-def deform_conv2d(style, x, offset, weight, mask, strides, paddings, dilations, grad_out=None):
+def deform_conv2d(
+    style, x, offset, weight, mask, strides, paddings, dilations, bias=None, grad_out=None
+):
     (images, channels, *size), (filters, depth, *kernel) = x.shape, weight.shape
     sets, groups = mask.shape[1] // (kernel[0] * kernel[1]), channels // depth
     points, axes = (images, sets, *kernel, *mask.shape[2:]), []
@@ -216,8 +218,11 @@ def deform_conv2d(style, x, offset, weight, mask, strides, paddings, dilations, 
     matrix = columns.reshape(images, groups, weight[0].size, plane)
     grouped = weight.reshape(groups, filters // groups, -1)
     if grad_out is None:
-        out = _sum(style, grouped[..., None] * matrix[:, :, None], 3)
-        return out.reshape(images, filters, *points[4:])
+        terms = grouped[..., None] * matrix[:, :, None]
+        if bias is not None:
+            first = np.broadcast_to(bias.reshape(groups, -1, 1, 1), (*terms.shape[:3], 1, plane))
+            terms = np.concatenate([first, terms], 3)
+        return _sum(style, terms, 3).reshape(images, filters, *points[4:])
     g = grad_out.reshape(images, groups, filters // groups, plane)
     upstream = np.moveaxis((grouped.mT @ g).reshape(columns.shape), 2, -1)
     *slopes, grad_mask = taps.slopes(upstream)
@@ -226,6 +231,7 @@ def deform_conv2d(style, x, offset, weight, mask, strides, paddings, dilations, 
         np.stack([slope * factor[..., 0] for slope in slopes], 4).reshape(offset.shape),
         _sum(style, g @ matrix.mT, 0).reshape(weight.shape),
         grad_mask.reshape(mask.shape),
+        *([] if bias is None else [_sum(style, np.moveaxis(g, 3, 1).reshape(-1, filters), 0)]),
     )
 
 
@@ -271,8 +277,9 @@ def plugin(forward, gradient):
     )
 
 
-def _run(kernel, style, /, **arguments):
+def _run(kernel, style, /, bias=None, **arguments):
     """Tensors of 16 bits are sampled in float32, and each result is rounded once."""
+    arguments |= {} if bias is None else {"bias": bias}
     dtype = arguments.get("x", arguments.get("value")).dtype
     narrow = {n for n, a in arguments.items() if isinstance(a, np.ndarray) and a.itemsize == 2}
     with np.errstate(all="ignore"):

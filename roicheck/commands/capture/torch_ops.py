@@ -43,8 +43,9 @@ def _deform_conv2d(values: Values) -> None:
         values["mask"] = np.ones_like(values["offset"][:, ::2])
         values.pop("grad_mask", None)
     # torchvision passes zeros for a bias of None.
-    if not values["bias"].any() and "grad_bias" not in values:
+    if not (values["bias"].any() or values["trains_bias"]):
         del values["bias"]
+        values.pop("grad_bias", None)
 
 
 _INPUT, _SELF = {"input": "x"}, {"self": "x"}

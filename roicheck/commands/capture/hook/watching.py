@@ -111,9 +111,12 @@ class _Watcher:
                 return
             tensors = {name: t.detach() for name, t in given.items() if torch.is_tensor(t)}
             trains = out.grad_fn is not None
+            attributes = {name: v for name, v in given.items() if name not in tensors}
+            if "bias" in tensors:
+                attributes["trains_bias"] = trains and given["bias"].requires_grad
             call = {
                 "op": self._name,
-                "attributes": {name: v for name, v in given.items() if name not in tensors},
+                "attributes": attributes,
                 "types": {name: str(t.dtype).removeprefix("torch.") for name, t in tensors.items()},
                 "shapes": {name: list(t.shape) for name, t in tensors.items()},
                 "trains": trains,
