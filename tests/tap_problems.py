@@ -63,7 +63,7 @@ def grid_sample(mode="bilinear", padding="zeros", corners=False, images=2, chann
     return Problem("grid_sample", inputs, attributes, grad_out, ("x", "grid"))
 
 
-def deform_conv2d(images=2, channels=6, filters=10, rows=4, bias=True):
+def deform_conv2d(images=2, channels=6, filters=10, rows=4, bias=False):
     """Two groups of filters, and three sets of offsets."""
     inputs = {
         "x": normal(images, channels, rows, 5),

@@ -62,7 +62,7 @@ def test_cuda_without_a_gpu_says_what_is_missing(cli, without_gpu):
     ran = cli("run psroi_pool_grad --device cuda")
     assert ran.status == 3
     assert any(word in ran.err for word in ("driver", "numba-cuda", "device"))
-    assert "roicheck run psroi_pool_grad --device cudasim" in ran.text
+    assert "roicheck run psroi_pool_grad --impl numba --device cudasim" in ran.text
 
 
 @pytest.mark.gpu
@@ -79,7 +79,7 @@ def test_on_a_gpu(options):
 def test_kernels_can_be_called_directly(name):
     target = TARGETS[name]
     case = standard(f"{target.op.name}/{'nhwc_' * (target.op.name == 'temporal_shift')}awkward")
-    got = getattr(kernels, name)(*(case.inputs[key] for key in target.inputs), **case.attrs)
+    got = getattr(kernels, name)(*(case.inputs.get(key) for key in target.inputs), **case.attrs)
     expected = answer(name, case)
     for one, other in zip(got, expected, strict=True):
         np.testing.assert_allclose(one, other, atol=1e-5)

@@ -45,6 +45,7 @@ def test_every_kernel_compiles_for_the_arguments_it_is_given(monkeypatch, dtype)
     for build in problems.BUILDERS:
         for deterministic in False, True:
             launch_hollow(build().astype(dtype), deterministic=deterministic)
+    launch_hollow(problems.deform_conv2d(bias=True).astype(dtype))
     ours = [made for made in launches if made.name.split(".")[2] in MODULES]
     assert {made.name for made in ours} == set(kernels_in_the_source())
 
@@ -98,7 +99,7 @@ def wide_cases():
     """More channels than a team or a thread takes at once, or a product of several slabs."""
     for build in problems.grid_sample, problems.ms_deform_attn, problems.roi_align_rotated:
         yield build(images=1, channels=36, rows=2)
-    yield problems.deform_conv2d(images=1, channels=12, rows=2, bias=False)
+    yield problems.deform_conv2d(images=1, channels=12, rows=2, bias=True)
 
 
 def test_on_the_emulator_they_agree_with_the_cpu(tmp_path):

@@ -201,6 +201,14 @@ def test_what_a_failure_counts_for(cli, plugin, accepts, flags, status, where):
         assert cli(ran.results[0]["replay"].removeprefix("roicheck ")).status == 1
 
 
+def test_the_gate_fails_when_a_kind_that_was_not_spoken_of_goes_wrong(cli, plugin):
+    gate = "gate --case nchw_awkward --baseline base.json --impl"
+    right = plugin("def temporal_shift(**given): return right('temporal_shift', **given)")
+    assert cli(gate, right, "--update").status == 0
+    ran = cli(gate, plugin(IGNORES_STRIDES))
+    assert (ran.status, "strided; it was 'pass' before" in ran.text) == (1, True)
+
+
 def test_a_failure_gives_the_line_that_opts_out(cli, plugin):
     ran = cli("run --case nchw_awkward --impl", plugin(f"    ACCEPTS = 'int64'\n{IGNORES_STRIDES}"))
     line = ran.results[0]["diagnosis"][-1].partition("say so: ")[2]

@@ -11,6 +11,7 @@ from helpers import ROOT, answer, judge, standard
 
 from roicheck import kernels
 from roicheck.checks.verify import verify
+from roicheck.commands.starters.signature import signature_of
 from roicheck.core.request import Request
 from roicheck.core.validation import make_case
 from roicheck.fixtures.write import write_cases
@@ -85,6 +86,16 @@ def test_a_python_kernel_that_does_not_name_the_bias_never_gets_it():
         plain, biased = (verify(Request(), impl, TARGETS[name], case) for case in (PLAIN, BIASED))
         assert (plain.status, biased.status) == ("pass", "skip")
         assert "has no parameter bias" in biased.notes[0]
+
+
+def test_a_case_without_the_bias_can_be_timed(cli):
+    assert cli(f"bench {FORWARD} --suite standard --case simple --budget 0").status == 0
+
+
+def test_a_starter_reads_its_shapes_from_the_cases_without_a_bias_too():
+    shapes = {array.name: array.shape for array in signature_of(TARGETS[GRADIENT]).inputs}
+    assert shapes["weight"] == ("filters", "group_channels", "kernel_rows", "kernel_columns")
+    assert shapes["bias"] == ("filters",)
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")

@@ -26,7 +26,7 @@ def case_of(name, attrs, **inputs):
     """With a grad_out of ones."""
     op, arrays = OPERATORS[name], {key: np.asarray(array) for key, array in inputs.items()}
     case = make_case(f"{name}/test", op, attrs, arrays)
-    return case.with_inputs(grad_out=np.ones(*op.signature.outputs(case)["out"]))
+    return case.with_inputs(grad_out=np.ones(*case.signature.outputs(case)["out"]))
 
 
 def on_a_row(g, row=ROW, **attrs):

@@ -221,8 +221,9 @@ def add_columns(
     if part < parts:
         value = zero
         for image in range(images):
-            for column in range(part, columns, parts):
-                value += type(zero)(product.flat[(image * rows + row) * columns + column])
+            first = (image * rows + row) * columns + part
+            for turn in range(divide(columns + parts - 1 - part, parts)[0]):
+                value += type(zero)(product.flat[first + turn * parts])
         sums.flat[part * rows + row] = value
 
 

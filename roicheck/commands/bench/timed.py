@@ -57,7 +57,7 @@ class TimedKernel:
         self.worker, self.target, self.case = worker, target, case
         with self._watching():
             trial = prepare(request, worker, target, case)
-            worker.stage(Call(target, trial.case, trial.convention), judged_calls(case))
+            worker.stage(Call(trial.target, trial.case, trial.convention), judged_calls(case))
 
     def time(self, count: int) -> list[Timing]:
         with self._watching():

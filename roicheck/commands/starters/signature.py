@@ -6,7 +6,7 @@ the standard cases: two that are equal in every case are one size, and share a n
 
 import keyword
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -16,6 +16,8 @@ from roicheck.core.dtypes import complex_of
 from roicheck.core.model import Case, Spec, Target
 from roicheck.core.strategies import build_case
 from roicheck.errors import InputError
+
+Values = tuple[int | None, ...]  # a size in each case, or None where its array is absent
 
 
 class Argument(NamedTuple):
@@ -81,19 +83,23 @@ def signature_of(target: Target) -> Signature:
     attributes = [attribute for attribute in op.signature.attributes if not attribute.informative]
     assumed = {a.name: a.default for a in attributes if a.orders_axes}
     cases = [case for case in cases if all(case.attrs[k] == v for k, v in assumed.items())]
-    if not (cases := [case for case in cases if not case.signature.absent]):
+    cases.sort(key=lambda case: bool(case.signature.absent))
+    if not cases or cases[0].signature.absent:
         raise InputError(f"no standard case of {op.name} has every tensor; add one with cases=")
-    ranks = [[len(spec.shape) for spec in op.signature.outputs(case).values()] for case in cases]
-    cases = [case for case, own in zip(cases, ranks, strict=True) if own == ranks[0]]
+    cases = [case for case in cases if _ranks(case).items() <= _ranks(cases[0]).items()]
     arrays, inputs = _arguments(target, cases), len(target.inputs)
     return Signature(target, arrays[:inputs], arrays[inputs:], attributes, assumed)
 
 
+def _ranks(case: Case) -> dict[str, int]:
+    return {name: len(spec.shape) for name, spec in case.signature.outputs(case).items()}
+
+
 def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
     tensors = target.signature.tensors
-    specs = [_specs(target, case) for case in cases]
+    specs = [_specs(target.on(case), case) for case in cases]
     # A size is known by the values that it takes, case by case.
-    names = {
+    names: dict[Values, str] = {
         tuple(case.attrs[attribute.name] for case in cases): attribute.name
         for attribute in target.signature.attributes
         if attribute.kind is int
@@ -102,10 +108,11 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
     # Sizes are read from the arrays that are always there, where those have them.
     for array, spec in sorted(specs[0].items(), key=lambda a: tensors[a[0]].optional):
         axes = target.signature.axes(cases[0], array)
-        sizes = list(zip(*(each[array].shape for each in specs), strict=True))
+        shapes = (each[array].shape if array in each else (None,) * len(axes) for each in specs)
+        sizes = [_known(values, names) for values in zip(*shapes, strict=True)]
         new_sizes = {}
         for axis, values in enumerate(sizes):
-            if len(set(values)) == 1:
+            if len(set(values) - {None}) == 1:
                 names[values] = str(values[0])
             elif values not in names:
                 name = axes[axis].replace(" ", "_") if target.op.file else _plural(axes[axis])
@@ -123,6 +130,15 @@ def _arguments(target: Target, cases: list[Case]) -> list[Argument]:
             Argument(array, shape, dtype, tensor.meaning, new_sizes, tensor.optional, is_updated)
         )
     return sorted(arguments, key=lambda argument: list(specs[0]).index(argument.name))
+
+
+def _known(values: Values, known: Iterable[Values]) -> Values:
+    """The known size that has these values wherever their array is present, or else the values."""
+
+    def agrees(other: Values) -> bool:
+        return all(value in (None, theirs) for value, theirs in zip(values, other, strict=True))
+
+    return next(filter(agrees, known), values)
 
 
 def _specs(target: Target, case: Case) -> dict[str, Spec]:
