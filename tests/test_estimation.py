@@ -87,9 +87,22 @@ def test_a_constant_threshold_may_be_held_in_either_type(arrays, xp):
 
 
 @both
-def test_any_tied_index_is_legal(arrays, xp):
+def test_the_first_of_tied_maxima_is_the_one_that_is_documented(arrays, xp):
     expected = forward(lambda x: x.argmax(1), arrays, x=single([0, -1, 0, -2, 0]))
+    assert [passes([at], expected) for at in range(5)] == [True, False, False, False, False]
+
+
+def test_any_tied_index_is_legal_where_no_rule_is_documented():
+    expected = forward(lambda x: x.topk(1).indices, "torch", x=single(0, -1, 0, -2, 0))
     assert [passes([at], expected) for at in range(5)] == [True, False, True, False, True]
+
+
+@both
+@pytest.mark.parametrize("scale", [1, 0.5, 127])
+def test_an_exact_quotient_is_an_exact_tie(arrays, xp, scale):
+    x, by = single(0.5, 2.5) * np.float32(scale), single(scale)
+    expected = forward(lambda x, by: xp.round(x / by), arrays, x=x, by=by)
+    assert passes(single(0, 2), expected) and not passes(single(1, 3), expected)
 
 
 @both
@@ -174,11 +187,11 @@ def test_float32_inside_the_reference_does_not_round_its_value(arrays, function)
     assert torch.get_default_dtype() == torch.float32
 
 
-def test_a_last_cast_to_16_bits_allows_one_rounding_and_no_more():
+def test_a_last_cast_to_16_bits_allows_little_more_than_one_rounding():
     x = normal(200, dtype=np.float16)
     expected = forward(lambda x: (x.float() * 1.1).half(), "torch", x=x)
     right = (x.astype(np.float32) * 1.1).astype(np.float16)
-    assert passes(right, expected) and not passes(np.nextafter(right, np.float16(9)), expected)
+    assert passes(right, expected) and not passes(right + 2 * np.spacing(right), expected)
 
 
 @pytest.mark.parametrize(

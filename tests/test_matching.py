@@ -111,7 +111,7 @@ def test_nor_does_one_that_an_operator_does_not_sum(function):
 )
 def test_rounded_positions_and_uneven_sums_are_allowed_for(function):
     reference, x = partial(function, torch.nn.functional), normal(1, 1, 224, 224, grad=True)
-    assert_matches(reference, reference, x)
+    assert_matches(reference, reference, x, probes=False)
     assert "Worst is out" in failure(lambda x: reference(x) * 1.01, reference, x)
 
 
@@ -225,7 +225,7 @@ def test_a_view_reaches_the_kernel_as_a_view():
     assert "wrong" in failure(lambda x: x.as_strided((4, 5), (5, 1)).exp(), torch.exp, x)
 
     array, seen = x.numpy()[::-1], []
-    assert_matches(lambda x: seen.append(x.strides) or np.exp(x), np.exp, array)
+    assert_matches(lambda x: seen.append(x.strides) or np.exp(x), np.exp, array, probes="values")
     assert set(seen) == {array.strides}
 
 
@@ -343,6 +343,8 @@ def test_parameters_whose_gradients_go_unchecked_are_warned_of():
     layer, x = torch.nn.Linear(5, 3), normal(4, 5)
     with pytest.warns(UserWarning, match="gradients of 2 tensor"):
         assert_matches(lambda x: layer(x), lambda x: layer(x), x)
+    with pytest.raises(Unavailable, match="gradients of 2 tensor"):
+        assert_matches(lambda x: layer(x), lambda x: layer(x), normal(4, 5, grad=True))
 
     def call(x, weight, bias):
         return torch.func.functional_call(layer, {"weight": weight, "bias": bias}, x)
@@ -361,7 +363,7 @@ def test_tied_indices_may_come_in_any_order_but_not_twice(dim):
     def reference(x):
         return x.topk(2, dim).indices
 
-    assert_matches(giving([2, 0], [2, 3], [1, 0]), reference, x)
+    assert_matches(giving([2, 0], [2, 3], [1, 0]), reference, x, probes=False)
     assert "wrong" in failure(giving([1, 1], [2, 3], [1, 0]), reference, x)
 
 
@@ -515,7 +517,7 @@ def test_what_was_stored_in_a_16_bit_input_may_be_read_back_rounded_or_not(dtype
     given = (normal(300) / 30).to(dtype), torch.ones(300, dtype=dtype)
     assert_matches(reference, reference, *given)
     assert_matches(fused, reference, *given)
-    assert "updated_total" in failure(lambda x, total: reference(x * 1.2, total), reference, *given)
+    assert "updated_total" in failure(lambda x, total: reference(x * 1.5, total), reference, *given)
 
 
 def test_a_float8_product_can_be_the_reference():

@@ -47,6 +47,11 @@ def halves(rng: Generator, shape: Shape) -> Array:
     return np.where(rng.random(shape) < 0.3, 127, rng.integers(-254, 255, shape) / 2)
 
 
+def powers_of_two(rng: Generator, shape: Shape) -> Array:
+    """Scales that keep a tie exact."""
+    return np.asarray(rng.choice([0.5, 1.0], shape))
+
+
 def positive(rng: Generator, shape: Shape) -> Array:
     """Terms of one sign and nearly one size, whose sums grow and never cancel."""
     return np.asarray(1 - rng.random(shape) / 4)
@@ -81,19 +86,23 @@ def along_longest(array: Array) -> Array:
 
 
 def in_range(pattern: str, rng: Generator, shape: Shape, limits: Sequence[float]) -> Array:
-    """A pattern for an input with a range. Two patterns go to the range's ends."""
+    """A pattern for an input with a range. "positive" and "zeroed" go to its ends."""
     low, high = limits
     if pattern == "positive":
         return np.asarray(high - (high - low) * (1 + rng.random(shape)) / 2048)
-    values = within(limits, PATTERNS[pattern](rng, shape))
+    values = within(
+        limits, (powers_of_two if pattern == "halves" else PATTERNS[pattern])(rng, shape)
+    )
     if pattern == "zeroed":
         return np.where(rng.random(shape) < 0.5, rng.choice([low, high], shape), values)
     return values
 
 
 def within(limits: Sequence[float], values: Array) -> Array:
-    """The values, scaled and shifted to lie inside a range."""
+    """The values, scaled and shifted to lie inside a range unless they do already."""
     (low, high), values = limits, np.nan_to_num(values, neginf=-_EXTREME)
+    if ((low < values) & (values < high)).all():
+        return values
     least, most = values.min(initial=-1), values.max(initial=1)
     return np.asarray(low + (0.01 + 0.98 * (values - least) / (most - least)) * (high - low))
 

@@ -156,12 +156,15 @@ def _doubts(described: Described) -> Iterator[str]:
     if described.unchecked:
         yield (
             f"the gradients of {described.unchecked} tensor(s) that are not inputs were not "
-            "checked; pass them in, or pass their module itself as the kernel or the reference"
+            "checked; pass them in, pass their module itself as the kernel or the reference, or "
+            "freeze them"
         )
 
 
 def _unchecked_gradient(described: Described) -> Iterator[str]:
     signature = described.case.signature
+    if signature.has_gradient:
+        yield from _doubts(described)
     has_floats = any(tensor.is_real for tensor in signature.returns.values())
     if signature.input_gradients and has_floats and not signature.has_gradient:
         yield "no gradient was checked, since the reference has none; pass detached inputs"

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from roicheck.core.dtypes import Arrays
+from roicheck.core import dtypes
+from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.implementation import (
     Call,
     Capabilities,
@@ -18,8 +19,13 @@ from roicheck.core.implementation import (
 from roicheck.core.model import Case
 from roicheck.errors import Skip
 from roicheck.matching.arguments import Called, Sides
+from roicheck.references.compare import identical
 from roicheck.references.estimated import Named
+from roicheck.references.estimation.spread import typical
 from roicheck.runtime.guards import dirty_heap
+
+# Outputs are alike within this many eps, which is a quarter of the least bound.
+_FEW_BITS = 8
 
 
 class InProcess(Implementation):
@@ -109,3 +115,27 @@ class InProcess(Implementation):
             name: self._tensor(call, of).zero_() if found[of] is None else found[of]
             for name, of in signature.input_gradients.items()
         }
+
+
+def is_like(kernel: InProcess, reference: InProcess, call: Call) -> bool:
+    """True if a kernel gives what the reference does as it is, but for the last few bits.
+
+    A probe cannot count against such a kernel, so no bound has to be estimated for it.
+    """
+    try:
+        theirs, ours = reference.call(call), kernel.call(call)
+    except (Skip, Malformed):
+        return False
+    pairs = ((array, theirs.outputs[name]) for name, array in ours.outputs.items())
+    return not ours.corruption and all(identical(*pair) or _is_near(*pair) for pair in pairs)
+
+
+def _is_near(got: Array, other: Array) -> bool:
+    if not dtypes.is_real(got.dtype):
+        return False
+    working = dtypes.working(got.dtype)
+    size, room = np.abs(other, dtype=working), _FEW_BITS * np.finfo(working).eps
+    with np.errstate(all="ignore"):
+        error = np.abs(np.subtract(got, other, dtype=working))
+        error -= size * max(room, float(dtypes.limits(got.dtype).eps))
+        return bool((error <= room * typical(size)).all())

@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 
 from roicheck.checks.diagnosis.conclusion import conclude, revise_advice
-from roicheck.checks.verify import verify
+from roicheck.checks.verify import skipped, verify
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Arrays
-from roicheck.core.implementation import Capabilities
+from roicheck.core.implementation import Call, Capabilities
+from roicheck.core.model import Target
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.declare.patterns import acts_as_a_mask
 from roicheck.errors import InputError
 from roicheck.matching.arguments import Sides
-from roicheck.matching.in_process import InProcess
+from roicheck.matching.in_process import InProcess, is_like
 from roicheck.matching.operator import Described, describe
 from roicheck.matching.probes import VALUES, VIEWS, Redrawing
 from roicheck.references.compare import identical
+from roicheck.references.estimation.spread import typical
 from roicheck.runtime.scratch import parse_scratch
 
 
@@ -50,22 +52,26 @@ class Judge:
     probes: list[str]
     name: str
     scratch: Any
+    usual: Arrays = field(default_factory=dict)  # the kernel's outputs on the caller's inputs
 
     def verdict(self) -> Verdict:
         """The first failure, or else the verdict on the caller's inputs."""
         __tracebackhide__ = True
         impl = InProcess(self.sides, self._capabilities(self.described))
         own = Verdict(self._results(self.request, impl, self.described), self.sides)
+        self.usual.update(impl.outputs)
         for probe in () if own.failed else self.probes:
             attempts = self._viewed(probe) if probe in VIEWS else self._redrawn(probe)
             found = [*attempts]
             if failure := next((each for each in reversed(found) if each.failed), None):
-                failure.causes = _staleness(failure, impl.outputs)
+                failure.causes = _staleness(failure, self.usual)
                 return failure
             if not any(each.results[0].status == "pass" for each in found):
                 reasons = (note for each in found for note in each.results[0].notes)
-                reason = next(reasons, "it does not suit the reference or these inputs")
-                own.notes.append(f"the probe {probe} was left out: {reason}")
+                if reason := next(reasons, ""):
+                    own.notes.append(f"the probe {probe} was left out: {reason}")
+                elif probe != "masked":
+                    own.notes.append(f"the probe {probe} does not suit the reference or the inputs")
         return own
 
     def diagnose(self, verdict: Verdict) -> None:
@@ -140,20 +146,44 @@ class Judge:
 
         It cannot if a right value is not finite, or the reference as it is would fail there too.
         """
-        request = replace(self.request, checks=("reference",))
-        capabilities = self._capabilities(described)
-        with suppress(InputError):
-            results = self._results(request, InProcess(sides, capabilities, True), described)
-            if not (last := results[-1]).failed:
-                return results
-            right = {name: each.value for name, each in last.evidence.comparisons.items()}
-            if last.gradient and not _is_as_finite(right, {}):
+        case, capabilities = described.case, self._capabilities(described)
+        kernel = InProcess(sides, capabilities, may_refuse=True)
+        itself = InProcess(sides.of_reference(), capabilities, may_refuse=True)
+        results = []
+        for target in case.op.targets:
+            request = self._on_a_probe(target)
+            if is_like(kernel, itself, Call(target, case, case.op.reference.default_convention)):
+                results.append(replace(skipped(request, kernel, target, case), status="pass"))
+                continue
+            try:
+                result = verify(request, kernel, target, case, alone=False, keep=True)
+                if result.failed and verify(request, itself, target, case, diagnose=False).failed:
+                    return []
+            except InputError:
                 return []
-            itself = InProcess(sides.of_reference(), capabilities, True)
-            target = described.case.op.targets[last.gradient]
-            if not verify(request, itself, target, described.case, diagnose=False).failed:
-                return results
-        return []
+            result.loosened = str(self.request.tolerance())
+            results.append(result)
+            if result.failed and target.gradient:
+                right = {name: each.value for name, each in result.evidence.comparisons.items()}
+                return results if _is_as_finite(right, {}) else []
+            if result.status != "pass":
+                break
+            conclude([result])
+        return results
+
+    def _on_a_probe(self, target: Target) -> Request:
+        """The request for a probe, on which a whole output may vanish, as a saturated one does.
+
+        What is left then counts for nothing, if it is lost in the rounding of an ordinary value.
+        """
+        usual = (self.usual.get(name) for name in target.output_names)
+        sizes = [
+            float(np.finfo(dtypes.working(array.dtype)).eps) * typical(array)
+            for array in usual
+            if array is not None and dtypes.is_real(array.dtype)
+        ]
+        atol = self.request.atol + min(sizes, default=0)
+        return replace(self.request, checks=("reference", "memory"), atol=atol)
 
     def _results(self, request: Request, impl: InProcess, described: Described) -> list[Result]:
         __tracebackhide__ = True

@@ -36,6 +36,7 @@ def _uniform(low: float, high: float) -> Draw:
 def _last(rng: Generator, shape: Shape) -> Array:
     values = patterns.ordinary(rng, shape)
     patterns.along_longest(values)[..., :-1] /= 1024
+    values[(-1,) * values.ndim] = 16
     return values
 
 
@@ -49,15 +50,15 @@ class Values(NamedTuple):
 
 VALUES = {
     "signed": Values("values of either sign", _normal),
-    "last": Values("values near 0 but for the last along the longest axis", _last),
+    "last": Values("values near 0 but for the last along the longest axis", _last, _last),
     "rising": Values("values that rise from -100 to 100", patterns.rising, patterns.rising),
     "large": Values("values of some hundreds", _scaled(100)),
     "negative": Values("values from -60,000 to -30,000", _uniform(-6e4, -3e4), _uniform(0.5, 1)),
     "offset": Values("values near 1,000", _scaled(1, 1000)),
     "tiny": Values("values near 0.0001", _scaled(1e-4)),
     "tied": Values("values that each come twice", patterns.mirrored, patterns.mirrored),
-    "halves": Values("multiples of 0.5 up to 127", patterns.halves),
-    "zeros": Values("whole rows of zeros", patterns.zeroed),
+    "halves": Values("multiples of 0.5 up to 127", patterns.halves, patterns.powers_of_two),
+    "zeros": Values("whole rows of zeros", patterns.zeroed, patterns.zeroed),
     "masked": Values("-inf over the first half of the longest axis", patterns.masked),
 }
 VIEWS = {"transposed": views.transposed, "sliced": views.sliced}
@@ -122,11 +123,14 @@ class Redrawing:
         is_kept = _is_structure(old)
         if name in self._state:
             new = np.copysign(old.astype(np.float64), new)
-        if domain or cautiously:
+        if domain and draw is patterns.zeroed:
+            new = patterns.in_range(draw.__name__, rng, old.shape, domain)
+        elif domain or cautiously:
             new = patterns.within(domain or _range_of(old[~is_kept]), new)
         new = np.where(is_kept, old, dtypes.cast(new, old.dtype))
-        if domain:  # rounding to 16 bits may have reached an end of the range
-            new = np.where((domain[0] < new) & (new < domain[1]), new, old)
+        if domain:  # rounding to 16 bits may have left the range
+            wide = new.astype(np.float64)
+            new = np.where((domain[0] <= wide) & (wide <= domain[1]), new, old)
         return dtypes.as_complex(new) if given.dtype.kind == "c" else new
 
 
