@@ -59,7 +59,7 @@ def call_case(header: dict[str, Any], payload: list[Any]) -> Case:
     # torch's own operators are their own reference; torchvision's have ours, with known faults.
     if header["op"] in torch_ops.TORCH_OPS:
         with suppress(InputError, Skip):
-            theirs = given | inputs | {"out": next(iter(outputs.values()))}
+            theirs = given | inputs | {"out": next(iter(outputs.values())), "trains_bias": False}
             translation = torch_ops.TORCH_OPS[header["op"]]
             return translation.case(name, theirs, torch_ops.CONVENTIONS, Limits(inf, inf))
     return case_of(name, _definition(op, given, inputs, list(results)), inputs, outputs)
