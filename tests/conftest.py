@@ -60,6 +60,8 @@ def cli(tmp_path, monkeypatch):
         report.unlink(missing_ok=True)
         if words[0] in ("run", "gate", "bench", "selftest", "fuzz"):
             words += ["--json", str(report)]
+        if words[0] == "audit":
+            words[1:1] = ["--json", str(report)]
         done = CliRunner().invoke(main, words, catch_exceptions=False)
         assert "a bug in roicheck" not in done.stderr, f"status {done.exit_code}: {done.stderr}"
         parsed = json.loads(report.read_text()) if report.exists() else None

@@ -110,7 +110,7 @@ def offered(folder, calls, most_calls):
     trace.create({}, most_calls, most_bytes=1000)
     for bins, boxes in calls:
         about = {"attributes": {"bins": bins}, "shapes": {"out": [boxes]}, "bytes": boxes}
-        trace.offer({"op": "pool", "types": {}, "trains": False, **about})
+        trace.offer({"op": "pool", "node": "", "types": {}, "trains": False, **about})
     index = trace.read()
     kept = [(call["attributes"]["bins"], call["bytes"]) for call in index["kept"]]
     return kept, index["left"].get("pool", {})
@@ -347,6 +347,16 @@ def test_nodes_in_a_scan_and_after_it(cli):
     assert (ran.status, len(grids)) == (0, 3), ran.text
     for got, right in zip(grids, [-grid, grid, np.concatenate([-grid, grid], 2)], strict=True):
         np.testing.assert_array_equal(got, right)
+
+
+def test_repeated_layers_are_all_kept_and_named_by_node(cli):
+    layers = (
+        node("RoiAlign", ["x", "rois", "owners"], [f"y{n}"], f"/layers.{n}/RoiAlign")
+        for n in range(10)
+    )
+    save_model(*layers)
+    assert cli("capture --out model.h5 -- models/model.onnx picture.npy").status == 0
+    assert [*captured()] == [f"layers.{n}.RoiAlign" for n in range(10)]
 
 
 def test_opset_10_has_no_half_pixel(cli):

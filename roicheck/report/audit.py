@@ -1,6 +1,7 @@
 """An audit on standard output: a line for each type of node, and then the first wrong node."""
 
 from collections import Counter
+from dataclasses import replace
 
 from rich.table import Table
 
@@ -25,19 +26,23 @@ def show(report: Report, verbose: bool = False) -> None:
         cause = "".join(f": {cause}" for cause in group[0].causes[:1])
         out.print(text.visible(f"also wrong: {op} {names}{cause}"), soft_wrap=True)
     # The table counts the weak passes, of which any model has many, as when it fills in zeros.
-    strong = [result for result in results if verbose or not any(c.vacuous for c in result.checks)]
-    for note in remarks.notes(strong, verbose):
+    for note in remarks.notes(results if verbose else map(_without_weakness, results), verbose):
         out.print(text.visible(f"note: {note}"), style="dim", soft_wrap=True)
     terminal.show_account(out, report.account, results, verbose)
     incomplete = "; incomplete" if report.account.exit_status == INCOMPLETE else ""
     out.print(text.tally(results) + incomplete, style="bold")
 
 
+def _without_weakness(result: Result) -> Result:
+    weak = tuple(check.message for check in result.checks if check.vacuous)
+    return replace(result, notes=[note for note in result.notes if not note.endswith(weak)])
+
+
 def _types(results: list[Result]) -> Table:
     numbers = ["passed", "of those,\nweakly", "failed", "not\njudged", "error/\nbound", "verdict"]
     made = terminal.table(["node"], numbers)
     for op, group in sorted(text.by_operator(results).items()):
-        counts = Counter("fail" if result.failed else result.status for result in group)
+        counts = Counter[str]("fail" if result.failed else result.status for result in group)
         counts["weak"] = sum(result.weak for result in group if result.status == "pass")
         made.add_row(
             text.visible(op),

@@ -115,7 +115,7 @@ def _arrays(tree: Arguments, is_wanted: Callable[[Any], bool]) -> Arrays:
 
 
 def _alternatives(name: str, value: Any, rank: int) -> list[Any]:
-    values = _WORDS.get(name) or _NUMBERS.get(name, ())
+    values: Any = _WORDS.get(name) or _NUMBERS.get(name, ())
     values = [not value] if isinstance(value, bool) else values
     if name == "dim" and isinstance(value, int) and rank:
         values = [dim for dim in range(rank) if dim != value % rank]
@@ -214,7 +214,7 @@ def _attention(given: Arguments) -> list[Any]:
 
 def _attention_backward(given: Arguments) -> list[Any]:
     scores, key, value, scale = _scores(given)
-    query, grad = given["query"], given.get("grad_out", given.get("grad_out_"))
+    query, grad = given["query"], given["grad_out" if "grad_out" in given else "grad_out_"]
     weights = aten._safe_softmax(scores, -1)
     stored = (grad.double() * given["out"]).sum(-1, keepdim=True)
     of_scores = (weights * (grad.double() @ value.mT - stored)).to(query.dtype)

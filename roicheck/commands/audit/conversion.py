@@ -117,7 +117,7 @@ def _steps_again(
     wanted: list[Made], matcher: Matcher, runner: Runner, inputs: Arrays
 ) -> dict[Made, Step]:
     """Run the model again for the values of a few steps, since the first run kept none."""
-    names, steps = {made.step for made in wanted}, {}
+    names, steps = {made.step for made in wanted}, dict[str, Step]()
     again = Matcher(matcher.judge, matcher.source)
     for step, _ in again.steps(Runner(runner.model, runner.back_end), inputs):
         steps |= {step.name: step} if step.name in names else {}

@@ -109,7 +109,7 @@ class Matcher:
             return None
         expected = drift.expected(value)
         tensors = [t for t in self.source.like(expected) if among is None or t in among]
-        # Any rearrangement of a tensor is one of its layouts. But the source's own is the right one.
+        # Any rearrangement of a tensor is a layout of it, but in the source's shape only one is.
         is_strict = kind in drift.MOVES or among is not None
         alike = [tensor for tensor in tensors if is_strict and tensor.shape == data.shape]
         at = np.unravel_index(

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from roicheck.commands.recording.onnx_graph import Step, Value
+from roicheck.commands.recording.onnx_graph import SHAPE_READERS, Step, Value
 from roicheck.core import dtypes, trees
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected
@@ -84,7 +84,7 @@ class Drift:
     def _runs(self, step: Step) -> list[Any]:
         """The step's outputs in each shadow, or None in one where it fails."""
         own = [value.data for value in step.outputs.values()]
-        if not step.compiled:
+        if not step.compiled or step.node.op_type in SHAPE_READERS:
             return []
         if not any(value.shadows for value in step.inputs.values()):
             is_live = any(value.is_live for value in step.outputs.values())
@@ -116,9 +116,11 @@ class Drift:
         unit = _UNITS[arrays[0].dtype.name] * roundings
         with np.errstate(all="ignore"):
             pairs = zip(arrays, self._steps(arrays[0]), strict=True)
+            moved = [dtypes.cast(x + x * steps * unit, x.dtype) for x, steps in pairs]
+        for old, new in zip(arrays, moved, strict=True):
             # The largest number often stands for a mask, and must not become infinite.
-            moved = ((x, dtypes.cast(x + x * (steps * unit), x.dtype)) for x, steps in pairs)
-            return tuple(np.where(np.isfinite(new), new, old) for old, new in moved)
+            np.copyto(new, old, where=~np.isfinite(new))
+        return tuple(moved)
 
     def _dithered(self, arrays: list[Array], size: float) -> tuple[Array, ...]:
         """Move floats by about `size`, and a third of quantised integers by one."""

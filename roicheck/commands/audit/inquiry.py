@@ -75,6 +75,7 @@ class Inquiry:
         last = next(iter(nearest), following[:_MOST_WITHOUT_A_COUNTERPART][-1])
         region = following[: following.index(last) + 1]
         repairs = (r for m in (*region, *before[::-1]) for r in self._repairs(m, before + region))
+        target: Tensor | None
         if repair := next(chain(repairs, self._omissions(region)), None):
             culprit, target, region = repair.made, repair.tensor, [repair.made]
         else:
@@ -249,7 +250,7 @@ class Inquiry:
         return replace(result, status="fail", notes=[], symptom=message, dtype=dtype)
 
     def _causes(self, made: Made, wanted: Array | None, repairs: list[str]) -> list[str]:
-        """The repairs, and the diagnosis of the source's tensor, as if this node had returned it."""
+        """The repairs, and the diagnosis of the source's tensor as this node's output."""
         step, found = self.steps[made], []
         if wanted is not None and (not repairs or is_known(step.node)):
             with suppress(Skip):
@@ -271,4 +272,4 @@ def _distinct(steps: list[Step]) -> list[Step]:
 def _distance(ours: Array, theirs: Array) -> float:
     """How far two tensors differ, from 0 to 1."""
     a, b = (np.nan_to_num(x.ravel().astype(float)).clip(-1e4, 1e4) for x in (ours, theirs))
-    return float(np.linalg.norm(a - b) / max(np.linalg.norm(a) + np.linalg.norm(b), 1e-300))
+    return float(np.linalg.norm(a - b) / (np.linalg.norm(a) + np.linalg.norm(b) + 1e-300))

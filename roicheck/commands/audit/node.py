@@ -54,7 +54,7 @@ def case_of(name: str, definition: Definition, inputs: Arrays, outputs: Arrays) 
     )
     # NumPy sums 16-bit values in 16 bits, which no kernel may do.
     is_accurate = definition.arrays == "torch"
-    reference = _NodeReference(
+    reference: Reference = _NodeReference(
         definition.function, definition.arrays, is_eager_accurate=is_accurate
     )
     if not definition.sums:

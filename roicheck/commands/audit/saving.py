@@ -42,11 +42,11 @@ class Saver:
         feeds = {
             n: v.data for n, v in given.items() if v.is_live and isinstance(v.data, np.ndarray)
         }
-        nodes, constants = [step.node for step in steps], {}
+        nodes, constants = [step.node for step in steps], dict[str, Array]()
         for name in given.keys() - feeds.keys():
             if isinstance(data := given[name].data, list):
                 constants |= (parts := {f"{name}[{at}]": x for at, x in enumerate(data)})
-                nodes.insert(0, helper.make_node("SequenceConstruct", parts, [name]))
+                nodes.insert(0, helper.make_node("SequenceConstruct", [*parts], [name]))
             else:
                 constants[name] = data
         part = model.of_nodes(nodes, feeds, constants, steps[-1].outputs)

@@ -22,7 +22,7 @@ from roicheck.core.implementation import Crash
 from roicheck.errors import FallsBack, Skip
 from roicheck.runtime.frameworks.models import BackEnd, Compiled
 
-_READ_ONLY_SHAPES = ("Shape", "Size")
+SHAPE_READERS = ("Shape", "Size")
 RANDOM = {
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
     *("Bernoulli", "Multinomial"),
@@ -103,7 +103,7 @@ class Runner:
                 omission = omission or reason
                 continue
             is_live = any(value.is_live for value in inputs.values()) or node.op_type in RANDOM
-            is_live &= node.op_type not in _READ_ONLY_SHAPES
+            is_live &= node.op_type not in SHAPE_READERS
             has_lists = any(isinstance(x, list) for x in (*feeds.values(), *arrays))
             if has_lists and isinstance(omission, Skip):
                 omission = Skip(f"{self.back_end.name} cannot run a node with a sequence alone")
@@ -128,7 +128,7 @@ class Runner:
         return [self._value(scope, port.name) for port in graph.output]
 
     def _value(self, scope: Scope, name: str) -> Value | None:
-        found = scope.get(name)
+        found: Any = scope.get(name)
         is_ready = found is None or isinstance(found, Value)
         return found if is_ready else Value(self.model.array(found), is_live=False)
 

@@ -22,11 +22,12 @@ _WORDS = {
     "padding_mode": "zeros border reflection",
     "reduction": "none add mul max min sum mean",
 }
-_FLAGS = """
-    align_corners allowzero antialias ceil_mode center_point_box count_include_pad exclude_outside
-    exclusive fmod largest linear_before_reset reverse select_last_index storage_order transA transB
-    upper
-""".split()
+_FLAGS = (
+    *("align_corners", "allowzero", "antialias", "ceil_mode", "center_point_box"),
+    *("count_include_pad", "exclude_outside", "exclusive", "fmod", "largest"),
+    *("linear_before_reset", "reverse", "select_last_index", "storage_order"),
+    *("transA", "transB", "upper"),
+)
 _NUMBERS = {
     "epsilon": (1e-3, 1e-5, 1e-6, 1e-12),
     "cubic_coeff_a": (-0.5, -0.75),

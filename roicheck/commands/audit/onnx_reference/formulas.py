@@ -19,6 +19,11 @@ _GATES: dict[str, Callable[[Array], Array]] = {
 }
 
 
+def padded(inputs: tuple[Any, ...], count: int) -> tuple[Any, ...]:
+    """A node's inputs, with None for the optional ones that it leaves off the end."""
+    return (*inputs, *[None] * (count - len(inputs)))
+
+
 def gelu(x: Array, approximate: str = "none") -> Array:
     if approximate == "tanh":
         return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
@@ -117,7 +122,7 @@ def over_the_map(reduction: str) -> Callable[..., Array]:
 
 
 def _elements(indices: Array, axis: int) -> tuple[Array, ...]:
-    grid = list(np.indices(indices.shape, sparse=True))
+    grid: list[Array] = list(np.indices(indices.shape, sparse=True))
     grid[axis] = np.asarray(indices)
     return tuple(grid)
 
@@ -164,11 +169,12 @@ def pad(
 
 def recurrent(x: Array, w: Array, r: Array, *more: Any, kind: str, **given: Any) -> list[Array]:
     """RNN, GRU or LSTM: every hidden state, the last one, and the last cell."""
-    bias, lengths, *initial, peepholes = (*more, *[None] * 5)[:5]
+    bias, lengths, *initial, peepholes = padded(more, 5)
     if given.get("input_forget") or "activation_alpha" in given or "clip" in given:
         raise NotImplementedError("clip, input_forget and activation_alpha are not covered")
     if given.get("layout"):
-        x, *initial = (each if each is None else each.swapaxes(0, 1) for each in (x, *initial))
+        x = x.swapaxes(0, 1)
+        initial = [each if each is None else each.swapaxes(0, 1) for each in initial]
     usual = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}[kind]
     names = [name.decode() for name in given.get("activations", ())] or usual * len(w)
     zeros = np.zeros((x.shape[1], r.shape[2])).view(type(x))

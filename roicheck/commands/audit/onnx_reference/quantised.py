@@ -26,7 +26,9 @@ _WRAPS = "wraps around where it should saturate"
 
 # Where each operator that requantises has the scale of its output. The zero point comes next.
 OUTPUT_SCALES = {
-    **{"QLinearConcat": 0, "QuantizeLinear": 1, "QGemm": 7},
+    "QLinearConcat": 0,
+    "QuantizeLinear": 1,
+    "QGemm": 7,
     **{f"QLinear{name}": 6 for name in ("Add", "Conv", "MatMul", "Mul")},
     **{
         f"QLinear{name}": 3 for name in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid")
@@ -115,7 +117,7 @@ def matmul_integer(a: Array, b: Array, a0: Optional = None, b0: Optional = None)
 
 
 def conv(*inputs: Any, dtype: np.dtype, slip: str = "", **given: Any) -> Array:
-    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = (*inputs, None)[:9]
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = formulas.padded(inputs, 9)
     bias = None if bias is None else bias * x_scale * w_scale
     out = windows.conv(
         dequantize(x, x_scale, x_zero), dequantize(w, w_scale, w_zero, 0), bias, **given
@@ -124,12 +126,13 @@ def conv(*inputs: Any, dtype: np.dtype, slip: str = "", **given: Any) -> Array:
 
 
 def matmul(*inputs: Any, dtype: np.dtype, slip: str = "") -> Array:
-    out = dequantize(*inputs[:3], axis=-2) @ dequantize(*inputs[3:6], axis=-1)
-    return quantize(out, *inputs[6:], dtype=dtype, slip=slip)
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
+    out = dequantize(a, a_scale, a_zero, -2) @ dequantize(b, b_scale, b_zero, -1)
+    return quantize(out, scale, zero, dtype=dtype, slip=slip)
 
 
 def gemm(*inputs: Any, dtype: np.dtype, slip: str = "", alpha: float = 1.0, **given: Any) -> Array:
-    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = (*inputs, None, None, None)[:9]
+    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = formulas.padded(inputs, 9)
     b = dequantize(b, b_scale, b_zero, 0 if given.get("transB") else 1)
     bias = None if bias is None else bias * a_scale * b_scale
     out = formulas.gemm(dequantize(a, a_scale, a_zero), b, bias, alpha=alpha, beta=alpha, **given)

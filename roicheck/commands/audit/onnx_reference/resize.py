@@ -1,6 +1,7 @@
 """ONNX's Resize and Upsample, one axis at a time."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from roicheck.core.dtypes import Array
 from roicheck.references.estimation.noise import is_power_of_two
 
-_NEAREST = {
+_NEAREST: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -47,7 +48,7 @@ def resize(
         factors = np.asarray(scales, float)
         new = (factors.astype(np.float32) * old.astype(np.float32)).astype(int)
     is_cropped = coordinate_transformation_mode == "tf_crop_and_resize"
-    regions = np.reshape(roi, (2, -1)).T if is_cropped else [(0, 1)] * len(axes)  # type: ignore[arg-type]
+    regions: Any = np.reshape(roi, (2, -1)).T if is_cropped else [(0, 1)] * len(axes)  # type: ignore[arg-type]
     out, outside = x, np.zeros((1,) * x.ndim, bool)
     for axis, count, scale, region in zip(axes, new, factors.tolist(), regions, strict=True):
         size = x.shape[axis]

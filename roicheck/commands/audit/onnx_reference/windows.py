@@ -74,12 +74,13 @@ def _windows(x: Array, axes: Sequence[_Axis], fill: Any = 0) -> Array:
 
 
 def _taps(x: Array, axes: Sequence[_Axis], fill: Any = 0) -> Iterator[Array]:
-    windows = _windows(x, axes, fill)
+    windows: Any = _windows(x, axes, fill)
     return (windows[..., *tap] for tap in product(*(range(axis.taps) for axis in axes)))
 
 
 def conv(x: Array, w: Array, bias: Array | None = None, group: int = 1, **given: Any) -> Array:
-    axes = _axes(x.shape[2:], **given | {"kernel_shape": w.shape[2:]})
+    given["kernel_shape"] = w.shape[2:]
+    axes = _axes(x.shape[2:], **given)
     rank, counts = len(axes), [axis.count for axis in axes]
     # The axes become channel, taps, batch and positions, so that all is one product in each group.
     patches = _windows(x, axes).transpose(1, *range(2 + rank, 2 + 2 * rank), 0, *range(2, 2 + rank))
@@ -89,7 +90,7 @@ def conv(x: Array, w: Array, bias: Array | None = None, group: int = 1, **given:
     rows = max(max(_PATCHES, 2 * w.size) // max(per_row, 1), 1)
     images = max(rows // counts[0], 1)
     for image, row in product(range(0, len(x), images), range(0, counts[0], rows)):
-        part = (
+        part: Any = (
             ...,
             slice(image, image + images),
             slice(row, row + rows),
@@ -121,9 +122,9 @@ def conv_transpose(
         ends = np.array([_shared(max(total, 0), auto_pad) for total in full - wanted])
         full = np.maximum(full, wanted)
     filters = w.reshape(group, len(w) // group, -1).swapaxes(1, 2)
-    terms = filters @ x.reshape(len(x), group, len(w) // group, math.prod(sizes))
+    terms: Any = filters @ x.reshape(len(x), group, len(w) // group, math.prod(sizes))
     terms = terms.reshape(len(x), group * w.shape[1], *kernel, *sizes)
-    out = np.zeros((*terms.shape[:2], *full)).view(type(x))
+    out: Any = np.zeros((*terms.shape[:2], *full)).view(type(x))
     for tap in product(*map(range, kernel)):
         starts = tap * dilations
         out[..., *map(slice, starts, starts + reach, strides)] += terms[:, :, *tap]

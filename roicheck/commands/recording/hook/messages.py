@@ -19,7 +19,7 @@ class Unsupported(Exception):
 
 def encoded(item: Any, payload: list[bytes]) -> Any:
     """An argument as JSON. Its tensors' bytes are added to `payload`."""
-    if isinstance(item, (list, tuple)):  # noqa: UP038
+    if isinstance(item, (list, tuple)):
         return [encoded(each, payload) for each in item]
     if torch.is_tensor(item):
         if item.layout != torch.strided or item.is_quantized or item.is_nested:
@@ -28,7 +28,7 @@ def encoded(item: Any, payload: list[bytes]) -> Any:
         payload.append(plain.view(-1).view(torch.uint8).numpy().tobytes())
         about = {"shape": list(item.shape), "strides": item.stride(), "device": str(item.device)}
         return {"tensor": len(payload) - 1, "dtype": _name(item.dtype), **about}
-    if isinstance(item, (torch.dtype, torch.layout, torch.memory_format)):  # noqa: UP038
+    if isinstance(item, (torch.dtype, torch.layout, torch.memory_format)):
         return {"constant": _name(item)}
     if isinstance(item, torch.device):
         return {"device": str(item)}

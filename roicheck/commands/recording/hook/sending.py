@@ -20,7 +20,7 @@ from . import SOCKET, messages
 from .places import place
 
 _KEY_NAME = "Fake"
-_KEY = torch._C._parse_dispatch_key(_KEY_NAME)
+_KEY: Any = torch._C._parse_dispatch_key(_KEY_NAME)
 _IDLE = {"_unsafe_view", "is_pinned", "record_stream", "resize_", "resize_as_", "set_"}
 _STATISTICS = ("running_mean", "running_var")  # which batch norms write without saying so
 _COMPILED = {"op": "torch::compile", "name": "", "left": "compiled"}
@@ -170,8 +170,8 @@ def _hold_values(items: Any) -> bool:
     """False for a compiler's stand-ins, and for subclasses, which call again with plain tensors."""
     return all(
         _hold_values(item)
-        if isinstance(item, (list, tuple))  # noqa: UP038
+        if isinstance(item, (list, tuple))
         else not (item.is_meta or torch._C._dispatch_keys(item).has(torch._C.DispatchKey.Python))
         for item in items
-        if isinstance(item, (torch.Tensor, list, tuple))  # noqa: UP038
+        if isinstance(item, (torch.Tensor, list, tuple))
     )

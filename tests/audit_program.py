@@ -1,0 +1,43 @@
+"""A training step that `audit` watches. It prints a digest of its results.
+
+With the argument `faulty`, one of torch's kernels is replaced by a wrong one.
+"""
+
+import hashlib
+import sys
+import threading
+
+import torch
+
+
+def plant_a_fault():
+    def gelu_backward(grad, x, *, approximate="none"):
+        return torch.ops.aten.gelu_backward.grad_input(
+            grad, x, approximate="tanh", grad_input=torch.empty_like(x)
+        )
+
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("gelu_backward", gelu_backward, "CPU")
+    return library
+
+
+def digest():
+    torch.manual_seed(0)
+    found = []
+    for dtype in (torch.float32, torch.bfloat16):
+        layer = torch.nn.TransformerEncoderLayer(
+            16, 2, 32, 0, "gelu", batch_first=True, dtype=dtype
+        )
+        x = torch.randn(2, 6, 16, dtype=dtype, requires_grad=True)
+        (layer(x).float().square().mean() + x.float().prod(1).sum()).backward()
+        found += [x.grad, *torch._foreach_norm([x.grad, layer.linear1.weight.grad])]
+    thread = threading.Thread(target=lambda: found.append(torch.cumsum(found[0], 1)))
+    thread.start()
+    thread.join()
+    return hashlib.sha256(b"".join(t.float().numpy().tobytes() for t in found)).hexdigest()
+
+
+if __name__ == "__main__":
+    library = plant_a_fault() if "faulty" in sys.argv else None
+    torch.set_num_threads(1)
+    print(digest())

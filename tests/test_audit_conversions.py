@@ -1,0 +1,140 @@
+"""`audit --against`: a model beside the ONNX model or the torch program that it was made from."""
+
+import shlex
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto
+from onnx_models import F32, altered, detector, failures, node, plant, save
+
+AUDIT = "audit model.onnx model.npz --against source.onnx"
+RNG = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def in_process(monkeypatch):
+    plant(monkeypatch)
+
+
+def converted():
+    """The detector with other names, a split Gemm, and its sum in another layout."""
+    nodes, inputs, constants = detector()
+    nodes[8:9] = [node("MatMul", "flatten w2", "product"), node("Add", "product b2", "gemm")]
+    nodes[4:5] = [
+        *(
+            node("Transpose", name, f"{name}_last", perm=[0, 2, 3, 1])
+            for name in ("resize", "conv1")
+        ),
+        node("Add", "resize_last conv1_last", "add_last"),
+        node("Transpose", "add_last", "add", perm=[0, 3, 1, 2]),
+    ]
+    made = {name for each in nodes for name in each.output}
+    for each in nodes:
+        for names in (each.input, each.output):
+            names[:] = [name.upper() if name in made else name for name in names]
+    return nodes, inputs, constants
+
+
+def change(alter):
+    model = onnx.load("model.onnx")
+    alter(model.graph)
+    onnx.save(model, "model.onnx")
+
+
+def test_a_sound_conversion_passes(cli):
+    save(*detector(), name="source")
+    save(*converted())
+    ran = cli(AUDIT)
+    unjudged = [result["case"] for result in ran.results if result["status"] != "pass"]
+    assert (ran.status, unjudged, "agreement resumes" in ran.text) == (0, ["product"], True)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "attributes", "words"),
+    [
+        ("resize", None, {"mode": "linear"}, "the source matches mode=nearest"),
+        ("align", None, {"coordinate_transformation_mode": "output_half_pixel"}, "aligned=True"),
+        ("pool", None, {"strides": [2, 1]}, "the source matches strides=(2, 2)"),
+        ("transpose", None, {"perm": [0, 3, 2, 1]}, "the source matches perm=(0, 2, 3, 1)"),
+        ("add_last", "Sub", {}, "differs from that of Add add"),
+        ("relu", "Identity", {}, "it leaves out a step that the source takes"),
+    ],
+)
+def test_the_node_that_was_changed_is_named(cli, name, kind, attributes, words):
+    save(*detector(), name="source")
+    save(*converted())
+    change(altered(name, kind, **attributes))
+    ran = cli(f"{AUDIT} --save wrong")
+    assert (ran.status, failures(ran), words in ran.text) == (1, [name], True), ran.text
+    replay = shlex.split(next(result["replay"] for result in ran.results if result["replay"]))
+    again = cli(" ".join(replay[1:]))
+    assert (replay[2].startswith("wrong/"), again.status) == (True, 1), again.text
+
+
+def test_a_wrong_constant_picks_the_culprit_within_a_split_operator(cli):
+    save(*detector(), name="source")
+    nodes, inputs, constants = converted()
+    save(nodes, inputs, constants | {"b2": constants["b2"] * F32(1.01)})
+    ran = cli(AUDIT)
+    assert (failures(ran), "tells these apart: product, gemm" in ran.text) == (["gemm"], True)
+
+
+def test_a_missing_node_is_named_at_the_next_and_a_missing_end_fails(cli):
+    save(*detector(), name="source")
+    nodes, inputs, constants = detector()
+    save(nodes[:-1], inputs, constants)
+    assert failures(cli(AUDIT)) == ["gemm"]
+    nodes[2].input[0] = "conv1"
+    save([nodes[0], *nodes[2:]], inputs, constants)
+    ran = cli(AUDIT)
+    assert (failures(ran), "the model lacks Relu relu" in ran.text) == (["pool"], True), ran.text
+
+
+def test_an_output_that_the_model_lacks_makes_the_audit_incomplete(cli):
+    save(*detector(), outputs="scores add", name="source")
+    save(*detector())
+    ran = cli(AUDIT)
+    assert (ran.status, "agrees with the source's from Add add" in ran.text) == (3, True)
+
+
+@pytest.mark.parametrize("narrow", ["float16", "int8"])
+def test_a_narrower_model_agrees_until_it_is_changed(cli, narrow):
+    x, w = RNG.standard_normal((16, 32), F32), RNG.standard_normal((32, 32), F32) / 6
+    rest = [node("Gemm", "given w", "gemm"), node("Tanh", "gemm", "y")]
+    save([node("Identity", "x", "given"), *rest], {"x": x}, {"w": w}, name="source")
+    if narrow == "float16":
+        first, constants = (
+            [node("Cast", "x", "given", to=TensorProto.FLOAT16)],
+            {"w": w.astype(narrow)},
+        )
+    else:
+        first = [node("QuantizeLinear", "x s z", "q"), node("DequantizeLinear", "q s z", "given")]
+        constants = {"w": w, "s": F32(0.035), "z": np.int8(0)}
+    save([*first, *rest], {"x": x}, constants)
+    assert cli(AUDIT).status == 0
+    change(altered("gemm", alpha=1.25))
+    assert failures(cli(AUDIT)) == ["gemm"]
+
+
+def test_a_torch_program_with_a_folded_batch_norm(cli):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    layers = torch.nn.Conv2d(3, 4, 3, bias=False), torch.nn.BatchNorm2d(4), torch.nn.GELU()
+    module, x = torch.nn.Sequential(*layers), torch.randn(2, 3, 8, 8)
+    module(x + 1)
+    torch.export.save(torch.export.export(module.eval(), (x,)), "source.pt2")
+    folded = torch.nn.utils.fuse_conv_bn_eval(*layers[:2])
+    constants = {name: p.detach().numpy() for name, p in folded.named_parameters()}
+    save(
+        [node("Conv", "x weight bias", "conv"), node("Gelu", "conv", "gelu")],
+        {"x": x.numpy()},
+        constants,
+    )
+    command = AUDIT.replace("source.onnx", "source.pt2")
+    assert cli(command).status == 0
+    change(altered("gelu", approximate="tanh"))
+    ran = cli(command)
+    assert failures(ran) == ["gelu"]
+    assert "that of aten.gelu in 2" in ran.text
+    assert "the source matches approximate=none" in ran.text
