@@ -83,13 +83,14 @@ def failures(ran):
 def detector():
     """The nodes, inputs and constants of a small detector."""
     rng = np.random.default_rng(0)
+    bins = {"output_height": 2, "output_width": 2, "sampling_ratio": 0}
     nodes = [
         node("Conv", "image w1 b1", "conv1", pads=[1, 1, 1, 1]),
         node("Relu", "conv1", "relu"),
         node("MaxPool", "relu", "pool", kernel_shape=[2, 2], strides=[2, 2]),
         node("Resize", "pool  scales", "resize", mode="nearest"),
         node("Add", "resize conv1", "add"),
-        node("RoiAlign", "add boxes owners", "align", output_height=2, output_width=2),
+        node("RoiAlign", "add boxes owners", "align", **bins),
         node("Transpose", "align", "transpose", perm=[0, 2, 3, 1]),
         node("Flatten", "transpose", "flatten"),
         node("Gemm", "flatten w2 b2", "gemm"),

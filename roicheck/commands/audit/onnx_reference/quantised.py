@@ -36,13 +36,15 @@ OUTPUT_SCALES = {
 }
 
 
-def _fault(summary: str, slip: str) -> Fault:
+def _fault(slip: str, remark: str = "") -> Fault:
+    summary = f"the requantiser {slip}{remark}"
     return Fault(slip, "rounding", summary, before=lambda case: case.with_attrs(slip=slip))
 
 
 FAULTS = (
-    *(_fault(f"the requantiser {s}, where it should round to nearest even", s) for s in _ROUNDINGS),
-    _fault(f"the requantiser {_WRAPS}", _WRAPS),
+    *(_fault(slip, ", where it should round to nearest even") for slip in _ROUNDINGS),
+    _fault(_WRAPS),
+    *(_fault(f"{slip}, and {_WRAPS}") for slip in _ROUNDINGS if slip.startswith("truncates")),
 )
 
 
@@ -90,12 +92,12 @@ def quantize(
     if "float" in dtype.name:
         most = float(dtypes.limits(dtype).max) if saturate else np.inf
         return np.asarray(scaled + offset).clip(-most, most).astype(dtype)
-    rounding = _ROUNDINGS.get(slip, lambda x, zero: np.rint(x) + zero)
+    rounding = _ROUNDINGS.get(slip.partition(",")[0], lambda x, zero: np.rint(x) + zero)
     bits, is_signed = int(dtype.name.lstrip("uint")), dtype.name[0] == "i"
     # A kernel may shift the value into the dtype's range first, where it rounds more coarsely.
     whole = np.asarray(rounding(scaled + 2.0**bits - 2.0**bits, offset))
     low = -(2 ** (bits - 1)) * is_signed
-    whole = (whole - low) % 2**bits + low if slip == _WRAPS else whole.clip(low, low + 2**bits - 1)
+    whole = (whole - low) % 2**bits + low if _WRAPS in slip else whole.clip(low, low + 2**bits - 1)
     return np.asarray(whole, np.int64)
 
 
