@@ -196,3 +196,36 @@ def test_bad_input_says_why(cli, monkeypatch, words, message):
         plant(monkeypatch)
     ran = cli(f"audit {words}")
     assert (ran.status, message in ran.text) == (2, True), ran.text
+
+
+def test_the_fused_kernel_of_a_qdq_model_is_judged(cli, monkeypatch):
+    nodes = [
+        node("QuantizeLinear", "x step zero", "x8"),
+        node("DequantizeLinear", "x8 step zero", "x32"),
+        node("DequantizeLinear", "w8 step", "w32"),
+        node("MatMul", "x32 w32", "product"),
+        node("QuantizeLinear", "product large zero", "y8"),
+        node("DequantizeLinear", "y8 large zero", "y"),
+    ]
+    constants = {"step": F32(0.031), "large": F32(0.083), "zero": np.uint8(128)}
+    save(nodes, {"x": X}, constants | {"w8": RNG.integers(-60, 60, (8, 9), np.int8)})
+    plant(monkeypatch)
+    ran = cli(AUDIT)
+    assert (ran.status, ran.results[5]["op"]) == (0, "quantised MatMul"), ran.text
+
+    def truncating(graph):
+        names = [each.name for each in graph.node]
+        if {"product", "y8"} <= {*names}:
+            graph.node[at := names.index("y8")].input[0] = "floored"
+            steps = (
+                ("Div", "product large", "a"),
+                ("Floor", "a", "b"),
+                ("Mul", "b large", "floored"),
+            )
+            for step in steps[::-1]:
+                graph.node.insert(at, node(*step))
+
+    plant(monkeypatch, truncating)
+    ran = cli(f"{AUDIT} --save wrong")
+    assert (failures(ran), "the requantiser truncates" in ran.text) == (["product"], True), ran.text
+    assert failures(cli(ran.results[5]["replay"].removeprefix("roicheck "))) == ["product"]

@@ -133,3 +133,16 @@ def test_onnxruntime_passes_and_an_altered_output_fails(family, tmp_path, monkey
             case = node_case(model, step.node, step.arrays | {"y": outputs[status]})
             result = judge.verdict(kind, "y", case, diagnose=False)
             assert result.status == status, (seed, kind, attributes, result.diagnosis, result.notes)
+
+
+@pytest.mark.parametrize(
+    ("indices", "status"),
+    [([1, 0, 2], "pass"), ([1, 3, 0], "pass"), ([1, 0, 0], "fail"), ([1, 0, 4], "fail")],
+)
+def test_a_topk_may_take_ties_in_any_order(tmp_path, monkeypatch, indices, status):
+    monkeypatch.chdir(tmp_path)
+    inputs = {"x": F32([2, 3, 2, 2, 1]), "k": np.int64([3])}
+    save([topk := node("TopK", "x k", "values indices")], inputs)
+    outputs = {"values": F32([3, 2, 2]), "indices": np.int64(indices)}
+    case = node_case(Model.load(Path("model.onnx")), topk, inputs | outputs)
+    assert Judge(Request(), "").verdict("TopK", "", case, diagnose=False).status == status

@@ -10,6 +10,8 @@ from roicheck.core.results import Result
 from roicheck.errors import some
 from roicheck.report import Report, grouping, remarks, terminal, text
 
+WHOLE_MODEL = "whole model"  # the `op` of the result for a plain run
+
 
 def show(report: Report, verbose: bool = False) -> None:
     out, results = terminal.console(), report.results
@@ -18,7 +20,7 @@ def show(report: Report, verbose: bool = False) -> None:
         out.print(_types(results), "")
     failures = [result for result in results if result.failed]
     for result in failures if verbose else failures[:1]:
-        if result is failures[0]:
+        if result is failures[0] and result.op != WHOLE_MODEL:
             out.print("the first wrong node:", style="bold")
         terminal.show_failure(out, result)
     for op, group in text.by_operator([] if verbose else failures[1:]).items():

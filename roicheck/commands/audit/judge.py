@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from roicheck.checks.verify import verify
-from roicheck.core.dtypes import Arrays
 from roicheck.core.implementation import Crash, Timeout
 from roicheck.core.model import Case, Target
 from roicheck.core.request import Request
@@ -42,7 +41,9 @@ class Judge:
         result.op, result.case, result.impl, result.device = type, name, self.impl, self.device
         result.shapes.pop("_", None)
         result.convention = result.convention.replace("declared", "")
-        result.dtype = result.dtype if result.shapes else dtype_of(case.expected)
+        result.dtype = next(
+            iter((case.inputs if result.shapes else case.expected).values())
+        ).dtype.name
         result.replay, result.is_required = "", True
         return result
 
@@ -53,7 +54,3 @@ class Judge:
             status: Status = "timeout" if isinstance(reason, Timeout) else "crash"
             return replace(result, status=status, diagnosis=[str(reason)])
         return replace(result, notes=[str(reason)], is_required=isinstance(reason, FallsBack))
-
-
-def dtype_of(arrays: Arrays) -> str:
-    return next((array.dtype.name for array in arrays.values()), "")

@@ -5,10 +5,12 @@ from collections.abc import Generator
 from roicheck.commands.audit import whole_run
 from roicheck.commands.audit.judge import IS_RANDOM, Judge
 from roicheck.commands.audit.onnx_reference import is_random, node_case
+from roicheck.commands.audit.quantised_groups import Group, Groups
 from roicheck.commands.audit.saving import Saver
 from roicheck.commands.recording.onnx_graph import Runner, Step
 from roicheck.commands.recording.onnx_model import Model
 from roicheck.core.dtypes import Arrays
+from roicheck.core.implementation import Crash
 from roicheck.core.results import Result
 from roicheck.errors import Skip
 
@@ -17,15 +19,16 @@ def audit(
     judge: Judge, runner: Runner, inputs: Arrays, saver: Saver
 ) -> Generator[Result, None, None]:
     """Yield the verdict on each node in turn, and then on a plain run of the whole model."""
-    whole, is_right = whole_run.WholeRun(runner, inputs), True
+    whole, groups, is_right = whole_run.WholeRun(runner, inputs), Groups(), True
     for step in runner.steps(whole.start()):
-        result = _verdict(judge, runner.model, step)
-        if result.failed:
-            is_right = False
-            saver.onnx_nodes(result, runner.model, [step])
-        elif is_right:
+        results = [_verdict(judge, runner.model, step)]
+        if results[0].failed:
+            saver.onnx_nodes(results[0], runner.model, [step])
+        elif group := groups.completed_by(step):
+            results.append(_verdict_on_group(judge, runner, group, saver))
+        if is_right := is_right and not any(result.failed for result in results):
             whole.follow(step)
-        yield result
+        yield from results
     if is_right:
         yield whole.verdict(judge)
 
@@ -38,3 +41,14 @@ def _verdict(judge: Judge, model: Model, step: Step) -> Result:
         return judge.verdict(kind, step.name, node_case(model, step.node, step.arrays))
     except Skip as reason:
         return judge.unjudged(kind, step.name, reason)
+
+
+def _verdict_on_group(judge: Judge, runner: Runner, group: Group, saver: Saver) -> Result:
+    kind, name = f"quantised {group.main.node.op_type}", group.main.name
+    try:
+        result = judge.verdict(kind, name, group.case(runner))
+    except (Skip, Crash) as reason:
+        result = judge.unjudged(kind, name, reason)
+    if result.failed:
+        saver.onnx_nodes(result, runner.model, group.steps)
+    return result

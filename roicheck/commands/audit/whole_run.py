@@ -15,8 +15,9 @@ from roicheck.core.expected import Answer
 from roicheck.core.implementation import Crash
 from roicheck.core.results import Result
 from roicheck.errors import FallsBack, Skip, some
+from roicheck.report.audit import WHOLE_MODEL
 
-TYPE, NAME = "whole model", "outputs"
+TYPE, NAME = WHOLE_MODEL, "outputs"
 UNEXPLAINED = (
     "the outputs differ, and no node explains it: the nodes are right one by one, so suspect what "
     "the back end does to the whole graph, such as fusing nodes or reusing memory"

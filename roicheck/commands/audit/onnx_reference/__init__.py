@@ -116,9 +116,37 @@ def node_case(model: Model, node: NodeProto, values: Mapping[str, Any]) -> Case:
             translation = onnx_nodes.ONNX_NODES[node.op_type]
             return translation.case(node.name, theirs, onnx_nodes.CONVENTIONS, _UNLIMITED)
     if node.op_type == "TopK":
-        outputs = _in_order(outputs, **model.attributes(node))
+        outputs = _in_order(inputs["X"], outputs, **model.attributes(node))
     definition = _definition(model, node, inputs, outputs)
     return case_of(node.op_type, definition, flat(inputs), flat(outputs))
+
+
+def chain_case(model: Model, nodes: list[NodeProto], inputs: Arrays, output: Array) -> Case:
+    """The case of some nodes that ran as one, the last of which requantises."""
+
+    def bound(node: NodeProto) -> Callable[..., None]:
+        ports, (output_port,) = model.ports(node)
+        names = {port: name for port, name in zip(ports, node.input, strict=True) if name}
+        own = _definition(model, node, dict.fromkeys(names), {output_port: output})
+
+        def run(values: dict[str, Any], **attributes: Any) -> None:
+            given = {port: values[name] for port, name in names.items()}
+            values[node.output[0]] = own.function(**given, **own.attributes, **attributes)[
+                output_port
+            ]
+
+        return run
+
+    *earlier, requantise = map(bound, nodes)
+
+    def function(slip: str = "", **values: Any) -> dict[str, Any]:
+        for run in earlier:
+            run(values)
+        requantise(values, slip=slip)
+        return {"out": values[nodes[-1].output[0]]}
+
+    definition = Definition(function, "numpy", {}, {}, sums=True, faults=quantised.FAULTS)
+    return case_of(nodes[-1].op_type, definition, flat(inputs), {"out": output})
 
 
 def is_random(step: Step) -> bool:
@@ -190,13 +218,21 @@ def _evaluated(
     return [name and next(found) for name in node.output]
 
 
-def _in_order(outputs: Arrays, axis: int, largest: int = 1, sorted: int = 1, **_: Any) -> Arrays:
-    """Sort the outputs of a TopK that may give them in any order."""
-    if sorted:
-        return outputs
-    values, indices = outputs.values()
-    order = np.lexsort((indices, values.astype(float) * (-1 if largest else 1)), axis)
-    return {name: np.take_along_axis(array, order, axis) for name, array in outputs.items()}
+def _in_order(
+    x: Array, outputs: Arrays, axis: int, largest: int = 1, sorted: int = 1, **_: Any
+) -> Arrays:
+    """Put a TopK's outputs in the reference's order, where it may choose: unsorted, or at ties."""
+    (first, values), (second, indices) = outputs.items()
+    sign = -1.0 if largest else 1.0
+    with suppress(IndexError, ValueError):  # the verdict will say what is wrong with them
+        if not sorted:
+            order = np.argsort(sign * values, axis)
+            values, indices = (np.take_along_axis(y, order, axis) for y in (values, indices))
+        own = np.argsort(sign * x, axis, "stable").take(range(indices.shape[axis]), axis)
+        is_tied = np.array_equal(*(np.take_along_axis(x, at, axis) for at in (own, indices)))
+        if is_tied and np.diff(np.sort(indices % x.shape[axis], axis), axis=axis).all():
+            indices = own
+    return {first: values, second: indices}
 
 
 def flat(tree: dict[str, Any]) -> Arrays:
