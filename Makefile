@@ -40,7 +40,7 @@ gpu-check:
 
 # `make fixtures OPS=nms`. A case that changes by one bit is a new one to users' baselines.
 fixtures: $(VENV)/core
-	$(BIN)/roicheck generate $(OPS) --out fixtures --force
+	$(BIN)/python -m tools.fixtures $(OPS)
 
 $(VENV)/core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

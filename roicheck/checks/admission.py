@@ -27,6 +27,12 @@ def admit(trial: Trial, role: Role) -> None:
         raise TooSlow(f"a call of this size would take more than {_MOST_SECONDS:g} s")
 
 
+def checks_for(asked: tuple[str, ...], role: Role) -> tuple[str, ...]:
+    """Spare a heavy case the many calls of finite differences, if the reference judges it."""
+    is_spared = role.is_heavy and "reference" in asked
+    return tuple(name for name in asked if not (is_spared and name == "finite_difference"))
+
+
 def _is_too_slow(trial: Trial) -> bool:
     """Predict the time of a call from smaller ones. A kernel that fails on those gets the case."""
     with suppress(InputError, Skip, Crash, Malformed):

@@ -135,7 +135,8 @@ def _should_change(trial: Trial, sibling: Trial) -> bool:
 
 def _stale_state(trial: Trial) -> str:
     """Call again with other values, to expose a result cached by shape or by address."""
-    small = trial.target.op.reference.cost(trial.case).work < _SMALL_WORK
+    op, case = trial.target.op, trial.case
+    small = not op.samples.role_of(case.id).is_heavy and op.reference.cost(case).work < _SMALL_WORK
     is_wrong = trial.follows_reference and any(c.failed for c in trial.comparisons.values())
     if not small or is_wrong or not (varied := trial.impl.varied(trial.case)):
         return ""

@@ -8,7 +8,7 @@ import numpy as np
 
 from roicheck import checks
 from roicheck.checks import inputs
-from roicheck.checks.admission import admit
+from roicheck.checks.admission import admit, checks_for
 from roicheck.checks.diagnosis.conclusion import conclude
 from roicheck.checks.diagnosis.observation import observe
 from roicheck.checks.inputs import schedule
@@ -105,7 +105,8 @@ def verify(
         trial = prepare(request, impl, target, case)
         result.dtype = trial.case.dtype.name
         admit(trial, role)
-        _run_checks(request, trial, result, role.example_of)
+        own = replace(request, checks=checks_for(request.checks, role))
+        _run_checks(own, trial, result, role.example_of)
         if result.status == "pass":
             _try_variants(request, trial, result)
         elif result.failed and role.example_of:

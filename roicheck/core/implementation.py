@@ -53,6 +53,7 @@ class Capabilities:
     conventions: Mapping[str, str] = field(default_factory=dict)  # by operator
     follows_cases: bool = False  # True if it can follow each case's own convention
     narrow_coordinates: bool = False  # True if it takes coordinates in a 16-bit tensor's dtype
+    takes_narrow_boxes: bool = True  # False if its coordinates are never narrower than float32
     narrow_scale: bool = False  # True if it keeps spatial_scale as a float32
     precision: str | None = None  # a lower precision in which it computes on purpose
     accepts: Mapping[str, bool] = field(default_factory=dict)  # by input variant, if declared
@@ -165,6 +166,10 @@ class Call:
         """Convert a kernel's output to a case's form. A wrong dtype or shape raises Malformed."""
         (shape, dtype), layout = self.output_spec(name, layout), self.layout_of(name, layout)
         array = self.target.signature.from_kernel(self.case, name, array)
+        is_coordinate = self.target.signature.tensors[name].dtype == "coordinate"
+        boxes = self.overrides.get(self.target.signature.leading_input)
+        if is_coordinate and boxes is not None and array.dtype == boxes.dtype != self.case.dtype:
+            array = array.astype(dtype)  # it follows the 16-bit boxes that the kernel was given
         if array.dtype != dtype:
             raise Malformed(f"{name} has type {array.dtype}; it must be {dtype}")
         if array.shape != shape:

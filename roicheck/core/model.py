@@ -55,7 +55,7 @@ class Operator:
     @property
     def suites(self) -> dict[str, Mapping[str, Strategy]]:
         samples = self.samples
-        standard = {name: case for name, case in samples.cases.items() if name not in self.refused}
+        standard = {name: s for name, s in samples.standard.items() if name not in self.refused}
         return {"standard": standard, "large": samples.workloads, "huge": samples.huge}
 
     @property

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core.attributes import Attrs
+from roicheck.core.design import Design
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.padding import Padding
 from roicheck.core.tensors import Sizes
@@ -45,10 +46,15 @@ class Chooser(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Samples:
-    cases: Mapping[str, Strategy] = field(default_factory=dict)  # the standard suite
+    cases: Mapping[str, Strategy] = field(default_factory=dict)  # standard, and listed by hand
     workloads: Mapping[str, Strategy] = field(default_factory=dict)  # the large suite
     huge: Mapping[str, Strategy] = field(default_factory=dict)  # the huge suite
     roles: Mapping[str, Role] = field(default_factory=lambda: USUAL)  # by the name of a case
+    design: Design | None = None  # gives more standard cases, which are drawn and never stored
+
+    @property
+    def standard(self) -> Mapping[str, Strategy]:
+        return {**self.cases, **(self.design.cases if self.design else {})}
 
     def refused(self, op: Operator) -> Mapping[str, str]:
         """The drawn cases that the standard suite leaves out, each with the reference's error."""
@@ -56,7 +62,8 @@ class Samples:
 
     def role_of(self, case_id: str) -> Role:
         """The role that the operator gave its own case of this id. Fixtures do not store roles."""
-        return self.roles.get(case_id.rpartition("/")[2], Role())
+        name = case_id.rpartition("/")[2]
+        return self.roles.get(name, self.design.role_of(name) if self.design else Role())
 
     # New cases
 

@@ -41,6 +41,13 @@ def _special(rng: Generator, count: int) -> Array:
     return np.where(rng.random(count) < 0.5, rng.choice(specials, count), signed(rng, count))
 
 
+def _late(rng: Generator, count: int) -> Array:
+    """Signed values, of which the last few are large enough to stand out of any sum, and rise."""
+    values, tail = signed(rng, count), min(count // 128, 32)
+    values[count - tail :] = 256 + 8 * (np.arange(tail) + rng.random(tail))
+    return values
+
+
 VALUES: dict[str, Callable[[Generator, int], Array]] = {
     "signed": signed,
     "negative": lambda rng, count: -np.abs(signed(rng, count)),
@@ -49,6 +56,7 @@ VALUES: dict[str, Callable[[Generator, int], Array]] = {
     "few": _integers(2),
     # The largest comes last, where a loop that stops early does not see it.
     "rising": lambda rng, count: np.arange(count) + rng.random(count),
+    "late": _late,
     "ones": lambda rng, count: np.ones(count),
     # These values are too close for a comparison in a narrower dtype to put in order.
     "close": lambda rng, count: 1 + 1e-4 * signed(rng, count),
@@ -67,7 +75,7 @@ _SHORT_PERIOD, _LONG_PERIOD = 509, 1_048_573
 
 
 def fill(rng: Generator, values: str, shape: Shape, dtype: np.dtype, compact: bool) -> Array:
-    period = _SHORT_PERIOD if compact and values != "rising" else _LONG_PERIOD
+    period = _SHORT_PERIOD if compact and values not in ("rising", "late") else _LONG_PERIOD
     drawn = VALUES[values](rng, min(math.prod(shape), period))
     return np.resize(dtypes.cast(drawn, dtype), shape)
 

@@ -5,7 +5,8 @@ for each output pixel. The output is the product of the filters and that matrix.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -26,7 +27,14 @@ PRODUCTS_PER_ELEMENT = 16
 _thread_pools = cache(ThreadpoolController)
 
 
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
 @widens_16_bit_floats
+@_one_blas_thread()
 def deform_conv2d(
     x: np.ndarray,
     offset: np.ndarray,
@@ -50,6 +58,7 @@ def deform_conv2d(
 
 
 @widens_16_bit_floats
+@_one_blas_thread()
 def deform_conv2d_grad(
     x: np.ndarray,
     offset: np.ndarray,
@@ -131,8 +140,7 @@ def _multiply(left: np.ndarray, right: np.ndarray, product: np.ndarray) -> None:
                 np.matmul(left, right[..., columns], out=product[..., columns])
 
     work = product.size * left.shape[2] // PRODUCTS_PER_ELEMENT
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        run_tasks(multiply_panels, tasks=panels, elements=work)
+    run_tasks(multiply_panels, tasks=panels, elements=work)
 
 
 @kernel

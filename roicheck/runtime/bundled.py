@@ -50,7 +50,7 @@ def builtin(device: str, deterministic: bool = False) -> object:
         launcher(target.whole, device, deterministic)(into=into, **launch_arguments(target, given))
 
     kernels = {target.name: kernel for op in REGISTRY.builtin for target in op.targets}
-    return SimpleNamespace(ACCEPTS=_ACCEPTS[_package(device)], **kernels)
+    return SimpleNamespace(ACCEPTS=_ACCEPTS[_package(device)], NARROW_BOXES=False, **kernels)
 
 
 def _as_launched(target: Target, name: str, array: np.ndarray) -> np.ndarray:

@@ -148,6 +148,7 @@ def library(path: Path, layout_name: str | None) -> object:
         # A roicheck_tensor has no strides.
         ACCEPTS_LINE='ROICHECK_ACCEPTS("{}");',
         ACCEPTS=f"{text('roicheck_accepts') or ''} no-strided",
+        NARROW_BOXES=False,
         LAYOUT=layout.name,
         CONVENTION=text("roicheck_convention"),
         PRECISION=text("roicheck_precision"),

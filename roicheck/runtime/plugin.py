@@ -211,6 +211,7 @@ def describe(plugin: object, name: str, device: str, kernels: Mapping[str, Kerne
         conventions=conventions,
         follows_cases=getattr(plugin, "FOLLOWS_CASES", False),
         narrow_coordinates=getattr(plugin, "NARROW_BOXES", False),
+        takes_narrow_boxes=getattr(plugin, "NARROW_BOXES", True),
         narrow_scale=getattr(plugin, "NARROW_SCALE", False),
         precision=Tolerance(getattr(plugin, "PRECISION", None)).precision,
         accepts=parse_accepts(getattr(plugin, "ACCEPTS", ())),

@@ -1,6 +1,7 @@
 """The input variants that keep the values: views, wider indices and other dtypes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from roicheck.core import dtypes, views
 from roicheck.core.dtypes import Shape
 from roicheck.core.implementation import Call, Raised
 from roicheck.core.model import Case
-from roicheck.core.validation import cast_case
+from roicheck.core.validation import cast_case, revalidate
 from roicheck.errors import InputError, Skip, Unavailable
 
 _STRIDES = "it ignores the strides of {}"
@@ -48,6 +49,10 @@ def int64(trial: Trial) -> Iterator[Attempt]:
 
 
 def in_type(name: str, trial: Trial) -> Iterator[str]:
+    signature = trial.target.signature
+    if signature.inputs[signature.leading_input].dtype == "coordinate" and name != "float64":
+        yield from _narrow_boxes(name, trial)
+        return
     try:
         case = trial.impl.capabilities.as_received(cast_case(trial.case, dtypes.named(name)))
     except (InputError, Unavailable):
@@ -61,6 +66,32 @@ def in_type(name: str, trial: Trial) -> Iterator[str]:
     except InputError as error:
         raise Skip(f"the reference fails in {name}: {error}") from None
     yield problem and f"it is wrong in {name} (see --dtype {name}): {problem}"
+
+
+def _narrow_boxes(name: str, trial: Trial) -> Iterator[str]:
+    """Give 16-bit boxes to a built-in operator that has no other tensor to take its dtype from.
+
+    A detector under autocast does so. The kernel is judged on the rounded boxes, and may refuse.
+    """
+    if trial.target.op.file or not trial.impl.capabilities.takes_narrow_boxes:
+        return
+    try:
+        dtype = dtypes.named(name)
+        floats = {k: a for k, a in trial.case.inputs.items() if dtypes.is_real(a.dtype)}
+        narrow = {key: dtypes.cast(array, dtype) for key, array in floats.items()}
+        widened = {key: array.astype(np.float32) for key, array in narrow.items()}
+        case = revalidate(trial.case.with_inputs(**widened))
+    except (InputError, Unavailable):
+        return  # the boxes do not fit in the type, or nothing here can hold one
+    # A floating output may be rounded to the boxes' dtype.
+    info, old = dtypes.limits(dtype), trial.tolerance
+    atol, rtol = old.atol + float(info.smallest_subnormal), old.rtol + float(info.eps) / 2
+    other = replace(trial.on(case), tolerance=replace(old, atol=atol, rtol=rtol))
+    try:
+        problem = problem_with(other, run(other, f"{name} boxes", call_of(other, overrides=narrow)))
+    except Raised as error:
+        raise Declined(f"it refuses {name} boxes: {str(error).strip().splitlines()[-1]}") from None
+    yield problem and f"it is wrong with {name} boxes (see NARROW_BOXES): {problem}"
 
 
 def _with_all_digits(case: Case) -> Case:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from roicheck.core.design import Design, Span
 from roicheck.core.dtypes import Array
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 
@@ -166,6 +167,24 @@ STANDARD = {
 }
 LARGE = {"dota_iou": pairs(scattered(500, 2000, (10, 200), 1024))}
 HUGE = {"sparse": pairs(scattered(251, 257, field=600))}
+
+
+def _designed(
+    first: int, second: int, values: str, scale: tuple[float, ...], **attrs: Any
+) -> Strategy:
+    return pairs(_altered(scattered(first, second, field=30), scale), **attrs)
+
+
+DESIGN = Design(
+    build=_designed,
+    # `many_quarter_turns` has tiles on both axes, and the `many` variant lengthens each.
+    axes={"first": Span(4), "second": Span(5)},
+    tensors=("first second",),
+    lone="first second",
+    attributes={"clockwise": (True, False)},
+    # The boxes are as they were drawn, so large that their areas near float32's end, or flat.
+    extremes={"scale": ((1,), (1e16, 1e16, 1e16, 1e16, 1), (1, 1, 1, 0.01, 1))},
+)
 
 
 def drawn(choose: Chooser) -> Strategy:

@@ -187,7 +187,7 @@ DEFORM_CONV2D = Operator(
             ),
         }
     ),
-    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES, cases.DESIGN),
     _Hints(
         faults=faults.FAULTS,
         separable={

@@ -1,5 +1,6 @@
 """The cases of deform_conv2d, chosen by what a kernel can get wrong."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core import variants
+from roicheck.core.design import PAST_12_BITS, PAST_16_BITS, Design, Span
 from roicheck.core.dtypes import Shape
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.deform_conv2d.shapes import GEOMETRY, output_size
@@ -30,6 +32,7 @@ class Setup:
     grad_values: str | None = "signed"
     dtype: str = "float32"
     bias: bool = False
+    overflows: bool = False
 
     def __call__(self, rng: Generator) -> CaseSpec:
         attrs = {name: getattr(self, name) for name in GEOMETRY}
@@ -45,6 +48,7 @@ class Setup:
         mask = rng.choice(self.mask or np.delete(np.arange(-10, 17), 10) / 10, points)
         if self.step:
             offset, mask = (np.ceil(array / self.step) * self.step for array in (offset, mask))
+        offset = p.overflowing(offset) if self.overflows else offset
         taps = self.offset_groups * self.kernel[0] * self.kernel[1]
         inputs = {
             "offset": np.moveaxis(offset, -1, 4).reshape(images, 2 * taps, *plane),
@@ -123,6 +127,50 @@ LARGE: dict[str, Strategy] = {
     "dcn_c4": Setup((2, 256, 50, 84), 256, (3, 3), paddings=(1, 1), points=2.0)
 }
 HUGE: dict[str, Strategy] = {"sparse": Setup((2, 15, 63, 65), 2, (2, 2), strides=(15, 15))}
+
+
+def _designed(values: str, overflows: bool, **levels: Any) -> Strategy:
+    """`row` and `column` are the output's, and `channel` and `filter` those of one group."""
+    kernel = levels["kernel_row"], levels["kernel_column"]
+    groups = levels["group"], levels["offset_group"]
+    geometry = {name: levels[name] for name in ("strides", "dilations")}
+    sides = zip((levels["row"], levels["column"]), kernel, *geometry.values(), strict=True)
+    size = ((n - 1) * stride + gap * (taps - 1) + 1 for n, taps, stride, gap in sides)
+    shape = (levels["image"], levels["channel"] * math.prod(groups), *size)
+    is_late = values == "late"
+    filled = {"values": "late" if is_late else "signed", "grad_values": values}
+    filters = levels["filter"] * levels["group"]
+    return Setup(
+        shape, filters, kernel, *groups, points=0.4, overflows=overflows, **geometry | filled
+    )
+
+
+DESIGN = Design(
+    build=_designed,
+    axes={
+        "column": Span(3, PAST_16_BITS),
+        "row": Span(2, PAST_16_BITS),
+        "channel": Span(2, PAST_16_BITS),
+        "filter": Span(3, PAST_16_BITS),
+        "image": Span(2, PAST_12_BITS),
+        "kernel_column": Span(2, PAST_12_BITS),
+        "kernel_row": Span(2, PAST_12_BITS),
+        "group": Span(2, PAST_12_BITS),
+        "offset_group": Span(3, PAST_12_BITS),
+    },
+    tensors=(
+        "image group offset_group channel kernel_row kernel_column row column",
+        "group filter offset_group channel kernel_row kernel_column",
+        "image group filter row column",
+    ),
+    lone="image filter offset_group",
+    tiles=("channel filter column", "row column"),
+    attributes={
+        "strides": ((1, 1), (1, 2)),
+        "dilations": ((1, 1), (2, 1)),
+    },
+    extremes={"values": ("signed", "huge"), "overflows": (False, True)},
+)
 
 
 def drawn(choose: Chooser) -> Strategy:

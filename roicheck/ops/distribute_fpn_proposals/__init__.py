@@ -128,6 +128,6 @@ DISTRIBUTE_FPN_PROPOSALS = Operator(
         ),
     ),
     _Reference(conventions={"paddle": Convention(reference.Rules())}),
-    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, design=cases.DESIGN),
     _Hints(faults=faults.FAULTS, variations=faults.VARIATIONS),
 )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from roicheck.core.design import PAST_16_BITS, Design, Span
 from roicheck.core.dtypes import Array
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.boxes import realistic_boxes
@@ -101,6 +102,33 @@ STANDARD = {
 }
 LARGE = {"proposals": proposals(realistic(2000)), "proposals_1m": proposals(realistic(1_000_000))}
 HUGE = {"boxes_past_24_bits": proposals(_tiled(realistic(4099), 4094))}
+
+
+# These corners are finite, but their areas overflow float32, or underflow it.
+_OUT_OF_RANGE = ((0, 0, 3e38, 3e38), (-1e20, -1e20, 1e20, 1e20), (0, 0, 1e-30, 1e-30))
+
+
+def _designed(
+    box: int, image: int, level: int, overflows: bool, values: str, **attrs: Any
+) -> Strategy:
+    def boxes(rng: Generator) -> Array:
+        usual = realistic(box)(rng)
+        return np.vstack([usual, _OUT_OF_RANGE]) if overflows else usual
+
+    # The first image has no box, and the boxes reach the last.
+    images = range(image - 1, 0, -1 - image // 8)
+    return proposals(boxes, images, num_images=image, max_level=1 + level, **attrs)
+
+
+DESIGN = Design(
+    build=_designed,
+    axes={"box": Span(131), "image": Span(3, PAST_16_BITS), "level": Span(4, least=2)},
+    tensors=("box", "level image"),
+    lone="box image level",
+    tiles=("box image",),
+    attributes={"pixel_offset": (True, False)},
+    extremes={"overflows": (False, True)},
+)
 
 
 def drawn(choose: Chooser) -> Strategy:

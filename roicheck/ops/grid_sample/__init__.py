@@ -119,7 +119,7 @@ GRID_SAMPLE = Operator(
             "openvino": _ROUNDS_FIRST,
         }
     ),
-    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES, cases.DESIGN),
     _Hints(
         faults=faults.FAULTS,
         separable={

@@ -2,11 +2,13 @@
 
 import itertools
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from roicheck.core import variants
+from roicheck.core.design import PAST_16_BITS, Design, Span
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.sampling import positions as p
@@ -26,12 +28,14 @@ class Setup:
     values: str = "signed"
     grad_values: str | None = "signed"
     dtype: str = "float32"
+    overflows: bool = False
 
     def __call__(self, rng: Generator) -> CaseSpec:
         size, images = np.array(self.shape[2:]), self.shape[0]
         pixels = self.positions(rng, images * self.output[0] * self.output[1], size)
         grid = (2 * pixels - (size - 1)) / np.maximum(size - self.align_corners, 1)
         attrs = {name: getattr(self, name) for name in ("mode", "padding_mode", "align_corners")}
+        grid = p.overflowing(grid) if self.overflows else grid
         inputs = {"grid": grid[:, ::-1].reshape(images, *self.output, 2)}
         return CaseSpec(attrs, inputs, {"x": self.shape}, self.values, self.grad_values, self.dtype)
 
@@ -127,6 +131,34 @@ HUGE: dict[str, Strategy] = {
     "input_sparse": Setup((2, 63, 17, 19), (2, 3)),
     "output_sparse": Setup((2, 255, 2, 3), (9, 11)),
 }
+
+
+def _designed(output_row: int, output_column: int, values: str, **levels: Any) -> Strategy:
+    shape = tuple(levels.pop(axis) for axis in ("image", "channel", "row", "column"))
+    output = (output_row, output_column)
+    grad_values = "late" if values == "late" else "signed"
+    return Setup(shape, output, p.throughout, values=values, grad_values=grad_values, **levels)
+
+
+DESIGN = Design(
+    build=_designed,
+    axes={
+        "channel": Span(3, PAST_16_BITS),
+        "output_column": Span(4, PAST_16_BITS),
+        "output_row": Span(3, PAST_16_BITS),
+        "column": Span(6, PAST_16_BITS),
+        "row": Span(5, PAST_16_BITS),
+        "image": Span(2),
+    },
+    tensors=("image channel row column", "image channel output_row output_column"),
+    lone="image channel",
+    tiles=("channel output_column", "channel column", "output_row output_column", "row column"),
+    attributes={"mode": MODES, "padding_mode": PADDINGS, "align_corners": (False, True)},
+    modes="mode padding_mode",
+    extremes={"values": ("signed", "huge", "tiny"), "overflows": (False, True)},
+    # With other padding, a kernel needs the point's place, and not only that it is off the map.
+    avoids={"overflows": "padding_mode"},
+)
 
 
 def drawn(choose: Chooser) -> Strategy:

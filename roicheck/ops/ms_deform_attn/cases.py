@@ -8,8 +8,10 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core import variants
+from roicheck.core.design import PAST_12_BITS, PAST_16_BITS, Design, Span
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
+from roicheck.core.strategies import VALUES
 from roicheck.ops.sampling import positions as p
 
 
@@ -116,6 +118,55 @@ def invented(shape: Shape, queries: int) -> Strategy:
 
 
 HUGE: dict[str, Strategy] = {"sparse": Setup([(3, 4), (2, 1)], depth=1023, points=1)}
+
+
+def _designed(
+    level: int, row: int, column: int, values: str, overflows: bool, **sizes: int
+) -> Strategy:
+    """The last level has the given rows and columns, and any before it is 2×1."""
+    image, query, head, depth, point = (
+        sizes[a] for a in ("image", "query", "head", "depth", "point")
+    )
+    levels = np.array([(2, 1)] * (level - 1) + [(row, column)])
+    points = (image, query, head, level, point)
+
+    def spec(rng: Generator) -> CaseSpec:
+        size = np.broadcast_to(levels[:, None], (*points, 2)).reshape(-1, 2)
+        locations = ((p.throughout(rng, len(size), size) + 0.5) / size)[:, ::-1]
+        locations = p.overflowing(locations) if overflows else locations
+        weights = VALUES["late"](rng, len(size)).reshape(points)
+        inputs = {
+            "spatial_shapes": levels,
+            "locations": locations.reshape(*points, 2),
+            "weights": weights,
+        }
+        shapes = {"value": (image, int(levels.prod(1).sum()), head, depth)}
+        return CaseSpec({}, inputs, shapes, values, "late")
+
+    return spec
+
+
+DESIGN = Design(
+    build=_designed,
+    # A pyramid has few levels, and the reference takes the heads one by one.
+    axes={
+        "point": Span(3, PAST_16_BITS),
+        "query": Span(4),
+        "column": Span(5, PAST_16_BITS),
+        "row": Span(3, PAST_16_BITS),
+        "depth": Span(3, PAST_16_BITS),
+        "level": Span(2),
+        "head": Span(2),
+        "image": Span(2, PAST_12_BITS),
+    },
+    tensors=(
+        "image row column head depth",
+        "image query head level point depth",
+    ),
+    lone="query head point depth",
+    tiles=("query depth", "column depth", "row column", "query point"),
+    extremes={"values": ("signed", "huge"), "overflows": (False, True)},
+)
 
 
 def drawn(choose: Chooser) -> Strategy:

@@ -161,6 +161,6 @@ NMS = Operator(
             **dict.fromkeys(("paddle", "mnn", "mmcv"), _ANY_TIE_ORDER),
         }
     ),
-    _Samples(cases.STANDARD, cases.LARGE),
+    _Samples(cases.STANDARD, cases.LARGE, roles=cases.ROLES, design=cases.DESIGN),
     _Hints(faults=faults.FAULTS, variations=faults.VARIATIONS),
 )

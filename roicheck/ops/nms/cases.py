@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from roicheck.core import variants
+from roicheck.core.design import PAST_12_BITS, Design, Span
 from roicheck.core.dtypes import Array
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.boxes import realistic_boxes
@@ -181,6 +183,37 @@ STANDARD = {
     "float64": detections(_near(0.5, 1e-12, 1e-10, 1e-8), _close_scores(1e-9), dtype="float64"),
 }
 LARGE = {"rpn": detections(crowd(10_000, 70), groups=_runs(5), iou_threshold=0.7)}
+
+
+ROLES = variants.USUAL | {"large_boxes": variants.LONG}
+
+
+def _tied_then_highest(rng: Generator, count: int) -> Array:
+    return np.append(_FEW_SCORES(rng, count - 1), 3e38)
+
+
+_SCORES = {
+    "signed": _spread(-1, 1),
+    "tied": _FEW_SCORES,
+    "huge_negative": _spread(-3e38, -1e38),
+    "late": _tied_then_highest,
+}
+
+
+def _designed(box: int, group: int, values: str, scale: float, **attrs: Any) -> Strategy:
+    boxes = _tiled(crowd(min(box, 61), scale=scale), box)
+    return detections(boxes, _SCORES[values], _in_turn(*range(group, 0, -1)), **attrs)
+
+
+DESIGN = Design(
+    build=_designed,
+    axes={"box": Span(23), "group": Span(2)},
+    tensors=("box",),
+    attributes={"pixel_offset": (False, True), "iou_threshold": (0.5, 0.125)},
+    # The largest scale brings the areas near the end of float32's range.
+    extremes={"values": ("signed", "tied", "huge_negative"), "scale": (1, 1e15)},
+    maximum={"box": PAST_12_BITS},
+)
 
 
 def drawn(choose: Chooser) -> Strategy:

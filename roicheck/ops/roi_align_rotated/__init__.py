@@ -39,7 +39,7 @@ class _Signature(Signature):
         require_all((rois >= 0) | ~is_side, "rois", rois, "a width or height must not be negative")
         if scale < float(np.finfo(rois.dtype).tiny):
             raise InputError(f"spatial_scale must be above 0, not {scale}")
-        shared.require_in_range("rois", rois, scale)
+        shared.require_in_range("rois", rois, scale, rois.dtype)
         return attrs
 
     def from_fixture(self, attrs: Attrs, inputs: Arrays, expected: Arrays) -> None:
@@ -176,7 +176,7 @@ ROI_ALIGN_ROTATED = Operator(
         ),
     ),
     _Reference(conventions={"mmcv": Convention(Rules())}),
-    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES, cases.DESIGN),
     _Hints(
         faults=faults.FAULTS,
         separable={"out": ("box", "channel"), "grad_x": ("channel",)},

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -10,6 +11,8 @@ from roicheck.core import variants
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.boxes import shuffled_images
+from roicheck.ops.pooling import boxes as upright
+from roicheck.ops.pooling.design import design
 from roicheck.ops.sampling import positions as p
 
 ATTRIBUTES = ("spatial_scale", "sampling_ratio", "aligned", "clockwise")
@@ -140,6 +143,20 @@ LARGE: dict[str, Strategy] = {
 HUGE: dict[str, Strategy] = {
     "sparse": Setup((2, 2047, 3, 5), (2, 2), scattered(3), sampling_ratio=1)
 }
+
+
+def _designed(
+    shape: Shape, bins: tuple[int, int], corners: upright.Boxes, values: str, **attrs: Any
+) -> Strategy:
+    def boxes(rng: Generator, size: Array) -> Array:
+        low, high = np.hsplit(corners(rng, *size), 2)
+        angles = np.resize(rng.random(7) - 0.5, len(low))
+        return np.column_stack([(low + high - 1) / 2, high - low, angles])
+
+    return Setup(shape, bins, boxes, 0.5, values=values, grad_values=values, **attrs)
+
+
+DESIGN = design(_designed, ATTRIBUTES)
 
 
 def drawn(choose: Chooser) -> Strategy:

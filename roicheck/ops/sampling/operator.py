@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from roicheck.core.dtypes import Array, Index
 from roicheck.core.hints import Hints
@@ -54,10 +55,10 @@ def require_filled(name: str, array: Array, *may_be_empty: int) -> None:
         raise InputError(f"{name} has shape {array.shape}, with an axis of size 0")
 
 
-def require_in_range(name: str, array: Array, scale: float) -> None:
-    """Reject a coordinate that would overflow in pixels, since a kernel returns NaN for it."""
-    most = float(np.finfo(array.dtype).max) / 4 / max(scale, 1)
-    require_all(np.abs(array) <= most, name, array, f"in pixels it overflows {array.dtype}")
+def require_in_range(name: str, array: Array, scale: float, dtype: DTypeLike = np.float64) -> None:
+    """Reject a coordinate that is not finite, or in pixels overflows the reference's `dtype`."""
+    most = np.float64(np.finfo(dtype).max) / 4 / max(scale, 1)
+    require_all(np.abs(array) <= most, name, array, f"in pixels it overflows {np.dtype(dtype)}")
 
 
 def where(row: float, column: float, height: int, width: int) -> str:

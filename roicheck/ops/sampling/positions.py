@@ -64,6 +64,20 @@ def far_away(*distances: float) -> Positions:
     return positions
 
 
+def throughout(rng: Generator, count: int, size: Array) -> Array:
+    """Points anywhere on the map. Of the last few, every other one is in its far corner."""
+    is_in_corner = np.isin(np.arange(count)[::-1, None], range(0, 32, 2))
+    reach = np.where(is_in_corner, np.minimum(size, 9), size)
+    return size - 0.5 - rng.random((count, 2)) * reach
+
+
+def overflowing(coordinates: Array) -> Array:
+    """Make every fifth coordinate ±3e38, which is finite in float32, but not once it is scaled."""
+    changed = np.array(coordinates, order="C")
+    changed.reshape(-1)[3::5] = np.resize([3e38, 3e38, -3e38, -3e38], changed.size)[3::5]
+    return changed
+
+
 def drawn(choose: Chooser) -> Positions:
     return choose.one_of(
         [

@@ -1,6 +1,7 @@
 """The cases of temporal_shift."""
 
 from roicheck.core import variants
+from roicheck.core.design import PAST_12_BITS, PAST_16_BITS, Design, Span
 from roicheck.core.dtypes import Shape
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 
@@ -53,6 +54,29 @@ STANDARD = {
 }
 LARGE = {f"tsm_{name.lower()}": _clips(name, (8, 8, 256, 56, 56), 0.125) for name in _FORMATS}
 HUGE = {f"{name.lower()}_sparse": _clips(name, (2, 3, 31, 15, 17), 0.25) for name in _FORMATS}
+
+
+def _designed(data_format: str, shift_ratio: float, values: str, **sizes: int) -> Strategy:
+    shape = tuple(sizes[axis] for axis in ("clip", "frame", "channel", "row", "column"))
+    return _clips(data_format, shape, shift_ratio, values)
+
+
+DESIGN = Design(
+    build=_designed,
+    axes={
+        # Nothing moves with fewer frames or channels than their least.
+        "channel": Span(7, PAST_16_BITS, least=3),
+        "frame": Span(3, PAST_12_BITS, least=2),
+        "clip": Span(2),
+        "column": Span(3, PAST_16_BITS),
+        "row": Span(2, PAST_16_BITS),
+    },
+    tensors=("clip frame channel row column",),
+    lone="clip",
+    tiles=("channel column", "channel frame"),
+    attributes={"data_format": _FORMATS, "shift_ratio": (0.4, 0.49)},
+    modes="data_format",
+)
 
 
 def drawn(choose: Chooser) -> Strategy:

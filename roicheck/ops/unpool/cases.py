@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core import variants
+from roicheck.core.design import PAST_16_BITS, Design, Span
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 
@@ -140,6 +141,24 @@ def large(rank: int) -> dict[str, Strategy]:
 
 def huge(rank: int) -> dict[str, Strategy]:
     return {"sparse": pooled((2, 31, *(2, 9, 11)[-rank:]))}
+
+
+def design(space: tuple[str, ...]) -> Design:
+    def build(values: str, **sizes: int) -> Strategy:
+        shape = tuple(sizes[axis] for axis in ("image", "channel", *space))
+        size = (*shape[2:-1], shape[-1] + 1)
+        return scattered(shape, size, values=values, grad_values=values)
+
+    return Design(
+        build=build,
+        axes={
+            **{axis: Span(3, PAST_16_BITS) for axis in (*space, "channel")},
+            "image": Span(2),
+        },
+        tensors=(" ".join(("image", "channel", *space)),),
+        lone="image channel",
+        tiles=("channel column",),
+    )
 
 
 def drawn(choose: Chooser, rank: int) -> Strategy:
