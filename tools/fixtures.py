@@ -1,4 +1,4 @@
-"""Write the committed fixtures of some operators, or of all. Their designs are drawn, not stored."""
+"""Write the committed fixtures of some operators, or of all. Their designs are not stored."""
 
 import subprocess
 import sys

@@ -37,7 +37,8 @@ def _is_too_slow(trial: Trial) -> bool:
     """Predict the time of a call from smaller ones. A kernel that fails on those gets the case."""
     with suppress(InputError, Skip, Crash, Malformed):
         small = _shrunk(trial.case)
-        scale = _work(trial.case) / _work(small)
+        # A cut may empty another dimension, as when the boxes go with their images.
+        scale = min(_work(trial.case) / _work(small), _REHEARSAL)
         # The first call may compile, and any call may be held up by a busy machine.
         if any(_seconds(trial, small) * scale <= _MOST_SECONDS for _ in range(2)):
             return False

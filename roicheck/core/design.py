@@ -126,13 +126,13 @@ class Design:
         """Put each set of sizes in the first case with room. Then widen the other axes to a few."""
         shapes: list[Sizes] = []
         for sizes in wanted:
-            if shape := next((each for each in shapes if self._fits(each | sizes)), None):
+            if shape := next((each for each in shapes if self._has_room(each, sizes)), None):
                 shape |= sizes
             else:
                 shapes.append(self._least | sizes)
         for shape in shapes:
             for axis, span in self.axes.items():
-                if shape[axis] < span.few and self._fits(shape | {axis: span.few}, axis):
+                if shape[axis] < span.few and self._has_room(shape, {axis: span.few}):
                     shape[axis] = span.few
         return shapes
 
@@ -140,7 +140,9 @@ class Design:
     def _least(self) -> Sizes:
         return {axis: span.least for axis, span in self.axes.items()}
 
-    def _fits(self, shape: Sizes, changed: str = "") -> bool:
-        tensors = (axes.split() for axes in self.tensors)
-        sizes = (math.prod(shape[a] for a in axes) for axes in tensors if changed in ("", *axes))
-        return all(size <= _MOST_ELEMENTS for size in sizes)
+    def _has_room(self, shape: Sizes, more: Sizes) -> bool:
+        """True if every tensor that grows with `more` stays within the budget."""
+        grown = (axes for axes in map(str.split, self.tensors) if not more.keys().isdisjoint(axes))
+        return all(
+            math.prod(map((shape | more).__getitem__, axes)) <= _MOST_ELEMENTS for axes in grown
+        )

@@ -23,8 +23,9 @@ def _sum(style, terms, axis):
 
 def _split(v, size):
     """The pixel at or before each coordinate, and the fraction past it."""
+    v = v.clip(-9, size + 9)
     low = np.floor(v)
-    return low.clip(-9, size + 9).astype(int), v - low
+    return low.astype(int), v - low
 
 
 class Taps:
@@ -118,6 +119,7 @@ def _grid_axis(style, g, size, mode, padding_mode, corners):
         v = (g + 1) / 2 * (size - 1) if corners else ((g + 1) * size - 1) / 2
     else:
         v = _multiply_add(style, g, scale, (size - 1) / 2)
+    v = v.clip(-9, size + 9) if padding_mode == "zeros" else v  # it may have overflowed
     pad = partial(_pad, size=size, padding_mode=padding_mode, corners=corners)
     padded, sign = pad(v)
     if mode == "bilinear":

@@ -53,8 +53,9 @@ def design(build: Callable[..., Strategy], attributes: Collection[str], **change
             "box": Span(3),
             "channel": Span(3, PAST_16_BITS),
             "image": Span(3, PAST_12_BITS),
-            "row": Span(5, PAST_16_BITS),
-            "column": Span(6, PAST_16_BITS),
+            # One convention never reads the last row and column.
+            "row": Span(5, PAST_16_BITS, least=2),
+            "column": Span(6, PAST_16_BITS, least=2),
             "bin_row": Span(2, PAST_12_BITS),
             "bin_column": Span(3, PAST_12_BITS),
         },
