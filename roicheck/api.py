@@ -13,7 +13,7 @@ import numpy as np
 
 from roicheck.checks.verify import verify
 from roicheck.commands.session import open_session, plan, targets
-from roicheck.core.account import ALL_SKIPPED, INCOMPLETE
+from roicheck.core.account import ALL_SKIPPED, INCOMPLETE, NOT_EMULATED
 from roicheck.core.model import Case
 from roicheck.core.request import Impl, Request
 from roicheck.core.results import Result
@@ -77,6 +77,8 @@ def run(*ops: str, jobs: int | None = 1, **options: Any) -> list[Result]:
     """
     if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
         raise InputError(f"jobs must be 1 or more, or None, not {jobs!r}")
+    if options.get("operators") and "impl" not in options:
+        raise InputError('declared operators have no built-in kernels; pass impl=, or impl="numba"')
     with open_session(_request(ops, **options)) as session:
         results, account = list(session.results(processes=jobs)), session.account
     for result in results:
@@ -135,6 +137,10 @@ def assert_correct(impl: Impl, op: str, case: Case, **options: Any) -> Result:
     result = verify(replayable, worker, target, case)
     if result.failed:
         raise AssertionError(f"{result.status}: {op} {visible(case.id)}\n{explanation(result)}")
+    if result.is_emulated is False:
+        raise Unavailable(NOT_EMULATED)
+    if untested := worker.capabilities.untested.get(op):
+        raise Unavailable(untested)
     if request.strict and (excuses := result.excused_checks):
         raise Unavailable(visible("; ".join(excuses)))
     if result.status == "skip":
