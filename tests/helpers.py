@@ -32,7 +32,7 @@ def run_script(name, *arguments):
 
 def standard(case_id, seed=0):
     op, name = case_id.split("/")
-    return build_case(case_id, OPERATORS[op], OPERATORS[op].samples.cases[name], seed, compact=True)
+    return build_case(case_id, OPERATORS[op], OPERATORS[op].samples.standard[name], seed, compact=True)
 
 
 def box_case(op, x, boxes, bins=(1, 1), grad_out=None, **attrs):

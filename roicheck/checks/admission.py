@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from roicheck.checks.inputs.attempt import Declined, TooSlow
 from roicheck.checks.trial import Trial
-from roicheck.core.implementation import Crash, Malformed
+from roicheck.core.implementation import Capabilities, Crash, Malformed
 from roicheck.core.model import Case
 from roicheck.core.validation import revalidate
 from roicheck.core.variants import VARIANTS, Role
@@ -27,17 +27,26 @@ def admit(trial: Trial, role: Role) -> None:
         raise TooSlow(f"a call of this size would take more than {_MOST_SECONDS:g} s")
 
 
-def checks_for(asked: tuple[str, ...], role: Role) -> tuple[str, ...]:
-    """Spare a heavy case the many calls of finite differences, if the reference judges it."""
-    is_spared = role.is_heavy and "reference" in asked
-    return tuple(name for name in asked if not (is_spared and name == "finite_difference"))
+def checks_for(asked: tuple[str, ...], role: Role, capabilities: Capabilities) -> tuple[str, ...]:
+    """The checks to run on a case. A heavy one is spared some, if the reference judges it.
+
+    Finite differences take many calls. The emulator sees stray accesses and races in just one.
+    """
+    if not (role.is_heavy and "reference" in asked):
+        return asked
+    is_emulated = capabilities.is_live and not capabilities.is_timed
+    spared = ("finite_difference", *(("memory", "repeat") if is_emulated else ()))
+    return tuple(name for name in asked if name not in spared)
 
 
 def _is_too_slow(trial: Trial) -> bool:
     """Predict the time of a call from smaller ones. A kernel that fails on those gets the case."""
     with suppress(InputError, Skip, Crash, Malformed):
         small = _shrunk(trial.case)
-        # A cut may empty another dimension, as when the boxes go with their images.
+        # Where two long axes are in different tensors, each has had only half of the cuts.
+        if _work(trial.case) < _work(small) * _REHEARSAL / 4:
+            small = _shrunk(small)
+        # A cut may take far more with it, and so would magnify the noise in a time.
         scale = min(_work(trial.case) / _work(small), _REHEARSAL)
         # The first call may compile, and any call may be held up by a busy machine.
         if any(_seconds(trial, small) * scale <= _MOST_SECONDS for _ in range(2)):
@@ -62,7 +71,11 @@ def _shrunk(case: Case) -> Case:
 
 
 def _work(case: Case) -> int:
-    return math.prod(max(size, 1) for size in case.op.samples.sizes(case).values())
+    """The product of a declared operator's sizes. A built-in one's do not all multiply."""
+    if not case.op.samples.design:
+        return math.prod(max(size, 1) for size in case.op.samples.sizes(case).values())
+    arrays = (*case.inputs.values(), *case.signature.outputs(case).values())
+    return sum(math.prod(array.shape) for array in arrays)
 
 
 def _seconds(trial: Trial, case: Case) -> float:

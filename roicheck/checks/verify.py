@@ -106,7 +106,7 @@ def verify(
         trial = prepare(request, impl, target, case)
         result.dtype = trial.case.dtype.name
         admit(trial, role)
-        own = replace(request, checks=checks_for(request.checks, role))
+        own = replace(request, checks=checks_for(request.checks, role, impl.capabilities))
         _run_checks(own, trial, result, role.example_of)
         if result.status == "pass":
             _try_variants(request, trial, result)

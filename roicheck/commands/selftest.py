@@ -113,6 +113,8 @@ def score(request: Request, target: Target, fault: Fault, cases: list[Case]) -> 
     if isinstance(fault, InputFault):
         return _score_variant(request, target, fault, cases) or missed
 
+    cases = list(filter(fault.may_show_on, cases))
+
     def failures(checks: tuple[str, ...], case: Case) -> tuple[str, ...]:
         # A new plug-in each time, so that the case catches the fault when run alone.
         impl = Harness(faulty(target, fault), fault.name, "cpu")

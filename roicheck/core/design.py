@@ -20,10 +20,11 @@ Levels = dict[str, Any]  # a level for each factor, by name
 
 # The caps of a fixed-size buffer and of a 16-bit counter, each with a ragged tail beyond it.
 PAST_12_BITS, PAST_16_BITS = 2**12 + 67, 2**16 + 67
-# Tiled axes differ in size, and yet have equally many tiles of 16, 32, 64 or 128. With coprime
-# counts, a kernel that takes both tile numbers as `block % count` would still reach every tile.
-_TILED_SIZES = (131, 133, 135, 137, 139, 141, 143)
-_MOST_ELEMENTS = 70_000  # in one tensor, unless the sizes to be covered need more
+# With coprime numbers of tiles, a kernel that takes both tile numbers as `block % count` would
+# still reach every tile. These sizes have equally many tiles of 16 to 128, and being just short of
+# 192, a multiple of as many tiles of 32 or 64 when a kernel flattens them with a short axis.
+_TILED_SIZES = (185, 191, 189, 187, 190, 188, 186)
+_MOST_ELEMENTS = 73_000  # in one tensor, unless the sizes to be covered need more
 
 
 class Span(NamedTuple):

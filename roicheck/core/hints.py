@@ -41,6 +41,8 @@ class Fault:
     spans_planes: bool = False  # True if its rules make one plane depend on another
     by_freedom: bool = False  # True if its rules allow other values, besides changing some
     may_be_harmless: bool = False  # True if the fault was written without knowing the operator
+    # False for a case that is too plain to show the fault, which `selftest` then need not try.
+    may_show_on: Callable[[Case], bool] = lambda case: True
     # Tells whether a careless store goes wrong on a case, given the right first output.
     shows_on: Callable[[Case, Array], bool] = lambda case, right: right.size > 0
 

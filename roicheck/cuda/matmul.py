@@ -178,6 +178,7 @@ def multiply_tiles(
     part, group = divide(matrix, groups)
     top, start = tile_row * ROWS, tile_column * COLUMNS
     down, across = divide(cuda.threadIdx.x, THREADS_ACROSS)
+    has_elements = (top + down < rows) & (start + across < columns)
     slabs = divide_up(depth, DEPTH)
     first = part * slabs_per_part
     stop = min(first + slabs_per_part, images * slabs)
@@ -191,7 +192,7 @@ def multiply_tiles(
             _fetch(lefts, left, not left_transposed, which, (rows, depth), (top, k), ROWS)
             which = own if right_per_image else group
             _fetch(rights, right, right_transposed, which, (columns, depth), (start, k), COLUMNS)
-        for k in range(DEPTH if slab > first else 0):
+        for k in range(DEPTH if has_elements & (slab > first) else 0):
             for i in range(SPAN):
                 value = left_slab.flat[k * (ROWS + 1) + i * THREADS_DOWN + down]
                 for j in range(SPAN):

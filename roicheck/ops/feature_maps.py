@@ -13,6 +13,7 @@ from roicheck.core.tensors import Tensor
 from roicheck.errors import InputError
 from roicheck.mutants.alterations import alter, gather, scatter, zero_from
 from roicheck.mutants.kernels import TENSOR_KERNEL
+from roicheck.mutants.sizes import AT_SIZE
 
 FEATURE_MAP = Tensor("image channel row column", layout=True)
 
@@ -46,6 +47,7 @@ def read_as_channels_last(tensor: Array) -> Array:
 # fmt: off
 NCHW_KERNEL = (
     *TENSOR_KERNEL,
+    *AT_SIZE,
     Fault("x_as_nhwc", "layout", "x is read as if it were NHWC", "forward",
           before=alter("x", read_as_channels_last)),
     Fault("grad_out_as_nhwc", "layout", "grad_out is read as if it were NHWC", "gradient",

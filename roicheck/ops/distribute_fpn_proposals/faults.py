@@ -22,6 +22,16 @@ def _empty_images_dropped(case: Case) -> Case:
     return case.with_inputs(batch_index=renumbered)
 
 
+def _lone_box_repeated(case: Case, counts: Array) -> Array:
+    is_lone = len(case.inputs["rois"]) == 1
+    return np.broadcast_to(counts.sum(1, keepdims=True), counts.shape) if is_lone else counts
+
+
+def _nothing_if_infinite(width: Array, height: Array, offset: int) -> Array:
+    side = Rules().side(width, height, offset)
+    return np.where(np.isinf(side), 0, side)
+
+
 # fmt: off
 FAULTS = (
     Fault("unstable_sort", "sort", "boxes of one level lose their order",
@@ -58,6 +68,10 @@ FAULTS = (
           after=lambda case, counts: counts.cumsum(1)),
     Fault("counts_in_8_bits", "narrow index", "counts wrap at 256", output=_COUNTS,
           after=lambda case, counts: counts % 256),
+    Fault("lone_box_repeated", "batch index", "a lone box is counted once for each image",
+          output=_COUNTS, after=_lone_box_repeated),
+    Fault("infinite_area", "narrow index", "a box whose area overflows goes to the lowest level",
+          rules={"side": _nothing_if_infinite}),
     *ANY_KERNEL,
 )
 

@@ -28,6 +28,7 @@ class Rules:
     restore: Callable[[Array], Array] = np.argsort
 
 
+@np.errstate(over="ignore")
 def _ratios(case: Case, rules: Rules, real: np.dtype) -> Array:
     x1, y1, x2, y2 = case.inputs["rois"].astype(real).T
     return rules.side(x2 - x1, y2 - y1, int(case.attrs["pixel_offset"])) / case.attrs["refer_scale"]

@@ -41,6 +41,14 @@ def _per_pixel(case: Case, value: Array) -> Array:
     return value * 2 / np.maximum(extent, 1)
 
 
+def _overflows(case: Case) -> Array:
+    """For each point, True if its place in pixels is infinite in the dtype of the grid."""
+    grid = case.inputs["grid"]
+    return (np.abs(grid) > np.finfo(grid.dtype).max / np.array(case.inputs["x"].shape[:1:-1])).any(
+        -1
+    )
+
+
 # fmt: off
 FAULTS = (
     Fault("grid_row_first", "height and width", "the grid is read as row, column",
@@ -74,6 +82,9 @@ FAULTS = (
           "gradient", after=_per_pixel, output="grad_grid"),
     Fault("grad_grid_row_first", "height and width", "grad_grid is written as row, column",
           "gradient", after=lambda case, value: value[..., ::-1], output="grad_grid"),
+    Fault("overflow_gives_nan", "precision", "a point that overflows in pixels gives NaN, not 0",
+          "forward", after=lambda case, out: np.where(_overflows(case)[:, None], np.nan, out),
+          may_show_on=lambda case: bool(_overflows(case).any())),
     *narrow_coordinates("grid"),
     *ZERO_PADDED,
     *NCHW_KERNEL,

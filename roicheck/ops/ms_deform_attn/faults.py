@@ -9,6 +9,7 @@ from roicheck.core.hints import Fault
 from roicheck.core.model import Case
 from roicheck.mutants.alterations import alter
 from roicheck.mutants.kernels import TENSOR_KERNEL
+from roicheck.mutants.sizes import AT_SIZE
 from roicheck.ops.sampling.faults import (
     OF_BORDERS,
     OF_WEIGHTS,
@@ -103,6 +104,7 @@ FAULTS = (
     *narrow_coordinates("locations"),
     *ZERO_PADDED,
     *TENSOR_KERNEL,
+    *AT_SIZE,
 )
 
 VARIATIONS = (

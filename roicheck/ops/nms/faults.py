@@ -37,6 +37,10 @@ def _by_bits(scores: Array) -> Array:
     return np.argsort(~scores.view(np.int64), kind="stable")
 
 
+def _ties_by_later_run(scores: Array) -> Array:
+    return np.lexsort((-(np.arange(len(scores)) // 2048), -scores))
+
+
 def _shifted_by_group(case: Case) -> Case:
     boxes, groups = case.inputs["boxes"], case.inputs["groups"]
     shifts = groups.astype(boxes.dtype) * ((boxes.max() if boxes.size else 0) + 1)
@@ -73,6 +77,9 @@ FAULTS = (
           before=lambda c: c.with_attrs(iou_threshold=float(np.float16(c.attrs["iou_threshold"])))),
     Fault("later_tie_first", "sort", "of equal scores, the higher index is visited first",
           rules={"order": lambda scores: np.argsort(scores, kind="stable")[::-1]}),
+    Fault("unstable_merge", "sort", "of equal scores, a later run of 2,048 boxes is visited first",
+          rules={"order": _ties_by_later_run},
+          may_show_on=lambda case: len(case.inputs["scores"]) > 2048),
     Fault("rising_scores", "sort", "boxes are visited from the lowest score",
           rules={"order": lambda scores: np.argsort(scores, kind="stable")}),
     Fault("not_sorted", "sort", "the boxes are taken to be sorted by score already",

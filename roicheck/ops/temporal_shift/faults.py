@@ -9,6 +9,7 @@ from roicheck.core.dtypes import Array
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case
 from roicheck.mutants.kernels import TENSOR_KERNEL
+from roicheck.mutants.sizes import AT_SIZE
 from roicheck.ops.temporal_shift.reference import Rules, by_clip, doubled_bands
 
 
@@ -58,6 +59,7 @@ FAULTS = (
     Fault("subnormals_flushed", "precision", "subnormal values become zero",
           after=lambda case, value: np.where(np.abs(value) < 1e-38, 0, value)),
     *TENSOR_KERNEL,
+    *AT_SIZE,
 )
 
 VARIATIONS = (
