@@ -12,6 +12,7 @@ from roicheck.checks.verify import verify
 from roicheck.core.request import Request
 from roicheck.core.strategies import build_case
 from roicheck.core.validation import make_case
+from roicheck.fixtures.suites import generated
 from roicheck.ops import OPERATORS, TARGETS
 from roicheck.runtime.harness import Harness
 
@@ -32,7 +33,23 @@ def run_script(name, *arguments):
 
 def standard(case_id, seed=0):
     op, name = case_id.split("/")
-    return build_case(case_id, OPERATORS[op], OPERATORS[op].samples.standard[name], seed, compact=True)
+    return build_case(
+        case_id, OPERATORS[op], OPERATORS[op].samples.standard[name], seed, compact=True
+    )
+
+
+def sweep(op, seed, with_design):
+    """The standard cases for a slow kernel.
+
+    Unless the run is thorough, only the first seed has the design's cases, and only the light ones.
+    """
+
+    def is_wanted(entry):
+        is_quick = seed == 0 and not op.samples.role_of(entry.id).is_heavy
+        is_listed = entry.id.partition("/")[2] in op.samples.cases
+        return is_listed or (with_design and (is_quick or "ROICHECK_TEST_SEEDS" in os.environ))
+
+    return list(filter(is_wanted, generated("standard", [op], seed)))
 
 
 def box_case(op, x, boxes, bins=(1, 1), grad_out=None, **attrs):

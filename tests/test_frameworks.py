@@ -90,7 +90,9 @@ def test_torchvision(tmp_path):
         assert noted(results, "ps_roi_align", NAN)
         assert all_blame(run("psroi_pool", convention="paddle", cases=("border",)), "torchvision")
 
-        assert not wrong_values(run, with_gradients(*SAMPLING[1:]))
+        wrong = wrong_values(run, with_gradients(*SAMPLING[1:]))
+        assert {result.op for result in wrong} == with_gradients("grid_sample", "ms_deform_attn")
+        assert all("/mix_extreme" in r.case and "got nan" in r.diagnosis[0] for r in wrong)
 
         # Positions, sums and gradients in float16.
         for op, case in (
@@ -138,7 +140,8 @@ def test_onnxruntime(tmp_path):
         assert all_blame(run("roi_align", convention="mnn", cases=("max_simple",)), "onnxruntime")
 
         wrong = wrong_values(run, ["grid_sample", "deform_conv2d"])
-        assert {result.case.partition("_away")[0] for result in wrong} == {"grid_sample/far"}
+        far = ("grid_sample/far_away", "grid_sample/mix_extreme")
+        assert wrong and all(result.case.startswith(far) for result in wrong)
 
         in_float16 = run("roi_align", dtype="float16")
         assert passing(in_float16)

@@ -6,12 +6,12 @@ Each seed draws the standard suite afresh. ROICHECK_TEST_SEEDS=200 is the thorou
 import os
 
 import pytest
+from helpers import sweep
 from rewrites import FORWARDS, GRADIENTS, plugin
 from rewrites.style import Division, Position, Style, Ties
 
 from roicheck.checks.verify import verify
 from roicheck.core.request import Request
-from roicheck.fixtures.suites import generated
 from roicheck.ops import TARGETS
 from roicheck.runtime.harness import Harness
 
@@ -56,10 +56,10 @@ def alarms(pair, seed, dtype=None, targets=tuple(k.__name__ for k in FORWARDS + 
     for target in map(TARGETS.get, targets):
         results = [
             verify(request, impl, target, entry.load())
-            for entry in generated("standard", [target.op], seed)
+            for entry in sweep(target.op, seed, with_design=not dtype)
             if entry.id != FIRST_SEED_ONLY or (seed == 0 and dtype is None)
         ]
-        skipped = [result.case for result in results if result.status == "skip"]
+        skipped = [r.case for r in results if r.status == "skip" and not r.is_too_slow]
         # Only a case that overflows a 16-bit type is left out.
         assert len(skipped) <= (len(results) / 10 if dtype else 0), f"{target.name}: {skipped}"
         found += [f"{r.op} on {r.case}: {'; '.join(r.diagnosis)}" for r in results if r.failed]

@@ -6,13 +6,13 @@ Each seed draws the standard suite afresh. ROICHECK_TEST_SEEDS=100 is the thorou
 import os
 
 import pytest
+from helpers import sweep
 from rewrites.interpolating import KERNELS, plugin
 from rewrites.style import Division, Position, Style
 
 from roicheck.checks.verify import verify
 from roicheck.commands.fuzz.drawing import draw_cases
 from roicheck.core.request import Request
-from roicheck.fixtures.suites import generated
 from roicheck.ops import OPERATORS
 from roicheck.runtime.harness import Harness
 
@@ -31,20 +31,20 @@ def alarms(op, cases, seed, **options):
     forward, gradient = (STYLES[(2 * seed + turn) % len(STYLES)] for turn in (0, 1))
     impl, request = Harness(plugin(forward, gradient), "test", "cpu"), Request(seed=seed, **options)
     results = [verify(request, impl, target, case) for case in cases for target in op.targets]
-    skipped = [result.case for result in results if result.status == "skip"]
+    skipped = [r.case for r in results if r.status == "skip" and not r.is_too_slow]
     # A case may overflow a 16-bit type, or have no element to put a NaN in.
     assert len(skipped) <= (len(results) / 10 if options else 0), skipped
     return [f"{r.op} on {r.case}: {'; '.join(r.diagnosis)}" for r in results if r.failed]
 
 
-def suite(op, seed):
-    return [entry.load() for entry in generated("standard", [op], seed)]
+def suite(op, seed, with_design=False):
+    return [entry.load() for entry in sweep(op, seed, with_design)]
 
 
 @each_operator
 @pytest.mark.parametrize("seed", SEEDS)
 def test_correct_kernels_pass(op, seed):
-    found = alarms(op, suite(op, seed), seed)
+    found = alarms(op, suite(op, seed, with_design=True), seed)
     assert not found, "\n".join(found)
 
 

@@ -221,7 +221,7 @@ def test_a_narrowed_case_computes_the_same_element(name):
     ("build", "message"),
     [
         (lambda: on_a_row(math.nan), r"grid\[0, 0, 0, 0\] is nan"),
-        (lambda: on_a_row(3e38), "in pixels it overflows float32"),
+        (lambda: on_a_row(math.inf), "it must be finite"),
         (lambda: on_a_row(0, mode="linear"), "bilinear"),
         (lambda: rotated((1, 1, -1, 1, 0)), r"rois\[0, 2\] is -1.0; a width or height"),
         (lambda: rotated((1, 1, 2, 2)), "rois has shape"),

@@ -11,7 +11,7 @@ from roicheck.core.hints import Hints
 from roicheck.core.model import Case
 from roicheck.core.reference import Cost, Dependence
 from roicheck.core.samples import Samples
-from roicheck.core.validation import require_all
+from roicheck.core.validation import require_all, require_finite
 from roicheck.errors import InputError
 from roicheck.references.formula import Formula
 
@@ -58,6 +58,7 @@ def require_filled(name: str, array: Array, *may_be_empty: int) -> None:
 def require_in_range(name: str, array: Array, scale: float, dtype: DTypeLike = np.float64) -> None:
     """Reject a coordinate that is not finite, or in pixels overflows the reference's `dtype`."""
     most = np.float64(np.finfo(dtype).max) / 4 / max(scale, 1)
+    require_finite(name, array)
     require_all(np.abs(array) <= most, name, array, f"in pixels it overflows {np.dtype(dtype)}")
 
 
