@@ -10,9 +10,10 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core.attributes import Attrs
-from roicheck.core.design import Design
+from roicheck.core.factors import Factors
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.padding import Padding
+from roicheck.core.reference import Cost
 from roicheck.core.tensors import Sizes
 from roicheck.core.variants import USUAL, Role
 
@@ -50,11 +51,20 @@ class Samples:
     workloads: Mapping[str, Strategy] = field(default_factory=dict)  # the large suite
     huge: Mapping[str, Strategy] = field(default_factory=dict)  # the huge suite
     roles: Mapping[str, Role] = field(default_factory=lambda: USUAL)  # by the name of a case
-    design: Design | None = None  # gives more standard cases, which are drawn and never stored
+    factors: Factors | None = None  # of a built-in operator's covering design, which is not stored
 
     @property
     def standard(self) -> Mapping[str, Strategy]:
-        return {**self.cases, **(self.design.cases if self.design else {})}
+        """The standard suite: the listed cases, and those of a covering design."""
+        return {**self.cases, **(self.factors.cases if self.factors else {})}
+
+    def untried(self) -> Iterable[str]:
+        """What the standard suite does not reach, though a user may expect it to."""
+        return ()
+
+    def demand(self, strategy: Strategy) -> Cost:
+        """What a case will need, as far as that is known before it is drawn."""
+        return Cost(0)
 
     def refused(self, op: Operator) -> Mapping[str, str]:
         """The drawn cases that the standard suite leaves out, each with the reference's error."""
@@ -63,7 +73,7 @@ class Samples:
     def role_of(self, case_id: str) -> Role:
         """The role that the operator gave its own case of this id. Fixtures do not store roles."""
         name = case_id.rpartition("/")[2]
-        return self.roles.get(name, self.design.role_of(name) if self.design else Role())
+        return self.roles.get(name, self.factors.role_of(name) if self.factors else Role())
 
     # New cases
 

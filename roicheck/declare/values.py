@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Shape
 from roicheck.core.strategies import VALUES, signed
 from roicheck.core.tensors import Sizes, Tensor
+from roicheck.declare.patterns import PATTERNS, in_range
 from roicheck.errors import InputError
 from roicheck.references.estimation import backend
 from roicheck.references.estimation.calling import blaming
@@ -55,14 +56,18 @@ def draw(name: str, tensor: Tensor, rng: Generator, sizes: Sizes, distribution: 
 
 
 def _numbers(tensor: Tensor, rng: Generator, shape: Shape, distribution: str) -> Array:
+    if distribution in PATTERNS and isinstance(tensor.values, Sequence):
+        return in_range(distribution, rng, shape, tensor.values)
+    if distribution in PATTERNS:
+        return PATTERNS[distribution](rng, shape)
     if tensor.values is None or callable(tensor.values):
         return DISTRIBUTIONS[distribution](rng, math.prod(shape)).reshape(shape)
     low_end, high_end = tensor.values
     share = rng.choice([0.2, 0.5, 0.9], shape) if distribution == "tied" else rng.random(shape)
     values = np.asarray(low_end + share * (high_end - low_end))
     quarters = np.round(values * 4) / 4
-    in_range = (low_end < quarters) & (quarters < high_end)
-    return np.where((distribution == "short") & in_range, quarters, values)
+    is_inside = (low_end < quarters) & (quarters < high_end)
+    return np.where((distribution == "short") & is_inside, quarters, values)
 
 
 def as_array(given: Any) -> Array:
