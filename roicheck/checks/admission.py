@@ -72,10 +72,9 @@ def _shrunk(case: Case) -> Case:
 
 def _work(case: Case) -> int:
     """The product of a declared operator's sizes. A built-in one's do not all multiply."""
-    if not case.op.samples.factors:
-        return math.prod(max(size, 1) for size in case.op.samples.sizes(case).values())
-    arrays = (*case.inputs.values(), *case.signature.outputs(case).values())
-    return sum(math.prod(array.shape) for array in arrays)
+    if case.op.samples.factors:
+        return sum(map(math.prod, case.shapes))
+    return math.prod(max(size, 1) for size in case.op.samples.sizes(case).values())
 
 
 def _seconds(trial: Trial, case: Case) -> float:

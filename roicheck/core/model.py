@@ -12,7 +12,7 @@ import numpy as np
 
 from roicheck.core import dtypes, trees
 from roicheck.core.attributes import Attrs
-from roicheck.core.dtypes import Array, Arrays
+from roicheck.core.dtypes import Array, Arrays, Shape
 from roicheck.core.expected import Answer
 from roicheck.core.hints import Hints
 from roicheck.core.padding import Padding, after_zeros
@@ -104,6 +104,12 @@ class Case:
     def is_empty(self) -> bool:
         """True if one of its inputs has no elements."""
         return not all(array.size for array in self.inputs.values())
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """The shapes of its inputs, and then of its outputs."""
+        outputs = [spec.shape for spec in self.signature.outputs(self).values()]
+        return [array.shape for array in self.inputs.values()] + outputs
 
     @property
     def is_from_a_program(self) -> bool:

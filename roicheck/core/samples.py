@@ -10,8 +10,8 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core.attributes import Attrs
-from roicheck.core.factors import Factors
 from roicheck.core.dtypes import Array, Shape
+from roicheck.core.factors import Factors
 from roicheck.core.padding import Padding
 from roicheck.core.reference import Cost
 from roicheck.core.tensors import Sizes

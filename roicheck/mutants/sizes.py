@@ -9,11 +9,6 @@ from roicheck.core.model import Case
 _TILE, _GRID_LIMIT = 64, 65_535
 
 
-def _shapes(case: Case) -> list[Shape]:
-    arrays = (*case.inputs.values(), *case.signature.outputs(case).values())
-    return [array.shape for array in arrays]
-
-
 def _tiled_axes(shape: Shape) -> list[int]:
     return [axis for axis, size in enumerate(shape) if size > _TILE]
 
@@ -39,13 +34,13 @@ AT_SIZE = (
         "launch",
         "two tile numbers are both taken as the block's remainder, so most tiles are missed",
         after=_one_tile_number,
-        may_show_on=lambda case: any(len(_tiled_axes(shape)) > 1 for shape in _shapes(case)),
+        may_show_on=lambda case: any(len(_tiled_axes(shape)) > 1 for shape in case.shapes),
     ),
     Fault(
         "grid_limit",
         "launch",
         "an axis other than the first stops at 65,535, as a launch grid's second axis does",
         after=_within_the_grid,
-        may_show_on=lambda case: any(n > _GRID_LIMIT for shape in _shapes(case) for n in shape[1:]),
+        may_show_on=lambda case: any(n > _GRID_LIMIT for shape in case.shapes for n in shape[1:]),
     ),
 )

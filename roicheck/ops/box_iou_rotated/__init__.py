@@ -103,6 +103,6 @@ BOX_IOU_ROTATED = Operator(
         attributes=(Attribute("clockwise", bool, True, suspects=(False, True)),),
     ),
     _Reference(conventions={"mmcv": Convention(Rules())}),
-    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, design=cases.DESIGN),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, factors=cases.FACTORS),
     _Hints(faults=faults.FAULTS),
 )

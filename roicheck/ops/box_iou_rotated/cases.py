@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.core.design import Design, Span
 from roicheck.core.dtypes import Array
+from roicheck.core.factors import Factors, Span
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 
 Sets = Callable[[Generator], tuple[Array, Array]]
@@ -175,7 +175,7 @@ def _designed(
     return pairs(_altered(scattered(first, second, field=30), scale), **attrs)
 
 
-DESIGN = Design(
+FACTORS = Factors(
     build=_designed,
     # `many_quarter_turns` has tiles on both axes, and the `many` variant lengthens each.
     axes={"first": Span(4), "second": Span(5)},

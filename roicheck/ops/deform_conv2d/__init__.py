@@ -187,7 +187,7 @@ DEFORM_CONV2D = Operator(
             ),
         }
     ),
-    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES, cases.DESIGN),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES, cases.FACTORS),
     _Hints(
         faults=faults.FAULTS,
         separable={

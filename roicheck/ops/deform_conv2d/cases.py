@@ -1,6 +1,5 @@
 """The cases of deform_conv2d, chosen by what a kernel can get wrong."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core import variants
-from roicheck.core.design import PAST_12_BITS, PAST_16_BITS, Design, Span
 from roicheck.core.dtypes import Shape
+from roicheck.core.factors import PAST_12_BITS, PAST_16_BITS, Factors, Span
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.deform_conv2d.shapes import GEOMETRY, output_size
 from roicheck.ops.sampling import positions as p
@@ -129,23 +128,27 @@ LARGE: dict[str, Strategy] = {
 HUGE: dict[str, Strategy] = {"sparse": Setup((2, 15, 63, 65), 2, (2, 2), strides=(15, 15))}
 
 
-def _designed(values: str, overflows: bool, **levels: Any) -> Strategy:
+def _designed(values: str, overflows: bool, strides: Shape, dilations: Shape, **n: int) -> Strategy:
     """`row` and `column` are the output's, and `channel` and `filter` those of one group."""
-    kernel = levels["kernel_row"], levels["kernel_column"]
-    groups = levels["group"], levels["offset_group"]
-    geometry = {name: levels[name] for name in ("strides", "dilations")}
-    sides = zip((levels["row"], levels["column"]), kernel, *geometry.values(), strict=True)
-    size = ((n - 1) * stride + gap * (taps - 1) + 1 for n, taps, stride, gap in sides)
-    shape = (levels["image"], levels["channel"] * math.prod(groups), *size)
-    is_late = values == "late"
-    filled = {"values": "late" if is_late else "signed", "grad_values": values}
-    filters = levels["filter"] * levels["group"]
+    kernel = n["kernel_row"], n["kernel_column"]
+    sides = zip((n["row"], n["column"]), kernel, strides, dilations, strict=True)
+    size = ((outputs - 1) * stride + gap * (taps - 1) + 1 for outputs, taps, stride, gap in sides)
     return Setup(
-        shape, filters, kernel, *groups, points=0.4, overflows=overflows, **geometry | filled
+        (n["image"], n["channel"] * n["group"] * n["offset_group"], *size),
+        n["filter"] * n["group"],
+        kernel,
+        n["group"],
+        n["offset_group"],
+        strides,
+        dilations=dilations,
+        points=0.4,
+        values="late",  # huge features times huge weights would overflow
+        grad_values=values,
+        overflows=overflows,
     )
 
 
-DESIGN = Design(
+FACTORS = Factors(
     build=_designed,
     axes={
         "column": Span(3, PAST_16_BITS),

@@ -128,6 +128,6 @@ DISTRIBUTE_FPN_PROPOSALS = Operator(
         ),
     ),
     _Reference(conventions={"paddle": Convention(reference.Rules())}),
-    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, design=cases.DESIGN),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, factors=cases.FACTORS),
     _Hints(faults=faults.FAULTS, variations=faults.VARIATIONS),
 )

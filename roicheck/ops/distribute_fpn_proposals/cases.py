@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.core.design import PAST_16_BITS, Design, Span
 from roicheck.core.dtypes import Array
+from roicheck.core.factors import PAST_16_BITS, Factors, Span
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.boxes import realistic_boxes
 
@@ -120,7 +120,7 @@ def _designed(
     return proposals(boxes, images, num_images=image, max_level=1 + level, **attrs)
 
 
-DESIGN = Design(
+FACTORS = Factors(
     build=_designed,
     axes={"box": Span(131), "image": Span(3, PAST_16_BITS), "level": Span(4, least=2)},
     tensors=("box", "level image"),

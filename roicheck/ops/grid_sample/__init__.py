@@ -119,7 +119,7 @@ GRID_SAMPLE = Operator(
             "openvino": _ROUNDS_FIRST,
         }
     ),
-    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES, cases.DESIGN),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES, cases.FACTORS),
     _Hints(
         faults=faults.FAULTS,
         separable={

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core import variants
-from roicheck.core.design import PAST_16_BITS, Design, Span
 from roicheck.core.dtypes import Array, Shape
+from roicheck.core.factors import PAST_16_BITS, Factors, Span
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.sampling import positions as p
 
@@ -140,7 +140,7 @@ def _designed(output_row: int, output_column: int, values: str, **levels: Any) -
     return Setup(shape, output, p.throughout, values=values, grad_values=grad_values, **levels)
 
 
-DESIGN = Design(
+FACTORS = Factors(
     build=_designed,
     axes={
         "channel": Span(3, PAST_16_BITS),

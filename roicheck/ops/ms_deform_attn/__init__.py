@@ -154,7 +154,7 @@ MS_DEFORM_ATTN = Operator(
         returns={"out": Tensor("image query channel")},
     ),
     _Reference(conventions={"mmcv": Convention(Rules())}),
-    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES, cases.DESIGN),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES, cases.FACTORS),
     _Hints(
         faults=faults.FAULTS,
         separable={

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core import variants
-from roicheck.core.design import PAST_12_BITS, PAST_16_BITS, Design, Span
 from roicheck.core.dtypes import Array, Shape
+from roicheck.core.factors import PAST_12_BITS, PAST_16_BITS, Factors, Span
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.core.strategies import VALUES
 from roicheck.ops.sampling import positions as p
@@ -120,33 +120,26 @@ def invented(shape: Shape, queries: int) -> Strategy:
 HUGE: dict[str, Strategy] = {"sparse": Setup([(3, 4), (2, 1)], depth=1023, points=1)}
 
 
-def _designed(
-    level: int, row: int, column: int, values: str, overflows: bool, **sizes: int
-) -> Strategy:
+def _designed(values: str, overflows: bool, **n: int) -> Strategy:
     """The last level has the given rows and columns, and any before it is 2×1."""
-    image, query, head, depth, point = (
-        sizes[a] for a in ("image", "query", "head", "depth", "point")
-    )
-    levels = np.array([(2, 1)] * (level - 1) + [(row, column)])
-    points = (image, query, head, level, point)
+    levels = np.array([(2, 1)] * (n["level"] - 1) + [(n["row"], n["column"])])
+    points = tuple(n[axis] for axis in ("image", "query", "head", "level", "point"))
+    value = (n["image"], int(levels.prod(1).sum()), n["head"], n["depth"])
 
     def spec(rng: Generator) -> CaseSpec:
         size = np.broadcast_to(levels[:, None], (*points, 2)).reshape(-1, 2)
         locations = ((p.throughout(rng, len(size), size) + 0.5) / size)[:, ::-1]
-        locations = p.overflowing(locations) if overflows else locations
-        weights = VALUES["late"](rng, len(size)).reshape(points)
         inputs = {
             "spatial_shapes": levels,
-            "locations": locations.reshape(*points, 2),
-            "weights": weights,
+            "locations": (p.overflowing(locations) if overflows else locations).reshape(*points, 2),
+            "weights": VALUES["late"](rng, len(size)).reshape(points),
         }
-        shapes = {"value": (image, int(levels.prod(1).sum()), head, depth)}
-        return CaseSpec({}, inputs, shapes, values, "late")
+        return CaseSpec({}, inputs, {"value": value}, values, "late")
 
     return spec
 
 
-DESIGN = Design(
+FACTORS = Factors(
     build=_designed,
     # A pyramid has few levels, and the reference takes the heads one by one.
     axes={

@@ -166,6 +166,6 @@ NMS = Operator(
             **dict.fromkeys(("paddle", "mnn", "mmcv"), _ANY_TIE_ORDER),
         }
     ),
-    _Samples(cases.STANDARD, cases.LARGE, roles=cases.ROLES, design=cases.DESIGN),
+    _Samples(cases.STANDARD, cases.LARGE, roles=cases.ROLES, factors=cases.FACTORS),
     _Hints(faults=faults.FAULTS, variations=faults.VARIATIONS),
 )

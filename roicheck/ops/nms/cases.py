@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core import variants
-from roicheck.core.design import PAST_12_BITS, Design, Span
 from roicheck.core.dtypes import Array
+from roicheck.core.factors import PAST_12_BITS, Factors, Span
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.boxes import realistic_boxes
 
@@ -205,7 +205,7 @@ def _designed(box: int, group: int, values: str, scale: float, **attrs: Any) -> 
     return detections(boxes, _SCORES[values], _in_turn(*range(group, 0, -1)), **attrs)
 
 
-DESIGN = Design(
+FACTORS = Factors(
     build=_designed,
     axes={"box": Span(23), "group": Span(2)},
     tensors=("box",),

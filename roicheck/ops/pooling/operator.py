@@ -18,7 +18,7 @@ from roicheck.core.tensors import Spec, Tensor
 from roicheck.errors import InputError
 from roicheck.ops.boxes import BOXES, PADDINGS, normalise, require_boxes
 from roicheck.ops.feature_maps import FEATURE_MAP, require_tensor
-from roicheck.ops.pooling import cases, cuts, design, facts, reference, variations
+from roicheck.ops.pooling import cases, cuts, factors, facts, reference, variations
 from roicheck.ops.pooling.rules import Rules
 from roicheck.references import non_finite
 from roicheck.references.formula import Formula
@@ -188,7 +188,7 @@ def pooling_operator(
             cases.strategies(large, names),
             cases.strategies(huge, names),
             cases.ROLES,
-            design.upright(names, has_maximum="mode" in names or reference.mode == "max"),
+            factors.upright(names, has_maximum="mode" in names or reference.mode == "max"),
             attributes=set(names),
         ),
         PoolingHints(faults=faults, variations=tuple(variations.of(rules, names, faults))),

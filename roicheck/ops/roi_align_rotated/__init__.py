@@ -176,7 +176,7 @@ ROI_ALIGN_ROTATED = Operator(
         ),
     ),
     _Reference(conventions={"mmcv": Convention(Rules())}),
-    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES, cases.DESIGN),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES, cases.FACTORS),
     _Hints(
         faults=faults.FAULTS,
         separable={"out": ("box", "channel"), "grad_x": ("channel",)},

@@ -12,7 +12,7 @@ from roicheck.core.dtypes import Array, Shape
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 from roicheck.ops.boxes import shuffled_images
 from roicheck.ops.pooling import boxes as upright
-from roicheck.ops.pooling.design import design
+from roicheck.ops.pooling.factors import factors
 from roicheck.ops.sampling import positions as p
 
 ATTRIBUTES = ("spatial_scale", "sampling_ratio", "aligned", "clockwise")
@@ -156,7 +156,7 @@ def _designed(
     return Setup(shape, bins, boxes, 0.5, values=values, grad_values=values, **attrs)
 
 
-DESIGN = design(_designed, ATTRIBUTES)
+FACTORS = factors(_designed, ATTRIBUTES)
 
 
 def drawn(choose: Chooser) -> Strategy:

@@ -136,6 +136,6 @@ TEMPORAL_SHIFT = Operator(
             ),
         }
     ),
-    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES, cases.DESIGN),
+    _Samples(cases.STANDARD, cases.LARGE, cases.HUGE, cases.ROLES, cases.FACTORS),
     _Hints(faults=faults.FAULTS, variations=faults.VARIATIONS),
 )

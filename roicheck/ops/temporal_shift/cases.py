@@ -1,8 +1,8 @@
 """The cases of temporal_shift."""
 
 from roicheck.core import variants
-from roicheck.core.design import PAST_12_BITS, PAST_16_BITS, Design, Span
 from roicheck.core.dtypes import Shape
+from roicheck.core.factors import PAST_12_BITS, PAST_16_BITS, Factors, Span
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 
 _FORMATS = ("NCHW", "NHWC")
@@ -61,7 +61,7 @@ def _designed(data_format: str, shift_ratio: float, values: str, **sizes: int) -
     return _clips(data_format, shape, shift_ratio, values)
 
 
-DESIGN = Design(
+FACTORS = Factors(
     build=_designed,
     axes={
         # Nothing moves with fewer frames or channels than their least.

@@ -204,7 +204,7 @@ def _unpool(name: str, data_format: str, space: tuple[str, ...]) -> Operator:
             cases.large(len(space)),
             cases.huge(len(space)),
             cases.ROLES,
-            cases.design(space),
+            cases.factors(space),
             space=space,
         ),
         _Hints(faults=faults.FAULTS, variations=(_DECODED_BY_WINDOW, *faults.VARIATIONS)),

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core import variants
-from roicheck.core.design import PAST_16_BITS, Design, Span
 from roicheck.core.dtypes import Array, Shape
+from roicheck.core.factors import PAST_16_BITS, Factors, Span
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 
 Sizes = int | Shape | Array
@@ -143,13 +143,13 @@ def huge(rank: int) -> dict[str, Strategy]:
     return {"sparse": pooled((2, 31, *(2, 9, 11)[-rank:]))}
 
 
-def design(space: tuple[str, ...]) -> Design:
+def factors(space: tuple[str, ...]) -> Factors:
     def build(values: str, **sizes: int) -> Strategy:
         shape = tuple(sizes[axis] for axis in ("image", "channel", *space))
         size = (*shape[2:-1], shape[-1] + 1)
         return scattered(shape, size, values=values, grad_values=values)
 
-    return Design(
+    return Factors(
         build=build,
         axes={
             **{axis: Span(3, PAST_16_BITS) for axis in (*space, "channel")},

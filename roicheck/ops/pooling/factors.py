@@ -1,14 +1,15 @@
 """The covering design of the operators that pool boxes, upright or rotated."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from roicheck.core.design import PAST_12_BITS, PAST_16_BITS, Design, Span
 from roicheck.core.dtypes import Array, Shape
+from roicheck.core.factors import PAST_12_BITS, PAST_16_BITS, Factors, Span
 from roicheck.core.samples import Strategy
 from roicheck.ops.pooling.boxes import Boxes
 from roicheck.ops.pooling.cases import Setup
@@ -33,7 +34,7 @@ def _boxes(count: int, is_far: bool) -> Boxes:
     return draw
 
 
-def design(build: Callable[..., Strategy], attributes: Collection[str], **changes: Any) -> Design:
+def factors(build: Callable[..., Strategy], attributes: Collection[str], **changes: Any) -> Factors:
     """`build` takes the shape of x, the bins, upright boxes, and the other factors by name."""
 
     def with_boxes(box: int, bin_row: int, bin_column: int, far: bool, **levels: Any) -> Strategy:
@@ -47,7 +48,7 @@ def design(build: Callable[..., Strategy], attributes: Collection[str], **change
         "mode": ("avg", "max"),
         "clockwise": (False, True),
     }
-    return Design(
+    return Factors(
         build=with_boxes,
         axes={
             "box": Span(3),
@@ -76,9 +77,9 @@ def design(build: Callable[..., Strategy], attributes: Collection[str], **change
     )
 
 
-def upright(attributes: Collection[str], has_maximum: bool) -> Design:
+def upright(attributes: Collection[str], has_maximum: bool) -> Factors:
     plane = {"row": 67, "column": 71, "sampling_ratio": 0, "mode": "max"}
-    return design(partial(_upright, attributes), attributes, maximum=plane if has_maximum else {})
+    return factors(partial(_upright, attributes), attributes, maximum=plane if has_maximum else {})
 
 
 def _upright(
@@ -90,5 +91,5 @@ def _upright(
     sampling_ratio: int = 2,
     **levels: Any,
 ) -> Strategy:
-    filled = {"values": values, "grad_values": values}
-    return Setup(shape, bins, boxes, 0.5, sampling_ratio, **filled | levels).strategy(attributes)
+    setup = Setup(shape, bins, boxes, 0.5, sampling_ratio, values=values, grad_values=values)
+    return replace(setup, **levels).strategy(attributes)

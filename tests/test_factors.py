@@ -11,7 +11,7 @@ from helpers import answer, judge, standard
 
 from roicheck.checks import admission
 from roicheck.checks.verify import verify
-from roicheck.core.design import PAST_12_BITS, PAST_16_BITS
+from roicheck.core.factors import PAST_12_BITS, PAST_16_BITS
 from roicheck.core.request import Request
 from roicheck.core.validation import make_case
 from roicheck.ops import OPERATORS, TARGETS
@@ -21,12 +21,12 @@ each_operator = pytest.mark.parametrize("op", OPERATORS.values(), ids=str)
 
 
 def designed(op, kind=""):
-    return [f"{op}/{name}" for name in OPERATORS[op].samples.design.cases if kind in name]
+    return [f"{op}/{name}" for name in OPERATORS[op].samples.factors.cases if kind in name]
 
 
 def levels_of(op):
-    design = op.samples.design
-    return [design.levels_of(name) for name in design.cases]
+    factors = op.samples.factors
+    return [factors.levels_of(name) for name in factors.cases]
 
 
 def verdict(name, kernel, case, request=None, **constants):
@@ -36,26 +36,26 @@ def verdict(name, kernel, case, request=None, **constants):
 
 @each_operator
 def test_every_wanted_size_is_in_a_case_of_the_plain_mode(op):
-    design = op.samples.design
-    modes = {name: design.attributes[name][0] for name in design.modes.split()}
+    factors = op.samples.factors
+    modes = {name: factors.attributes[name][0] for name in factors.modes.split()}
     cases = [levels for levels in levels_of(op) if modes.items() <= levels.items()]
-    for axis, span in design.axes.items():
+    for axis, span in factors.axes.items():
         assert not span.long or any(levels[axis] == span.long for levels in cases)
-    for group in design.tiles:
+    for group in factors.tiles:
         for a, b in itertools.combinations(group.split(), 2):
             assert any(128 < levels[a] < 192 > levels[b] > 128 for levels in cases)
-    for axis in design.lone.split():
-        assert any([a for a in design.axes if levels[a] == 1] == [axis] for levels in cases)
+    for axis in factors.lone.split():
+        assert any([a for a in factors.axes if levels[a] == 1] == [axis] for levels in cases)
 
 
 @each_operator
 def test_every_extreme_meets_every_attribute_level(op):
-    design, cases = op.samples.design, levels_of(op)
+    factors, cases = op.samples.factors, levels_of(op)
     for (factor, extremes), (name, own) in itertools.product(
-        design.extremes.items(), design.attributes.items()
+        factors.extremes.items(), factors.attributes.items()
     ):
         wanted = itertools.product(
-            extremes[1:], own[:1] if design.avoids.get(factor) == name else own
+            extremes[1:], own[:1] if factors.avoids.get(factor) == name else own
         )
         assert set(wanted) <= {(levels[factor], levels[name]) for levels in cases}
 
@@ -64,11 +64,9 @@ def test_every_extreme_meets_every_attribute_level(op):
 def test_the_tensors_have_the_long_sizes_and_stay_small(op):
     sizes = set()
     for case in map(standard, designed(op.name)):
-        arrays = (*case.inputs.values(), *case.signature.outputs(case).values())
-        assert max(math.prod(array.shape) for array in arrays) < 400_000
-        sizes |= {size for array in arrays for size in array.shape}
-        sizes |= {*op.samples.sizes(case).values()}
-    wanted = {span.long for span in op.samples.design.axes.values()}
+        assert max(map(math.prod, case.shapes)) < 400_000
+        sizes.update(*case.shapes, op.samples.sizes(case).values())
+    wanted = {span.long for span in op.samples.factors.axes.values()}
     assert wanted & {PAST_12_BITS, PAST_16_BITS} <= sizes
 
 
@@ -117,16 +115,12 @@ def test_only_a_slow_kernel_is_spared_the_heavy_cases(name, monkeypatch):
     monkeypatch.setattr(admission, "time", SimpleNamespace(monotonic=lambda: clock.now))
 
     def kernel(call, **_):
-        arrays = (*call.inputs.values(), *call.outputs.values())
-        clock.now += 0.01 + clock.rate * sum(math.prod(array.shape) for array in arrays)
+        clock.now += 0.01 + clock.rate * sum(map(math.prod, call.case.shapes))
         return answer(name, call.case)
 
     case = standard(designed(name, "long")[0])
-    size = sum(
-        math.prod(a.shape) for a in (*case.inputs.values(), *TARGETS[name].outputs(case).values())
-    )
     for seconds, status in ((2, "pass"), (20, "skip")):
-        clock.rate = seconds / size
+        clock.rate = seconds / sum(map(math.prod, case.shapes))
         assert verdict(name, kernel, case, Request(checks=("reference",))).status == status
 
 

@@ -36,7 +36,7 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Design:
+class Factors:
     """The factors of an operator's cases, from which four kinds of case follow.
 
     - A *lone* case has one entry along one axis, and a few along every other.
