@@ -144,7 +144,7 @@ def nms_in(dtype):
         with np.errstate(all="ignore"):
             shared = (np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(0).prod()
             union = (a[2:] - a[:2]).prod() + (b[2:] - b[:2]).prod() - shared
-            return [0] if shared / union > iou_threshold else [0, 1]
+            return np.argsort(-scores)[: 1 if shared / union > iou_threshold else 2]
 
     return nms
 
@@ -169,7 +169,7 @@ def test_a_plug_in_may_opt_out_of_16_bit_boxes(constants):
 def test_a_kernel_may_refuse_16_bit_boxes():
     def nms(boxes, scores, groups, iou_threshold):
         assert boxes.dtype == np.float32
-        return [0]
+        return [scores.argmax()]
 
     result = verdict("nms", nms, twin_boxes(), ACCEPTS="all")
     assert result.status == "pass" and "it refuses float16 boxes" in " ".join(result.notes)

@@ -49,10 +49,15 @@ def int64(trial: Trial) -> Iterator[Attempt]:
 
 
 def in_type(name: str, trial: Trial) -> Iterator[str]:
-    signature = trial.target.signature
-    if signature.inputs[signature.leading_input].dtype == "coordinate" and name != "float64":
+    yield from _cast(name, trial)
+    op = trial.target.op
+    has_boxes = any(tensor.dtype == "coordinate" for tensor in op.signature.inputs.values())
+    is_of_boxes = has_boxes and not (op.file or op.signature.has_gradient)
+    if is_of_boxes and name != "float64" and trial.impl.capabilities.takes_narrow_boxes:
         yield from _narrow_boxes(name, trial)
-        return
+
+
+def _cast(name: str, trial: Trial) -> Iterator[str]:
     try:
         case = trial.impl.capabilities.as_received(cast_case(trial.case, dtypes.named(name)))
     except (InputError, Unavailable):
@@ -69,15 +74,10 @@ def in_type(name: str, trial: Trial) -> Iterator[str]:
 
 
 def _narrow_boxes(name: str, trial: Trial) -> Iterator[str]:
-    """Give 16-bit boxes to a built-in operator that has no other tensor to take its dtype from.
-
-    A detector under autocast does so. The kernel is judged on the rounded boxes, and may refuse.
-    """
-    if trial.target.op.file or not trial.impl.capabilities.takes_narrow_boxes:
-        return
+    """Give the kernel 16-bit boxes, as a detector under autocast does. It may refuse them."""
+    floats = {k: a for k, a in trial.case.inputs.items() if dtypes.is_real(a.dtype)}
     try:
         dtype = dtypes.named(name)
-        floats = {k: a for k, a in trial.case.inputs.items() if dtypes.is_real(a.dtype)}
         narrow = {key: dtypes.cast(array, dtype) for key, array in floats.items()}
         widened = {key: array.astype(np.float32) for key, array in narrow.items()}
         case = revalidate(trial.case.with_inputs(**widened))
