@@ -21,7 +21,8 @@ _REHEARSAL = 64
 def admit(trial: Trial, role: Role) -> None:
     """Raise Declined if the plug-in has opted out of such a case, or TooSlow."""
     capabilities = trial.impl.capabilities
-    if capabilities.accepts.get(role.example_of) is False:
+    # The reference declines every variant only because it computes from the case itself.
+    if capabilities.accepts.get(role.example_of) is False and not capabilities.follows_cases:
         raise Declined(f"{capabilities.name} does not accept {VARIANTS[role.example_of]}")
     if role.is_heavy and capabilities.is_live and _is_too_slow(trial):
         raise TooSlow(f"a call of this size would take more than {_MOST_SECONDS:g} s")
