@@ -60,6 +60,7 @@ FAULTS = {
     "negative": (lambda x: x.amax(1).clamp(min=-1e4), lambda x: x.amax(1), ROWS),
     "offset": (lambda x: (x * x).mean(1) - x.mean(1) ** 2, lambda x: x.var(1, False), ROWS),
     "tiny": (functools.partial(norm, outside=1e-9, inside=0), norm, ROWS),
+    "close": (lambda x: x.bfloat16().argmax(1), lambda x: x.argmax(1), rand(1, 400) ** 40),
     "tied": (lambda x: x.shape[1] - 1 - x.flip(1).argmax(1), lambda x: x.argmax(1), ROWS),
     "halves": (lambda x: quantised(x, lambda y: (y + y.sign() / 2).trunc()), quantised, ROWS),
     "zeros": (functools.partial(norm, inside=0), norm, ROWS),

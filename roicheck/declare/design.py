@@ -152,9 +152,13 @@ class Design:
 
     def _longest(self) -> Iterator[Shape]:
         """Shapes with one axis past 65,535, or as long as in a declared large case."""
-        wanted = [(axis, _LONGEST) for axis in self.suite.axes if self._reach(axis) > _LONG[0]]
-        wanted += [(a, large.sizes[a]) for large in self.large.values() for a in self.suite.axes]
-        return filter(None, (self._shape({axis: size}, least=True) for axis, size in wanted))
+        for axis in self.suite.axes:
+            if self._reach(axis) > _LONG[0] and (
+                shape := self._shape({axis: _LONGEST}, least=True)
+            ):
+                yield replace(shape, values=_ALONG[:2])
+        declared = ({a: large.sizes[a]} for large in self.large.values() for a in self.suite.axes)
+        yield from filter(None, (self._shape(sizes, least=True) for sizes in declared))
 
     def _shape(self, long: Sizes, least: bool = False) -> Shape | None:
         """Some long axes and short other ones, if the budget allows. `least` prefers shortest."""

@@ -20,7 +20,9 @@ def ordinary(rng: Generator, shape: Shape) -> Array:
 def rising(rng: Generator, shape: Shape) -> Array:
     """A noisy ramp along every axis, so that each block has a new maximum."""
     values = ordinary(rng, shape)
-    for ramp in np.ix_(*(np.linspace(-_EXTREME, _EXTREME, size) * (size > 1) for size in shape)):
+    # The ends differ from one input to the next, so that their difference rises or falls too.
+    low, high = _EXTREME * (1 + rng.random(2) / 2)
+    for ramp in np.ix_(*(np.linspace(-low, high, size) * (size > 1) for size in shape)):
         values += ramp
     return values
 
@@ -53,8 +55,8 @@ def powers_of_two(rng: Generator, shape: Shape) -> Array:
 
 
 def positive(rng: Generator, shape: Shape) -> Array:
-    """Terms of one sign and nearly one size, whose sums grow and never cancel."""
-    return np.asarray(1 - rng.random(shape) / 4)
+    """Values that creep from 1 to 1.2: sums never cancel, and their leading bits tell little."""
+    return within((1, 1.2), rising(rng, shape))
 
 
 def zeroed(rng: Generator, shape: Shape) -> Array:

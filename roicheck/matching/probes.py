@@ -51,11 +51,14 @@ class Values(NamedTuple):
 VALUES = {
     "signed": Values("values of either sign", _normal),
     "last": Values("values near 0 but for the last along the longest axis", _last, _last),
-    "rising": Values("values that rise from -100 to 100", patterns.rising, patterns.rising),
+    "rising": Values(
+        "values that rise from below -100 to above 100", patterns.rising, patterns.rising
+    ),
     "large": Values("values of some hundreds", _scaled(100)),
     "negative": Values("values from -60,000 to -30,000", _uniform(-6e4, -3e4), _uniform(0.5, 1)),
     "offset": Values("values near 1,000", _scaled(1, 1000)),
     "tiny": Values("values near 0.0001", _scaled(1e-4)),
+    "close": Values("values that rise from 1 to 1.2", patterns.positive),
     "tied": Values("values that each come twice", patterns.mirrored, patterns.mirrored),
     "halves": Values("multiples of 0.5 up to 127", patterns.halves, patterns.powers_of_two),
     "zeros": Values("whole rows of zeros", patterns.zeroed, patterns.zeroed),

@@ -21,6 +21,8 @@ def non_finite(trial: Trial) -> Iterator[str]:
         return
     if not trial.has_own_reference:
         raise Skip("it is not known what the outputs of --reference depend on")
+    if any(expected.order for expected in trial.answer.values()):
+        raise Skip("its outputs may come in any order, so it is not known which depend on what")
     names = [leading]
     if trial.target.gradient and op.reference.dependence(case, leading) == "linear":
         names += signature.output_gradients

@@ -24,6 +24,7 @@ Options = dict[str, Any]
 _WIDE = {torch.complex64: torch.complex128} | dict.fromkeys(
     (torch.float32, torch.float16, torch.bfloat16), torch.float64
 )
+_HEAD_DEPTH = 64  # the usual number of terms in a dot product of attention
 _CPU = torch.device("cpu")
 
 
@@ -139,16 +140,15 @@ class Rounding(TorchDispatchMode):
             return decomposition_table[op](*args, **options)
 
     def softmax_gradient(self, op: Any, args: Arguments, options: Options) -> Any:
-        """Disturb a softmax's gradient, whose row sums flash attention takes from a narrow output.
+        """Disturb a softmax's gradient, whose row sums flash attention takes from the output.
 
         That error stays where the softmax saturates, and the gradient itself vanishes.
         """
         result = self.open(op, args, options)
-        if self.noise.coarse_sign and result.numel():
+        if (self.noise.sign or self.noise.coarse_sign) and result.numel():
             gradient, shares, axis = args[:3]
             total = array_of(gradient.square().mean(axis, keepdim=True).sqrt())
-            rounded = total.copy()
-            self.noise.store(rounded, self.noise.storing)
+            rounded = self.noise.perturbed(total, _HEAD_DEPTH, exact=False)
             array_of(result)[...] += array_of(shares) * (rounded - total)
         return result
 
