@@ -167,7 +167,8 @@ def test_openvino(tmp_path):
         assert noted(results, "roi_align", NAN)
         assert noted(results, "roi_align", "a maximum is at least 0")
         assert all_blame(run("roi_align", convention="mnn", cases=("max_negative",)), "openvino")
-        assert not wrong_values(run, SAMPLING[:3])
+        wrong = {result.case for result in wrong_values(run, SAMPLING[:3])}
+        assert wrong == {"grid_sample/mix_extreme_1", "grid_sample/mix_extreme_4"}
 
 
 @pytest.mark.parametrize("name", [name for name in PACKAGES if not is_installed(name)])

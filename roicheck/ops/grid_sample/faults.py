@@ -42,11 +42,10 @@ def _per_pixel(case: Case, value: Array) -> Array:
 
 
 def _overflows(case: Case) -> Array:
-    """For each point, True if its place in pixels is infinite in the dtype of the grid."""
-    grid = case.inputs["grid"]
-    return (np.abs(grid) > np.finfo(grid.dtype).max / np.array(case.inputs["x"].shape[:1:-1])).any(
-        -1
-    )
+    """For each point, True if it is infinite in pixels, so that its fraction is inf − inf."""
+    grid, size = case.inputs["grid"], np.array(case.inputs["x"].shape[:1:-1])
+    is_infinite = np.abs(grid) > np.finfo(grid.dtype).max / size
+    return is_infinite.any(-1) & (case.attrs["mode"] != "nearest")
 
 
 # fmt: off
