@@ -113,12 +113,15 @@ def test_paddle(tmp_path):
         assert passing(results) == {"distribute_fpn_proposals", "nms"} | with_gradients(
             "roi_align", "roi_pool", "psroi_pool", "unpool", "unpool3d", "temporal_shift"
         )
-        assert failures(results) == {("roi_align_grad", "finite_difference")}
+        assert failures(results) == {
+            ("roi_align_grad", "finite_difference"),
+            ("distribute_fpn_proposals", "reference"),
+        }
         assert noted(results, "roi_align", NAN)
         assert all_blame(run("roi_align_grad", convention="mnn", cases=("thin",)), "paddle")
 
         wrong = wrong_values(run, with_gradients("grid_sample", "deform_conv2d"))
-        assert {result.op for result in wrong} == {"grid_sample_grad"}
+        assert {result.op for result in wrong} == with_gradients("grid_sample")
         assert any("the clamp has slope 1" in cause for r in wrong for cause in r.causes)
 
 
