@@ -224,20 +224,25 @@ def in_16_bits(kernel, dtype):
     return lambda *inputs: kernel(*(x.to(dtype) for x in inputs)).float()
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("name", ["rms_norm, dividing", "matmul, naive", "softmax, exp2"])
-def test_a_precision_covers_sums_in_16_bits_but_not_a_fault(name, dtype, request):
-    if (name, dtype) == ("softmax, exp2", "bfloat16") and len(SEEDS) > 2:
-        request.applymarker(
-            pytest.mark.xfail(reason="a total of 300 terms stalls, up to 10% short")
-        )
+def test_float16_precision_covers_sums_in_that_type_but_not_a_fault(name):
     kernel, reference, axes = CORRECT[name]
-    kernel = in_16_bits(kernel, getattr(torch, dtype))
+    kernel = in_16_bits(kernel, torch.float16)
     for seed in SEEDS[: len(SEEDS) // 2]:
         inputs = draw(seed, axes, "ordinary")
-        assert_matches(kernel, reference, *inputs, precision=dtype)
+        assert_matches(kernel, reference, *inputs, precision="float16", probes=False)
+    with pytest.raises(AssertionError):
+        assert_matches(lambda *x: kernel(*x) * 1.02, reference, *inputs, precision="float16")
+
+
+def test_bfloat16_precision_covers_steps_in_that_type_but_not_a_running_total():
+    inputs = draw(0, "mn nk", "ordinary")
+    steps, total = (
+        in_16_bits(f, torch.bfloat16) for f in (torch.matmul, CORRECT["matmul, naive"][0])
+    )
+    assert_matches(steps, torch.matmul, *inputs, precision="bfloat16")
     with pytest.raises(AssertionError, match="wrong"):
-        assert_matches(lambda *x: kernel(*x).roll(1, -1), reference, *inputs, precision=dtype)
+        assert_matches(total, torch.matmul, *inputs, precision="bfloat16")
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])

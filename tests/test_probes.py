@@ -88,6 +88,12 @@ def test_probes_are_on_by_default_and_can_be_left_out():
         assert_matches(torch.neg, torch.neg, ROWS, probes="raising")
 
 
+def test_masks_are_probed_if_the_callers_values_have_one():
+    assert_matches(online_softmax, softmax, ROWS)
+    with pytest.raises(Mismatch, match="probe masked"):
+        assert_matches(online_softmax, softmax, F.pad(ROWS, (0, 1), value=-math.inf))
+
+
 def test_a_cached_output_is_named():
     kept = []
 

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 
 from roicheck import Mismatch, assert_matches
+from roicheck.commands.gate.baseline import Baseline, Entry
+from roicheck.core.results import Check, Result
 
 pytestmark = pytest.mark.filterwarnings("ignore:weak check")
 
@@ -147,3 +149,15 @@ def test_a_precision_is_advised_only_if_every_probe_would_pass():
     assert "precision=" not in str(failure.value)
     with pytest.raises(Mismatch, match='precision="bfloat16"'):
         assert_matches(lambda a, b: a.bfloat16().float() @ b, torch.matmul, a[:, :64], b[:64])
+
+
+def test_errors_are_not_compared_with_a_baseline_of_the_wider_bounds():
+    def entry_of(error, coarse):
+        check = Check("reference", "out", "pass", error_over_bound=error, coarse=coarse)
+        return Result("op", "case", "float32", "cpu", "k", "", "pass", checks=[check])
+
+    def status(before):
+        baseline = Baseline({}, {("op", "case"): Entry.of(before)})
+        return max(each.exit_status for each in baseline.changes([entry_of(0.5, True)], bool))
+
+    assert status(entry_of(0.02, False)) == 0 and status(entry_of(0.02, True)) == 1

@@ -95,7 +95,15 @@ def assert_matches(
         sides = _sides(kernel, reference, arguments)
         described = describe(_name(reference), sides)
         redrawing = _redrawing(sides, {} if domains is None else domains)
-        judge = Judge(request, sides, described, redrawing, chosen(probes), _name(kernel), scratch)
+        judge = Judge(
+            request,
+            sides,
+            described,
+            redrawing,
+            chosen(probes, redrawing.has_masks),
+            _name(kernel),
+            scratch,
+        )
         if (verdict := judge.verdict()).failed:
             judge.diagnose(verdict)
     weak = [line for each in verdict.results for line in _why_weak(each)]

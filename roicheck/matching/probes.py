@@ -68,8 +68,11 @@ VIEWS = {"transposed": views.transposed, "sliced": views.sliced}
 _GROUPS = {"all": (*VALUES, *VIEWS), "values": (*VALUES,), "views": (*VIEWS,)}
 
 
-def chosen(probes: bool | str | Iterable[str]) -> list[str]:
-    """The probes that an option names, as in True, "signed, views" or "no-offset"."""
+def chosen(probes: bool | str | Iterable[str], has_masks: bool) -> list[str]:
+    """The probes that an option names, as in True, "signed, views" or "no-offset".
+
+    Many kernels are only ever given finite values, so "masked" needs its name, or `has_masks`.
+    """
     if isinstance(probes, bool):
         probes = ["all"] * probes
     if not isinstance(probes, Iterable):
@@ -80,6 +83,8 @@ def chosen(probes: bool | str | Iterable[str]) -> list[str]:
         if (name := word.removeprefix("no-")) not in (*_GROUPS, *_GROUPS["all"]):
             raise unknown("probe", name, (*_GROUPS["all"], *_GROUPS))
         named[name == word].update(_GROUPS.get(name, [name]))
+    if not has_masks and "masked" not in words:
+        named[False].add("masked")
     wanted = named[True] or (_GROUPS["all"] if words else ())
     return [name for name in _GROUPS["all"] if name in wanted and name not in named[False]]
 
@@ -105,6 +110,11 @@ class Redrawing:
             for name, array in arrays.items()
             if (domains[name] is not None if name in domains else _is_free(array))
         ]
+
+    @property
+    def has_masks(self) -> bool:
+        """True if the caller has put −inf in an input that the probes redraw."""
+        return any((dtypes.as_parts(self._arrays[name]) == -np.inf).any() for name in self.names)
 
     def drawn(self, probe: str, cautiously: bool = False) -> Arrays:
         """A probe's inputs. `cautiously` keeps each within the range of the caller's values."""

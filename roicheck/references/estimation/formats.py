@@ -69,6 +69,11 @@ class Arithmetic:
         return FLOAT64 if self.working == np.float64 else FLOAT32
 
     @property
+    def has_narrow_sums(self) -> bool:
+        """True if running totals are rounded too. Hardware offers that only in float16."""
+        return self.lowered == NARROW["float16"]
+
+    @property
     def tiny(self) -> float:
         """The size below which a result may be flushed to zero."""
         return float(np.finfo(self.working).tiny)

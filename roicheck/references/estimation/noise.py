@@ -92,8 +92,8 @@ class Noise:
         With `exact`, exactly representable elements stay, since any implementation gets them right.
         """
         self.rounds = True
-        self._scale(array, exact, max(1, math.sqrt(terms) / 2))
-        self.store(array, self.storing)
+        self._scale(array, exact, roundings := max(1, math.sqrt(terms) / 2))
+        self.store(array, self.storing, roundings if self.arithmetic.has_narrow_sums else 1)
 
     def perturbed(self, array: Array, terms: float = 1, exact: bool = True) -> Array:
         copy = np.array(array, order="K")
@@ -124,7 +124,7 @@ class Noise:
             for (part,) in _chunks(array):
                 part += self._steps(part.size, unit) * (part != 0)
 
-    def store(self, array: Array, narrow: Format | None) -> None:
+    def store(self, array: Array, narrow: Format | None, roundings: float = 1) -> None:
         """Move each element in place as storing it in a narrow format would."""
         if narrow is None or array.dtype != np.float64:
             return
@@ -133,7 +133,7 @@ class Noise:
             self.overflows |= largest(array) > narrow.largest
         for (part,) in _chunks(array) if self.coarse_sign else ():
             size = np.abs(part)
-            step = self._steps(part.size, self.coarse_sign * narrow.unit)
+            step = self._steps(part.size, self.coarse_sign * narrow.unit * roundings)
             # A subnormal number rounds as the smallest normal one does, but not past zero.
             step = np.clip(step * np.maximum(size, narrow.tiny), -size, size)
             is_exact = narrow.holds(part) & (size >= narrow.tiny)

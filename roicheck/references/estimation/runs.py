@@ -52,13 +52,16 @@ class Runs:
         clean, arithmetic = self.clean, self.arithmetic
         work = max(self.size, clean.elements, clean.steps * _STEP_ELEMENTS, 1)
         runs = min(runs, max(int(_BUDGET // work), _FEWEST))
-        spreads = self._spreads(arithmetic.results, runs, coarse=False)
+        narrow = arithmetic.narrow or clean.stored
+        coarse = self._spreads(narrow, runs, coarse=True) if narrow else []
+        # Fine noise matters little to an output that coarse noise has reached.
+        is_minor = coarse and all(spread.has_moved for spread in coarse)
+        spreads = self._spreads(arithmetic.results, min(runs, FEW) if is_minor else runs, False)
         for seed in range(runs if clean.selects else 0):
             changed = [_add_untied(spreads, self._run(seed=seed, ties=way)) for way in (1, -1)]
             if not seed and not any(changed):
                 break
-        if narrow := arithmetic.narrow or clean.stored:
-            coarse = self._spreads(narrow, runs, coarse=True)
+        if coarse:
             # A float16 reference that overflows is no measure of accuracy.
             eager = self._matching(None) if eagerly and not clean.overflows else None
             for at, spread in enumerate(spreads):
