@@ -46,7 +46,8 @@ def every_starter(language):
         starter(target, language).replace("Problem", f"{name}_problem")
         for name, target in TARGETS.items()
     ]
-    return sources[0] + re.sub(r"ROICHECK_(PLUGIN|ACCEPTS).*", "", "".join(sources[1:]))
+    repeated = r"ROICHECK_(PLUGIN|ACCEPTS|TAKES(?=(?s:.*)ROICHECK_TAKES)).*"
+    return sources[0] + re.sub(repeated, "", "".join(sources[1:]))
 
 
 @pytest.mark.parametrize(
