@@ -90,7 +90,9 @@ def test_torchvision(tmp_path):
         assert noted(results, "ps_roi_align", NAN)
         assert all_blame(run("psroi_pool", convention="paddle", cases=("border",)), "torchvision")
 
-        assert not wrong_values(run, with_gradients(*SAMPLING[1:]))
+        wrong = wrong_values(run, with_gradients(*SAMPLING[1:]))
+        assert {result.op for result in wrong} == with_gradients("grid_sample", "ms_deform_attn")
+        assert all("/mix_extreme" in r.case and "got nan" in r.diagnosis[0] for r in wrong)
 
         # Positions, sums and gradients in float16.
         for op, case in (
@@ -111,12 +113,15 @@ def test_paddle(tmp_path):
         assert passing(results) == {"distribute_fpn_proposals", "nms"} | with_gradients(
             "roi_align", "roi_pool", "psroi_pool", "unpool", "unpool3d", "temporal_shift"
         )
-        assert failures(results) == {("roi_align_grad", "finite_difference")}
+        assert failures(results) == {
+            ("roi_align_grad", "finite_difference"),
+            ("distribute_fpn_proposals", "reference"),
+        }
         assert noted(results, "roi_align", NAN)
         assert all_blame(run("roi_align_grad", convention="mnn", cases=("thin",)), "paddle")
 
         wrong = wrong_values(run, with_gradients("grid_sample", "deform_conv2d"))
-        assert {result.op for result in wrong} == {"grid_sample_grad"}
+        assert {result.op for result in wrong} == with_gradients("grid_sample")
         assert any("the clamp has slope 1" in cause for r in wrong for cause in r.causes)
 
 
@@ -138,7 +143,8 @@ def test_onnxruntime(tmp_path):
         assert all_blame(run("roi_align", convention="mnn", cases=("max_simple",)), "onnxruntime")
 
         wrong = wrong_values(run, ["grid_sample", "deform_conv2d"])
-        assert {result.case.partition("_away")[0] for result in wrong} == {"grid_sample/far"}
+        far = ("grid_sample/far_away", "grid_sample/mix_extreme")
+        assert wrong and all(result.case.startswith(far) for result in wrong)
 
         in_float16 = run("roi_align", dtype="float16")
         assert passing(in_float16)
@@ -164,7 +170,8 @@ def test_openvino(tmp_path):
         assert noted(results, "roi_align", NAN)
         assert noted(results, "roi_align", "a maximum is at least 0")
         assert all_blame(run("roi_align", convention="mnn", cases=("max_negative",)), "openvino")
-        assert not wrong_values(run, SAMPLING[:3])
+        wrong = {result.case for result in wrong_values(run, SAMPLING[:3])}
+        assert wrong == {"grid_sample/mix_extreme_1", "grid_sample/mix_extreme_4"}
 
 
 @pytest.mark.parametrize("name", [name for name in PACKAGES if not is_installed(name)])

@@ -51,11 +51,14 @@ class Values(NamedTuple):
 VALUES = {
     "signed": Values("values of either sign", _normal),
     "last": Values("values near 0 but for the last along the longest axis", _last, _last),
-    "rising": Values("values that rise from -100 to 100", patterns.rising, patterns.rising),
+    "rising": Values(
+        "values that rise from below -100 to above 100", patterns.rising, patterns.rising
+    ),
     "large": Values("values of some hundreds", _scaled(100)),
     "negative": Values("values from -60,000 to -30,000", _uniform(-6e4, -3e4), _uniform(0.5, 1)),
     "offset": Values("values near 1,000", _scaled(1, 1000)),
     "tiny": Values("values near 0.0001", _scaled(1e-4)),
+    "close": Values("values that rise from 1 to 1.2", patterns.positive),
     "tied": Values("values that each come twice", patterns.mirrored, patterns.mirrored),
     "halves": Values("multiples of 0.5 up to 127", patterns.halves, patterns.powers_of_two),
     "zeros": Values("whole rows of zeros", patterns.zeroed, patterns.zeroed),
@@ -65,8 +68,11 @@ VIEWS = {"transposed": views.transposed, "sliced": views.sliced}
 _GROUPS = {"all": (*VALUES, *VIEWS), "values": (*VALUES,), "views": (*VIEWS,)}
 
 
-def chosen(probes: bool | str | Iterable[str]) -> list[str]:
-    """The probes that an option names, as in True, "signed, views" or "no-offset"."""
+def chosen(probes: bool | str | Iterable[str], has_masks: bool) -> list[str]:
+    """The probes that an option names, as in True, "signed, views" or "no-offset".
+
+    Many kernels are only ever given finite values, so "masked" needs its name, or `has_masks`.
+    """
     if isinstance(probes, bool):
         probes = ["all"] * probes
     if not isinstance(probes, Iterable):
@@ -77,6 +83,8 @@ def chosen(probes: bool | str | Iterable[str]) -> list[str]:
         if (name := word.removeprefix("no-")) not in (*_GROUPS, *_GROUPS["all"]):
             raise unknown("probe", name, (*_GROUPS["all"], *_GROUPS))
         named[name == word].update(_GROUPS.get(name, [name]))
+    if not has_masks and "masked" not in words:
+        named[False].add("masked")
     wanted = named[True] or (_GROUPS["all"] if words else ())
     return [name for name in _GROUPS["all"] if name in wanted and name not in named[False]]
 
@@ -102,6 +110,11 @@ class Redrawing:
             for name, array in arrays.items()
             if (domains[name] is not None if name in domains else _is_free(array))
         ]
+
+    @property
+    def has_masks(self) -> bool:
+        """True if the caller has put −inf in an input that the probes redraw."""
+        return any((dtypes.as_parts(self._arrays[name]) == -np.inf).any() for name in self.names)
 
     def drawn(self, probe: str, cautiously: bool = False) -> Arrays:
         """A probe's inputs. `cautiously` keeps each within the range of the caller's values."""
