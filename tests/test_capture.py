@@ -50,11 +50,12 @@ def test_a_torch_program(cli):
         *("roi_align", "roi_pool", "ps_roi_align", "psroi_pool", "unpool", "unpool3d"),
         *("grid_sample", "deform_conv2d", "nms", "box_iou_rotated"),
     }
+    heads = [f"MaskRCNN.roi_heads.{head}_roi_pool.roi_align_1" for head in ("box", "mask")]
     assert {name for name, case in cases.items() if case.has_output_gradients} == {
-        *("roi_align_1", "roi_align_2", "roi_pool_2", "ps_roi_align_1", "unpool_1"),
+        *(*heads, "roi_pool_2", "ps_roi_align_1", "unpool_1"),
         *("grid_sample_1", "deform_conv2d_1", "deform_conv2d_2"),
     }
-    assert [cases[f"roi_align_{n}"].attrs["pooled_width"] for n in (1, 2)] == [7, 14]
+    assert [cases[name].attrs["pooled_width"] for name in heads] == [7, 14]
     (autocast,) = (case for case in cases.values() if case.attrs.get("aligned"))
     assert (cases["unpool_1"].dtype.name, autocast.dtype) == ("bfloat16", np.float32)
     assert (cases["roi_pool_2"].inputs["grad_out"] == 1).all()

@@ -100,7 +100,7 @@ def test_the_readme_from_an_onnx_model(cli):
     onnx.save(helper.make_model_gen_version(graph, opset_imports=[opset]), "model.onnx")
     np.savez("inputs.npz", **inputs)
     page = Page("README.md")
-    assert cli(page.command("model.onnx")).status == 0
+    assert cli(page.command("-- model.onnx")).status == 0
     ran = cli(page.command("--impl recorded"))
     assert (ran.status, "got 0, expected 2" in ran.text) == (1, True)
 
