@@ -147,3 +147,27 @@ def test_the_manuals_example(cli):
     save(*detector())
     change(altered("align", coordinate_transformation_mode="output_half_pixel"))
     assert_shows(cli(page.command("source.onnx")), page.blocks("text")[0])
+
+
+def test_ties_in_a_topk_follow_the_source_and_a_wrong_topk_is_named(cli):
+    inputs = {"x": RNG.permutation(np.repeat(RNG.standard_normal(10, F32), 2))}
+    constants = {"k": np.int64([12]), "rows": RNG.standard_normal((20, 3), F32)}
+    constants |= {"reverse": np.arange(20)[::-1], "last": np.int64(19)}
+    pick = node("Gather", "rows indices", "y")
+    backwards = [node("Gather", "x reverse", "reversed"), node("TopK", "reversed k", "top at")]
+    save([*backwards, node("Sub", "last at", "indices"), pick], inputs, constants, name="source")
+    save([node("TopK", "x k", "top indices"), pick], inputs, constants)
+    assert cli(AUDIT).status == 0
+    change(altered("top", largest=0))
+    ran = cli(AUDIT)
+    assert (failures(ran), "the source matches largest=1" in ran.text) == (["top"], True), ran.text
+
+
+def test_outputs_that_agree_by_chance_vouch_for_nothing(cli):
+    nodes, inputs, constants = detector()
+    nodes.append(node("IsNaN", "scores", "is_nan"))
+    save(nodes, inputs, constants, name="source")
+    save(nodes, inputs, constants)
+    assert cli(AUDIT).status == 0
+    change(altered("resize", mode="linear"))
+    assert cli(AUDIT).status == 3

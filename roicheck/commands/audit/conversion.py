@@ -32,9 +32,8 @@ def audit(
     with tempfile.TemporaryFile() as file:
         matcher = Matcher(judge, _source(Source(file), path, inputs))
         results: dict[str, Result] = {}
-        random, stopping = set[str](), list[Made]()
+        stopping: list[Made] = []
         for step, result in matcher.steps(runner, inputs):
-            random |= {step.name} if is_random(step) else set()
             reason = step.omission or Skip(IS_RANDOM if is_random(step) else _NOT_LIVE)
             if not result or step.omission:
                 result = judge.unjudged(step.node.op_type, step.name, reason)
@@ -48,12 +47,13 @@ def audit(
         order, lost = list(matcher.made.values()), unmatched_before(differing + stopping)
         _give_reasons(results, order, lost)
         if first := departure(order, lost):
-            if first.is_unstable or first.step in random:
-                reason = FallsBack(IS_RANDOM if first.step in random else _UNSTABLE)
+            steps = _steps_again(suspects(first, order, lost), matcher, runner, inputs)
+            is_drawn = is_random(steps[first])
+            found = None if is_drawn else Inquiry(matcher, runner, first, steps).finding()
+            if not found or (first.is_unstable and not found.is_explained):
+                reason = FallsBack(IS_RANDOM if is_drawn else _UNSTABLE)
                 results[first.step] = judge.unjudged(first.type, first.step, reason)
             else:
-                steps = _steps_again(suspects(first, order, lost), matcher, runner, inputs)
-                found = Inquiry(matcher, runner, first, steps).finding()
                 results[found.result.case] = found.result
                 if found.wanted is not None:
                     saver.onnx_nodes(found.result, runner.model, found.steps, found.wanted)
@@ -111,6 +111,8 @@ def _give_reasons(results: dict[str, Result], order: list[Made], lost: set[Made]
     for made in order:
         if (result := results.get(made.step)) and result.notes == [_NOT_LIVE]:
             result.notes = [_LOST if made in lost else _RESUMES if made in resumed else _UNUSED]
+            # The outputs may agree only because they are empty, or a few labels.
+            result.is_required = result.notes == [_UNUSED] and not made.is_clean
 
 
 def _steps_again(

@@ -82,12 +82,28 @@ class Matcher:
     def counterpart(self, step: Step, value: Value) -> Match | None:
         """The match of a step's output as it is, or else of the real numbers that it stands for."""
         match = self.find(step.node.op_type, step.name, value)
+        if not match and step.node.op_type == "TopK" and value.data.dtype.kind == "i":
+            match = self._with_other_ties(step, value.data)
         if not match and (quantisation := self._quantisation(step, value)):
             scale, zero = quantisation
             real = self.drift.dequantised(value, scale, zero)
             match = self.find(step.node.op_type, step.name, real)
             match = match and match._replace(array=match.array.astype(float) / scale + zero)
         return None if match and match.result.weak and is_informative(value.data) else match
+
+    def _with_other_ties(self, step: Step, indices: Array) -> Match | None:
+        """The source's indices from a TopK, if they pick the same values as the model's."""
+        x = step.inputs[step.node.input[0]].data
+        axis = next((each.i for each in step.node.attribute if each.name == "axis"), -1)
+        picked = np.take_along_axis(x, indices % max(x.shape[axis], 1), axis)
+        for tensor in self.source.of_size(indices.size) if is_informative(picked) else ():
+            if tensor.stored.dtype == indices.dtype:
+                theirs = self.source.read(tensor).reshape(indices.shape)
+                values = np.take_along_axis(x, theirs % x.shape[axis], axis)
+                result = self.compared("TopK", step.name, picked, Expected(picked), values)
+                if not result.failed:
+                    return Match(tensor, theirs, result)
+        return None
 
     def _quantisation(self, step: Step, value: Value) -> tuple[float, float] | None:
         at = OUTPUT_SCALES.get(step.node.op_type)
@@ -162,7 +178,10 @@ class Matcher:
             made = self.made[key] = Made(step.name, step.node.op_type, name, parents)
             for parent in parents:
                 parent.children.append(made)
-            made.is_informative, made.is_unstable = is_informative(value.data), is_unstable
+            made.is_informative, made.is_unstable = (
+                is_informative(value.data),
+                is_unstable and not value.shadows,
+            )
             is_computed = (
                 made.is_informative and bool(value.shadows) and made.type not in drift.MOVES
             )

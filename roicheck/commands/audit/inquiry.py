@@ -47,6 +47,7 @@ class Finding(NamedTuple):
     result: Result
     steps: list[Step]  # those that replay it
     wanted: Array | None  # what the last of them should give
+    is_explained: bool  # True if an attribute, a missing step or a constant accounts for it
 
 
 @dataclass
@@ -98,7 +99,7 @@ class Inquiry:
         self._blame_a_constant(result, culprit)
         if wanted is None and target:
             wanted = self.matcher.source.read(target)
-        return Finding(result, steps, wanted)
+        return Finding(result, steps, wanted, bool(repair) or self._has_foreign_constant(culprit))
 
     def _value(self, made: Made) -> Value:
         return self.steps[made].outputs[made.name]

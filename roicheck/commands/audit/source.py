@@ -112,6 +112,9 @@ class Source:
             left, offset = left[done:], offset + done
         return array
 
+    def of_size(self, size: int) -> list[Tensor]:
+        return self._by_size[size]
+
     def like(self, expected: Expected) -> list[Tensor]:
         """The tensors that could lie within a bound of this one, in some order of their values."""
         own, bound = _summary(expected.value), expected.bound
@@ -121,7 +124,7 @@ class Source:
             else np.minimum(bound, 2 * _LARGEST).sum(dtype=float) / max(bound.size, 1)
         )
         room += 1e-9 * own[1]
-        tensors = self._by_size[expected.value.size]
+        tensors = self.of_size(expected.value.size)
         return [each for each in tensors if (np.abs(each.stored.summary - own) <= room).all()]
 
     def run_onnx(self, path: Path, inputs: Arrays) -> None:
