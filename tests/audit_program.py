@@ -1,6 +1,6 @@
 """A training step that `audit` watches. It prints a digest of its results.
 
-With the argument `faulty`, one of torch's kernels is replaced by a wrong one.
+With the argument `faulty`, it has a wrong kernel and an operator of its own, and then fails.
 """
 
 import hashlib
@@ -37,7 +37,16 @@ def digest():
     return hashlib.sha256(b"".join(t.float().numpy().tobytes() for t in found)).hexdigest()
 
 
+def with_faults():
+    torch.manual_seed(0)
+    libraries = plant_a_fault(), torch.library.Library("mine", "DEF")
+    libraries[1].define("twice(Tensor x) -> Tensor")
+    libraries[1].impl("twice", lambda x: x + x, "CPU")
+    layer = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.GELU())
+    layer(torch.ops.mine.twice(torch.randn(4, 8))).square().sum().backward()
+    sys.exit(7)
+
+
 if __name__ == "__main__":
-    library = plant_a_fault() if "faulty" in sys.argv else None
     torch.set_num_threads(1)
-    print(digest())
+    print(with_faults() if "faulty" in sys.argv else digest())

@@ -30,32 +30,21 @@ def test_a_wrong_backward_kernel_is_named_and_saved(cli):
     ran = cli("audit --save wrong --", PROGRAM, "faulty")
     failed = [result for result in ran.results if result["status"] == "fail"]
     assert (ran.status, {result["op"] for result in failed}) == (1, {"aten.gelu_backward"})
-    assert failed[0]["case"].startswith("GeluBackward0 of TransformerEncoderLayer at audit_program")
+    assert failed[0]["case"].startswith("GeluBackward0 of Sequential.1 at audit_program")
     assert "matches approximate=tanh" in failed[0]["causes"]
+    unfinished = [*ran.report["omissions"], *ran.report["findings"]]
+    assert [each["op"] for each in unfinished if each["exit_status"] == 3] == ["mine.twice", ""]
+    assert "the program ended with status 7" in ran.text
 
     again = cli(failed[0]["replay"].removeprefix("roicheck "))
     assert (again.status, len(again.results)) == (1, 1)
     saved = Path(failed[0]["replay"].split()[-1])
     torch_audit = import_module("roicheck.commands.audit.torch_audit")
-    assert torch_audit.call_again(saved).shape == (2, 6, 32)
+    assert torch_audit.call_again(saved).shape == (4, 16)
     saved.write_bytes(saved.read_bytes()[:-1])
     assert cli("audit", saved).status == 2
 
 
-UNSEEN = """
-import torch
-library = torch.library.Library("mine", "DEF")
-library.define("twice(Tensor x) -> Tensor")
-library.impl("twice", lambda x: x + x, "CPU")
-torch.ops.mine.twice(torch.arange(5.0).sin())
-raise SystemExit(7)
-"""
-
-
-def test_what_was_not_judged_makes_the_audit_incomplete(cli):
-    Path("unseen.py").write_text(UNSEEN)
-    ran = cli("audit -- unseen.py")
-    assert (ran.status, "mine.twice, 1 case: there is no reference" in ran.text) == (3, True)
-    assert "the program ended with status 7" in ran.text
+def test_a_program_without_calls_is_no_pass(cli):
     ran = cli("audit -- -c pass")
     assert (ran.status, "no node was really checked" in ran.text) == (3, True)

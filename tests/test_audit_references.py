@@ -146,3 +146,13 @@ def test_a_topk_may_take_ties_in_any_order(tmp_path, monkeypatch, indices, statu
     outputs = {"values": F32([3, 2, 2]), "indices": np.int64(indices)}
     case = node_case(Model.load(Path("model.onnx")), topk, inputs | outputs)
     assert Judge(Request(), "").verdict("TopK", "", case, diagnose=False).status == status
+
+
+def test_onnxruntimes_sigmoid_passes_where_it_is_near_zero(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x = np.linspace(-20, -8, 500, dtype=F32)
+    save([node("Sigmoid", "x", "y")], {"x": x})
+    model = Model.load(Path("model.onnx"))
+    (step,) = Runner(model, stand_in()).steps({"x": Value(x)})
+    case = node_case(model, step.node, step.arrays)
+    assert Judge(Request(), "").verdict("Sigmoid", "", case).status == "pass"

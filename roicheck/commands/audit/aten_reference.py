@@ -6,6 +6,7 @@ table here stands in for the operators that have no float64 kernel there, or tha
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from math import inf
 from typing import Any
@@ -124,7 +125,8 @@ def _alternatives(name: str, value: Any, rank: int) -> list[Any]:
 
 def _formula(op: Any, name: str) -> Callable[[Arguments], Any]:
     if _is_attention(name):
-        return _attention_backward if name.endswith("backward") else _attention
+        backward = partial(_attention_backward, trusts_totals="for_cpu" in name)
+        return backward if name.endswith("backward") else _attention
     if name.startswith("_foreach_"):
         single = name.removeprefix("_foreach_")
         return lambda given: _for_each(_SINGLES.get(single, single), given)
@@ -199,7 +201,8 @@ def _scores(given: Arguments) -> tuple[Any, Any, Any, float]:
     scale = query.shape[-1] ** -0.5 if given.get("scale") is None else given["scale"]
     scores = query.double() @ key.mT * scale
     for mask in (given.get(name) for name in ("attn_mask", "attn_bias")):
-        scores = scores if mask is None else scores + mask
+        # In float32, a mask such as −1e9 leaves nothing of the score that it is added to.
+        scores = scores if mask is None else torch.where(mask < -(2**29), mask, scores + mask)
     if given.get("is_causal"):
         scores = scores.masked_fill(torch.ones(scores.shape[-2:]).triu(1) > 0, -inf)
     return scores, key, value, scale
@@ -212,10 +215,14 @@ def _attention(given: Arguments) -> list[Any]:
     return [weights @ value, scores.logsumexp(-1).nan_to_num(neginf=0.0)]
 
 
-def _attention_backward(given: Arguments) -> list[Any]:
+def _attention_backward(given: Arguments, trusts_totals: bool) -> list[Any]:
+    """The gradients. Only on the CPU is the forward's logsumexp judged, and so taken as given."""
     scores, key, value, scale = _scores(given)
     query, grad = given["query"], given["grad_out" if "grad_out" in given else "grad_out_"]
-    weights = aten._safe_softmax(scores, -1)
+    if trusts_totals:
+        weights = (scores - given["logsumexp"][..., None]).exp()
+    else:
+        weights = aten._safe_softmax(scores, -1)
     stored = (grad.double() * given["out"]).sum(-1, keepdim=True)
     of_scores = (weights * (grad.double() @ value.mT - stored)).to(query.dtype)
     of_key, of_value = of_scores.mT @ query * scale, weights.to(query.dtype).mT @ grad

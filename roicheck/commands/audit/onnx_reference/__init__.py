@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, helper
 from onnx.reference import ReferenceEvaluator
-from scipy.special import erf, expit
 
 from roicheck.commands.audit.node import Definition, case_of, is_plain, subscripted
 from roicheck.commands.audit.onnx_reference import formulas, quantised, resize, windows
@@ -55,7 +54,7 @@ _STANDARD: dict[str, Formula] = {
     "ConvTranspose": windows.conv_transpose,
     "DequantizeLinear": quantised.dequantize,
     "DynamicQuantizeLinear": quantised.dynamic_quantize,
-    "Erf": lambda x: erf(x),
+    "Erf": formulas.erf,
     "GatherElements": formulas.gather_elements,
     "Gelu": formulas.gelu,
     "Gemm": formulas.gemm,
@@ -77,8 +76,8 @@ _STANDARD: dict[str, Formula] = {
     **dict.fromkeys(("RMSNormalization", "SimplifiedLayerNormalization"), formulas.rms_norm),
     **dict.fromkeys(("Scatter", "ScatterElements"), formulas.scatter_elements),
     "ScatterND": formulas.scatter_nd,
-    "Sigmoid": lambda x: expit(x),
-    "Softplus": lambda x: np.logaddexp(x, 0),
+    "Sigmoid": formulas.sigmoid,
+    "Softplus": formulas.softplus,
     "Upsample": resize.upsample,
     **{kind: partial(formulas.softmax, kind=kind) for kind in ("Softmax", "LogSoftmax", "Hardmax")},
     **{kind: partial(formulas.recurrent, kind=kind) for kind in ("RNN", "GRU", "LSTM")},
@@ -95,9 +94,9 @@ _MICROSOFT: dict[str, Formula] = {
     "QLinearGlobalAveragePool": quantised.around(formulas.over_the_map("mean")),
     "QLinearLeakyRelu": quantised.around(lambda x, alpha=0.01: np.where(x < 0, x * alpha, x)),
     "QLinearMul": quantised.around(np.multiply, 2),
-    "QLinearSigmoid": quantised.around(expit),
+    "QLinearSigmoid": quantised.around(formulas.sigmoid),
     "QuantizeLinear": quantised.quantize,
-    "QuickGelu": lambda x, alpha=1.702: x * expit(alpha * x),
+    "QuickGelu": lambda x, alpha=1.702: x * formulas.sigmoid(alpha * x),
 }
 _FORMULAS = {"": _STANDARD, "com.microsoft": _MICROSOFT}
 _SUMS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -229,8 +228,11 @@ def _in_order(
             order = np.argsort(sign * values, axis)
             values, indices = (np.take_along_axis(y, order, axis) for y in (values, indices))
         own = np.argsort(sign * x, axis, "stable").take(range(indices.shape[axis]), axis)
-        is_tied = np.array_equal(*(np.take_along_axis(x, at, axis) for at in (own, indices)))
-        if is_tied and np.diff(np.sort(indices % x.shape[axis], axis), axis=axis).all():
+        right, picked = (np.take_along_axis(x, at, axis) for at in (own, indices))
+        if (
+            np.array_equal(right, picked)
+            and np.diff(np.sort(indices % x.shape[axis], axis), axis=axis).all()
+        ):
             indices = own
     return {first: values, second: indices}
 
