@@ -8,6 +8,16 @@ import sys
 import threading
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class Passing(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        return op(*args, **kwargs or {})
 
 
 def plant_a_fault():
@@ -31,6 +41,8 @@ def digest():
         x = torch.randn(2, 6, 16, dtype=dtype, requires_grad=True)
         (layer(x).float().square().mean() + x.float().prod(1).sum()).backward()
         found += [x.grad, *torch._foreach_norm([x.grad, layer.linear1.weight.grad])]
+    with Passing():
+        found.append(found[0].sin())
     thread = threading.Thread(target=lambda: found.append(torch.cumsum(found[0], 1)))
     thread.start()
     thread.join()

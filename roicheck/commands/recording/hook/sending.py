@@ -1,6 +1,6 @@
 """Sending every call of a program to `audit`, which makes the program wait while it judges.
 
-The calls pass through a fallback kernel, at a dispatch key that lies below autograd and that torch
+The calls pass through kernels of ours, at a dispatch key that lies below autograd and that torch
 leaves free. A dispatch mode would see the same calls, but while one is active, torch takes other
 paths through its operators, which changes a program's results.
 """
@@ -24,8 +24,10 @@ _KEY: Any = torch._C._parse_dispatch_key(_KEY_NAME)
 _IDLE = {"_unsafe_view", "is_pinned", "record_stream", "resize_", "resize_as_", "set_"}
 _STATISTICS = ("running_mean", "running_var")  # which batch norms write without saying so
 _COMPILED = {"op": "torch::compile", "name": "", "left": "compiled"}
+_UNWATCHED = ("prim", "prims", "profiler")
 
-_libraries: list[torch.library.Library] = []  # their kernels go when they do
+_libraries: dict[str, torch.library.Library] = {}  # by namespace; their kernels go when they do
+_watched: set[str] = set()
 
 
 class _Channel:
@@ -55,24 +57,54 @@ class _Channel:
 
 def start() -> None:
     channel = _Channel()
-    plain = functools.partial(_pass_on, channel)
-    hidden = torch._disable_dynamo(lambda *args, **kwargs: plain(*args, **kwargs))
-
-    def kernel(*args: Any, **kwargs: Any) -> Any:
-        return (hidden if "torch._dynamo" in sys.modules else plain)(*args, **kwargs)
-
-    _libraries.extend(torch.library.Library(namespace, "IMPL") for namespace in ("_", "aten"))
-    _libraries[0].fallback(kernel, _KEY_NAME)
-    # A view computes nothing, and one that went through Python could not become a Parameter.
-    for name in torch._C._dispatch_get_all_op_names():
-        if name.startswith("aten::"):
-            own, _, overload = name.partition(".")
-            returns = torch._C._dispatch_find_schema_or_throw(own, overload).schema().returns
-            if any(each.alias_info and not each.alias_info.is_write for each in returns):
-                _libraries[1].impl(name, torch.library.fallthrough_kernel, _KEY_NAME)
+    _libraries["_"] = torch.library.Library("_", "IMPL")
+    _libraries["_"].fallback(torch.library.fallthrough_kernel, _KEY_NAME)
+    _watch_operators(channel)
+    _watch_new_operators(channel)
     _watch_thread()
     _watch_new_threads()
     _watch_compiling(channel)
+
+
+def _watch_operators(channel: _Channel) -> None:
+    """Give each operator a kernel. One Python fallback for all would fail under a dispatch mode."""
+    for name in set(torch._C._dispatch_get_all_op_names()) - _watched:
+        whole, _, overload = name.partition(".")
+        namespace = whole.partition("::")[0]
+        try:
+            returns = torch._C._dispatch_find_schema_or_throw(whole, overload).schema().returns
+        except RuntimeError:  # it has a kernel, but no definition yet
+            continue
+        _watched.add(name)
+        # A view computes nothing, and one that went through Python could not become a Parameter.
+        is_view = any(each.alias_info and not each.alias_info.is_write for each in returns)
+        if not is_view and namespace not in _UNWATCHED:
+            if namespace not in _libraries:
+                _libraries[namespace] = torch.library.Library(namespace, "IMPL")
+            _libraries[namespace].impl(name, _kernel(channel, whole, overload), _KEY_NAME)
+
+
+def _kernel(channel: _Channel, name: str, overload: str) -> Any:
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        op = messages.operator({"op": name, "overload": overload})
+        return _pass_on(channel, op, *args, **kwargs)
+
+    hidden = torch._disable_dynamo(plain)  # which would import the compiler, if it were called
+    return lambda *a, **k: (hidden if "torch._dynamo" in sys.modules else plain)(*a, **k)
+
+
+def _watch_new_operators(channel: _Channel) -> None:
+    """Look for new operators whenever Python first asks for one, as it must to call it."""
+    namespace = torch._ops._OpNamespace
+    original = namespace.__getattr__
+
+    def find(self: Any, name: str) -> Any:
+        found = original(self, name)
+        if self.name not in ("aten", *_UNWATCHED):
+            _watch_operators(channel)
+        return found
+
+    namespace.__getattr__ = find  # type: ignore[assignment, method-assign]
 
 
 def _watch_thread() -> None:
@@ -107,7 +139,7 @@ def _pass_on(channel: _Channel, op: Any, /, *args: Any, **kwargs: Any) -> Any:
     with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_KEY)):
         schema = op._schema
         given = dict(zip((formal.name for formal in schema.arguments), args)) | kwargs  # noqa: B905
-        if not channel.is_open or op.namespace == "profiler" or not _hold_values(given.values()):
+        if not channel.is_open or not _hold_values(given.values()):
             return op(*args, **kwargs)
         header = {"op": schema.name, "overload": schema.overload_name, "name": place()}
         payload: list[bytes] = []
