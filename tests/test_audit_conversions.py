@@ -171,3 +171,21 @@ def test_outputs_that_agree_by_chance_vouch_for_nothing(cli):
     assert cli(AUDIT).status == 0
     change(altered("resize", mode="linear"))
     assert cli(AUDIT).status == 3
+
+
+def test_a_wrong_layout_that_stops_the_run_is_named(cli):
+    nodes = [node("Transpose", "x", "turned", perm=[1, 0]), node("MatMul", "turned w", "y")]
+    given = {"x": RNG.standard_normal((4, 6), F32)}, {"w": RNG.standard_normal((4, 3), F32)}
+    save(nodes, *given, name="source")
+    save(nodes, *given)
+    change(altered("turned", perm=[0, 1]))
+    assert failures(cli(AUDIT)) == ["turned"]
+
+
+def test_a_mask_of_the_lowest_number_agrees_with_one_of_infinity(cli):
+    nodes = [node("Where", "is_seen x fill", "masked"), node("Softmax", "masked", "y")]
+    inputs = {"x": RNG.standard_normal((6, 6), F32), "is_seen": np.tri(6, dtype=bool)}
+    save(nodes, inputs, {"fill": F32(-np.inf)}, name="source")
+    save(nodes, inputs, {"fill": np.finfo(F32).min})
+    change(altered("y", "LogSoftmax"))
+    assert failures(cli(AUDIT)) == ["y"]

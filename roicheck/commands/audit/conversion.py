@@ -7,6 +7,7 @@ from pathlib import Path
 from roicheck.commands.audit import whole_run
 from roicheck.commands.audit.counterparts import Made, Matcher
 from roicheck.commands.audit.departure import departure, suspects, unmatched_before
+from roicheck.commands.audit.drift import MOVES
 from roicheck.commands.audit.inquiry import Inquiry
 from roicheck.commands.audit.judge import IS_RANDOM, Judge
 from roicheck.commands.audit.onnx_reference import is_random
@@ -22,6 +23,7 @@ _NOT_LIVE = "it works on shapes and constants, and is judged by what it leads to
 _RESUMES = "the source has no such tensor, but agreement resumes after it"
 _LOST = "it comes after the wrong node, or meets what does"
 _UNUSED = "the source has no such tensor, and nothing after it could be compared"
+_STOPS = "it agrees with the source, but the next node cannot run on it"
 _UNSTABLE = "it departs from the source, but by a decision that rounding or a tie can change"
 
 
@@ -41,7 +43,9 @@ def audit(
             # A wrong shape may well keep a later node from running.
             if not step.outputs and runner.model.schema(step.node):
                 inputs_of = (m for value in step.inputs.values() for m in matcher.parents(value))
-                stopping += [made for made in inputs_of if not made.counterpart]
+                stopping += [
+                    made for made in inputs_of if not made.counterpart or made.type in MOVES
+                ]
             yield None
         differing, unmade = _differing(matcher, runner)
         order, lost = list(matcher.made.values()), unmatched_before(differing + stopping)
@@ -50,8 +54,10 @@ def audit(
             steps = _steps_again(suspects(first, order, lost), matcher, runner, inputs)
             is_drawn = is_random(steps[first])
             found = None if is_drawn else Inquiry(matcher, runner, first, steps).finding()
-            if not found or (first.is_unstable and not found.is_explained):
-                reason = FallsBack(IS_RANDOM if is_drawn else _UNSTABLE)
+            is_doubtful = first.is_unstable or (first in stopping and first.counterpart)
+            if not found or (is_doubtful and not found.is_explained):
+                doubt = _UNSTABLE if first.is_unstable else _STOPS
+                reason = FallsBack(IS_RANDOM if is_drawn else doubt)
                 results[first.step] = judge.unjudged(first.type, first.step, reason)
             else:
                 results[found.result.case] = found.result

@@ -27,6 +27,7 @@ _SAMPLE = 2**10
 _DISTINCT = 8  # integers, with fewer of which a tensor may agree by chance
 # Rounding fills a small part of each bound. A counterpart fills no more than this on average.
 _TYPICAL = 0.25
+_MASKED = -9e3  # a converter may put anything below this for −inf
 _ODD_VALUES = 4.5  # in a sample
 
 
@@ -135,6 +136,7 @@ class Matcher:
         firsts = {(t.stored.offset, t.shape): t for t in reversed(alike or tensors)}
         for tensor in sorted(firsts.values(), key=lambda tensor: tensor.number):
             for array in arrangements(self.source.read(tensor), data.shape):
+                array = _with_our_mask(array, expected.value)
                 if (share := _share(array, expected, at)) < most:
                     most, best = share, (tensor, array)
                 if alike:
@@ -211,6 +213,13 @@ def is_informative(data: object) -> bool:
     values = data.ravel()[:: 1 + 2 * (data.size // 2**15)].astype(float)
     values = values[np.abs(values) < 2**24]
     return bool((values * 16 % 1).any()) or len(np.unique(values)) >= _DISTINCT
+
+
+def _with_our_mask(theirs: Array, ours: Array) -> Array:
+    """A tensor of the source, with the model's number where both have masked a score."""
+    if not dtypes.is_real(theirs.dtype) or not np.isneginf(theirs).any():
+        return theirs
+    return np.where(np.isneginf(theirs) & (ours < _MASKED), ours, theirs)
 
 
 def _share(array: Array, expected: Expected, at: tuple[Array, ...]) -> float:

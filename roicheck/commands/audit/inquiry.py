@@ -80,7 +80,8 @@ class Inquiry:
         if repair := next(chain(repairs, self._omissions(region)), None):
             culprit, target, region = repair.made, repair.tensor, [repair.made]
         else:
-            culprit = next(filter(self._has_foreign_constant, region), self.first)
+            region = [*filter(self._is_needless, before), *region]
+            culprit = next(filter(self._has_foreign_constant, region), region[0])
             target = nearest[last].tensor if nearest else None
         # A repair may show in a later tensor, which then says nothing about the culprit's values.
         is_own = repair.is_own if repair else culprit is last
@@ -145,6 +146,15 @@ class Inquiry:
                 found.append(Nearest(distance, tensor))
         return min(found, key=lambda each: each.distance, default=None)
 
+    def _is_needless(self, made: Made) -> bool:
+        """True for a function that changes nothing, where the source has no such idle step."""
+        if made.type in drift.MOVES or not made.is_idle or len(self.steps[made].inputs) > 1:
+            return False
+        assert made.counterpart
+        return all(
+            child.stored is not made.counterpart.stored for child in made.counterpart.children
+        )
+
     def _has_foreign_constant(self, made: Made) -> bool:
         constants = (value.data for value in self.steps[made].inputs.values() if not value.is_live)
         # A converter folds other operators into the weights of products.
@@ -197,7 +207,9 @@ class Inquiry:
         return Repair(self.first, words, agreeing, is_own=False)
 
     def _agreement(self, steps: list[Step], new: dict[str, Value]) -> tuple[str, Tensor] | None:
-        """Run steps again. Return the first output to agree with a tensor that none did before."""
+        """Run steps again. If a lost tensor then agrees, return the first to find a new match."""
+        lost = {made.name for made in self.steps if not made.counterpart or made is self.first}
+        found = []
         for old in _distinct(steps):
             inputs = {name: new.get(name, value) for name, value in old.inputs.items()}
             step = self.runner.step(old.node, old.name, inputs)
@@ -210,7 +222,9 @@ class Inquiry:
                     self.matcher.counterpart(step, value) if is_informative(value.data) else None
                 )
                 if match and match.tensor.stored.offset not in self._taken:
-                    return name, match.tensor
+                    found.append((name, match.tensor))
+                    if name in lost:
+                        return found[0]
         return None
 
     def _arranged(self, made: Made, tensor: Tensor | None) -> Array | None:
