@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo quick test test-frameworks lint gate gpu-check fixtures
+.PHONY: demo quick test bytecode test-frameworks lint gate gpu-check fixtures
 
 # The CUDA kernels: on a GPU if there is one, and otherwise on the emulator.
 DEVICE = from roicheck.runtime.cuda_driver import has_gpu; print("cuda" if has_gpu() else "cudasim")
@@ -14,11 +14,18 @@ demo: $(VENV)/cuda
 QUICK := account bench checks device_clock estimation fixtures harness html matching offline \
 	reference reports settings state_checks statistics trouble workers
 
-quick: $(VENV)/development
-	$(BIN)/pytest -n 2 --dist worksteal $(QUICK:%=tests/test_%.py)
+# A file's tests stay in one process, so that what they share is imported and compiled once.
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-test: $(VENV)/development
-	$(BIN)/pytest -n 2 --dist worksteal
+quick: bytecode
+	$(PYTEST) $(QUICK:%=tests/test_%.py)
+
+test: bytecode
+	$(PYTEST)
+
+# Where PYTHONDONTWRITEBYTECODE is set, every worker would otherwise compile the package anew.
+bytecode: $(VENV)/development
+	$(BIN)/python -m compileall -q roicheck
 
 test-frameworks: $(VENV)/frameworks
 	$(BIN)/pytest -n 2 -m frameworks
@@ -31,7 +38,7 @@ lint: $(VENV)/development
 # `make gate UPDATE=--update` records the baselines. To weaken a record, add --force.
 gate: gate-cpu gate-cudasim
 
-gate-%: $(VENV)/development
+gate-%: bytecode
 	$(BIN)/roicheck gate --device $* --baseline .ci/$*.json $(UPDATE)
 
 # With the packages that $(PYTHON) has, since a GPU's host may have no network. See docs/gpu.md.

@@ -1,21 +1,64 @@
+import os
+
+# The tests share few cores, on which idle threads would spin. Libraries read this as they load.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 import functools
+import gc
 import json
+import sys
 import textwrap
 from dataclasses import dataclass
 
 import pytest
 from click.testing import CliRunner
+from declarations import RIGHT, SCALED_TANH, write
 
 from roicheck import Unavailable
 from roicheck.cli import main
 from roicheck.core.request import Request
-from roicheck.runtime.opening import start
+from roicheck.host import environment
+from roicheck.runtime import opening
+from roicheck.runtime.loading import load
+from roicheck.runtime.worker.client import Worker
+
+
+def pytest_collection_finish():
+    gc.freeze()  # spares every collection a walk through torch, Numba and ONNX
+
+
+@pytest.fixture(autouse=True)
+def one_core(monkeypatch):
+    """Keep a run in one process unless it has --jobs, since the other cores run other tests."""
+    monkeypatch.setattr(environment, "cores", lambda: 1)
+
+
+@pytest.fixture
+def in_process(request, monkeypatch, tmp_path):
+    """Load kernels here, which saves starting a worker. A test marked `worker` still starts one."""
+
+    def forget_the_tests_modules():
+        for name, module in list(sys.modules.items()):
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
+                del sys.modules[name]
+
+    def start(source, timeout, variables, resources):
+        if source.device != "cpu" or source.record or variables:
+            return Worker(source, timeout, variables, resources)
+        with resources, monkeypatch.context() as patch:
+            patch.setattr(sys, "path", sys.path.copy())
+            patch.setattr(sys, "dont_write_bytecode", True)  # tests edit a file within a second
+            resources.callback(forget_the_tests_modules)
+            return load(source)
+
+    if not request.node.get_closest_marker("worker"):
+        monkeypatch.setattr(opening, "Worker", start)
 
 
 @functools.cache
 def missing_gpu():
     try:
-        start(Request(device="cuda")).close()
+        opening.start(Request(device="cuda")).close()
     except Unavailable as reason:
         return str(reason)
     return None
@@ -85,9 +128,22 @@ def plugin(tmp_path):
             return outputs if len(outputs) > 1 else outputs[0]
     """
 
-    def write(source, name="kernels.py"):
+    def written(source, name="kernels.py"):
         path = tmp_path / name
         path.write_text(textwrap.dedent(preamble) + textwrap.dedent(source))
         return path
 
-    return write
+    return written
+
+
+@pytest.fixture
+def declared(cli):
+    """Runs a command on a declaration and a kernel, in ops.py and kernel.py."""
+
+    def run(command, kernel=RIGHT, operators=SCALED_TANH):
+        write("ops.py", operators)
+        if kernel:
+            write("kernel.py", kernel)
+        return cli(command, "--operators", "ops.py", *["--impl", "kernel.py"] * bool(kernel))
+
+    return run

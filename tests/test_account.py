@@ -10,6 +10,8 @@ from helpers import DATA, ROOT
 
 import roicheck
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 RIGHT = "def unpool(**given): return right('unpool', **given)"
 BOTH = "unpool unpool_grad --case simple"
 EMPTY_ONLY = """
@@ -194,6 +196,7 @@ def test_a_port_is_shrunk_and_replayed_under_the_convention_of_its_source(cli, p
     assert str(small) in replay and cli(replay).status == 1
 
 
+@pytest.mark.worker
 def test_a_kernel_that_keeps_hanging_is_given_up(cli, plugin):
     kernels = plugin("def unpool(**given): time.sleep(60)")
     ran = cli("run --timeout 0.2 --jobs 1 --impl", kernels)

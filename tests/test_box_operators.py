@@ -15,6 +15,8 @@ from roicheck.core.validation import make_case
 from roicheck.ops import OPERATORS, TARGETS
 from roicheck.references.compare import compare
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 SEEDS = range(int(os.environ.get("ROICHECK_TEST_SEEDS", 6)))
 
 

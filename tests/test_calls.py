@@ -18,6 +18,8 @@ from roicheck.core.expected import difference
 from roicheck.core.tensors import measure_sizes
 from roicheck.ops import declared
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
 

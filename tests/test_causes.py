@@ -25,6 +25,8 @@ from roicheck.report import grouping
 from roicheck.runtime import bundled
 from roicheck.runtime.harness import Harness
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 F32 = np.float32
 
 

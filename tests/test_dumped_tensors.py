@@ -17,6 +17,8 @@ import roicheck
 from roicheck import kernels
 from roicheck.core.layouts import LAYOUTS
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 CASE = standard("roi_align/awkward").with_attrs(aligned=False)
 ORDER = np.argsort(CASE.inputs["batch_index"], kind="stable")
 CASE = CASE.with_inputs(**{k: CASE.inputs[k][ORDER] for k in ("rois", "batch_index")})

@@ -69,6 +69,7 @@ def library(tmp_path_factory):
     return built
 
 
+@pytest.mark.usefixtures("in_process")
 def test_numpy():
     assert_passes(EXAMPLES / "numpy_kernels.py", "psroi_pool psroi_pool_grad temporal_shift")
 
@@ -104,6 +105,7 @@ def test_cupy():
     )
 
 
+@pytest.mark.usefixtures("in_process")
 def test_the_slip_is_named():
     results = results_of(EXAMPLES / "buggy_roi_align.py", cases=("awkward", "bins_7x7"))
     assert Counter((result.op, result.status) for result in results) == {
@@ -114,6 +116,7 @@ def test_the_slip_is_named():
         assert "the gradient overwrites instead of accumulating" in result.causes[0]
 
 
+@pytest.mark.usefixtures("in_process")
 def test_one_character_mends_the_slip(edited):
     mended = edited(EXAMPLES / "buggy_roi_align.py", "] = weight", "] += weight")
     assert_passes(
@@ -233,6 +236,7 @@ def declared(impl, *ops, **request):
         ("rms_norm.c", "rms_norm rms_norm_grad"),
     ],
 )
+@pytest.mark.usefixtures("in_process")
 def test_the_declared_operators_kernels_pass(impl, ops):
     cases = ("simple", "awkward", "all_long", "large*", "*_33", "*_129")
     results = declared(impl, *ops.split(), cases=cases, cflags=WARNINGS, strict=True)
@@ -250,6 +254,7 @@ def test_the_declared_operators_kernels_pass(impl, ops):
         ("rms_norm.c", "rms_norm_grad", "grad_weight"),
     ],
 )
+@pytest.mark.usefixtures("in_process")
 def test_the_declared_operators_faults_are_caught_and_located(impl, op, said):
     cases = ("simple", "awkward", "large_negative_values", "*_33", "*_63*", "*_65")
     results = declared(impl, op, cases=cases, checks=("reference",), cflags="-DFAULT")
@@ -260,6 +265,7 @@ CALLS = EXAMPLES / "calls"
 
 
 @needs_torch
+@pytest.mark.usefixtures("in_process")
 def test_the_kernels_of_other_calls_pass():
     cases = ("simple", "awkward", "all_long", "without_weight", "*_33")
     results = results_of(CALLS / "kernels.py", operators=(CALLS / "operators.py",), cases=cases)

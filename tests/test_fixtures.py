@@ -15,6 +15,8 @@ from roicheck.core import layouts
 from roicheck.ops import OPERATORS, TARGETS
 from roicheck.references.compare import compare
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 X = np.arange(2 * 5 * 3 * 4, dtype=np.float32).reshape(2, 5, 3, 4)
 ROIS = np.array([[0, 0, 2, 2], [1, 0, 3, 2], [0.5, 1, 2, 2]], np.float32)
 IMAGES = np.array([0, 0, 1], np.int32)

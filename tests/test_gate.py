@@ -11,6 +11,8 @@ from helpers import DATA
 
 from roicheck.commands.gate.speed import Slowdown
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 GATE = "gate --fixtures cases --baseline base.json --impl kernels.py"
 RIGHT = "def roi_align(**given): return right('roi_align', **given)"
 WRONG = RIGHT + " * (1 + (len(given['rois']) == 1))"
@@ -28,6 +30,7 @@ def found(ran):
     return ran.status, [finding["kind"] for finding in ran.report["findings"]]
 
 
+@pytest.mark.worker
 def test_an_unchanged_kernel_passes_and_records_the_same_file(cli, recorded):
     before = Path("base.json").read_bytes()
     assert found(cli(GATE)) == (0, [])
@@ -235,6 +238,7 @@ def clocked(seconds):
         ([0.3, 3, 1.2, 5, 0.2], "", (0, ["inconclusive", "speed"])),
     ],
 )
+@pytest.mark.worker
 def test_speed_against_another_implementation(cli, plugin, new, options, expected):
     plugin(clocked([1.0]), "old.py")
     plugin(clocked(new))
@@ -242,6 +246,7 @@ def test_speed_against_another_implementation(cli, plugin, new, options, expecte
     assert found(cli(f"{command} --budget 0 {options}")) == expected
 
 
+@pytest.mark.worker
 def test_stored_times_gate_only_when_asked_and_on_the_same_hardware(cli, plugin):
     command = "gate roi_align --case simple --checks reference --impl kernels.py --baseline b.json"
     plugin(clocked([1.0]))
@@ -260,6 +265,7 @@ def test_slower_needs_both_the_threshold_and_the_rank_test():
     assert [slowdown.verdict(1.1) for slowdown in slowdowns] == ["slower", "inconclusive", "level"]
 
 
+@pytest.mark.worker
 def test_bench_reports_ratios_and_voids_a_wrong_side(cli, plugin):
     plugin(clocked([1.0]))
     plugin(clocked([3.0]), "slow.py")

@@ -8,6 +8,8 @@ import pytest
 from roicheck.checks.inputs import sizes
 from roicheck.commands.gate.judge import Gate
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 GATE = "gate roi_align --case simple --case negative --impl kernels.py --baseline base.json"
 WAIVER = '[[waivers]]\nop = "roi_align"\ncase = "*"\nreason = "the driver rounds"\n'
 TIMED = "gate unpool --impl reference --baseline base.json --checks reference --budget 0"
@@ -57,6 +59,7 @@ def test_a_waiver_covers_only_what_was_recorded(cli, plugin, waived, worse):
     assert cli(GATE).status == 0
 
 
+@pytest.mark.worker
 def test_a_crash_needs_a_waiver_that_names_it(cli, plugin, waived):
     plugin(kernel(KNOWN, "os.kill(os.getpid(), signal.SIGKILL)"))
     ran = cli(f"{GATE} --update")

@@ -20,6 +20,8 @@ from roicheck.errors import InputError
 from roicheck.ops import TARGETS
 from roicheck.runtime.compiling import INCLUDE
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 WARNINGS = "-Wall -Wextra -Wpedantic -Werror"
 
 
@@ -106,6 +108,7 @@ def test_every_cuda_case_is_skipped_at_first():
     ],
     ids=["python", "c"],
 )
+@pytest.mark.worker
 def test_it_passes_once_filled_in(language, file, unwritten, written):
     source = starter(TARGETS["unpool_grad"], language).replace(unwritten, written)
     results = results_of(file, source)

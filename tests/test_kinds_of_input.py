@@ -22,6 +22,8 @@ from roicheck.runtime.guards import Arena, Guarded
 from roicheck.runtime.harness import Harness
 from roicheck.runtime.memory import memory_for
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 F32 = np.float32
 AWKWARD = standard("roi_align/awkward")
 
@@ -260,6 +262,7 @@ def test_a_fixture_of_real_size_after_an_empty_one_gets_other_kinds(cli, plugin)
     assert ran.status == 1 and "ignores the strides of x" in ran.text
 
 
+@pytest.mark.worker
 def test_slowness_on_a_size_that_we_chose_is_no_hang(cli, plugin):
     kernels = plugin("""
         def unpool(x, **rest):
@@ -271,6 +274,7 @@ def test_slowness_on_a_size_that_we_chose_is_no_hang(cli, plugin):
     assert cli("run --case simple --timeout 1 --strict --impl", kernels).status == 3
 
 
+@pytest.mark.worker
 def test_a_kernel_that_other_input_corrupts_fails_no_later_case_for_it(cli, plugin):
     kernels = plugin("""
         corrupt = False
@@ -312,6 +316,7 @@ ROICHECK_KERNEL(unpool) {
         ("for (volatile int spin = at >= size; spin;)", "it hangs on the index 80"),
     ],
 )
+@pytest.mark.worker
 def test_a_c_kernel_on_indices_out_of_range(cli, tmp_path, guard, problem):
     (tmp_path / "unpool.c").write_text(C_UNPOOL.replace("GUARD", guard))
     ran = cli("run --impl unpool.c --case awkward")

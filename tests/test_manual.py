@@ -15,6 +15,8 @@ import roicheck
 from roicheck import kernels
 from roicheck.cli import main
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 F32 = np.float32
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -66,6 +68,7 @@ def test_every_link_leads_somewhere(path):
             assert anchor in slugs, target
 
 
+@pytest.mark.worker
 def test_the_readmes_first_steps(cli):
     page = Page("README.md")
     Path("my_kernels.py").write_text(page.blocks("python")[0])

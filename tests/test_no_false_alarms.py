@@ -1,16 +1,19 @@
 """Correct kernels pass every check, however they round, order their sums and break ties.
 
-Each seed draws the standard suite afresh. ROICHECK_TEST_SEEDS=200 is the thorough run.
+Each seed draws the standard suite afresh. Every pair of styles is held to the reference on every
+case, and the pairs share out the cases for the other checks. ROICHECK_TEST_SEEDS=200 is the
+thorough run, in which each pair gets every check on every case.
 """
 
 import os
+from functools import cache
 
 import pytest
 from rewrites import FORWARDS, GRADIENTS, plugin
 from rewrites.style import Division, Position, Style, Ties
 
 from roicheck.checks.verify import verify
-from roicheck.core.request import Request
+from roicheck.core.request import CHECKS, Request
 from roicheck.fixtures.suites import generated
 from roicheck.ops import TARGETS
 from roicheck.runtime.harness import Harness
@@ -45,20 +48,28 @@ PAIRS = {
     "fused_lerp_then_wide": (FUSED_LERP, WIDE),
 }
 SEEDS = range(int(os.environ.get("ROICHECK_TEST_SEEDS", len(PAIRS))))
+TURNS = 1 if "ROICHECK_TEST_SEEDS" in os.environ else len(PAIRS)
 # Its 16 million elements take as long as a whole operator, and another seed shows nothing new.
 FIRST_SEED_ONLY = "unpool/index_past_24_bits"
 
 
 def alarms(pair, seed, dtype=None, targets=tuple(k.__name__ for k in FORWARDS + GRADIENTS)):
     impl = Harness(plugin(*PAIRS[pair]), pair, "cpu")
-    request = Request(seed=seed, dtype=dtype)
+
+    @cache
+    def suite(op):
+        is_first = seed == 0 and dtype is None
+        entries = generated("standard", [op], seed)
+        return [entry.load() for entry in entries if is_first or entry.id != FIRST_SEED_ONLY]
+
+    def request(number, case):
+        is_due = dtype or case.variants or number % TURNS == seed % TURNS
+        return Request(seed=seed, dtype=dtype, checks=CHECKS if is_due else ("reference",))
+
     found = []
     for target in map(TARGETS.get, targets):
-        results = [
-            verify(request, impl, target, entry.load())
-            for entry in generated("standard", [target.op], seed)
-            if entry.id != FIRST_SEED_ONLY or (seed == 0 and dtype is None)
-        ]
+        cases = enumerate(suite(target.op))
+        results = [verify(request(number, case), impl, target, case) for number, case in cases]
         skipped = [result.case for result in results if result.status == "skip"]
         # Only a case that overflows a 16-bit type is left out.
         assert len(skipped) <= (len(results) / 10 if dtype else 0), f"{target.name}: {skipped}"

@@ -9,6 +9,8 @@ from helpers import DATA
 
 from roicheck.cli import main
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 RUN = f"run --impl {DATA / 'export-v1'}"
 FORMATS = ("json", "junit", "markdown", "html")
 

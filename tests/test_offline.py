@@ -12,6 +12,8 @@ from helpers import DATA, ROOT
 
 from roicheck import kernels
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 SOME = "--case simple --case channels_5 --case twin_3_scale"
 EDGES = "--case max_simple --case tiny_values --case huge_values --case unit_sizes"
 

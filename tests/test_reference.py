@@ -10,6 +10,8 @@ from roicheck.core.validation import make_case
 from roicheck.ops import OPERATORS, TARGETS
 from roicheck.ops.pooling.rules import round_half_away
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 
 @pytest.mark.parametrize(
     ("convention", "expected"),

@@ -12,6 +12,8 @@ from helpers import ROOT
 
 import roicheck
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 HOSTILE = "[red]<b>&`|\x1b[31m\x07\u202e"
 
 
@@ -109,6 +111,7 @@ def test_no_output_takes_the_place_of_an_input_or_of_another(cli, plugin):
     assert len(list(Path("kept").iterdir())) == 5
 
 
+@pytest.mark.worker
 def test_a_kernel_cannot_give_commands_to_the_ci_runner(cli, plugin):
     lines = [
         "::error::a",

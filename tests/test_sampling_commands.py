@@ -16,6 +16,8 @@ from roicheck.core.request import Request
 from roicheck.ops import TARGETS
 from roicheck.runtime.harness import Harness
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 
 def planted(name, fault_name, checks=("reference",)):
     """A function from a case to the result of a kernel that has this fault."""

@@ -4,6 +4,7 @@ Each seed draws the standard suite afresh. ROICHECK_TEST_SEEDS=100 is the thorou
 """
 
 import os
+from functools import lru_cache
 
 import pytest
 from rewrites.interpolating import KERNELS, plugin
@@ -37,6 +38,7 @@ def alarms(op, cases, seed, **options):
     return [f"{r.op} on {r.case}: {'; '.join(r.diagnosis)}" for r in results if r.failed]
 
 
+@lru_cache(maxsize=8)
 def suite(op, seed):
     return [entry.load() for entry in generated("standard", [op], seed)]
 

@@ -14,6 +14,8 @@ from roicheck.core.validation import make_case, revalidate
 from roicheck.fixtures.dumped import assemble
 from roicheck.ops import OPERATORS
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 NAMES = ("roi_align_rotated", "grid_sample", "deform_conv2d", "ms_deform_attn")
 DRAWS = 4 * int(os.environ.get("ROICHECK_TEST_SEEDS", 3))
 

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 WRONG = "def unpool(**given): return right('unpool', **given) + 1"
 SETTINGS = 'case = "simple"\nchecks = "reference"\nimpl = "{}"\n'
 

@@ -31,8 +31,9 @@ def huge(op, name="sparse"):
 
 
 def verdict(kernel, case=SIMPLE, name="roi_align", accepts="", **options):
+    """The result, without the search for a cause, which is slow on millions of elements."""
     impl = Harness(SimpleNamespace(ACCEPTS=accepts, **{name: kernel}), "test", "cpu")
-    return verify(Request(**options), impl, TARGETS[name], case)
+    return verify(Request(**options), impl, TARGETS[name], case, diagnose=False)
 
 
 @pytest.mark.parametrize("op", REGISTRY.builtin, ids=str)

@@ -6,15 +6,16 @@ from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from roicheck.checks.verify import verify
+from roicheck.checks.verify import prepare, verify
 from roicheck.commands.session import plan, targets
 from roicheck.core.dtypes import as_parts
 from roicheck.core.expected import Answer
 from roicheck.core.hints import Fault, Store
-from roicheck.core.implementation import Call
+from roicheck.core.implementation import Call, digest
 from roicheck.core.model import Case, Target
 from roicheck.core.request import CHECKS, Request
 from roicheck.core.results import Score
@@ -27,6 +28,8 @@ from roicheck.runtime.harness import Harness
 
 # A change this small may be rounding.
 _NO_CHANGE = 1e-4
+# The digests of each case's right outputs, which every fault is compared with.
+_right_digests: WeakKeyDictionary[Case, dict[tuple[Request, Target], str]] = WeakKeyDictionary()
 
 
 def faulty(target: Target, fault: Fault) -> object:
@@ -123,10 +126,29 @@ def score(request: Request, target: Target, fault: Fault, cases: list[Case]) -> 
     cheap = tuple(name for name in request.checks if name != "finite_difference")
     slow = tuple(name for name in request.checks if name not in cheap)
     of_values = ("reference",) if "reference" in cheap and not fault.store else ()
-    for tried, reported in ((of_values, cheap), (cheap, cheap), (slow, slow)):
-        if tried and (case := next((case for case in cases if failures(tried, case)), None)):
+    for tried, among, reported in (
+        (of_values, _affected(request, target, fault, cases), cheap),
+        (cheap, cases, cheap),
+        (slow, cases, slow),
+    ):
+        if tried and (case := next((case for case in among if failures(tried, case)), None)):
             return replace(missed, case=case.id, checks=failures(reported, case))
     return missed
+
+
+def _affected(request: Request, target: Target, fault: Fault, cases: list[Case]) -> Iterator[Case]:
+    """Leave out the cases in which a fault changes no bit, at far less cost than verifying them."""
+    impl = Harness(faulty(target, fault), fault.name, "cpu")
+    for case in cases:
+        with suppress(Skip, InputError):
+            trial = prepare(request, impl, target, case)
+            rules = trial.target.rules(trial.convention)
+            wrong = fault.answer(trial.target, trial.case, rules, full=False)
+            known, key = _right_digests.setdefault(case, {}), (request, target)
+            known[key] = known.get(key) or digest(trial.right_outputs())
+            if digest(trial.target.rounded(trial.case, wrong)) == known[key]:
+                continue
+        yield case
 
 
 def _score_variant(

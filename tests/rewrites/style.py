@@ -4,8 +4,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
-from numba.extending import intrinsic
+from numba import njit, typeof
+from numba.extending import intrinsic, typeof_impl
 
 
 class Position(IntEnum):
@@ -49,6 +49,11 @@ class Style(NamedTuple):
 
     def geometry_type(self, like):
         return np.float64 if self.float64_geometry or like.itemsize == 8 else np.float32
+
+
+# Numba would work this type out again at each call, which takes longer than most kernels do.
+_STYLE = typeof(Style())
+typeof_impl.register(Style, lambda *_: _STYLE)
 
 
 @intrinsic

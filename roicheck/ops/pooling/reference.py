@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from roicheck.core.dtypes import Shape
+from roicheck.core.dtypes import Array, Shape
 from roicheck.core.expected import Expected, Options, Quirk
 from roicheck.core.model import Case
 from roicheck.ops.pooling import average, maximum
@@ -26,10 +26,23 @@ def _one_blas_thread() -> Iterator[None]:
         yield
 
 
+def _differs_from_previous(case: Case) -> Array:
+    boxes = np.column_stack([case.inputs["rois"], case.inputs["batch_index"]])
+    is_new = np.ones(len(boxes), bool)
+    is_new[1:] = (boxes[1:] != boxes[:-1]).any(1)
+    return is_new
+
+
 @_one_blas_thread()
 def forward(
     case: Case, rules: Rules, shape: Shape, grid: tuple[int, int], takes_max: bool, full: bool
 ) -> Expected:
+    if not full and not (is_new := _differs_from_previous(case)).all():
+        # Padding repeats one box thousands of times.
+        kept = {name: case.inputs[name][is_new] for name in ("rois", "batch_index")}
+        fewer = (len(kept["rois"]), *shape[1:])
+        once = forward(case.with_inputs(**kept), rules, fewer, grid, takes_max, full)
+        return Expected(once.value[is_new.cumsum() - 1])
     reduce = maximum.forward if takes_max else average.forward
     x = Maps(case.inputs["x"].shape, grid, case.inputs["x"])
     bounds = ForwardBounds(case) if full else None
