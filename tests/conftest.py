@@ -8,6 +8,7 @@ import gc
 import json
 import sys
 import textwrap
+import warnings
 from dataclasses import dataclass
 
 import pytest
@@ -52,6 +53,8 @@ def in_process(request, monkeypatch, tmp_path):
             return load(source)
 
     if not request.node.get_closest_marker("worker"):
+        # A kernel's warnings would stay in its worker.
+        warnings.filterwarnings("ignore", category=RuntimeWarning)
         monkeypatch.setattr(opening, "Worker", start)
 
 

@@ -105,7 +105,7 @@ def test_a_quantised_output_may_be_a_step_off_only_at_a_tie(name):
     def passes(share, answer):
         x = (0.3 * (low + share * (high - low))).astype(np.float32)
         try:
-            return bool(assert_matches(lambda x: answer.astype(dtype), reference, x))
+            return bool(assert_matches(lambda x: answer.astype(dtype), reference, x, probes=False))
         except AssertionError:
             return False
 

@@ -28,7 +28,7 @@ def case_of(name, attrs, **inputs):
     """With a grad_out of ones."""
     op, arrays = OPERATORS[name], {key: np.asarray(array) for key, array in inputs.items()}
     case = make_case(f"{name}/test", op, attrs, arrays)
-    return case.with_inputs(grad_out=np.ones(*op.signature.outputs(case)["out"]))
+    return case.with_inputs(grad_out=np.ones(*case.signature.outputs(case)["out"]))
 
 
 def on_a_row(g, row=ROW, **attrs):
@@ -255,7 +255,7 @@ def test_the_forms_that_frameworks_save():
     assert as_saved(two_levels(), level_start_index=np.array([0, 6])).keys() == (
         two_levels().inputs.keys()
     )
-    with pytest.raises(roicheck.InputError, match="has no bias"):
-        as_saved(two_taps(), bias=np.ones(1))
+    with pytest.raises(roicheck.InputError, match="bias has shape"):
+        as_saved(two_taps(), bias=np.ones(2))
     with pytest.raises(roicheck.InputError, match=r"level_start_index must be \[0, 6\]"):
         as_saved(two_levels(), level_start_index=np.array([0, 5]))

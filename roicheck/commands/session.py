@@ -76,6 +76,8 @@ def open_account(
         else:
             continue
         account.omit(op, "operator", reason, required=bool(request.ops))
+    for op in (op for op in request.ops or planned if op in capabilities.untested):
+        account.omit(op, "operator", capabilities.untested[op], required=True)
     if jobs and request.suite == "standard" and not (request.fixtures or request.cases):
         for name in (name for name in planned if name in capabilities.targets):
             if refusals := TARGETS[name].op.refused:
@@ -131,8 +133,8 @@ class Session:
             return map(here, range(len(self)))
         elsewhere = partial(_verifying, self.request, self.impl.source, save)
         groups = [entry.op.samples.role_of(entry.id).group for _, entry in self.jobs]
-        restart, warned = self.impl.stop, self.account.warnings
-        verification = Verification(self.request, groups, here, elsewhere, restart, warned)
+        doubt = partial(self.account.omit, "", "operator", required=True)
+        verification = Verification(self.request, groups, here, elsewhere, self.impl.stop, doubt)
         return verification.results(processes)
 
 

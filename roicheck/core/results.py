@@ -82,6 +82,7 @@ class Result:
     is_required: bool = False  # whether, as a skip, it makes the run incomplete
     is_too_slow: bool = False  # whether it was skipped for the time that the kernel would take
     follows_record: bool = False  # whether the fixture chose the convention
+    is_emulated: bool | None = None  # whether the emulator ran a kernel, where it should have
     loosened: str = ""  # how the bounds were loosened, as in "precision=tf32"
     seconds: float | None = None
     diagnosis: list[str] = field(default_factory=list)

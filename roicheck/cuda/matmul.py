@@ -43,9 +43,19 @@ class Factor(NamedTuple):
     per_image: bool = True
 
 
-def multiply(left: Factor, right: Factor, shape: Shape, real: np.dtype, product: Array) -> None:
-    """Fill `product` (images, groups, rows, columns), summing in the dtype `real`."""
-    _launch(left, right, shape, real, product, shape.images, ceil_div(shape.depth, DEPTH))
+def multiply(
+    left: Factor,
+    right: Factor,
+    shape: Shape,
+    real: np.dtype,
+    product: Array,
+    bias: Array | None = None,
+) -> None:
+    """Fill `product` (images, groups, rows, columns), summing in the dtype `real`.
+
+    `bias` (groups, rows) is added to every column.
+    """
+    _launch(left, right, shape, real, product, shape.images, ceil_div(shape.depth, DEPTH), bias)
 
 
 def multiply_and_sum(
@@ -60,6 +70,14 @@ def multiply_and_sum(
     launch_tasks(add_parts, 1, total.size, sums, parts, total)
 
 
+def sum_rows(product: Array, shape: Shape, real: np.dtype, total: Array) -> None:
+    """Fill `total` (groups, rows) with the sums of `product` over its images and columns."""
+    sums = workspace("parts of a product", THREADS * total.size, real)
+    given = product, shape.images, total.size, shape.columns, real.type(0), sums
+    launch_tasks(add_columns, total.size, THREADS, *given)
+    launch_tasks(add_parts, 1, total.size, sums, THREADS, total)
+
+
 def _tiles(shape: Shape) -> int:
     return shape.groups * ceil_div(shape.rows, ROWS) * ceil_div(shape.columns, COLUMNS)
 
@@ -72,8 +90,11 @@ def _launch(
     product: Array,
     parts: int,
     slabs_per_part: int,
+    bias: Array | None = None,
 ) -> None:
-    arguments = *left, *right, *shape, real.type(0), product, slabs_per_part
+    # A kernel cannot be passed None, so any array stands in for an absent bias.
+    added = (left.array, False) if bias is None else (bias, True)
+    arguments = *left, *right, *shape, real.type(0), product, slabs_per_part, *added
     launch(multiply_tiles, parts * _tiles(shape), THREADS, *arguments)
 
 
@@ -140,6 +161,8 @@ def multiply_tiles(
     zero: float,
     product: Array,
     slabs_per_part: int,
+    bias: Array,
+    has_bias: bool,
 ) -> None:
     """Sum a run of slabs into each part of `product`. Slabs are numbered across the images."""
     real = type(zero)
@@ -184,7 +207,24 @@ def multiply_tiles(
         for j in range(SPAN):
             row, column = top + i * THREADS_DOWN + down, start + j * THREADS_ACROSS + across
             if row < rows and column < columns:
+                if has_bias:
+                    sums[i, j] += real(bias.flat[group * rows + row])
                 product.flat[(matrix * rows + row) * columns + column] = sums[i, j]
+
+
+@kernel
+def add_columns(
+    product: Array, images: int, rows: int, columns: int, zero: float, sums: Array, parts: int
+) -> None:
+    """Sum every `parts`-th column of a row, across the images."""
+    row, part = find_task(parts)
+    if part < parts:
+        value = zero
+        for image in range(images):
+            first = (image * rows + row) * columns + part
+            for turn in range(divide(columns + parts - 1 - part, parts)[0]):
+                value += type(zero)(product.flat[first + turn * parts])
+        sums.flat[part * rows + row] = value
 
 
 @kernel

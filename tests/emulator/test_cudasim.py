@@ -13,7 +13,7 @@ from roicheck.errors import Unavailable
 from roicheck.runtime import compiling
 
 
-def test_a_plugin_that_launches_no_kernel_is_noted_unless_its_input_is_empty(cli, plugin):
+def test_a_plugin_that_launches_no_kernel_gets_no_pass(cli, plugin):
     source = plugin("""
         from numba import cuda
         ACCEPTS = "no-all"
@@ -22,7 +22,7 @@ def test_a_plugin_that_launches_no_kernel_is_noted_unless_its_input_is_empty(cli
             return cuda.to_device(out)
     """)
     ran = cli("run --device cudasim --case simple --case no_images --impl", source)
-    assert ran.status == 0 and "nothing was emulated: it launched no kernel" in ran.text
+    assert ran.status == 3 and "nothing was emulated: it launched no kernel" in ran.text
     noted = {r["case"]: "nothing was emulated" in " ".join(r["notes"]) for r in ran.results}
     assert noted == {"unpool/simple": True, "unpool/no_images": False}
 
