@@ -9,7 +9,9 @@ import json
 import sys
 import textwrap
 import warnings
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from unittest.mock import patch
 
 import pytest
 from click.testing import CliRunner
@@ -18,6 +20,8 @@ from declarations import RIGHT, SCALED_TANH, write
 from roicheck import Unavailable
 from roicheck.cli import main
 from roicheck.core.request import Request
+from roicheck.fixtures import suites
+from roicheck.fixtures.read import read_case
 from roicheck.host import environment
 from roicheck.runtime import opening
 from roicheck.runtime.loading import load
@@ -34,6 +38,20 @@ def one_core(monkeypatch):
     monkeypatch.setattr(environment, "cores", lambda: 1)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def standard_suite_is_read_once():
+    read_once = functools.cache(read_case)
+
+    def read(path, *more):
+        if path.parent != suites.STANDARD:
+            return read_case(path, *more)
+        case = read_once(path, *more)
+        return replace(case, inputs=deepcopy(case.inputs), expected=deepcopy(case.expected))
+
+    with patch.object(suites, "read_case", read):
+        yield
+
+
 @pytest.fixture
 def in_process(request, monkeypatch, tmp_path):
     """Load kernels here, which saves starting a worker. A test marked `worker` still starts one."""
@@ -46,9 +64,9 @@ def in_process(request, monkeypatch, tmp_path):
     def start(source, timeout, variables, resources):
         if source.device != "cpu" or source.record or variables:
             return Worker(source, timeout, variables, resources)
-        with resources, monkeypatch.context() as patch:
-            patch.setattr(sys, "path", sys.path.copy())
-            patch.setattr(sys, "dont_write_bytecode", True)  # tests edit a file within a second
+        with resources, monkeypatch.context() as loading:
+            loading.setattr(sys, "path", sys.path.copy())
+            loading.setattr(sys, "dont_write_bytecode", True)  # tests edit a file within a second
             resources.callback(forget_the_tests_modules)
             return load(source)
 

@@ -13,6 +13,7 @@ def statuses(results):
     return {(r.op, r.case): r.diagnosis for r in results if r.failed}, {r.status for r in results}
 
 
+@pytest.mark.usefixtures("in_process")
 def test_recorded_cases_pass_wherever_the_convention_agrees():
     results = [
         result
@@ -52,6 +53,7 @@ def test_the_deterministic_gradients_on_the_emulator():
     assert not any("bit-identical" in note for result in results for note in result.notes)
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_case_that_overflows_the_type_is_skipped():
     (result,) = roicheck.run("roi_align", dtype="float16", cases="huge_values")
     assert result.status == "skip"

@@ -280,7 +280,7 @@ def test_limits_can_be_adjusted(cli, tmp_path):
 
 @pytest.mark.parametrize("op", OPERATORS)
 def test_the_committed_suite_is_what_generate_writes(op):
-    stored = roicheck.cases(op)
+    stored = roicheck.cases(op, fixtures=ROOT / "fixtures" / f"{op}.h5")
     assert sorted(case.id for case in stored) == sorted(
         f"{op}/{name}" for name in OPERATORS[op].samples.cases
     )

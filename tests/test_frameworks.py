@@ -1,6 +1,6 @@
 """The standard suite on the real frameworks: each known defect is reported, and nothing else fails.
 
-A framework is slow to import, so each has one test and one worker.
+A framework is slow to import, so each has one worker. The tests have torch loaded anyway.
 """
 
 from contextlib import contextmanager
@@ -30,20 +30,24 @@ def is_installed(name):
     return all(map(find_spec, PACKAGES[name]))
 
 
+def runner(impl):
+    """A function that runs the standard suite. The sampling operators run only when named."""
+
+    def run(*ops, **options):
+        others = [op for op in impl.capabilities.targets if not op.startswith(SAMPLING)]
+        request = Request(ops or tuple(others), impl.capabilities.name, **options)
+        return list(Session(request, impl, plan(request), Account(request)).results())
+
+    return run
+
+
 @contextmanager
 def framework(name, home):
-    """A function that runs the standard suite. The sampling operators run only when named."""
     if not is_installed(name):
         pytest.skip(f"{name} is not installed")
     environment = {"HOME": str(home), "OMP_NUM_THREADS": "1"}
     with opening.start(Request(impl=name), environment) as worker:
-
-        def run(*ops, **options):
-            others = [op for op in worker.capabilities.targets if not op.startswith(SAMPLING)]
-            request = Request(ops or tuple(others), name, **options)
-            return list(Session(request, worker, plan(request), Account(request)).results())
-
-        yield run
+        yield runner(worker)
     assert not list(home.iterdir()), "it left files in the home, as telemetry does"
 
 
@@ -76,33 +80,41 @@ def all_blame(results, convention):
     return failed and all(f"matches the {convention} convention" in causes for causes in failed)
 
 
-def test_torchvision(tmp_path):
+def test_torchvision(in_process):
+    pytest.importorskip("torchvision")
+    run = runner(opening.start(Request(impl="torchvision")))
+    results = run()
+    assert passing(results) == {"distribute_fpn_proposals", *OVERLAPS} | with_gradients(
+        "roi_align", "roi_pool", "psroi_pool", "ps_roi_align", "unpool", "unpool3d"
+    )
+    # test_box_operators.py has the defects of those two.
+    others = [result for result in results if result.op not in OVERLAPS]
+    assert {op for op, _ in failures(others)} == {"psroi_pool_grad"}
+    (wrong,) = (result for result in others if "reference" in result.failures)
+    assert wrong.case == "psroi_pool/float64_near_thresholds"
+    assert noted(results, "ps_roi_align", NAN)
+    assert all_blame(run("psroi_pool", convention="paddle", cases=("border",)), "torchvision")
+
+    assert not wrong_values(run, with_gradients(*SAMPLING[1:]))
+
+    # Positions, sums and gradients in float16.
+    for op, case in (
+        ("roi_align", "wide_plane"),
+        ("psroi_pool", "constant"),
+        ("roi_pool_grad", "many_boxes"),
+    ):
+        assert failures(run(op, dtype="float16", cases=(case,))) == {(op, "reference")}
+    assert not failures(run("roi_pool", "unpool", dtype="float16"))
+
+    in_bfloat16 = run("roi_align", "unpool", dtype="bfloat16", cases=("float64",))
+    assert [result.status for result in in_bfloat16] == ["skip", "pass"]
+
+
+def test_torchvision_in_a_worker(tmp_path):
     with framework("torchvision", tmp_path) as run:
-        results = run()
-        assert passing(results) == {"distribute_fpn_proposals", *OVERLAPS} | with_gradients(
-            "roi_align", "roi_pool", "psroi_pool", "ps_roi_align", "unpool", "unpool3d"
-        )
-        # test_box_operators.py has the defects of those two.
-        others = [result for result in results if result.op not in OVERLAPS]
-        assert {op for op, _ in failures(others)} == {"psroi_pool_grad"}
-        (wrong,) = (result for result in others if "reference" in result.failures)
-        assert wrong.case == "psroi_pool/float64_near_thresholds"
-        assert noted(results, "ps_roi_align", NAN)
-        assert all_blame(run("psroi_pool", convention="paddle", cases=("border",)), "torchvision")
-
-        assert not wrong_values(run, with_gradients(*SAMPLING[1:]))
-
-        # Positions, sums and gradients in float16.
-        for op, case in (
-            ("roi_align", "wide_plane"),
-            ("psroi_pool", "constant"),
-            ("roi_pool_grad", "many_boxes"),
-        ):
-            assert failures(run(op, dtype="float16", cases=(case,))) == {(op, "reference")}
-        assert not failures(run("roi_pool", "unpool", dtype="float16"))
-
-        in_bfloat16 = run("roi_align", "unpool", dtype="bfloat16", cases=("float64",))
-        assert [result.status for result in in_bfloat16] == ["skip", "pass"]
+        options = {"cases": ("awkward",), "checks": ("reference",)}
+        results = run(**options) + run(*with_gradients(*SAMPLING[1:]), **options)
+        assert [result.status for result in results] == ["pass"] * 21
 
 
 def test_paddle(tmp_path):

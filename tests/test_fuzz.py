@@ -70,6 +70,7 @@ def test_a_crash_is_shrunk(cli, plugin):
     assert case.inputs["x"].shape == (3, 1, 1, 1)
 
 
+@pytest.mark.usefixtures("in_process")
 def test_run_shrinks_a_case_from_a_fixture(cli, plugin):
     kernels = plugin("""
         def roi_align(**given):
