@@ -178,10 +178,9 @@ def test_several_outputs_of_any_type_and_rank(declared):
         def best_of(x):
             return x.max(1), x.argmax(1), x.sum()
     """
-    # At a tie it takes the last, which is as legal as the first.
     kernel = """
         def best_of(x):
-            return x.max(1), x.shape[1] - 1 - x[:, ::-1].argmax(1), x.sum(1).sum()
+            return x.max(1), (-x).argmin(1), x.sum(1).sum()
 
         def best_of_grad(x, grad_best, grad_total):
             grad_x = np.full_like(x, grad_total)
@@ -192,9 +191,15 @@ def test_several_outputs_of_any_type_and_rank(declared):
     assert (ran.status, statuses(ran)) == (0, {"pass"})
     assert all(result["shapes"]["x"][1] % 2 == 0 for result in ran.results)
     assert declared("run best_of_grad --case by_hand --case awkward", kernel, operators).status == 0
-    wrong = declared("run best_of --case by_hand", kernel.replace(" - 1 - ", " - "), operators)
-    failed = {c["output"] for c in wrong.results[0]["checks"] if c["status"] == "fail"}
-    assert (wrong.status, failed) == (1, {"where"})
+    # At a tie, argmax promises the first index.
+    for case, where in (
+        ("by_hand", "(-x).argmin(1) + 1"),
+        ("tied_values", "x.shape[1] - 1 - x[:, ::-1].argmax(1)"),
+    ):
+        faulty = kernel.replace("(-x).argmin(1)", where)
+        wrong = declared(f"run best_of --case {case}", faulty, operators)
+        failed = {c["output"] for c in wrong.results[0]["checks"] if c["status"] == "fail"}
+        assert (wrong.status, failed) == (1, {"where"})
 
 
 @pytest.mark.parametrize(
