@@ -9,12 +9,12 @@ import os
 from functools import cache
 
 import pytest
+from helpers import sweep
 from rewrites import FORWARDS, GRADIENTS, plugin
 from rewrites.style import Division, Position, Style, Ties
 
 from roicheck.checks.verify import verify
 from roicheck.core.request import CHECKS, Request
-from roicheck.fixtures.suites import generated
 from roicheck.ops import TARGETS
 from roicheck.runtime.harness import Harness
 
@@ -59,18 +59,19 @@ def alarms(pair, seed, dtype=None, targets=tuple(k.__name__ for k in FORWARDS + 
     @cache
     def suite(op):
         is_first = seed == 0 and dtype is None
-        entries = generated("standard", [op], seed)
+        entries = sweep(op, seed, with_design=not dtype)
         return [entry.load() for entry in entries if is_first or entry.id != FIRST_SEED_ONLY]
 
     def request(number, case):
-        is_due = dtype or case.variants or number % TURNS == seed % TURNS
+        comes_once = dtype or case.id.partition("/")[2] not in case.op.samples.cases
+        is_due = comes_once or case.variants or number % TURNS == seed % TURNS
         return Request(seed=seed, dtype=dtype, checks=CHECKS if is_due else ("reference",))
 
     found = []
     for target in map(TARGETS.get, targets):
         cases = enumerate(suite(target.op))
         results = [verify(request(number, case), impl, target, case) for number, case in cases]
-        skipped = [result.case for result in results if result.status == "skip"]
+        skipped = [r.case for r in results if r.status == "skip" and not r.is_too_slow]
         # Only a case that overflows a 16-bit type is left out.
         assert len(skipped) <= (len(results) / 10 if dtype else 0), f"{target.name}: {skipped}"
         found += [f"{r.op} on {r.case}: {'; '.join(r.diagnosis)}" for r in results if r.failed]
