@@ -68,7 +68,7 @@ def answer(name, case, convention=None):
     return outputs if len(outputs) > 1 else outputs[0]
 
 
-def judge(name, case, kernel, forward=None, **options):
+def judge(name, case, kernel, forward=None, diagnose=True, **options):
     """The result for a kernel that is given the case, or for a constant output."""
 
     def wrap(function):
@@ -76,10 +76,10 @@ def judge(name, case, kernel, forward=None, **options):
 
     kernels = {name: wrap(kernel)} | ({case.op.name: wrap(forward)} if forward else {})
     impl = Harness(SimpleNamespace(ACCEPTS="no-all", **kernels), "test", "cpu")
-    return verify(Request(**options), impl, TARGETS[name], case)
+    return verify(Request(**options), impl, TARGETS[name], case, diagnose)
 
 
 def accepts(name, case, output, **options):
-    result = judge(name, case, output, checks=("reference",), **options)
+    result = judge(name, case, output, diagnose=False, checks=("reference",), **options)
     assert result.checks[0].max_error is not None, "the values were not compared"
     return result.status == "pass"

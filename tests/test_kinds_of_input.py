@@ -126,7 +126,9 @@ def test_a_fixture_from_a_diverged_model_is_judged(tmp_path, name):
             assert result.status == "pass", result.diagnosis
         right = answer(target.name, loaded)
         for wrong in (np.full_like(right, np.nan), 2 * right):
-            assert judge(target.name, loaded, wrong, checks=("reference",)).failed
+            # Diagnosis is slow beside inf and NaN, so only one operator has to survive it.
+            options = {"checks": ("reference",), "diagnose": name == "psroi_pool/awkward"}
+            assert judge(target.name, loaded, wrong, **options).failed
 
 
 def test_invalid_input_may_raise_or_give_any_value_but_not_stray():
