@@ -228,7 +228,7 @@ def _run_checks(request: Request, trial: Trial, result: Result, variant: str) ->
     # Where the record and the reference agree, one of the two messages is enough.
     repeated = {"recorded"} if any(check.name == "reference" for check in failed) else set()
     result.diagnosis += [f"{c.name}: {c.message}" for c in failed if c.name not in repeated]
-    remarks = [f"weak check: {check.message}" for check in result.checks if check.vacuous]
+    remarks = [check.remark for check in result.checks if check.vacuous]
     remarks += [f"{c.name} skipped: {c.message}" for c in result.checks if c.status == "skip"]
     result.is_emulated = _is_emulated(trial)
     remarks += [NOT_EMULATED] * (result.is_emulated is False)

@@ -43,6 +43,11 @@ class Check:
     code: Code = ""
     coarse: bool = False  # True if the bound allows for rounding to a narrow format on the way
 
+    @property
+    def remark(self) -> str:
+        """The line of the notes that tells of a weak pass."""
+        return f"weak check: {self.message}"
+
 
 @dataclass(frozen=True)
 class Picture:

@@ -32,14 +32,21 @@ def of(account: Account, results: Sequence[Result] = (), verbose: bool = False) 
     return sorted(found, key=lambda remark: not remark.blocks)
 
 
-def notes(results: Iterable[Result], verbose: bool = False) -> Iterator[str]:
-    """The notes of the passing results. Notes that differ only in a count are merged."""
+def notes(results: Sequence[Result], verbose: bool = False) -> Iterator[str]:
+    """The notes of the passing results. Notes that differ only in a count are merged.
+
+    A weak check needs no note if the same output has passed a strong one on another case.
+    """
+    checks = [(r.op, check) for r in results for check in r.checks if check.status == "pass"]
+    strong = {(op, c.name, c.output) for op, c in checks if not (c.vacuous or verbose)}
+    covered = {(op, c.remark) for op, c in checks if c.vacuous and (op, c.name, c.output) in strong}
+    covered -= {(op, c.remark) for op, c in checks if (op, c.name, c.output) not in strong}
     noted = [
         (note, f"{result.op} {result.case}")
         for result in results
         if result.status == "pass"
         for note in result.notes
-        if note not in result.skipped_checks
+        if note not in result.skipped_checks and (result.op, note) not in covered
     ]
     for group in _grouped(noted, lambda pair: pair[0] if verbose else _wording(pair[0])):
         lines, names = zip(*group, strict=True)

@@ -1,8 +1,7 @@
 """The report on standard output."""
 
 import textwrap
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -14,9 +13,14 @@ from roicheck.core.results import Result
 from roicheck.report import Report, grouping, remarks, text
 
 STYLES = {"pass": "green", "skip": "yellow", "waived": "yellow"}
-_MOST_ROWS = 70
-_MOST_SKIPS = 3
-_DETAILS_PER_OPERATOR = 3
+_HEADINGS = {
+    "reference": "against\nreference",
+    "recorded": "against\nrecord",
+    "finite_difference": "finite\ndiffs",
+}
+_LEGEND = "Each check shows its worst error over its bound, so more than 1 fails."
+_MOST_DETAILS = 3
+_WIDEST = 1000
 
 
 def console(stderr: bool = False) -> Console:
@@ -40,24 +44,20 @@ def status(word: str) -> Text:
 
 
 def show(report: Report, verbose: bool = False) -> None:
+    """Show what was tested, each problem, a table of errors and times, and what was left out."""
     out, results = console(), report.results
-    groups, subject = text.by_operator(results), text.subject(report.environment)
-    rows = groups if verbose else {op: _without_many_skips(group) for op, group in groups.items()}
-    out.print(subject, style="bold", soft_wrap=True)
-    if verbose or sum(map(len, rows.values())) <= _MOST_ROWS:
-        for op, group in groups.items():
-            conventions = ", ".join(sorted({result.convention for result in group}))
-            hidden = len(group) - len(rows[op])
-            skips = f", {hidden} cases skipped" if hidden else ""
-            out.print(f"{op}: convention {conventions}{skips}", style="bold")
-            if rows[op]:
-                out.print(_cases(rows[op]), "")
-    else:
-        out.print(_operators(groups), "")
-    for group in groups.values():
-        _failures(out, group, verbose)
+    groups = text.by_operator(results)
+    _say(out, text.subject(report.environment) + _conventions(results), style="bold")
+    for op, group in groups.items() if verbose else ():
+        _say(out, f"{op}{_conventions(group)}", style="bold")
+        _show_table(out, _cases(group))
+        out.print()
+    _failures(out, results, verbose)
+    if results:
+        _show_table(out, _operators(results))
+        _say(out, _LEGEND, style="dim")
     for note in remarks.notes(results, verbose):
-        out.print(text.visible(f"note: {note}"), style="dim", soft_wrap=True)
+        _say(out, text.visible(f"note: {note}"), style="dim")
     show_account(out, report.account, results, verbose)
     incomplete = "; incomplete" if report.account.exit_status == INCOMPLETE else ""
     count = len(report.account.warnings)
@@ -65,62 +65,90 @@ def show(report: Report, verbose: bool = False) -> None:
     out.print(text.tally(results) + incomplete + warned, style="bold")
 
 
-def _without_many_skips(results: list[Result]) -> list[Result]:
-    """Drop the skipped results if there are many. The account gives their reasons."""
-    judged = [result for result in results if result.status != "skip"]
-    return judged if len(results) - len(judged) > _MOST_SKIPS else results
+def _say(out: Console, *parts: str | Text, style: str = "") -> None:
+    """Print a line, which a terminal gets in whole words and a log gets unbroken."""
+    out.print(*parts, style=style, soft_wrap=not out.is_terminal)
 
 
-def _cases(results: Iterable[Result]) -> Table:
-    numbers = ["ref\nerror", "rec\nerror", "f.d.\nerror", "error/\nbound", "time", "verdict"]
-    made = table(["case", "shapes", "type"], numbers)
-    made.columns[2].no_wrap = True
+def _conventions(results: Iterable[Result]) -> str:
+    names = sorted({result.convention for result in results} - {"", "declared"})
+    return text.visible(f", convention{'s' * (len(names) > 1)} {', '.join(names)}") * bool(names)
+
+
+def _show_table(out: Console, made: Table) -> None:
+    """Print a table at its own width, since a name that is folded cannot be read or pasted."""
+    made.width = out.measure(made, options=out.options.update(width=_WIDEST)).maximum
+    out.print(made, crop=False)
+
+
+def _errors(results: Sequence[Result], checks: Iterable[str]) -> Iterator[str]:
+    return (text.ratio(text.largest(results, "error_over_bound", check)) for check in checks)
+
+
+def _checks_of(results: Sequence[Result]) -> dict[str, str]:
+    """The headings of those checks that have measured an error."""
+    return {
+        check: heading
+        for check, heading in _HEADINGS.items()
+        if text.largest(results, "error_over_bound", check) is not None
+    }
+
+
+def _cases(results: Sequence[Result]) -> Table:
+    checks = _checks_of(results)
+    made = table(
+        ["case", "shapes", "type"], ["largest\nerror", *checks.values(), "time", "verdict"]
+    )
     for result in results:
-        errors = [
-            result.largest("max_error", c) for c in ("reference", "recorded", "finite_difference")
-        ]
         made.add_row(
             text.visible(result.case.removeprefix(result.operator + "/")),
             text.shapes(result.shapes),
-            result.dtype.replace("float", "f"),
-            *map(text.error, errors),
-            text.ratio(result.largest("error_over_bound")),
+            _short(result.dtype),
+            text.error(result.largest("max_error", "reference")),
+            *_errors([result], checks),
             text.duration(result.seconds),
             status(text.verdict(result)),
         )
     return made
 
 
-def _operators(groups: dict[str, list[Result]]) -> Table:
+def _operators(results: Sequence[Result]) -> Table:
+    checks = _checks_of(results)
     made = table(
-        ["operator", "convention"],
-        ["passed", "failed", "skipped", "error/\nbound", "time", "verdict"],
+        ["operator", "type"], ["cases\npassed", *checks.values(), "kernel\ntime", "verdict"]
     )
-    made.columns[0].no_wrap = True
-    for op, group in groups.items():
-        counts = Counter("fail" if result.failed else result.status for result in group)
-        times = [result.seconds for result in group if result.seconds is not None]
-        made.add_row(
-            op,
-            ", ".join(sorted({result.convention for result in group})),
-            *(str(counts[name]) for name in ("pass", "fail", "skip")),
-            text.ratio(text.largest(group, "error_over_bound")),
-            text.duration(sum(times) if times else None),
-            status(grouping.verdict_of(group)),
-        )
+    for op, own in text.by_operator(results).items():
+        for dtype in dict.fromkeys(result.dtype for result in own):
+            group = [result for result in own if result.dtype == dtype]
+            times = [result.seconds for result in group if result.seconds is not None]
+            judged = [result.status for result in group if result.status != "skip"]
+            made.add_row(
+                text.visible(op),
+                _short(dtype),
+                f"{judged.count('pass')}/{len(judged)}",
+                *_errors(group, checks),
+                text.duration(sum(times) if times else None),
+                status(grouping.verdict_of(group)),
+            )
     return made
 
 
+def _short(dtype: str) -> str:
+    return dtype.replace("float", "f")
+
+
 def _failures(out: Console, results: list[Result], verbose: bool) -> None:
-    """Show one failure of each problem in full, and the names of the others."""
+    """Show one failure of each of the first problems in full, and a way to replay the others."""
     problems = [problem for problem in grouping.problems(results) if not problem.waived]
     for rank, (op, title, _, alike) in enumerate(problems):
-        shown = len(alike) if verbose else int(rank < _DETAILS_PER_OPERATOR)
+        shown = len(alike) if verbose else int(rank < _MOST_DETAILS)
         cases = f"{len(alike)} case{'s' * (len(alike) > 1)}"
-        out.print(text.visible(f"{op}, {cases}: {title}"), style="bold")
+        _say(out, text.visible(f"{op}, {cases}: {title}"), style="bold")
         for result in alike[:shown]:
             show_failure(out, result)
-        if rest := [result.case for result in alike[shown:]]:
+        if not shown:
+            out.print(f"  replay: {text.visible(alike[0].replay)}\n", soft_wrap=True)
+        elif rest := [result.case for result in alike[shown:]]:
             listed = ", ".join(rest[:4]) + (", …" if len(rest) > 4 else "")
             lead = f"the same in {len(rest)} more: " if shown else "  "
             out.print(text.visible(lead + listed) + "\n")
@@ -136,6 +164,7 @@ def show_failure(out: Console, result: Result, inputs: Sequence[str] = ()) -> No
                 out.width,
                 initial_indent=indent,
                 subsequent_indent="    ",
+                break_long_words=False,
                 break_on_hyphens=False,  # no-float16 and --dtype must stay whole
             )
             out.print(wrapped, style="bold" if line in result.causes else "", soft_wrap=True)
@@ -150,6 +179,6 @@ def show_account(
     found = sorted(remarks.of(account, results, verbose), key=lambda remark: remark.blocks)
     for label, message, blocks in found:
         heading = Text(f"{label}:", "bold red" if blocks else "yellow")
-        out.print(heading, text.visible(message), soft_wrap=True)
+        _say(out, heading, text.visible(message))
     for warning in account.warnings:
-        out.print(text.visible(f"warning: {warning}"), style="bold yellow", soft_wrap=True)
+        _say(out, text.visible(f"warning: {warning}"), style="bold yellow")

@@ -88,8 +88,8 @@ def by_operator(results: Iterable[Result]) -> dict[str, list[Result]]:
     return groups
 
 
-def largest(results: Iterable[Result], measure: str) -> float | None:
-    values = (result.largest(measure) for result in results)
+def largest(results: Iterable[Result], measure: str, check: str | None = None) -> float | None:
+    values = (result.largest(measure, check) for result in results)
     return max((value for value in values if value is not None), default=None)
 
 
