@@ -18,7 +18,7 @@ class Outline:
         self._numbers = {id(result): number for number, result in enumerate(report.results)}
         # The problems take turns, so that each has a picture before any has two.
         turns = chain.from_iterable(zip_longest(*(problem.results for problem in self.problems)))
-        pictures = [(id(r), r.picture) for r in turns if r and r.picture and r.picture.got.size]
+        pictures = [(id(r), r.picture) for r in turns if r and r.picture and r.picture.got.size > 1]
         self._drawings = {key: heatmaps.draw(p) for key, p in islice(pictures, MOST_PICTURES)}
         self.drawn, self.drawable = len(self._drawings), len(pictures)
 
