@@ -7,8 +7,6 @@ from helpers import ROOT
 
 from roicheck.core.request import Request
 
-pytestmark = pytest.mark.usefixtures("in_process")
-
 WRONG = "def unpool(**given): return right('unpool', **given) + 1"
 SETTINGS = 'case = "simple"\nchecks = "reference"\nimpl = "{}"\n'
 
