@@ -201,7 +201,7 @@ def test_a_record_of_another_convention_is_skipped():
     theirs = answer("psroi_pool", case, "openvino")
     case = replace(case, expected={"out": theirs}, convention="openvino")
     impl = Harness(bundled.builtin("cpu"), "numba", "cpu")
-    result = verify(Request(), impl, TARGETS["psroi_pool"], case)
+    result = verify(Request(convention="paddle"), impl, TARGETS["psroi_pool"], case)
     assert result.status == "pass"
     assert theirs.item() != answer("psroi_pool", case).item()
     assert "it follows openvino" in next(iter(result.skipped_checks))

@@ -53,14 +53,17 @@ def test_list_shows_operators_and_devices(cli):
     assert all(word in text for word in ("roi_align_grad", "sampling_ratio=0", "tsm", "cudasim"))
 
 
-def test_a_row_for_each_case_fits_80_columns_and_many_cases_are_summarised(cli):
-    rows = cli("run psroi_pool_grad --impl reference --checks reference").out.splitlines()
-    # Remarks are not wrapped, since they may hold a command to paste.
+def test_a_passing_run_is_a_few_lines_and_verbose_has_a_row_for_each_case(cli):
+    command = "run psroi_pool_grad --impl reference --checks reference"
+    rows = cli(command).out.splitlines()
+    # Remarks are not wrapped in a log, since they may hold a command to paste.
     assert max(len(row) for row in rows if not row.startswith(("note:", "left out:"))) <= 80
+    assert len(rows) <= 15 and not any("awkward" in row or "weak check" in row for row in rows)
+    assert [row.split()[1] for row in rows if row.startswith("psroi_pool_grad")] == ["f32", "f64"]
+    assert rows[-1] == f"{len(roicheck.cases('psroi_pool'))} passed, 0 failed"
+    rows = cli(command, "--verbose").out.splitlines()
     assert any(row.split()[:4] == ["awkward", "3×12×7×9", "5×4", "f32"] for row in rows)
-    summary = cli("run psroi_pool psroi_pool_grad --impl reference --checks reference").out
-    assert "awkward" not in summary
-    assert f"{2 * len(roicheck.cases('psroi_pool'))} passed, 0 failed" in summary
+    assert any("weak check" in row for row in rows)
 
 
 def test_every_report_keeps_names_and_messages_as_text(cli, plugin):

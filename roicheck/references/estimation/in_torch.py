@@ -131,7 +131,8 @@ def forward(
     """The outputs in float64 with `noise`, or for None, in the inputs' own dtypes."""
     tensors = {name: _received(array, noise) for name, array in inputs.items()}
     with torch.no_grad(), _disturbed(noise, inputs):
-        return [*map(to_numpy, _called(function, tensors, inputs, noise, inplace))]
+        outputs = _called(function, tensors, inputs, noise, inplace)
+    return [*map(to_numpy, outputs)]
 
 
 def backward(
