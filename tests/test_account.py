@@ -12,6 +12,8 @@ from helpers import DATA, ROOT, standard
 
 import roicheck
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 RIGHT = "def unpool(**given): return right('unpool', **given)"
 BOTH = "unpool unpool_grad --case simple"
 EMPTY_ONLY = """
@@ -227,6 +229,7 @@ def test_our_own_record_of_dumped_inputs_sets_no_convention(cli):
     assert recorded.convention and not recorded.is_from_a_program
 
 
+@pytest.mark.worker
 def test_a_kernel_that_keeps_hanging_is_given_up(cli, plugin):
     kernels = plugin("def unpool(**given): time.sleep(60)")
     ran = cli("run --timeout 0.2 --jobs 1 --impl", kernels)
