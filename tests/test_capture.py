@@ -351,11 +351,8 @@ def test_nodes_in_a_scan_and_after_it(cli):
 
 
 def test_repeated_layers_are_all_kept_and_named_by_node(cli):
-    layers = (
-        node("RoiAlign", ["x", "rois", "owners"], [f"y{n}"], f"/layers.{n}/RoiAlign")
-        for n in range(10)
-    )
-    save_model(*layers)
+    inputs = ["x", "rois", "owners"]
+    save_model(*(node("RoiAlign", inputs, [f"y{n}"], f"/layers.{n}/RoiAlign") for n in range(10)))
     assert cli("capture --out model.h5 -- models/model.onnx picture.npy").status == 0
     assert [*captured()] == [f"layers.{n}.RoiAlign" for n in range(10)]
 

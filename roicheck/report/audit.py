@@ -28,7 +28,7 @@ def show(report: Report, verbose: bool = False) -> None:
         cause = "".join(f": {cause}" for cause in group[0].causes[:1])
         out.print(text.visible(f"also wrong: {op} {names}{cause}"), soft_wrap=True)
     # The table counts the weak passes, of which any model has many, as when it fills in zeros.
-    for note in remarks.notes(results if verbose else map(_without_weakness, results), verbose):
+    for note in remarks.notes(results if verbose else [*map(_without_weakness, results)], verbose):
         out.print(text.visible(f"note: {note}"), style="dim", soft_wrap=True)
     terminal.show_account(out, report.account, results, verbose)
     incomplete = "; incomplete" if report.account.exit_status == INCOMPLETE else ""

@@ -104,7 +104,7 @@ def _watch_new_operators(channel: _Channel) -> None:
             _watch_operators(channel)
         return found
 
-    namespace.__getattr__ = find  # type: ignore[assignment, method-assign]
+    namespace.__getattr__ = find  # type: ignore[method-assign]
 
 
 def _watch_thread() -> None:
