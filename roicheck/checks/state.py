@@ -1,21 +1,33 @@
 """The checks of what a kernel does to memory, and of what it remembers."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from roicheck.core.symptoms import Message, symptom_of
+from roicheck.checks import values
 from roicheck.checks.out_of_bounds import read_outside
 from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Array, bits
 from roicheck.core.implementation import Call, Outcome, Poison, poison_value
 from roicheck.core.results import Check, Code
-from roicheck.errors import Skip
+from roicheck.errors import InputError, Skip
 from roicheck.references.compare import Comparison, identical, measure
 
 # Up to this much work for the reference, `repeat` also tries other values in the same shapes.
 _SMALL_WORK = 1e7
-_OLD_ANSWER = "the next call, with the same shapes and other values, returns the earlier result"
+_NEXT_CALL = "the next call, with the same shapes and other values,"
+_OLD_ANSWER = f"{_NEXT_CALL} returns the earlier result"
 _RACE_CALLS, _RACE = 3, "a race, or state that it keeps between calls"
+_SYMPTOMS: dict[Code, str] = {
+    "corruption": "it writes to memory that is not its own",
+    "unwritten": "elements are never written, or only added to",
+    "stray_read": "it reads outside its inputs, or memory that it has not written",
+    "race": "identical calls give different results",
+    "stale": "it keeps something from an earlier call",
+}
 
 
 class _Problem(NamedTuple):
@@ -27,8 +39,10 @@ def _verdict(name: str, trial: Trial, problems: list[_Problem]) -> list[Check]:
     """One check, with every message and the code of the first problem."""
     if not problems:
         return [Check(name, trial.output, "pass")]
-    message = "; ".join(problem.message for problem in problems)
-    return [Check(name, trial.output, "fail", message=message, code=problems[0].code)]
+    code, first = problems[0]
+    symptom = symptom_of(first, _SYMPTOMS[code])
+    message = Message("; ".join(problem.message for problem in problems), symptom)
+    return [Check(name, trial.output, "fail", message=message, code=code)]
 
 
 def memory(trial: Trial) -> list[Check]:
@@ -122,8 +136,7 @@ def repeat(trial: Trial) -> list[Check]:
             return _verdict("repeat", trial, [_Problem("race", message)])
     if not trial.repeats(trial.second.outputs):
         trial.notes.append("a second call is within the bound, but not bit-identical")
-    stale = _stale_state(trial)
-    return _verdict("repeat", trial, [_Problem("stale", stale)] if stale else [])
+    return _on_other_values(trial) or _verdict("repeat", trial, [])
 
 
 def _should_change(trial: Trial, sibling: Trial) -> bool:
@@ -133,23 +146,37 @@ def _should_change(trial: Trial, sibling: Trial) -> bool:
     return any(2 * changed.sum() > changed.size for changed in changes)
 
 
-def _stale_state(trial: Trial) -> str:
-    """Call again with other values, to expose a result cached by shape or by address."""
+def _on_other_values(trial: Trial) -> list[Check]:
+    """The failures of a call with other values, which exposes what is kept by shape or address."""
     small = trial.target.op.reference.cost(trial.case).work < _SMALL_WORK
     is_wrong = trial.follows_reference and any(c.failed for c in trial.comparisons.values())
     if not small or is_wrong or not (varied := trial.impl.varied(trial.case)):
-        return ""
+        return []
     sibling = trial.on(varied)
     is_unchanged = trial.repeats(sibling.first.outputs)
     if not trial.follows_reference:
         # The kernel may follow an unknown convention, so only an old answer is surely wrong.
-        return _OLD_ANSWER if is_unchanged and _should_change(trial, sibling) else ""
-    for name, found in sibling.comparisons.items():
-        if found.failed:
-            stale = "; it returns the earlier result" * is_unchanged
-            return (
-                f"the next call, with the same shapes and other values, is wrong in "
-                f"{found.wrong.sum():,} element(s), from {_element(trial, name, found.wrong)}"
-                + stale
-            )
-    return ""
+        is_stale = is_unchanged and _should_change(trial, sibling)
+        return _verdict("repeat", trial, [_Problem("stale", _OLD_ANSWER)]) if is_stale else []
+    if not (wrong := [check for check in values.reference(sibling) if check.status == "fail"]):
+        return []
+    if kept := "it returns the earlier result" if is_unchanged else _kept(trial, sibling):
+        message = f"{_NEXT_CALL} is wrong; {kept}: {wrong[0].message}"
+        return _verdict("repeat", trial, [_Problem("stale", message)])
+    trial.failed_siblings.append(sibling)
+    words = "with other values in the same shapes, {}".format
+    return [replace(c, message=words(c.message), code="wrong_on_others") for c in wrong]
+
+
+def _kept(trial: Trial, sibling: Trial) -> str:
+    """What the kernel kept from the first trial for its sibling, or "" if nothing shows."""
+    for name in trial.target.inputs:
+        mixed = sibling.on(sibling.case.with_inputs(**{name: trial.case.inputs[name]}))
+        with suppress(InputError, Skip):
+            if not any(found.failed for found in mixed.compare(sibling.first.outputs).values()):
+                return f"it uses the {name} of the earlier call"
+    if not trial.impl.capabilities.is_live:
+        return ""
+    trial.impl.stop()
+    is_wrong = any(found.failed for found in sibling.judge(sibling.call().outputs).values())
+    return "" if is_wrong else "it is right in a new process"

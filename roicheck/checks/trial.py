@@ -27,6 +27,8 @@ class Trial:
     follows_reference: bool = True  # false if the kernel is held to recorded values alone
     notes: list[str] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)  # of every call, without the arrays
+    # The trial of other values in the same shapes, if the kernel is wrong on those alone.
+    failed_siblings: list["Trial"] = field(default_factory=list, init=False)
     _calls: list[Outcome] = field(default_factory=list, init=False)
     _comparisons: dict[str, Comparison] = field(default_factory=dict, init=False)
     _answers: list[Answer] = field(default_factory=list, init=False)

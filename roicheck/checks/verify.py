@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from roicheck import checks
+from roicheck.core.symptoms import Message, symptom_of
 from roicheck.checks import inputs
 from roicheck.checks.admission import admit
 from roicheck.checks.diagnosis.conclusion import conclude
@@ -36,6 +37,7 @@ from roicheck.errors import FallsBack, InputError, Refused, Skip
 from roicheck.fixtures.write import write_cases
 from roicheck.host import files
 from roicheck.references.foreign import Foreign
+from roicheck.runtime.loading import is_bundled
 from roicheck.runtime.worker.shared import worker_for
 
 
@@ -120,6 +122,7 @@ def verify(
         )
         return result
     printed = impl.printed()
+    trial = next(iter(trial.failed_siblings), trial)
     if diagnose and (result.failed or not alone):
         observe(trial, result, keep)
     if alone:
@@ -178,6 +181,8 @@ def _try_variants(request: Request, trial: Trial, result: Result) -> None:
 
 def _way_out(capabilities: Capabilities, variants: list[str]) -> list[str]:
     """Advice on how to opt out of those input variants that the plug-in has not claimed."""
+    if is_bundled(capabilities.name):
+        return []  # its source is not the user's
     unclaimed = [name for name in variants if name not in capabilities.accepts]
     line = schedule.opting_out(capabilities, unclaimed)
     return [f"if the kernel is never given such input, say so: {line}"] if unclaimed else []
@@ -197,19 +202,19 @@ def _run_checks(request: Request, trial: Trial, result: Result, variant: str) ->
         if len(trial.outcomes) == 1 and trial.impl.capabilities.is_timed:
             _ = trial.second  # the first call may have compiled
     except Malformed as problem:
-        result.checks.append(
-            Check(name, trial.output, "fail", message=str(problem), code="malformed")
-        )
+        message = Message(str(problem), symptom_of(problem, "an output is missing or malformed"))
+        result.checks.append(Check(name, trial.output, "fail", message=message, code="malformed"))
     except Violation as violation:
-        result.checks.append(
-            Check("memory", trial.output, "fail", message=str(violation), code="violation")
-        )
+        message = Message(str(violation), symptom_of(violation, "it breaks a rule of CUDA"))
+        check = Check("memory", trial.output, "fail", message=message, code="violation")
+        result.checks.append(check)
     except Crash as crash:
         may_raise = variant and schedule.may_raise(request, trial.impl.capabilities, variant)
         if may_raise and isinstance(crash, Raised) and not trial.outcomes:
             error = str(crash).strip().splitlines()[-1]
             raise Declined(f"it refuses {VARIANTS[variant]}: {error}") from None
         result.status = "timeout" if isinstance(crash, Timeout) else "crash"
+        result.symptom = symptom_of(crash, "times out" if isinstance(crash, Timeout) else "crashes")
         result.diagnosis.append(
             f"during the {name} check: {crash}" if trial.outcomes else str(crash)
         )

@@ -10,6 +10,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from roicheck.core.symptoms import Message
 from roicheck.core import dtypes
 from roicheck.core.devices import DEVICES
 from roicheck.core.dtypes import Array, Arrays, Shape
@@ -70,13 +71,17 @@ class Capabilities:
     def is_timed(self) -> bool:
         return DEVICES[self.device].is_timed
 
+    def narrowed(self, case: Case) -> list[str]:
+        """The coordinates that this implementation takes in the case's 16-bit dtype."""
+        is_narrow = self.narrow_coordinates and case.dtype.itemsize == 2
+        return [n for n, t in case.signature.inputs.items() if is_narrow and t.dtype == "coordinate"]
+
     def as_received(self, case: Case) -> Case:
         """The case after the rounding that this implementation's interface forces."""
         attrs, inputs = dict(case.attrs), dict(case.inputs)
         if self.narrow_scale and "spatial_scale" in attrs:
             attrs["spatial_scale"] = float(case.working.type(np.float32(attrs["spatial_scale"])))
-        coordinates = [name for name, t in case.signature.inputs.items() if t.dtype == "coordinate"]
-        if self.narrow_coordinates and coordinates and case.dtype.itemsize == 2:
+        if coordinates := self.narrowed(case):
             inputs |= {name: dtypes.cast(inputs[name], case.dtype) for name in coordinates}
         elif attrs == case.attrs or case.working == np.float32:
             return case
@@ -166,9 +171,11 @@ class Call:
         (shape, dtype), layout = self.output_spec(name, layout), self.layout_of(name, layout)
         array = self.target.signature.from_kernel(self.case, name, array)
         if array.dtype != dtype:
-            raise Malformed(f"{name} has type {array.dtype}; it must be {dtype}")
+            message = f"{name} has type {array.dtype}; it must be {dtype}"
+            raise Malformed(Message(message, f"{name} has the wrong type"))
         if array.shape != shape:
-            raise Malformed(f"{name} has shape {array.shape}; it must be {shape}")
+            message = f"{name} has shape {array.shape}; it must be {shape}"
+            raise Malformed(Message(message, f"{name} has the wrong shape"))
         if layout != NCHW:
             array = layout.unpack(array, self.outputs[name].shape[1])
         return dtypes.as_parts(array)
@@ -240,8 +247,9 @@ def overwritten(name: str, before: Array, after: Array) -> Iterator[str]:
     """Yield a line of `Outcome.corruption` if a kernel has changed this input."""
     if (changed := dtypes.bits(after) != dtypes.bits(before)).any():
         first = [int(i) for i in np.unravel_index(changed.argmax(), changed.shape)]
-        count = f"{changed.sum()} element(s)"
-        yield f"it changed {count} of its input {name}, from {first}, which is not named as scratch"
+        what = f"{changed.sum()} element(s) of its input {name}, from {first}"
+        message = f"it changed {what}, which is not named as scratch"
+        yield Message(message, f"it changes its input {name}")
 
 
 def digest(arrays: Mapping[str, Array], *labels: object) -> str:

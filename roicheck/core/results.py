@@ -18,7 +18,8 @@ Code = Literal[
     "unwritten",
     "stray_read",  # an out-of-bounds read
     "race",
-    "stale",  # a later call with other values is wrong
+    "stale",  # a later call with other values is wrong, because of the earlier call
+    "wrong_on_others",  # other values in the case's shapes are wrong, whatever came before
     "violation",  # the emulator stopped the kernel
     "crash",  # a crash on an input variant
     "refused",  # the kernel refused an input variant, and did no harm
@@ -96,6 +97,7 @@ class Result:
     symptom: str = ""  # the failure, in words that fit every case that fails alike
     conditions: list[str] = field(default_factory=list)  # what all of its kernel's failures share
     guesses: list[str] = field(default_factory=list)  # claims with too little evidence to assert
+    suspect: str = ""  # the cause that its first guess names, if any
     advised_precision: str = ""  # a lower precision under which the kernel would pass
     weights: list[Weight] = field(default_factory=list)  # the inputs behind the worst element
     # The data that diagnosis needs, kept until the run is over.

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from roicheck.core.symptoms import Message
 from roicheck.emulator import machine, memory
 from roicheck.emulator.errors import Fault, HostPointer, Trap, Unsupported
 from roicheck.emulator.layout import Layout
@@ -88,7 +89,9 @@ class Explainer:
     def message(self, record: Record) -> str:
         text = self.layout.sites[record.access.site].text
         quoted = f": `{text[:_MOST_QUOTED]}{'…' * (len(text) > _MOST_QUOTED)}`" if text else ""
-        return _MESSAGES[record.kind.decode()].format(**self._words(record)) + quoted
+        template, words = _MESSAGES[record.kind.decode()], self._words(record)
+        symptom = template.partition("; ")[0]  # the rest is about one thread
+        return Message(template.format(**words) + quoted, symptom.format(**words))
 
     def _words(self, record: Record) -> dict[str, object]:
         own, other, address = record.access, record.other, record.address

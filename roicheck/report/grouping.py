@@ -42,8 +42,7 @@ def problems(results: Iterable[Result]) -> list[Problem]:
     for result in sorted(failed, key=lambda r: (not r.weights, len(r.causes), _size(r))):
         # Several causes can fit one case; the likeliest is the one that fits most others.
         cause = max(result.causes, key=lambda cause: counts[result.op, cause], default=None)
-        guess = "" if cause else next(iter(result.guesses), "").partition(" (it fits")[0]
-        key = result.op, cause or result.headline, result.waived, guess
+        key = result.op, cause or result.headline, result.waived, "" if cause else result.suspect
         groups.setdefault(key, []).append(result)
     found = [Problem(op, title, waived, group) for (op, title, waived, _), group in groups.items()]
     return sorted(found, key=lambda p: (p.waived, not p.results[0].causes, -len(p.results)))

@@ -122,7 +122,8 @@ def _failures(out: Console, results: list[Result], verbose: bool) -> None:
             show_failure(out, result)
         if rest := [result.case for result in alike[shown:]]:
             listed = ", ".join(rest[:4]) + (", …" if len(rest) > 4 else "")
-            lead = f"the same in {len(rest)} more: " if shown else "  "
+            shared = "cause" if alike[0].causes else "symptom, perhaps from other causes,"
+            lead = f"the same {shared} in {len(rest)} more: " if shown else "  "
             out.print(text.visible(lead + listed) + "\n")
 
 

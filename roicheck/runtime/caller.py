@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays, Shape
 from roicheck.core.implementation import Call, Capabilities, Malformed
 from roicheck.core.layouts import Layout
@@ -27,6 +28,8 @@ class Caller:
     def buffers(self, call: Call) -> tuple[list[Guarded], list[Guarded]]:
         """Guarded buffers for the inputs, and for the outputs if the kernel fills them."""
         arrays, specs = call.laid_out(self.layout)
+        narrow = arrays.keys() & self._narrow(call)
+        arrays |= {name: dtypes.cast(arrays[name], call.case.dtype) for name in narrow}
 
         def guarded(name: str, spec: Spec, contents: Array | None, zeroed: bool = False) -> Guarded:
             view = call.views[name](spec.shape) if name in call.views else None
@@ -74,7 +77,18 @@ class Caller:
         return {name: array.copy() for name, array in found.items()}
 
     def received(self, call: Call, arrays: Arrays) -> Arrays:
-        return {name: call.received(name, array, self.layout) for name, array in arrays.items()}
+        def one(name: str, array: Array) -> Array:
+            of = call.target.signature.input_gradients.get(name)
+            if of in self._narrow(call) and array.dtype == call.case.dtype:
+                wide = array.astype(call.outputs[name].dtype)
+                return call.received(name, wide, self.layout).astype(array.dtype)
+            return call.received(name, array, self.layout)
+
+        return {name: one(name, array) for name, array in arrays.items()}
+
+    def _narrow(self, call: Call) -> list[str]:
+        """The coordinates that the kernel takes in the 16-bit dtype of the other tensors."""
+        return self.capabilities.narrowed(call.case)
 
     def _shape(self, call: Call, name: str) -> Shape:
         return call.layout_of(name, self.layout).shape(call.spec_of(name).shape)

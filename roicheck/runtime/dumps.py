@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from roicheck.core.symptoms import Message
 from roicheck.core import layouts
 from roicheck.core.dtypes import Array, is_extension
 from roicheck.core.implementation import Call, Crash, Implementation, Malformed, Outcome
@@ -119,4 +120,4 @@ def _absence(path: Path) -> Exception:
     unstamped = path.stem.rpartition(".")[0]
     if older := next(path.parent.glob(f"{unstamped}.*{path.suffix}"), None):
         return Malformed(f"the dump {older} is stale: it answers another export, not {path.name}")
-    return Malformed(f"the dump {path} is missing")
+    return Malformed(Message(f"the dump {path} is missing", "a dump is missing"))

@@ -58,7 +58,7 @@ def as_emulated(path: Path, library: Callable[[], Any]) -> object:
 def _verdict(error: Fault | Unsupported) -> Exception:
     if isinstance(error, Unsupported):
         return Unavailable(f"the emulator does not support {error}")
-    return (Raised if isinstance(error, Trap) else Violation)(str(error))
+    return (Raised if isinstance(error, Trap) else Violation)(*error.args)
 
 
 @contextmanager

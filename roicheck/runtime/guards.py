@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from roicheck.core.symptoms import Message
 from roicheck.core.dtypes import Array, Shape, bits
 from roicheck.core.implementation import Poison, overwritten, poison_value
 from roicheck.core.padding import tail
@@ -82,7 +83,8 @@ class Guarded:
             if band.tobytes() != intact:
                 hits = np.flatnonzero(bits(band[::outwards]) != bits(self.poison)) + 1
                 reach = f"{hits[0]}" + (f" to {hits[-1]}" if len(hits) > 1 else "")
-                yield f"it wrote {side} of {self.name}, by {reach} element(s)"
+                symptom = f"it wrote {side} of {self.name}"
+                yield Message(f"{symptom}, by {reach} element(s)", symptom)
         if self.view and self._gaps_are_written(image):
             yield f"it wrote beside the elements of {self.name}"
         if self.contents is not None and not self.is_writable:

@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from roicheck.core.symptoms import Message
 from roicheck.core import layouts
 from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.implementation import (
@@ -207,7 +208,14 @@ def _as_verdict(memory: Memory, may_run_out: bool = False) -> Iterator[None]:
             if memory.gpu:
                 raise Unavailable(f"the GPU is too small or too busy, for {reason}") from None
         is_harmless = isinstance(error, Exception) and not _has_faulted(memory, error)
-        raise (Raised if is_harmless else Crash)(users_traceback(error)) from None
+        message = Message(users_traceback(error), f"raises {_origin(error)}")
+        raise (Raised if is_harmless else Crash)(message) from None
+
+
+def _origin(error: BaseException) -> str:
+    """An exception's type, and the line that raised it."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
 
 
 def _is_out_of_memory(error: BaseException) -> bool:

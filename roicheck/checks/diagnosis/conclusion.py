@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from roicheck.checks.diagnosis import places, precision, weights
+from roicheck.checks.diagnosis import experiments, places, precision, weights
 from roicheck.checks.diagnosis.conditions import condition, in_common
 from roicheck.checks.diagnosis.evidence import Evidence, Hypothesis
 from roicheck.checks.diagnosis.search import Score, Search, best_examples
@@ -16,7 +16,8 @@ from roicheck.core.variants import VARIANTS
 
 _MOST_BYTES = 2**29  # of evidence that waits for the end of a run
 _MOST_CAUSES, _MOST_GUESSES, _PROBED = 3, 2, 3
-_SLOW_CALL = 0.02  # seconds, beyond which a hundred probes would be felt
+# The seconds of one call, beyond which a hundred probes or a dozen experiments would be felt.
+_SLOW_CALL, _VERY_SLOW_CALL = 0.02, 1.0
 
 
 def concluded(results: Iterable[Result], impl: Implementation | None = None) -> Iterator[Result]:
@@ -106,6 +107,15 @@ class _Kernel:
         return [r.evidence for r in self.failures if r.evidence and r.evidence.output]
 
     @property
+    def compared_passes(self) -> list[Evidence]:
+        return [evidence for evidence in self.passes if evidence.comparisons]
+
+    @property
+    def is_stale(self) -> bool:
+        """True if the kernel keeps state, so that which cases fail depends on their order."""
+        return any(check.code == "stale" for result in self.failures for check in result.checks)
+
+    @property
     def best(self) -> list[Score]:
         """The best convincing hypothesis, and those that the cases cannot tell from it."""
         found = [score for score in self.scores if score.is_convincing]
@@ -124,8 +134,8 @@ def _conclude(results: list[Result], impl: Implementation | None) -> None:
     kernels = [_kernel(results, op) for op in sorted(failing)]
     hypotheses: list[Hypothesis] = []
     for kernel in kernels:
-        if kernel.wrong:
-            kernel.scores = Search(kernel.wrong, kernel.passes).run(hypotheses)
+        if kernel.wrong and not kernel.is_stale:
+            kernel.scores = Search(kernel.wrong, kernel.compared_passes).run(hypotheses)
             hypotheses = [score.hypothesis for score in kernel.best]
     # A right gradient is not the derivative of a wrong forward, and that is no second failure.
     forward_fails = any(result.op in failing and not result.gradient for result in results)
@@ -138,7 +148,7 @@ def _conclude(results: list[Result], impl: Implementation | None) -> None:
     common = [_common_causes(kernel) for kernel in kernels]
     leads = sum(max(counts.values(), default=0) for counts in common) > total / 2
     for kernel, counts in zip(kernels, common, strict=True):
-        _state(kernel, counts, leads, total)
+        _state(kernel, counts if leads else Counter(), total, impl)
         if impl and not (leads and counts):
             _probe(kernel, impl)
         if kernel.wrong and ((leads and counts) or len(kernel.wrong) > len(kernel.passes)):
@@ -173,11 +183,15 @@ def _is_located(result: Result) -> bool:
     return {check.code for check in result.checks if check.status == "fail"} == {"violation"}
 
 
+def _has_values(result: Result) -> bool:
+    return any(c.max_error is not None for c in result.checks if c.name in ("reference", "recorded"))
+
+
 def _kernel(results: Sequence[Result], op: str) -> _Kernel:
     own = [result for result in results if result.op == op]
     failures = [r for r in own if r.failed and not _fails_only_variants(r)]
     passed = (r for r in own if _counts_as_pass(r) and not r.weak)
-    return _Kernel(failures, [r.evidence for r in passed if r.evidence and r.evidence.comparisons])
+    return _Kernel(failures, [r.evidence for r in passed if r.evidence and _has_values(r)])
 
 
 def _common_causes(kernel: _Kernel) -> Counter[str]:
@@ -186,18 +200,25 @@ def _common_causes(kernel: _Kernel) -> Counter[str]:
     return Counter({cause: n for cause, n in counts.items() if n > len(kernel.failures) / 2})
 
 
-def _state(kernel: _Kernel, common: Counter[str], leads: bool, total: int) -> None:
-    conditions, doubtful = _conditions(kernel)
-    lower = precision.advised(kernel.failures)
+def _state(kernel: _Kernel, common: Counter[str], total: int, impl: Implementation | None) -> None:
+    # A cause that fits every failure has said all that a condition would.
+    is_explained = len(kernel.failures) in common.values()
+    conditions, doubtful = ([], []) if is_explained else _conditions(kernel, impl)
+    faults = [fault for score in kernel.best for fault in score.hypothesis.faults]
+    may_be_precision = not is_explained or any(fault.kind == "precision" for fault in faults)
+    lower = precision.advised(kernel.failures) if may_be_precision else ""
+    narrow = [] if common else precision.in_float32(kernel.failures)
     for result in kernel.failures:
         if _is_located(result):
             continue
         fits = kernel.fits(result)
         old = {*result.causes, *map(_GUESS.format, result.guesses)}
-        result.causes = [cause for cause in fits if leads and cause in common]
+        result.causes = [cause for cause in fits if cause in common]
         if not result.causes:
-            found = result.guesses + _guesses(kernel, result, fits, total)
-            result.guesses = found[:_MOST_GUESSES] + doubtful
+            suspects = _suspects(kernel, result, total) if result.evidence else {}
+            found = [f"{cause} ({doubt})" for cause, doubt in suspects.items()] or fits
+            result.suspect = result.suspect or next(iter(suspects or fits), "")
+            result.guesses = [*(result.guesses + found)[:_MOST_GUESSES], *doubtful, *narrow]
         if lower:
             result.advised_precision = lower
             result.guesses.append(precision.advice(lower))
@@ -210,11 +231,9 @@ def _state(kernel: _Kernel, common: Counter[str], leads: bool, total: int) -> No
 _GUESS = "a guess: {}"
 
 
-def _guesses(kernel: _Kernel, result: Result, fits: list[str], total: int) -> list[str]:
+def _suspects(kernel: _Kernel, result: Result, total: int) -> dict[str, str]:
     """The hypotheses that fit this failure and many others, each with the reason for doubt."""
-    if not result.evidence:
-        return fits
-    found = []
+    found = {}
     for score in kernel.scores:
         explained = len(score.explained)
         # A framework may well have several defects, each in a few cases.
@@ -226,22 +245,33 @@ def _guesses(kernel: _Kernel, result: Result, fits: list[str], total: int) -> li
                 doubt += ", but would also fail cases that pass"
             elif score.is_slight:
                 doubt = "too few values are wrong to be sure"
-            found.append(f"{score.hypothesis.verdict} ({doubt})")
+            found[score.hypothesis.verdict] = doubt
     return found
 
 
-def _conditions(kernel: _Kernel) -> tuple[list[str], list[str]]:
+def _conditions(kernel: _Kernel, impl: Implementation | None) -> tuple[list[str], list[str]]:
     """The well-founded conditions, and any condition that is only a guess."""
     unexplained = [result for result in kernel.failures if not _is_located(result)]
     failures = [result.evidence for result in unexplained if result.evidence]
-    if not failures or len(failures) < len(unexplained):
+    if not failures or len(failures) < len(unexplained) or kernel.is_stale:
         return [], []
     regions = places.shared(kernel.wrong) if len(kernel.wrong) == len(failures) else []
     found = condition(failures, kernel.passes)
+    if not (found and found.is_settled) and (nearby := _nearby(kernel, impl)):
+        found = condition(failures, kernel.passes, nearby)
     if found and found.is_strong:
         return [found.words, *regions], []
     shared = in_common(failures, kernel.passes) if len(kernel.passes) > len(failures) else ""
     return [*regions, *filter(None, [shared])], [found.words] if found else []
+
+
+def _nearby(kernel: _Kernel, impl: Implementation | None) -> list[Evidence]:
+    """Experiment on the smallest failure, if a declared operator fails on a minority of cases."""
+    quick = [r.evidence for r in kernel.failures if (r.seconds or 0) < _VERY_SLOW_CALL]
+    usable = [e for e in kernel.wrong if e in quick and e.tolerance and e.case.op.file]
+    if not (impl and impl.capabilities.is_live and usable) or len(kernel.passes) < len(usable):
+        return []
+    return experiments.neighbours(min(usable, key=lambda e: e.work), impl)
 
 
 def _probe(kernel: _Kernel, impl: Implementation) -> None:

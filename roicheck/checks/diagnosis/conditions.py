@@ -1,74 +1,99 @@
 """What a kernel's failing cases share that its passing ones lack.
 
 A condition holds in every failing case. It is stated only if so good a split is very unlikely to
-be chance, given how many conditions are tried.
+be chance, given how many conditions are tried, and with every rival that splits nearly as well.
 """
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from roicheck.checks.diagnosis import facts
+from roicheck.checks.diagnosis.clauses import Clause, clauses
 from roicheck.checks.diagnosis.evidence import Evidence
-from roicheck.checks.diagnosis.patterns import number
 from roicheck.core.dtypes import Array
 from roicheck.core.model import Case
 
 # Chances are given as powers of ten: 4 is one in 10,000.
 _STRONG, _WORTH_A_GUESS = 3.5, 1.0
 _SECOND_CLAUSE = 2.5  # what "and" or "or" must gain
+_MARGIN = 1.0  # a condition that is this near to the best one is its rival
 _PLAIN = 0.5  # the greatest oddity of a clause that may be joined to another
-_MOSTLY = 0.6  # the share of the cases that meet a condition which must fail
-_FEW, _MOST_UNUSUAL = 4, 3
+_MOSTLY = 0.6  # where this share of the cases fail, a weak condition is left out
+_FEW, _MOST_UNUSUAL, _MOST_RIVALS = 4, 3, 2
 _RARE = 1 / 3  # the share of the passing cases that may have what is called unusual
-_BLOCKS = (2, 4, 8, 16, 32, 64, 128, 256)
-
-
-class Clause(NamedTuple):
-    words: str
-    holds: Array  # one bool for each case
-    oddity: float = 0.0  # how much less likely the clause is, beforehand, than a plain one
-    subject: str = ""
 
 
 class Condition(NamedTuple):
     words: str
     is_strong: bool
+    is_settled: bool  # True if it is strong, has no rival, and nearly every case that meets it fails
 
 
-def condition(failures: Sequence[Evidence], passes: Sequence[Evidence]) -> Condition | None:
+def condition(
+    failures: Sequence[Evidence], passes: Sequence[Evidence], nearby: Sequence[Evidence] = ()
+) -> Condition | None:
+    """The best condition. `nearby` are experiments, which weigh as cases do but are not counted."""
     if len(passes) < _FEW:
         return None
-    failed = np.arange(len(failures) + len(passes)) < len(failures)
+    cases = [*failures, *passes, *nearby]
+    failed = np.array([True] * len(failures) + [bool(e.output) for e in (*passes, *nearby)])
+    telling = failed | _could_show(failures, cases)
+    count = int(failed.sum())
 
     def score(clause: Clause) -> float:
         """How unlikely it is that failures at random would all fall where the clause holds."""
-        ways = (math.comb(int(n), len(failures)) for n in (len(failed), clause.holds.sum()))
+        ways = (math.comb(int(mask.sum()), count) for mask in (telling, telling & clause.holds))
         return math.log10(next(ways)) - math.log10(next(ways)) - clause.oddity
 
-    clauses = [c for c in _clauses([*failures, *passes]) if 0 < c.holds.sum() < len(failed)]
-    needed = sorted((c for c in clauses if c.holds[failed].all()), key=score, reverse=True)
-    enough = [c for c in clauses if failed[c.holds].mean() > 0.9 and not c.holds[failed].all()]
-    either = (c for c in _joined(enough, " or ", np.logical_or) if c.holds[failed].all())
-    ranked = sorted([*needed, *_joined(needed, " and ", np.logical_and), *either], key=score)
-    ranked = [c for c in ranked if failed[c.holds].mean() >= _MOSTLY]
-    if failed.mean() > _MOSTLY:
-        # Some cases can hardly fail. What they happen to share is worth no guess.
-        ranked = [c for c in ranked if score(c) >= _STRONG]
-    if not ranked or score(best := max(ranked, key=score)) < _WORTH_A_GUESS:
+    ranked = sorted(_needed([*clauses(cases)], failed), key=score, reverse=True)
+    if not ranked or (top := score(ranked[0])) < _WORTH_A_GUESS:
         return None
-    # Few cases cannot tell conditions apart, and then the reader should see the others.
-    twins = {c.subject: c.words for c in needed[::-1] if np.array_equal(c.holds, best.holds)}
-    others = [words for subject, words in twins.items() if subject != best.subject][::-1][:2]
-    met = int(best.holds.sum())
-    words = f"fails only when {best.words}"
-    words += f" (or, in these cases equally, when {' or when '.join(others)})" if others else ""
-    words += f": {len(failures)} of the {met} such cases fail" if met > 1 else ": one such case"
-    return Condition(f"{words}, and the other {len(failed) - met} pass", score(best) >= _STRONG)
+    best, *rivals = _distinct([c for c in ranked if score(c) >= top - _MARGIN])
+    share = failed[best.holds].mean()
+    # Values can make a small error show without being its trigger.
+    is_founded = not best.is_of_values or 2 * sum(e.is_gross for e in failures) > len(failures)
+    is_strong = top >= _STRONG and is_founded and len(rivals) <= _MOST_RIVALS
+    if not is_strong and failed.mean() > _MOSTLY:
+        return None  # some cases can hardly fail, and what they happen to share is worth no guess
+    others = " or when ".join(rival.words for rival in rivals[:_MOST_RIVALS])
+    words = f"fails only when {best.words}" + f" (or, about as likely, when {others})" * bool(others)
+    counts = _counts(len(failures), best.holds[: len(failures) + len(passes)], len(nearby))
+    return Condition(f"{words}: {counts}", is_strong, is_strong and not rivals and share > 0.9)
+
+
+def _could_show(failures: Sequence[Evidence], cases: Sequence[Evidence]) -> Array:
+    """Tell for each case whether it has enough outputs for a fault that spoils only a few."""
+    rate = max(e.wrong_count / e.size if e.output else 1 for e in failures)
+    least = min(1 / rate, *(e.size for e in failures if e.output)) if rate < 1 else 0
+    return np.array([not least or evidence.size >= least for evidence in cases])
+
+
+def _needed(every: list[Clause], failed: Array) -> list[Clause]:
+    """The clauses, and pairs of them, that hold in every failing case."""
+    every = [c for c in every if 0 < c.holds.sum() < len(failed)]
+    needed = [c for c in every if c.holds[failed].all()]
+    enough = [c for c in every if failed[c.holds].mean() > 0.9 and not c.holds[failed].all()]
+    either = (c for c in _joined(enough, " or ", np.logical_or) if c.holds[failed].all())
+    return [*needed, *_joined(needed, " and ", np.logical_and), *either]
+
+
+def _distinct(near: list[Clause]) -> list[Clause]:
+    """The best clause about each set of subjects, unless one that is about fewer does as well."""
+    first = {clause.subjects: clause for clause in reversed(near)}
+    kept = (c for c in near if first[c.subjects] is c)
+    return [c for c in kept if not any(other < c.subjects for other in first)]
+
+
+def _counts(failing: int, holds: Array, experiments: int) -> str:
+    met = int(holds.sum())
+    such = f"{failing} of {met} such cases fail" if met > 1 else "one such case fails"
+    more = f"; {experiments} variations of a failing case were tried too" * bool(experiments)
+    return f"{such}, and none of the {len(holds) - met} without that{more}"
 
 
 def in_common(failures: Sequence[Evidence], passes: Sequence[Evidence]) -> str:
@@ -91,98 +116,16 @@ def _unusual(case: Case) -> Iterator[str]:
             yield f"{attribute.name} is {value}"
     sizes = facts.sizes(case)
     yield from (f"{name} is 1" for name in ("height", "width") if sizes.get(name) == 1)
-    yield from (words for words, holds in case.op.hints.facts(case).items() if np.any(holds))
+    yield from (words for words, holds in facts.own(case).items() if holds)
 
 
 def _joined(
-    clauses: Sequence[Clause], word: str, join: Callable[[Array, Array], Array]
+    some: Sequence[Clause], word: str, join: Callable[[Array, Array], Array]
 ) -> Iterator[Clause]:
     """Join the plain clauses in pairs. Among all clauses, some pair would always fit by chance."""
-    plain = sorted((c for c in clauses if c.oddity <= _PLAIN), key=lambda c: c.oddity)
-    plainest = {c.holds.tobytes(): c for c in plain[::-1]}
+    plain = sorted((c for c in some if c.oddity <= _PLAIN), key=lambda c: c.oddity)
+    plainest = {(c.subjects, c.holds.tobytes()): c for c in plain[::-1]}
     for a, b in combinations(list(plainest.values())[::-1], 2):
-        oddity = a.oddity + b.oddity + _SECOND_CLAUSE
-        yield Clause(a.words + word + b.words, join(a.holds, b.holds), oddity)
-
-
-def _clauses(cases: Sequence[Evidence]) -> Iterator[Clause]:
-    def table(of: Callable[[Evidence], Mapping[str, Any]]) -> dict[str, Array]:
-        rows = [of(evidence) for evidence in cases]
-        shared = (name for name in rows[0] if all(name in row for row in rows))
-        return {name: np.array([row[name] for row in rows]) for name in shared}
-
-    own = cases[0].target.op.hints.facts(cases[0].case)
-    for name, values in table(lambda e: facts.settings(e.case)).items():
-        yield from _of_setting(name, values)
-    for words, holds in table(lambda e: facts.flags(e.target, e.case)).items():
-        yield Clause(words, holds, 0.0 if words in own else 0.4, words)
-        yield Clause(f"it is not so that {words}", ~holds, 1.2, words)
-    sizes = table(lambda e: facts.sizes(e.case))
-    # An axis whose size is an attribute goes by the attribute's name.
-    sizes = dict({v.tobytes(): (name, v) for name, v in reversed(sizes.items())}.values())
-    sizes = dict(reversed(sizes.items()))
-    for name, values in sizes.items():
-        yield from _of_size(name, values, 0.0)
-    for (a, first), (b, second) in combinations(sizes.items(), 2):
-        yield from _of_two_sizes(a, first, b, second)
-    for name, values in table(lambda e: facts.counts(e.target, e.case)).items():
-        yield from _of_size(name, values, 0.5)
-    for name, values in table(lambda e: facts.magnitudes(e.target, e.case)).items():
-        yield from _of_magnitude(name, values)
-
-
-def _of_setting(name: str, values: Array) -> Iterator[Clause]:
-    distinct = list(dict.fromkeys(values.tolist()))
-    is_number = values.dtype.kind == "f"
-    for value in distinct:
-        words = number(value) if is_number else value
-        odd = 0.6 * (is_number and value not in (0, 1) and len(distinct) > 2)
-        yield Clause(f"{name} is {words}", values == value, odd, name)
-        if len(distinct) > 2:
-            yield Clause(f"{name} is not {words}", values != value, odd, name)
-    if is_number:
-        yield Clause(f"{name} is not a power of two", np.frexp(values)[0] != 0.5, 0.3, name)
-        for value in distinct:
-            yield Clause(f"{name} < {number(value)}", values < value, 0.7, name)
-            yield Clause(f"{name} > {number(value)}", values > value, 0.7, name)
-
-
-def _of_size(name: str, values: Array, oddity: float) -> Iterator[Clause]:
-    def clause(words: str, holds: Array, more: float = 0) -> Clause:
-        return Clause(f"{name} {words}", holds, oddity + more, name)
-
-    # Limits descend, so that among those that split the cases alike, the tightest is named.
-    for limit in (*(2**power for power in range(int(values.max()).bit_length())[::-1]), 0):
-        yield clause(f"> {limit:,}", values > limit)
-        yield clause(f"≤ {limit:,}", values <= limit, 0.5 * (limit > 0))
-    for value in np.unique(values).tolist():
-        yield clause(f"is {value:,}", values == value, 0.1 if value <= 1 else 1)
-        yield clause(f"> {value:,}", values > value, 1)
-        yield clause(f"is not {value:,}", values != value, 1)
-    yield clause("< 0", values < 0)
-    for block in _BLOCKS:
-        rest = values % block > 0
-        yield clause("is odd" if block == 2 else f"is not a multiple of {block}", rest, 0.2)
-        yield clause("is even" if block == 2 else f"is a multiple of {block}", ~rest, 0.5)
-        yield clause(f"> {block} and is not a multiple of it", rest & (values > block), 0.5)
-    yield clause("is not a power of two", values & (values - 1) != 0, 0.3)
-
-
-def _of_two_sizes(a: str, first: Array, b: str, second: Array) -> Iterator[Clause]:
-    # Related sizes, such as height and width, are the ones that get mixed up.
-    stems = {name.replace("height", "width").rstrip("[0123456789]") for name in (a, b)}
-    oddity, subject = 0.0 if len(stems) == 1 else 1.0, f"{a} {b}"
-    yield Clause(f"{a} ≠ {b}", first != second, oddity, subject)
-    yield Clause(f"{a} > {b}", first > second, oddity + 0.2, subject)
-    yield Clause(f"{a} < {b}", first < second, oddity + 0.2, subject)
-    yield Clause(f"{a} is not a multiple of {b}", first % np.maximum(second, 1) > 0, 1.3, subject)
-    yield Clause(f"{b} is not a multiple of {a}", second % np.maximum(first, 1) > 0, 1.3, subject)
-
-
-def _of_magnitude(name: str, values: Array) -> Iterator[Clause]:
-    powers = {math.floor(math.log10(value)) for value in values if value > 0}
-    for power in sorted(powers, reverse=True):
-        yield Clause(f"{name} is {10.0**power:g} or more", values >= 10.0**power, 0.4, name)
-    for power in sorted(powers):
-        limit = 10.0 ** (power + 1)
-        yield Clause(f"{name} is below {limit:g}", (values < limit) & (values > 0), 0.5, name)
+        oddity, subjects = a.oddity + b.oddity + _SECOND_CLAUSE, a.subjects | b.subjects
+        is_of_values = a.is_of_values or b.is_of_values
+        yield Clause(a.words + word + b.words, join(a.holds, b.holds), oddity, subjects, is_of_values)

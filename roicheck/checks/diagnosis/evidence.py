@@ -1,5 +1,6 @@
 """What one case showed of a kernel, and whether a hypothesis would have shown the same."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,10 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from roicheck.checks.diagnosis.contents import contents
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays, Index
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case, Target
+from roicheck.core.tolerance import Tolerance
 from roicheck.errors import InputError, Skip
 from roicheck.references.compare import Comparison, compare, errors, measure
 
@@ -21,7 +24,8 @@ NO_FAULT = Fault("", "", "")
 _REFUSALS = (InputError, Skip, ArithmeticError, LookupError, ValueError)
 # Another scale or sampling ratio can make a case take many times as long.
 _ALWAYS_AFFORDABLE, _MOST_GROWTH = 2e7, 8
-_OWN_ROUNDINGS = 8
+_OWN_ROUNDINGS, _GROSS = 8, 30
+_NEARLY_ALL = 0.9
 _LARGE = 2**19  # elements, beyond which the worst one is compared before all the others
 
 
@@ -52,6 +56,7 @@ class Evidence:
     ambiguous: int = 0  # elements with more than one right value
     unwritten: bool = False  # whether the memory check found elements that were never written
     may_be_rounding: bool = False  # True if the errors follow no pattern that rules that out
+    tolerance: Tolerance | None = None  # None if the kernel is not held to the operator's reference
     _fits: dict[str, Fit | None] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -73,9 +78,24 @@ class Evidence:
     def work(self) -> float:
         return self.target.op.reference.cost(self.case).work
 
-    @property
+    @cached_property
     def size(self) -> int:
-        return sum(found.got.size for found in self.comparisons.values())
+        return sum(math.prod(spec.shape) for spec in self.target.outputs(self.case).values())
+
+    @cached_property
+    def contents(self) -> dict[tuple[str, str], bool | float]:
+        """The facts about each input's numbers, by the input's name and the fact's words."""
+        arrays = ((name, self.case.inputs[name]) for name in self.target.inputs)
+        return {(name, words): fact for name, a in arrays for words, fact in contents(name, a)}
+
+    @property
+    def wrong_count(self) -> int:
+        return sum(np.count_nonzero(found.wrong) for found in self.comparisons.values())
+
+    @cached_property
+    def is_gross(self) -> bool:
+        """True if an error is so far past its bound that other values would not have hidden it."""
+        return any(found.error_over_bound > _GROSS for found in self.comparisons.values())
 
     @property
     def nbytes(self) -> int:
@@ -104,12 +124,16 @@ class Evidence:
         found = self.found
         return dtypes.is_real(found.got.dtype) and bool(np.isnan(found.got[found.wrong]).any())
 
-    def fit(self, hypothesis: Hypothesis) -> Fit | None:
-        """The best fit among the forms of a hypothesis, or None if none can run on this case."""
+    def fit(self, hypothesis: Hypothesis, roughly: bool = False) -> Fit | None:
+        """The best fit among the forms of a hypothesis, or None if none can run on this case.
+
+        A fit that is taken `roughly` spares the faulty reference's own bounds, if it removes nearly
+        all of the error.
+        """
         if hypothesis.verdict not in self._fits:
             fits = []
             for fault, convention in self.forms(hypothesis):
-                fits.append(fit := self._fit(fault, convention, hypothesis.by_freedom))
+                fits.append(fit := self._fit(fault, convention, hypothesis.by_freedom, roughly))
                 if fit and fit.exact:
                     break
             untouched = None if fits else Fit(not self.output)
@@ -160,7 +184,7 @@ class Evidence:
             return got == value or bool(np.isnan(got) and np.isnan(value))
         return abs(got - value) <= min(abs(got - right) / 2, max(abs(got), abs(right)) / 100)
 
-    def _fit(self, fault: Fault, convention: str, by_freedom: bool) -> Fit | None:
+    def _fit(self, fault: Fault, convention: str, by_freedom: bool, roughly: bool) -> Fit | None:
         if (values := self.predict(fault, convention)) is None:
             return None
         if self.size > _LARGE and self.output and not self.mends_worst(values, self.worst):
@@ -168,9 +192,10 @@ class Evidence:
         gaps = [self._gap(name, values[name], fault) for name in self.comparisons]
         missed, mended, before, after = map(sum, zip(*gaps, strict=True))
         closeness = 1 - after / before if before else 0.0
-        wrong = sum(int(found.wrong.sum()) for found in self.comparisons.values())
-        if not missed or (not by_freedom and mended < wrong / 2):
+        if not missed or (not by_freedom and mended < self.wrong_count / 2):
             return Fit(not missed, closeness)
+        if roughly and mended >= _NEARLY_ALL * self.wrong_count:
+            return Fit(True, closeness)
         has_own_bounds = by_freedom or self.needs_reference(fault, convention)
         if has_own_bounds and self._allows(fault, convention):
             return Fit(True, 1.0)

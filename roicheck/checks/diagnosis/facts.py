@@ -1,17 +1,13 @@
-"""Facts about a case: its sizes, its attributes, and the properties of its input values."""
+"""Facts about a case: its sizes, its attributes, and what its operator says of it."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from roicheck.checks.diagnosis.patterns import plural
-from roicheck.core import dtypes
-from roicheck.core.dtypes import Array
 from roicheck.core.model import Case, Target
 
 _EXTENTS = {"row": "height", "column": "width", "slice": "depth"}
-_SAMPLE = 2**16
 
 
 def sizes(case: Case) -> dict[str, int]:
@@ -52,38 +48,6 @@ def settings(case: Case) -> dict[str, object]:
     return {name: case.attrs.get(name) for name in named} | given | {"the type": case.dtype.name}
 
 
-def magnitudes(target: Target, case: Case) -> dict[str, float]:
-    found = {}
-    for name in target.inputs:
-        values = _sample(case.inputs[name])
-        largest = np.max(np.abs(values), where=np.isfinite(values), initial=0)
-        found[f"the largest magnitude in {name}"] = float(largest)
-    return found
-
-
-def flags(target: Target, case: Case) -> dict[str, bool]:
-    """The operator's own facts, followed by the generic facts of each input."""
-    found = {words: bool(np.any(holds)) for words, holds in case.op.hints.facts(case).items()}
-    for name in target.inputs:
-        is_real = dtypes.is_real(case.inputs[name].dtype)
-        properties = _properties(_sample(case.inputs[name]), is_real, case.inputs[name].ndim)
-        found |= {f"{name} {words}": bool(holds) for words, holds in properties}
-    return found
-
-
-def _sample(array: Array) -> Array:
-    return array.ravel()[:: 1 + array.size // _SAMPLE].astype(np.float64)
-
-
-def _properties(values: Array, is_real: bool, rank: int) -> Iterator[tuple[str, object]]:
-    yield "has a negative value", (values < 0).any()
-    yield "has no positive value", values.size and not (values > 0).any()
-    yield "has a zero", (values == 0).any()
-    yield "has equal values", len(np.unique(values)) < 0.99 * values.size
-    if is_real:
-        yield "has an infinity", np.isinf(values).any()
-        yield "has a NaN", np.isnan(values).any()
-        yield "has a value that is not a whole number", (values % 1 > 0).any()
-    elif rank == 1:
-        yield "is not sorted", (np.diff(values) < 0).any()
-        yield "is not all zero", values.any()
+def own(case: Case) -> dict[str, bool]:
+    """The operator's own facts."""
+    return {words: bool(np.any(holds)) for words, holds in case.op.hints.facts(case).items()}

@@ -26,7 +26,9 @@ def listed(evidence: Evidence) -> Iterator[Hypothesis]:
 
 def variations(evidence: Evidence) -> Iterator[Hypothesis]:
     target = evidence.target
-    return by_summary(AS_IF, chain(unlisted(target.op), slips(target, evidence.case)))
+    # A slip moves or scales finite numbers, and makes no NaN of them.
+    general = () if evidence.has_wrong_nan else slips(target, evidence.case)
+    return by_summary(AS_IF, chain(unlisted(target.op), general))
 
 
 def unlisted(op: Operator) -> list[Fault]:

@@ -53,7 +53,7 @@ def _regions(evidence: Evidence) -> Iterator[tuple[Region, float]]:
     for axis, name in enumerate(op.signature.axes(evidence.case, evidence.output)):
         others = tuple(other for other in range(found.wrong.ndim) if other != axis)
         hit, seen = (np.asarray(mask.any(others)) for mask in (found.wrong, informative))
-        yield from scored(name, _along(name, len(hit)), hit, seen)
+        yield from scored(name, _along(name, len(hit), bool(op.file)), hit, seen)
     for words, holds in () if evidence.target.gradient else op.hints.facts(evidence.case).items():
         if (inside := np.asarray(holds)).ndim and _spans(inside.shape, found.wrong.shape):
             # Elements that share an entry of the fact go together.
@@ -73,21 +73,23 @@ def _spans(fact: Shape, output: Shape) -> bool:
     )
 
 
-def _along(name: str, size: int) -> dict[str, Array]:
-    at, several = np.arange(size), plural(name)
+def _along(name: str, size: int, is_declared: bool) -> dict[str, Array]:
+    """The regions of an axis. A built-in operator's axis is named for one entry, as in "box"."""
+    at = np.arange(size)
+    one, several, along = ("index", "indices", f" along {name}") if is_declared else (name, plural(name), "")
     regions = {
-        f"in the first {name}": at == 0,
-        f"in the last {name}": at == size - 1,
-        f"in the first and the last {name}": (at == 0) | (at == size - 1),
-        f"after the first {name}": at > 0,
-        f"before the last {name}": at < size - 1,
+        f"in the first {one}": at == 0,
+        f"in the last {one}": at == size - 1,
+        f"in the first and the last {one}": (at == 0) | (at == size - 1),
+        f"after the first {one}": at > 0,
+        f"before the last {one}": at < size - 1,
         f"in odd {several}": at % 2 == 1,
         f"in even {several}": at % 2 == 0,
     }
     for block in (2**power for power in range(16, 0, -1)):
-        regions[f"from {name} {block:,} on"] = at >= block
+        regions[f"from {one} {block:,} on"] = at >= block
     for block in (2**power for power in range(1, 9)):
         tail = at >= size // block * block
         regions[f"in the {several} after the last full group of {block}"] = tail
         regions[f"in full groups of {block} {several}"] = ~tail
-    return regions
+    return {words + along: inside for words, inside in regions.items()}

@@ -1,4 +1,4 @@
-"""Advising a lower precision, if the kernel would then pass on every case that it has failed."""
+"""Advising a lower precision, if the kernel would then pass on the cases that it fails worst."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,7 +14,8 @@ from roicheck.core.tolerance import Tolerance
 from roicheck.errors import InputError, Skip
 
 _HEAVY_WORK = 2e8
-_SMALL = 0.05
+_SMALL, _SINGLE = 0.05, 3e-5  # errors, relative to the largest value
+_TRIED = 8  # the failures, furthest past their bounds, that a precision must explain
 _TYPES = {"tf32": "TF32 or float16", "bfloat16": "bfloat16"}
 
 
@@ -25,8 +26,20 @@ def advised(failures: Sequence[Result]) -> str:
         return ""
     if 2 * sum(map(_may_be_rounding, wrong)) <= len(wrong):
         return ""
-    wrong.sort(key=lambda evidence: evidence.work)
-    return next((name for name in _TYPES if all(_passes(each, name) for each in wrong)), "")
+    if in_float32(failures):
+        return ""
+    worst = sorted(wrong, key=lambda evidence: -evidence.found.error_over_bound)[:_TRIED]
+    worst.sort(key=lambda evidence: evidence.work)
+    return next((name for name in _TYPES if all(_passes(each, name) for each in worst)), "")
+
+
+def in_float32(failures: Sequence[Result]) -> list[str]:
+    """A guess, if all of the failures are in float64 and have errors of float32's size."""
+    wrong = [r.evidence for r in failures if r.evidence and r.evidence.output]
+    is_wide = all(evidence.found.got.dtype == np.float64 for evidence in wrong)
+    fits = all(_is_small(evidence, _SINGLE) for evidence in wrong)
+    guess = "the errors are of float32's size, as if a constant, a sum or an input were a float32"
+    return [guess] if len(wrong) == len(failures) and is_wide and fits else []
 
 
 def from_on(precision: str) -> list[str]:
@@ -44,8 +57,12 @@ def advice(precision: str) -> str:
 
 def _may_be_rounding(evidence: Evidence) -> bool:
     """True if the errors are small. A bound as large as the values would explain anything."""
-    sizes = ((c.max_error, np.abs(c.value).max(initial=0)) for c in evidence.comparisons.values())
-    return evidence.may_be_rounding and all(error <= _SMALL * size for error, size in sizes)
+    return evidence.may_be_rounding and _is_small(evidence, _SMALL)
+
+
+def _is_small(evidence: Evidence, share: float) -> bool:
+    compared = evidence.comparisons.values()
+    return all(c.max_error <= share * np.abs(c.value).max(initial=0) for c in compared)
 
 
 def _passes(evidence: Evidence, precision: str) -> bool:

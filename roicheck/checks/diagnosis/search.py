@@ -33,7 +33,9 @@ _PER_ELEMENT = 10  # to alter one output element and compare it
 _LIGHT = 1e7  # a case up to this cost is cheap enough for any hypothesis
 _HEAVY = 2e8  # above this cost, a pass is ignored and a failure is always screened on one element
 
-_EXAMPLES = 3  # the failures that each stage screens on, and the fewest that pairs need
+_EXAMPLES = 3  # the failures that the first stage screens on, and the fewest that pairs need
+_PROVEN = 6  # once a hypothesis has explained this many failures, the others are fitted roughly
+_MOST_PASSES = 48  # the cheapest passes, on which a hypothesis is scored
 _FIRST_OF_PAIRS = 4  # the hypotheses that are tried as the first of a pair
 _MOST_RIVALS = 3  # no hypothesis is tried once this many are flawless
 
@@ -96,8 +98,8 @@ class Search:
     4. Pairs, if there are at least `_EXAMPLES` failures. The first of a pair is one of the
        `_FIRST_OF_PAIRS` hypotheses that explained some failures, or came closest.
 
-    Each of the first three stages screens its hypotheses on the `_EXAMPLES` most informative
-    failures. A hypothesis that fits an example exactly gets a `Score` from the other failures, and
+    The first stage screens its hypotheses on the `_EXAMPLES` most informative failures, and each
+    later one on one fewer. A hypothesis that fits an example exactly gets a `Score` from the other failures, and
     then, if it explains more of them than it misses, from the passes. It is convincing if:
 
     - it explains `_NEARLY_ALL` of the failures that it can be tried on;
@@ -120,8 +122,9 @@ class Search:
     """
 
     def __init__(self, failures: Sequence[Evidence], passes: Sequence[Evidence]) -> None:
-        self._failures = sorted(failures, key=lambda e: (e.work > _LIGHT, e.case.id))
+        self._failures = sorted(failures, key=lambda e: (e.work, e.case.id))
         self._passes = sorted((e for e in passes if e.work <= _HEAVY), key=lambda e: e.work)
+        del self._passes[_MOST_PASSES:]
         self._scores: dict[str, Score] = {}
         self._near: dict[str, tuple[float, Hypothesis]] = {}
         self._budget = _BUDGET
@@ -137,8 +140,8 @@ class Search:
             lambda example: chain(fitting.of_outputs(example), variations(example)),
             lambda example: fitting.of_inputs(example) if example.work <= _LIGHT else (),
         )
-        for stage in stages:
-            for example in best_examples(self._failures)[:_EXAMPLES]:
+        for rank, stage in enumerate(stages):
+            for example in best_examples(self._failures)[: _EXAMPLES - rank]:
                 for hypothesis in stage(example):
                     self._try(hypothesis, example)
                 if self._flawless or until in self._scores:
@@ -206,7 +209,7 @@ class Search:
             ):
                 score.missed += len(self._failures) - rank
                 return score
-            if (fit := failure.fit(hypothesis)) and fit.exact:
+            if (fit := failure.fit(hypothesis, len(score.explained) >= _PROVEN)) and fit.exact:
                 score.explained.append(failure)
             elif fit and not failure.has_wrong_nan:
                 score.missed += 1

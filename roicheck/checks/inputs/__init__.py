@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from roicheck.core.symptoms import detailed
 from roicheck.checks.inputs import forms, sizes
 from roicheck.checks.inputs.attempt import Attempt, Declined, TooSlow
 from roicheck.checks.inputs.invalid import invalid
@@ -76,4 +77,5 @@ def _judged(variant: str, trial: Trial, attempt: Attempt, may_raise: bool) -> Ch
             how = "raises an error"
         case _:
             how = "crashes"
-    return verdict("fail", message=f"it {how} on {given}: {attempt}", code="crash")
+    message = detailed(f"it {how} on {given}", str(attempt) or "it gave no reason")
+    return verdict("fail", message=message, code="crash")

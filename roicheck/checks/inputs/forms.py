@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from roicheck.core.symptoms import detailed
 from roicheck.checks.inputs.attempt import Attempt, Declined, call_of, problem_with, run
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes, views
@@ -60,7 +61,7 @@ def in_type(name: str, trial: Trial) -> Iterator[str]:
         problem = problem_with(other, outcome)
     except InputError as error:
         raise Skip(f"the reference fails in {name}: {error}") from None
-    yield problem and f"it is wrong in {name} (see --dtype {name}): {problem}"
+    yield detailed(f"it is wrong in {name} (see --dtype {name})", problem)
 
 
 def _with_all_digits(case: Case) -> Case:
@@ -100,5 +101,5 @@ def _attempts(
         problems = dict.fromkeys(names, found)
     if problems:
         blamed, first = " and ".join(problems), next(iter(problems.values()))
-        yield f"{fault.format(blamed)}, given as {form}: {first}"
+        yield detailed(f"{fault.format(blamed)}, given as {form}", first)
     yield from refusals[:1] or [""]

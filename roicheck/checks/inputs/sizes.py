@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from roicheck.core.symptoms import detailed
 from roicheck.checks.inputs.attempt import TooSlow, call_of, problem_with, run
 from roicheck.checks.trial import Trial
 from roicheck.core.implementation import Call, Timeout
@@ -81,4 +82,4 @@ def _largest(call: Call) -> tuple[int, str]:
 def _attempt(trial: Trial, call: Call, given: str) -> tuple[str, float]:
     outcome = run(trial, given, call)
     problem = problem_with(trial, outcome)
-    return problem and f"it is wrong with {given}: {problem}", outcome.seconds or 0.0
+    return detailed(f"it is wrong with {given}", problem), outcome.seconds or 0.0

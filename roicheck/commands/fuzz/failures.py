@@ -36,6 +36,8 @@ class Failure:
         target = target_named(self.result.op)
         _, check, *cause = bucket_of(self.result)
         quick = replace(request, checks=(check,)) if check in ALL_CHECKS else request
+        if any(each.code == "wrong_on_others" for each in self.result.checks):
+            quick = replace(request, checks=(check, "repeat"))  # which draws the other values
 
         def still_fails(case: Case) -> bool:
             result = verify(quick, impl, target, case, diagnose=bool(cause), alone=False)

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
+from roicheck.core.symptoms import Message
 from roicheck.core.devices import DEVICES, EMULATOR
 from roicheck.core.dtypes import Array
 from roicheck.core.implementation import Call, Crash, Implementation, Outcome, Timeout
@@ -144,7 +145,8 @@ class Worker(Implementation):
                 option = "; the emulator is slow, so a right kernel may need a longer --timeout"
             crash: Crash = Timeout(f"no answer within {waited:.4g} s{option}")
         except (EOFError, ConnectionError):
-            crash = Crash(running.ending())
+            ending = running.ending()
+            crash = Crash(Message(ending, f"crashes: {ending}"))
         self.stop()
         raise crash
 
