@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roicheck.core.symptoms import Message, symptom_of
 from roicheck.checks import values
 from roicheck.checks.out_of_bounds import read_outside
 from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Array, bits
 from roicheck.core.implementation import Call, Outcome, Poison, poison_value
 from roicheck.core.results import Check, Code
+from roicheck.core.symptoms import Message, symptom_of
 from roicheck.errors import InputError, Skip
 from roicheck.references.compare import Comparison, identical, measure
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from roicheck import checks
-from roicheck.core.symptoms import Message, symptom_of
 from roicheck.checks import inputs
 from roicheck.checks.admission import admit
 from roicheck.checks.diagnosis.conclusion import conclude
@@ -31,6 +30,7 @@ from roicheck.core.reference import Reference
 from roicheck.core.request import CHECKS, Request
 from roicheck.core.results import Check, Result
 from roicheck.core.strategies import drawn_output_gradients
+from roicheck.core.symptoms import Message, symptom_of
 from roicheck.core.validation import cast_case
 from roicheck.core.variants import VARIANTS
 from roicheck.errors import FallsBack, InputError, Refused, Skip

@@ -10,13 +10,13 @@ from typing import Literal, Self
 
 import numpy as np
 
-from roicheck.core.symptoms import Message
 from roicheck.core import dtypes
 from roicheck.core.devices import DEVICES
 from roicheck.core.dtypes import Array, Arrays, Shape
 from roicheck.core.layouts import NCHW, Layout
 from roicheck.core.model import Case, Target
 from roicheck.core.padding import Padding
+from roicheck.core.symptoms import Message
 from roicheck.core.tensors import Spec
 from roicheck.core.validation import revalidate
 from roicheck.core.views import View
@@ -74,7 +74,9 @@ class Capabilities:
     def narrowed(self, case: Case) -> list[str]:
         """The coordinates that this implementation takes in the case's 16-bit dtype."""
         is_narrow = self.narrow_coordinates and case.dtype.itemsize == 2
-        return [n for n, t in case.signature.inputs.items() if is_narrow and t.dtype == "coordinate"]
+        return [
+            n for n, t in case.signature.inputs.items() if is_narrow and t.dtype == "coordinate"
+        ]
 
     def as_received(self, case: Case) -> Case:
         """The case after the rounding that this implementation's interface forces."""

@@ -47,6 +47,18 @@ class Arguments:
     def names(self) -> list[str]:
         return [*self._args, *self._kwargs]
 
+    @property
+    def numbers(self) -> dict[str, Any]:
+        """The arguments that are plain numbers or bools."""
+        given = self._args | self._kwargs
+        return {name: value for name, value in given.items() if type(value) in (bool, int, float)}
+
+    def setting(self, name: str, value: Any) -> Self:
+        other = copy(self)
+        other._args, other._kwargs = dict(self._args), dict(self._kwargs)
+        (other._args if name in self._args else other._kwargs)[name] = value
+        return other
+
     def call(self, function: Function, arrays: Mapping[str, Any], /, **more: Any) -> dict[str, Any]:
         """Call a function with `arrays` in place of the caller's, and name its outputs."""
         __tracebackhide__ = True
@@ -105,6 +117,12 @@ class Sides:
         other = copy(self)
         new = {name: self.backend.holding(self.arrays[name], values[name]) for name in values}
         other.arrays = self.arrays | new
+        return other
+
+    def setting(self, name: str, value: Any) -> Self:
+        """The same sides, with another value of an argument that is no array."""
+        other = copy(self)
+        other.arguments = self.arguments.setting(name, value)
         return other
 
     def viewing(self, views: Mapping[str, Callable[[Shape], View]]) -> Self:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,17 @@ from roicheck.core.results import Result
 from roicheck.declare.patterns import acts_as_a_mask
 from roicheck.errors import InputError
 from roicheck.matching.arguments import Sides
+from roicheck.matching.diagnosis import Failure
 from roicheck.matching.in_process import InProcess
 from roicheck.matching.operator import Described, describe
 from roicheck.matching.probes import VALUES, VIEWS, Redrawing
 from roicheck.references.compare import identical
 from roicheck.runtime.scratch import parse_scratch
+
+# These probes also bring out an error that any values have, and that a wide bound may have hidden.
+_MAGNIFYING = ("signed", "last", "rising")
+_LARGE = 0.1  # an error, relative to the largest value, that no float32 bound would have hidden
+_MOST_BYTES = 2**27  # of a failure's arrays, beyond which no experiment is made
 
 
 @dataclass
@@ -33,7 +40,8 @@ class Verdict:
     probe: str = ""
     given: str = ""  # what the probe gives the kernel
     changed: str = ""  # the first input that it changes
-    causes: list[str] = field(default_factory=list)
+    drawn: Arrays = field(default_factory=dict)  # the probe's values
+    earlier: Arrays = field(default_factory=dict)  # the kernel's outputs on the caller's inputs
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -60,7 +68,7 @@ class Judge:
             attempts = self._viewed(probe) if probe in VIEWS else self._redrawn(probe)
             found = [*attempts]
             if failure := next((each for each in reversed(found) if each.failed), None):
-                failure.causes = _staleness(failure, impl.outputs)
+                failure.earlier = impl.outputs
                 return failure
             if not any(each.results[0].status == "pass" for each in found):
                 reasons = (note for each in found for note in each.results[0].notes)
@@ -69,24 +77,64 @@ class Judge:
         return own
 
     def diagnose(self, verdict: Verdict) -> None:
-        """Complete the diagnosis of a failure."""
+        """Complete the diagnosis of a failure. That of a probe is cut down to one input first."""
+        self._isolate(verdict)
         failure, probe = verdict.results[-1], verdict.probe
-        if not (probe or failure.gradient) and failure.evidence and failure.evidence.output:
-            failure.notes += _same_bits(self.described, failure)
+        causes, conditions, places = _staleness(verdict), [], []
+        if probe in VIEWS:
+            failure.evidence = None  # the values are the caller's, and so no change to them is why
+        elif (evidence := failure.evidence) and evidence.output:
+            failure.notes += (
+                [] if probe or failure.gradient else _same_bits(self.described, failure)
+            )
+            if not causes and evidence.nbytes <= _MOST_BYTES:
+                wrong = Failure(evidence, verdict.sides, self._capabilities(self.described))
+                causes = wrong.causes()
+                conditions = [] if causes else [*islice(self._conditions(wrong), 1)]
+                places = [] if causes or conditions else [*wrong.places()]
+        contrast = f"it is right on the given inputs, but not on {verdict.given}"
+        is_trigger = probe in VIEWS or (probe and not conditions and _is_trigger(verdict))
+        conditions += [] if is_trigger else places
+        failure.evidence = None if causes else failure.evidence
         conclude([failure])
-        failure.causes += verdict.causes
-        failure.diagnosis += verdict.causes
         revise_advice(failure, self._passes_in)
+        failure.causes += causes
+        failure.conditions += conditions + [contrast] * bool(is_trigger)
+        failure.diagnosis += causes + conditions
         if probe:
-            condition = f"it is right on the given inputs, but not on {verdict.given}"
-            failure.conditions.append(condition)
-            failure.diagnosis.insert(0, f"probe {probe}: {condition}")
+            failure.diagnosis.insert(0, f"probe {probe}: {contrast}")
             domain = f" or domains={{{verdict.changed!r}: (low, high)}}" * (probe in VALUES)
             failure.notes += [
                 f'the error has those as `inputs`, and probes="{probe}" tries no others',
                 f'if the kernel is never given such input, say so: probes="no-{probe}"{domain}',
             ]
         failure.notes += self.sides.notes
+
+    def _isolate(self, verdict: Verdict) -> None:
+        """Replace a probe's failure by one with new values in a single input, if there is one."""
+        first, *others = verdict.drawn or [""]
+        for name in verdict.drawn if others else ():
+            sides = self.sides.holding(alone := {name: verdict.drawn[name]})
+            described = self._in_domain(sides, alone, verdict.probe if name == first else "")
+            if described and (found := self._probed(sides, described)) and found[-1].failed:
+                verdict.results, verdict.sides, verdict.changed = found, sides, name
+                verdict.given = verdict.given if name == first else f"other values in {name}"
+                verdict.drawn = alone
+                return
+        verdict.given += " beside new values in the other inputs" * bool(others)
+
+    def _conditions(self, wrong: Failure) -> Iterator[str]:
+        """What experiments show, the most telling first. Without probes, none calls the kernel."""
+        if not VALUES.keys() & self.probes:
+            return iter(())
+        case, is_gradient = wrong.evidence.case, wrong.evidence.target.gradient
+        # Values that are far too large show in any sum, and ordinary ones if those saturate.
+        draws = [self.redrawing.drawn_alone(p, p not in self.probes) for p in ("offset", "signed")]
+        others = {name: [each[name] for each in draws] for name in draws[0]}
+        for name in case.signature.output_gradients if is_gradient else ():
+            others[name] = [dtypes.cast(100 + case.inputs[name], case.inputs[name].dtype)]
+        others = {n: each for n, each in others.items() if each[0].shape == case.inputs[n].shape}
+        return chain(wrong.needed_attributes(), wrong.unused_parts(others))
 
     def _passes_in(self, precision: str) -> bool:
         return (
@@ -103,7 +151,7 @@ class Judge:
             if described and (found := self._probed(sides, described)):
                 given = f"{VALUES[probe].description} in {next(iter(drawn))}"
                 given += ", scaled to the range of the given ones" * cautiously
-                yield Verdict(found, sides, probe, given, next(iter(drawn)))
+                yield Verdict(found, sides, probe, given, next(iter(drawn)), drawn)
                 return
             if probe == "masked":
                 return
@@ -178,13 +226,29 @@ def _is_as_finite(outputs: Mapping[str, Any], usual: Arrays) -> bool:
     return lost(outputs) <= lost(usual)
 
 
-def _staleness(failure: Verdict, earlier: Arrays) -> list[str]:
+def _is_trigger(verdict: Verdict) -> bool:
+    """True if a probe's values bring the fault about, and do not merely make it show."""
+    evidence = verdict.results[-1].evidence
+    if not (evidence and evidence.output):
+        return True
+    found = evidence.found
+    if not np.isfinite(found.got).all():
+        return True
+    if verdict.probe not in _MAGNIFYING:
+        return evidence.is_gross or not found.is_coarse
+    is_large = found.max_error > _LARGE * np.abs(found.value).max()
+    return bool(is_large) and not found.is_coarse and verdict.probe != "last"
+
+
+def _staleness(failure: Verdict) -> list[str]:
     """The cause of a failure whose wrong output is the one that the caller's inputs had."""
-    evidence = failure.results[-1].evidence
+    evidence, earlier = failure.results[-1].evidence, failure.earlier
     if not (failure.probe in VALUES and evidence and (name := evidence.output) in earlier):
         return []
-    is_stale = identical(evidence.found.got, earlier[name])
-    return ["it returns the earlier result, as if it cached it or ignored an input"] * is_stale
+    cause = (
+        f"it returns the earlier result, as if {' and '.join(failure.drawn)} were cached or ignored"
+    )
+    return [cause] * identical(evidence.found.got, earlier[name])
 
 
 def _same_bits(described: Described, failure: Result) -> list[str]:

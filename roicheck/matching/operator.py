@@ -17,7 +17,7 @@ from roicheck.core.validation import normal
 from roicheck.declare.signature import FunctionSignature
 from roicheck.errors import InputError
 from roicheck.matching.arguments import Sides
-from roicheck.mutants.declared import of_updates
+from roicheck.mutants.declared import of_precision, of_updates
 from roicheck.references.estimated import Estimated, Writes
 from roicheck.references.estimation import kernel_type
 from roicheck.references.estimation.calling import blaming, not_an_output
@@ -94,7 +94,7 @@ def describe(name: str, sides: Sides) -> Described:
         inputs[key] = normal(key, tensor, rng.standard_normal(tensor.shape({})), np.dtype(float))
     others = backend.leaves_of(returned.values()) - set(map(id, leaves.values()))
     reference = Estimated(sides.call_reference, library)
-    hints = Hints(faults=tuple(of_updates(signature)))
+    hints = Hints(faults=(*of_updates(signature), *of_precision()))
     op = Operator(name, signature, reference, _CallSamples(), hints, file=Path())
     return Described(Case(name, op, {}, inputs), outputs, len(others))
 

@@ -110,6 +110,11 @@ class Redrawing:
         draws = dict.fromkeys(names, values.others) | dict.fromkeys(names[:1], values.first)
         return {name: self._one(name, rng, draw, cautiously) for name, draw in draws.items()}
 
+    def drawn_alone(self, probe: str, cautiously: bool = False) -> Arrays:
+        """For each input, the values that a probe would give it if it came first."""
+        rng, draw = generator(0, f"probe {probe}"), VALUES[probe].first
+        return {name: self._one(name, rng, draw, cautiously) for name in self.names}
+
     def _one(self, name: str, rng: Generator, draw: Draw, cautiously: bool) -> Array:
         given, domain = self._arrays[name], self._domains.get(name)
         if callable(domain):

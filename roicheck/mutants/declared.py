@@ -37,7 +37,7 @@ def general_faults(op: Operator) -> tuple[Fault, ...]:
     own = [*of_updates(signature)]
     own += [fault for target in op.targets for fault in _of_outputs(target)]
     own += [*_of_inputs(signature), *_of_sums(signature), *_of_attributes(signature)]
-    own += _of_precision()
+    own += of_precision()
     shared = [fault for fault in TENSOR_KERNEL if fault.kind != "precision"]
     return tuple(replace(fault, may_be_harmless=True) for fault in (*own, *shared))
 
@@ -104,7 +104,7 @@ def _of_attributes(signature: Signature) -> Iterator[Fault]:
                 yield Fault(f"{name}_as_{value}", "ignored", summary, before=fixed)
 
 
-def _of_precision() -> Iterator[Fault]:
+def of_precision() -> Iterator[Fault]:
     for types, bits in _SIGNIFICANDS.items():
         key = types.split()[-1]
         summary = f"the inputs are rounded to {types}"

@@ -8,7 +8,6 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from roicheck.core.symptoms import Message
 from roicheck.core import layouts
 from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.implementation import (
@@ -20,6 +19,7 @@ from roicheck.core.implementation import (
     Raised,
     digest,
 )
+from roicheck.core.symptoms import Message
 from roicheck.errors import Skip, Unavailable
 from roicheck.host import environment
 from roicheck.runtime.autograd import with_derivatives

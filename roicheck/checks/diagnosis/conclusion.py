@@ -184,7 +184,9 @@ def _is_located(result: Result) -> bool:
 
 
 def _has_values(result: Result) -> bool:
-    return any(c.max_error is not None for c in result.checks if c.name in ("reference", "recorded"))
+    return any(
+        c.max_error is not None for c in result.checks if c.name in ("reference", "recorded")
+    )
 
 
 def _kernel(results: Sequence[Result], op: str) -> _Kernel:

@@ -20,6 +20,7 @@ from roicheck.core.model import Case
 
 # Chances are given as powers of ten: 4 is one in 10,000.
 _STRONG, _WORTH_A_GUESS = 3.5, 1.0
+_CONFIRMED = 2.0  # enough, if an experiment that undoes the condition also undoes the failure
 _SECOND_CLAUSE = 2.5  # what "and" or "or" must gain
 _MARGIN = 1.0  # a condition that is this near to the best one is its rival
 _PLAIN = 0.5  # the greatest oddity of a clause that may be joined to another
@@ -31,7 +32,9 @@ _RARE = 1 / 3  # the share of the passing cases that may have what is called unu
 class Condition(NamedTuple):
     words: str
     is_strong: bool
-    is_settled: bool  # True if it is strong, has no rival, and nearly every case that meets it fails
+    is_settled: (
+        bool  # True if it is strong, has no rival, and nearly every case that meets it fails
+    )
 
 
 def condition(
@@ -57,11 +60,18 @@ def condition(
     share = failed[best.holds].mean()
     # Values can make a small error show without being its trigger.
     is_founded = not best.is_of_values or 2 * sum(e.is_gross for e in failures) > len(failures)
-    is_strong = top >= _STRONG and is_founded and len(rivals) <= _MOST_RIVALS
+    is_confirmed = not best.holds[len(failures) + len(passes) :].all()
+    is_strong = (
+        top >= (_CONFIRMED if is_confirmed else _STRONG)
+        and is_founded
+        and len(rivals) <= _MOST_RIVALS
+    )
     if not is_strong and failed.mean() > _MOSTLY:
         return None  # some cases can hardly fail, and what they happen to share is worth no guess
     others = " or when ".join(rival.words for rival in rivals[:_MOST_RIVALS])
-    words = f"fails only when {best.words}" + f" (or, about as likely, when {others})" * bool(others)
+    words = f"fails only when {best.words}" + f" (or, about as likely, when {others})" * bool(
+        others
+    )
     counts = _counts(len(failures), best.holds[: len(failures) + len(passes)], len(nearby))
     return Condition(f"{words}: {counts}", is_strong, is_strong and not rivals and share > 0.9)
 
@@ -128,4 +138,6 @@ def _joined(
     for a, b in combinations(list(plainest.values())[::-1], 2):
         oddity, subjects = a.oddity + b.oddity + _SECOND_CLAUSE, a.subjects | b.subjects
         is_of_values = a.is_of_values or b.is_of_values
-        yield Clause(a.words + word + b.words, join(a.holds, b.holds), oddity, subjects, is_of_values)
+        yield Clause(
+            a.words + word + b.words, join(a.holds, b.holds), oddity, subjects, is_of_values
+        )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain, permutations
 from typing import Literal
@@ -21,6 +22,7 @@ from roicheck.mutants.alterations import affine, with_input
 
 Formula = Callable[[dict[str, float]], float]
 
+FITTED = "fitted"  # the kind of a fault whose number has too many digits to trust on one case
 _SAME = 1e-4  # two fitted numbers that are this close, relatively, are one
 _ROUGHLY = 1e-2  # how far a rounded number may be from a fitted one
 _SECANT_STEPS = 8
@@ -136,7 +138,10 @@ def _multiples(evidence: Evidence) -> Iterator[Fault]:
         return value * formula(_quantities(case))
 
     for words, formula in _factors(ratio, evidence.case):
-        yield _fault(evidence, f"{name} is multiplied by {words}", partial(times, formula))
+        fault = _fault(evidence, f"{name} is multiplied by {words}", partial(times, formula))
+        factor = formula(_quantities(evidence.case))
+        is_odd = words == number(factor) and factor != float(f"{factor:.2g}")
+        yield replace(fault, kind=FITTED * is_odd)
 
 
 def _factors(value: float, case: Case) -> Iterator[tuple[str, Formula]]:

@@ -60,4 +60,6 @@ def _symptom(result: Result) -> str:
     failed = [check for check in result.checks if check.status == "fail"]
     if (first := failed[0]).name in VARIANTS:
         return symptom_of(first.message, f"it fails on {VARIANTS[first.name]}")
-    return next(filter(None, (symptom_of(c.message) for c in failed)), _OF_CHECK.get(first.name, ""))
+    return next(
+        filter(None, (symptom_of(c.message) for c in failed)), _OF_CHECK.get(first.name, "")
+    )

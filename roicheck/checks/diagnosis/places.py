@@ -76,7 +76,9 @@ def _spans(fact: Shape, output: Shape) -> bool:
 def _along(name: str, size: int, is_declared: bool) -> dict[str, Array]:
     """The regions of an axis. A built-in operator's axis is named for one entry, as in "box"."""
     at = np.arange(size)
-    one, several, along = ("index", "indices", f" along {name}") if is_declared else (name, plural(name), "")
+    one, several, along = (
+        ("index", "indices", f" along {name}") if is_declared else (name, plural(name), "")
+    )
     regions = {
         f"in the first {one}": at == 0,
         f"in the last {one}": at == size - 1,
@@ -91,5 +93,4 @@ def _along(name: str, size: int, is_declared: bool) -> dict[str, Array]:
     for block in (2**power for power in range(1, 9)):
         tail = at >= size // block * block
         regions[f"in the {several} after the last full group of {block}"] = tail
-        regions[f"in full groups of {block} {several}"] = ~tail
     return {words + along: inside for words, inside in regions.items()}

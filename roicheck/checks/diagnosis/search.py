@@ -6,6 +6,7 @@ from itertools import chain
 
 from roicheck.checks.diagnosis import fitting
 from roicheck.checks.diagnosis.evidence import Evidence, Hypothesis
+from roicheck.checks.diagnosis.fitting import FITTED
 from roicheck.checks.diagnosis.hypotheses import (
     AS_IF,
     both,
@@ -63,6 +64,8 @@ class Score:
     @property
     def is_slight(self) -> bool:
         """True if the evidence is too little to rule out a chance fit."""
+        if len(self.explained) < 2 and any(f.kind == FITTED for f in self.hypothesis.faults):
+            return True
         mistakes = sum(evidence.weight for evidence in self.explained)
         if self.hypothesis.conventions or mistakes >= _ENOUGH_MISTAKES:
             return False
@@ -94,18 +97,20 @@ class Search:
     2. Numbers fitted to the outputs, the operator's variations, and slips that any operator can
        have.
     3. Numbers fitted to the inputs and attributes. These need many runs of the reference, so they
-       are tried only on cases up to `_LIGHT`.
+       are tried only on cases up to five times `_LIGHT`.
     4. Pairs, if there are at least `_EXAMPLES` failures. The first of a pair is one of the
        `_FIRST_OF_PAIRS` hypotheses that explained some failures, or came closest.
 
     The first stage screens its hypotheses on the `_EXAMPLES` most informative failures, and each
-    later one on one fewer. A hypothesis that fits an example exactly gets a `Score` from the other failures, and
-    then, if it explains more of them than it misses, from the passes. It is convincing if:
+    later one on one fewer. A hypothesis that fits an example exactly gets a `Score` from the other
+    failures, and then, if it explains more of them than it misses, from the cheapest passes. It is
+    convincing if:
 
     - it explains `_NEARLY_ALL` of the failures that it can be tried on;
     - the passes that it contradicts number at most `_HARDLY_ANY` of the failures that it explains;
     - it names a convention, or reproduces `_ENOUGH_MISTAKES` distinct errors, or reproduces at
-      least one and agrees with `_ENOUGH_PASSES` passes.
+      least one and agrees with `_ENOUGH_PASSES` passes;
+    - it explains a second case, if it holds a fitted number of many digits.
 
     A convincing hypothesis with at most one miss or contradiction for every 25 failures explained
     is flawless. The search ends with the example that gives the first flawless one. That example's
@@ -138,7 +143,7 @@ class Search:
         stages: tuple[Source, ...] = (
             lambda example: chain(known, listed(example)),
             lambda example: chain(fitting.of_outputs(example), variations(example)),
-            lambda example: fitting.of_inputs(example) if example.work <= _LIGHT else (),
+            lambda example: fitting.of_inputs(example) if example.work <= 5 * _LIGHT else (),
         )
         for rank, stage in enumerate(stages):
             for example in best_examples(self._failures)[: _EXAMPLES - rank]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from roicheck.core.symptoms import detailed
 from roicheck.checks.inputs import forms, sizes
 from roicheck.checks.inputs.attempt import Attempt, Declined, TooSlow
 from roicheck.checks.inputs.invalid import invalid
@@ -11,6 +10,7 @@ from roicheck.checks.inputs.non_finite import non_finite
 from roicheck.checks.trial import Trial
 from roicheck.core.implementation import Crash, Malformed, Raised, Timeout, Violation
 from roicheck.core.results import Check
+from roicheck.core.symptoms import detailed
 from roicheck.core.variants import VARIANTS
 from roicheck.errors import Refused, Skip
 

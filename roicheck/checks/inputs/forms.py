@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from roicheck.core.symptoms import detailed
 from roicheck.checks.inputs.attempt import Attempt, Declined, call_of, problem_with, run
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes, views
 from roicheck.core.dtypes import Shape
 from roicheck.core.implementation import Call, Raised
 from roicheck.core.model import Case
+from roicheck.core.symptoms import detailed
 from roicheck.core.validation import cast_case
 from roicheck.errors import InputError, Skip, Unavailable
 
