@@ -44,7 +44,7 @@ def test_repeat_holds_a_recorded_kernel_to_no_convention():
     recorded = replace(CASE, expected={"out": answer("roi_align", CASE)})
     checks = ("recorded", "repeat")
     assert judge("roi_align", recorded, other_on_new_values, checks=checks).status == "pass"
-    assert judge("roi_align", recorded, other_on_new_values).failures == ["repeat"]
+    assert judge("roi_align", recorded, other_on_new_values).failures == ["reference"]
     doubled = replace(CASE, expected={"out": 2 * recorded.expected["out"]})
     for cached in (recorded, doubled):
         result = judge("roi_align", cached, cached.expected["out"], checks=checks)

@@ -12,8 +12,7 @@ from roicheck.checks.trial import Trial
 from roicheck.core.dtypes import Array, bits
 from roicheck.core.implementation import Call, Outcome, Poison, poison_value
 from roicheck.core.results import Check, Code
-from roicheck.core.symptoms import Message, symptom_of
-from roicheck.errors import InputError, Skip
+from roicheck.errors import InputError, Message, Skip, symptom_of
 from roicheck.references.compare import Comparison, identical, measure
 
 # Up to this much work for the reference, `repeat` also tries other values in the same shapes.

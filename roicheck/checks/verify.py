@@ -30,10 +30,9 @@ from roicheck.core.reference import Reference
 from roicheck.core.request import CHECKS, Request
 from roicheck.core.results import Check, Result
 from roicheck.core.strategies import drawn_output_gradients
-from roicheck.core.symptoms import Message, symptom_of
 from roicheck.core.validation import cast_case
 from roicheck.core.variants import VARIANTS
-from roicheck.errors import FallsBack, InputError, Refused, Skip
+from roicheck.errors import FallsBack, InputError, Message, Refused, Skip, symptom_of
 from roicheck.fixtures.write import write_cases
 from roicheck.host import files
 from roicheck.references.foreign import Foreign

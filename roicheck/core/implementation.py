@@ -16,10 +16,10 @@ from roicheck.core.dtypes import Array, Arrays, Shape
 from roicheck.core.layouts import NCHW, Layout
 from roicheck.core.model import Case, Target
 from roicheck.core.padding import Padding
-from roicheck.core.symptoms import Message
 from roicheck.core.tensors import Spec
 from roicheck.core.validation import revalidate
 from roicheck.core.views import View
+from roicheck.errors import Message
 
 Poison = Literal["nan", "huge", "zero"]
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roicheck.core.symptoms import Message
 from roicheck.emulator import machine, memory
 from roicheck.emulator.errors import Fault, HostPointer, Trap, Unsupported
 from roicheck.emulator.layout import Layout
 from roicheck.emulator.machine import Access, How, Launch, Record
+from roicheck.errors import Message
 
 _MOST_QUOTED = 100
 

@@ -121,8 +121,9 @@ class Failure:
 
     def unused_parts(self, others: Mapping[str, Sequence[Array]]) -> Iterator[str]:
         """The ends of inputs where `others` change the right output, but not the kernel's."""
-        if not np.isfinite(self.evidence.found.got).all():
-            return  # a NaN stays one, whatever is added to it
+        got = self.evidence.found.got
+        if not np.isfinite(got).all() or (got.size > 1 and (got == got.flat[0]).all()):
+            return  # a NaN or a saturated output may stay as it is, whatever is read
         for name, draws in others.items():
             shape = draws[0].shape
             axes = [*range(len(shape)), *[None] * (len(shape) > 1)]

@@ -11,8 +11,7 @@ from roicheck.core.dtypes import Array, is_extension
 from roicheck.core.implementation import Call, Crash, Implementation, Malformed, Outcome
 from roicheck.core.model import Case, Spec
 from roicheck.core.request import Request
-from roicheck.core.symptoms import Message
-from roicheck.errors import InputError, Skip
+from roicheck.errors import InputError, Message, Skip
 from roicheck.runtime import offline
 
 

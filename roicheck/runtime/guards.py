@@ -12,10 +12,9 @@ import numpy as np
 from roicheck.core.dtypes import Array, Shape, bits
 from roicheck.core.implementation import Poison, overwritten, poison_value
 from roicheck.core.padding import tail
-from roicheck.core.symptoms import Message
 from roicheck.core.tensors import Spec
 from roicheck.core.views import View
-from roicheck.errors import Skip
+from roicheck.errors import Message, Skip
 from roicheck.runtime.memory import Memory
 
 _ALIGNMENT = 256  # bytes, as cudaMalloc gives

@@ -19,8 +19,7 @@ from roicheck.core.implementation import (
     Raised,
     digest,
 )
-from roicheck.core.symptoms import Message
-from roicheck.errors import Skip, Unavailable
+from roicheck.errors import Message, Skip, Unavailable
 from roicheck.host import environment
 from roicheck.runtime.autograd import with_derivatives
 from roicheck.runtime.caller import Caller

@@ -9,8 +9,8 @@ from roicheck.checks.diagnosis.conclusion import conclude
 from roicheck.checks.diagnosis.evidence import Evidence
 from roicheck.checks.trial import Trial
 from roicheck.core.results import Result
-from roicheck.core.symptoms import symptom_of
 from roicheck.core.variants import VARIANTS
+from roicheck.errors import symptom_of
 
 # Larger evidence is not kept: a pass loses its outputs, or is forgotten,
 # and a failure is concluded alone.

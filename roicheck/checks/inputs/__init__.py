@@ -10,9 +10,8 @@ from roicheck.checks.inputs.non_finite import non_finite
 from roicheck.checks.trial import Trial
 from roicheck.core.implementation import Crash, Malformed, Raised, Timeout, Violation
 from roicheck.core.results import Check
-from roicheck.core.symptoms import detailed
 from roicheck.core.variants import VARIANTS
-from roicheck.errors import Refused, Skip
+from roicheck.errors import Refused, Skip, detailed
 
 # Each function tries its variant in several ways, and yields the end of each.
 _ATTEMPTS: dict[str, Callable[[Trial], Iterable[Attempt]]] = {

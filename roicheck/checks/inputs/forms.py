@@ -11,9 +11,8 @@ from roicheck.core import dtypes, views
 from roicheck.core.dtypes import Shape
 from roicheck.core.implementation import Call, Raised
 from roicheck.core.model import Case
-from roicheck.core.symptoms import detailed
 from roicheck.core.validation import cast_case
-from roicheck.errors import InputError, Skip, Unavailable
+from roicheck.errors import InputError, Skip, Unavailable, detailed
 
 _STRIDES = "it ignores the strides of {}"
 

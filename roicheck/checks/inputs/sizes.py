@@ -9,7 +9,7 @@ from roicheck.checks.inputs.attempt import TooSlow, call_of, problem_with, run
 from roicheck.checks.trial import Trial
 from roicheck.core.implementation import Call, Timeout
 from roicheck.core.padding import Padding
-from roicheck.core.symptoms import detailed
+from roicheck.errors import detailed
 
 # The caps of a fixed-size buffer, and of a launch grid's second axis or a 16-bit counter.
 _CAPS = (4096, 65536)

@@ -8,8 +8,7 @@ from typing import Any
 from roicheck.core.devices import DEVICES, EMULATOR
 from roicheck.core.dtypes import Array
 from roicheck.core.implementation import Call, Crash, Implementation, Outcome, Timeout
-from roicheck.core.symptoms import Message
-from roicheck.errors import RoicheckError, Unavailable
+from roicheck.errors import Message, RoicheckError, Unavailable
 from roicheck.runtime.harness import Harness
 from roicheck.runtime.loading import Source, load
 from roicheck.runtime.timing.clocks import Timing
