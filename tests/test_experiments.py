@@ -42,7 +42,7 @@ def shifted(x, by=0, twice=False):
 
 def test_a_probe_names_the_one_input_that_matters():
     (line,) = found(lambda a, b: a * b.abs(), lambda a, b: a * b, rand(3, 9), rand(3, 9))
-    assert line.endswith("but not on other values in b")
+    assert line.endswith("but not on values of either sign in b")
 
 
 def test_values_that_only_bring_an_error_out_are_no_condition():
@@ -109,9 +109,11 @@ def conditions(tmp_path, is_wrong, *cases):
     (path := tmp_path / "operators.py").write_text(OPERATORS)
     declared.use((path,))
     target = target_named("scores")
-    plugin = SimpleNamespace(
-        scores=lambda q, k: q @ k.T * (1 + int(is_wrong(q, k))), ACCEPTS="no-all"
-    )
+
+    def scores(q, k):
+        return q @ k.T * (1 + int(is_wrong(q, k)))
+
+    plugin = SimpleNamespace(scores=scores, ACCEPTS="no-all")
     impl, request = Harness(plugin, "test", "cpu"), Request(checks=("reference",))
     suite = target.op.samples.suite
     samplers = (

@@ -9,20 +9,22 @@ from typing import Any
 import numpy as np
 
 from roicheck.checks.diagnosis.conclusion import conclude, revise_advice
-from roicheck.checks.verify import verify
+from roicheck.checks.verify import skipped, verify
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Arrays
-from roicheck.core.implementation import Capabilities
+from roicheck.core.implementation import Call, Capabilities
+from roicheck.core.model import Target
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.declare.patterns import acts_as_a_mask
 from roicheck.errors import InputError
 from roicheck.matching.arguments import Sides
 from roicheck.matching.diagnosis import Failure
-from roicheck.matching.in_process import InProcess
+from roicheck.matching.in_process import InProcess, is_like
 from roicheck.matching.operator import Described, describe
 from roicheck.matching.probes import VALUES, VIEWS, Redrawing
 from roicheck.references.compare import identical
+from roicheck.references.estimation.spread import typical
 from roicheck.runtime.scratch import parse_scratch
 
 # These probes also bring out an error that any values have, and that a wide bound may have hidden.
@@ -38,15 +40,18 @@ class Verdict:
     results: list[Result]
     sides: Sides
     probe: str = ""
-    given: str = ""  # what the probe gives the kernel
-    changed: str = ""  # the first input that it changes
+    given: str = ""  # what the probe gives the kernel, with {} for `changed`
+    changed: str = ""  # the first input that it redraws, or those that it makes views
     drawn: Arrays = field(default_factory=dict)  # the probe's values
-    earlier: Arrays = field(default_factory=dict)  # the kernel's outputs on the caller's inputs
     notes: list[str] = field(default_factory=list)
 
     @property
     def failed(self) -> bool:
         return self.results[-1].failed
+
+    @property
+    def contrast(self) -> str:
+        return f"it is right on the given inputs, but not on {self.given.format(self.changed)}"
 
 
 @dataclass(frozen=True)
@@ -58,51 +63,45 @@ class Judge:
     probes: list[str]
     name: str
     scratch: Any
+    usual: Arrays = field(default_factory=dict)  # the kernel's outputs on the caller's inputs
 
     def verdict(self) -> Verdict:
         """The first failure, or else the verdict on the caller's inputs."""
         __tracebackhide__ = True
         impl = InProcess(self.sides, self._capabilities(self.described))
         own = Verdict(self._results(self.request, impl, self.described), self.sides)
+        self.usual.update(impl.outputs)
         for probe in () if own.failed else self.probes:
             attempts = self._viewed(probe) if probe in VIEWS else self._redrawn(probe)
             found = [*attempts]
             if failure := next((each for each in reversed(found) if each.failed), None):
-                failure.earlier = impl.outputs
                 return failure
             if not any(each.results[0].status == "pass" for each in found):
                 reasons = (note for each in found for note in each.results[0].notes)
-                reason = next(reasons, "it does not suit the reference or these inputs")
-                own.notes.append(f"the probe {probe} was left out: {reason}")
+                if reason := next(reasons, ""):
+                    own.notes.append(f"the probe {probe} was left out: {reason}")
+                elif probe != "masked":
+                    own.notes.append(f"the probe {probe} does not suit the reference or the inputs")
         return own
 
     def diagnose(self, verdict: Verdict) -> None:
         """Complete the diagnosis of a failure. That of a probe is cut down to one input first."""
         self._isolate(verdict)
         failure, probe = verdict.results[-1], verdict.probe
-        causes, conditions, places = _staleness(verdict), [], []
         if probe in VIEWS:
-            failure.evidence = None  # the values are the caller's, and so no change to them is why
-        elif (evidence := failure.evidence) and evidence.output:
-            failure.notes += (
-                [] if probe or failure.gradient else _same_bits(self.described, failure)
-            )
-            if not causes and evidence.nbytes <= _MOST_BYTES:
-                wrong = Failure(evidence, verdict.sides, self._capabilities(self.described))
-                causes = wrong.causes()
-                conditions = [] if causes else [*islice(self._conditions(wrong), 1)]
-                places = [] if causes or conditions else [*wrong.places()]
-        contrast = f"it is right on the given inputs, but not on {verdict.given}"
-        is_trigger = probe in VIEWS or (probe and not conditions and _is_trigger(verdict))
-        conditions += [] if is_trigger else places
-        failure.evidence = None if causes else failure.evidence
-        conclude([failure])
+            failure.evidence = None  # the values are the caller's, so no change to them is why
+        if not (probe or failure.gradient) and failure.evidence and failure.evidence.output:
+            failure.notes += _same_bits(self.described, failure)
+        causes, conditions = self._findings(verdict)
+        if causes:
+            failure.evidence = None
+        conclude([*self._own_pass(verdict), failure])
         revise_advice(failure, self._passes_in)
         failure.causes += causes
-        failure.conditions += conditions + [contrast] * bool(is_trigger)
-        failure.diagnosis += causes + conditions
+        failure.conditions += conditions
+        failure.diagnosis += [line for line in causes + conditions if line != verdict.contrast]
         if probe:
-            failure.diagnosis.insert(0, f"probe {probe}: {contrast}")
+            failure.diagnosis.insert(0, f"probe {probe}: {verdict.contrast}")
             domain = f" or domains={{{verdict.changed!r}: (low, high)}}" * (probe in VALUES)
             failure.notes += [
                 f'the error has those as `inputs`, and probes="{probe}" tries no others',
@@ -114,14 +113,38 @@ class Judge:
         """Replace a probe's failure by one with new values in a single input, if there is one."""
         first, *others = verdict.drawn or [""]
         for name in verdict.drawn if others else ():
+            is_special = name == first or VALUES[verdict.probe].is_for_all
             sides = self.sides.holding(alone := {name: verdict.drawn[name]})
-            described = self._in_domain(sides, alone, verdict.probe if name == first else "")
+            described = self._in_domain(sides, alone, verdict.probe * is_special)
             if described and (found := self._probed(sides, described)) and found[-1].failed:
-                verdict.results, verdict.sides, verdict.changed = found, sides, name
-                verdict.given = verdict.given if name == first else f"other values in {name}"
-                verdict.drawn = alone
+                verdict.results, verdict.sides, verdict.drawn = found, sides, alone
+                verdict.changed = name
+                verdict.given = verdict.given if is_special else "other values in {}"
                 return
         verdict.given += " beside new values in the other inputs" * bool(others)
+
+    def _findings(self, verdict: Verdict) -> tuple[list[str], list[str]]:
+        """The causes and the conditions that experiments find."""
+        evidence = verdict.results[-1].evidence
+        contrast = [verdict.contrast] if verdict.probe and _is_trigger(verdict) else []
+        if stale := _staleness(verdict, self.usual):
+            return stale, contrast
+        if not (evidence and evidence.output) or evidence.nbytes > _MOST_BYTES:
+            return [], contrast
+        wrong = Failure(evidence, verdict.sides, self._capabilities(self.described))
+        if causes := wrong.causes():
+            return causes, contrast
+        return [], [*islice(self._conditions(wrong), 1)] or contrast or [*wrong.places()]
+
+    def _own_pass(self, verdict: Verdict) -> list[Result]:
+        """The pass on the caller's inputs, with which any cause of a probe's failure must agree."""
+        failure, case = verdict.results[-1], self.described.case
+        if not (verdict.probe and failure.evidence):
+            return []
+        impl = InProcess(self.sides, self._capabilities(self.described))
+        request = replace(self.request, checks=("reference",))
+        own = verify(request, impl, case.op.targets[failure.gradient], case, alone=False)
+        return [] if own.failed else [own]
 
     def _conditions(self, wrong: Failure) -> Iterator[str]:
         """What experiments show, the most telling first. Without probes, none calls the kernel."""
@@ -149,7 +172,7 @@ class Judge:
             sides = self.sides.holding(drawn)
             described = self._in_domain(sides, drawn, probe)
             if described and (found := self._probed(sides, described)):
-                given = f"{VALUES[probe].description} in {next(iter(drawn))}"
+                given = VALUES[probe].description + " in {}"
                 given += ", scaled to the range of the given ones" * cautiously
                 yield Verdict(found, sides, probe, given, next(iter(drawn)), drawn)
                 return
@@ -163,9 +186,8 @@ class Judge:
             sides = self.sides.viewing(dict.fromkeys(some, VIEWS[probe]))
             if not (found := self._probed(sides, self.described)):
                 continue
-            yield Verdict(
-                found, sides, probe, f"the same values, in a {probe} view of {', '.join(some)}"
-            )
+            given = f"the same values, in a {probe} view of {{}}"
+            yield Verdict(found, sides, probe, given, ", ".join(some))
             is_clear = all(result.status == "pass" for result in found)
             if is_clear if some is names else found[-1].failed:
                 return
@@ -188,20 +210,44 @@ class Judge:
 
         It cannot if a right value is not finite, or the reference as it is would fail there too.
         """
-        request = replace(self.request, checks=("reference",))
-        capabilities = self._capabilities(described)
-        with suppress(InputError):
-            results = self._results(request, InProcess(sides, capabilities, True), described)
-            if not (last := results[-1]).failed:
-                return results
-            right = {name: each.value for name, each in last.evidence.comparisons.items()}
-            if last.gradient and not _is_as_finite(right, {}):
+        case, capabilities = described.case, self._capabilities(described)
+        kernel = InProcess(sides, capabilities, may_refuse=True)
+        itself = InProcess(sides.of_reference(), capabilities, may_refuse=True)
+        results = []
+        for target in case.op.targets:
+            request = self._on_a_probe(target)
+            if is_like(kernel, itself, Call(target, case, case.op.reference.default_convention)):
+                results.append(replace(skipped(request, kernel, target, case), status="pass"))
+                continue
+            try:
+                result = verify(request, kernel, target, case, alone=False, keep=True)
+                if result.failed and verify(request, itself, target, case, diagnose=False).failed:
+                    return []
+            except InputError:
                 return []
-            itself = InProcess(sides.of_reference(), capabilities, True)
-            target = described.case.op.targets[last.gradient]
-            if not verify(request, itself, target, described.case, diagnose=False).failed:
-                return results
-        return []
+            result.loosened = str(self.request.tolerance())
+            results.append(result)
+            if result.failed and target.gradient:
+                right = {name: each.value for name, each in result.evidence.comparisons.items()}
+                return results if _is_as_finite(right, {}) else []
+            if result.status != "pass":
+                break
+            conclude([result])
+        return results
+
+    def _on_a_probe(self, target: Target) -> Request:
+        """The request for a probe, on which a whole output may vanish, as a saturated one does.
+
+        What is left then counts for nothing, if it is lost in the rounding of an ordinary value.
+        """
+        usual = (self.usual.get(name) for name in target.output_names)
+        sizes = [
+            float(np.finfo(dtypes.working(array.dtype)).eps) * typical(array)
+            for array in usual
+            if array is not None and dtypes.is_real(array.dtype)
+        ]
+        atol = self.request.atol + min(sizes, default=0)
+        return replace(self.request, checks=("reference", "memory"), atol=atol)
 
     def _results(self, request: Request, impl: InProcess, described: Described) -> list[Result]:
         __tracebackhide__ = True
@@ -240,9 +286,9 @@ def _is_trigger(verdict: Verdict) -> bool:
     return bool(is_large) and not found.is_coarse and verdict.probe != "last"
 
 
-def _staleness(failure: Verdict) -> list[str]:
+def _staleness(failure: Verdict, earlier: Arrays) -> list[str]:
     """The cause of a failure whose wrong output is the one that the caller's inputs had."""
-    evidence, earlier = failure.results[-1].evidence, failure.earlier
+    evidence = failure.results[-1].evidence
     if not (failure.probe in VALUES and evidence and (name := evidence.output) in earlier):
         return []
     cause = (

@@ -26,6 +26,7 @@ _MARGIN = 1.0  # a condition that is this near to the best one is its rival
 _PLAIN = 0.5  # the greatest oddity of a clause that may be joined to another
 _MOSTLY = 0.6  # where this share of the cases fail, a weak condition is left out
 _FEW, _MOST_UNUSUAL, _MOST_RIVALS = 4, 3, 2
+_CLEAR = 2.5  # an error, over its bound
 _RARE = 1 / 3  # the share of the passing cases that may have what is called unusual
 
 
@@ -40,7 +41,26 @@ class Condition(NamedTuple):
 def condition(
     failures: Sequence[Evidence], passes: Sequence[Evidence], nearby: Sequence[Evidence] = ()
 ) -> Condition | None:
-    """The best condition. `nearby` are experiments, which weigh as cases do but are not counted."""
+    """The best condition. `nearby` are experiments, which weigh as cases do but are not counted.
+
+    If all of the failures have none, a few that are barely past their bounds are left aside.
+    """
+    found = _condition("fails", failures, passes, nearby)
+    clear = [evidence for evidence in failures if not _is_marginal(evidence)]
+    if (found and found.is_strong) or not _MOSTLY * len(failures) < len(clear) < len(failures):
+        return found
+    others = [evidence for evidence in nearby if not _is_marginal(evidence)]
+    far = _condition("is clearly wrong", clear, passes, others)
+    return far if far and far.is_strong else found
+
+
+def _is_marginal(evidence: Evidence) -> bool:
+    return bool(evidence.output) and evidence.found.error_over_bound < _CLEAR
+
+
+def _condition(
+    verb: str, failures: Sequence[Evidence], passes: Sequence[Evidence], nearby: Sequence[Evidence]
+) -> Condition | None:
     if len(passes) < _FEW:
         return None
     cases = [*failures, *passes, *nearby]
@@ -69,7 +89,7 @@ def condition(
     if not is_strong and failed.mean() > _MOSTLY:
         return None  # some cases can hardly fail, and what they happen to share is worth no guess
     others = " or when ".join(rival.words for rival in rivals[:_MOST_RIVALS])
-    words = f"fails only when {best.words}" + f" (or, about as likely, when {others})" * bool(
+    words = f"{verb} only when {best.words}" + f" (or, about as likely, when {others})" * bool(
         others
     )
     counts = _counts(len(failures), best.holds[: len(failures) + len(passes)], len(nearby))
