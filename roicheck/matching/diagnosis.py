@@ -27,6 +27,7 @@ from roicheck.references.compare import Comparison, errors, identical
 
 _NO_ANSWER = (InputError, Skip, Malformed)
 _BLOCKS = (16, 32, 64, 128, 256, 1024)
+_PLAIN: dict[type, tuple[Any, ...]] = {bool: (False,), int: (0, 1), float: (0.0, 1.0)}
 _CLEAR = 4  # an error of this many times its bound is no matter of chance
 _ENOUGH = 8  # wrong elements, or right indices before them
 
@@ -178,7 +179,7 @@ class Failure:
         of = evidence.case.signature.input_gradients.get(evidence.output or "")
         for at, size in enumerate(wrong.shape if wrong.sum() >= _ENOUGH else ()):
             others = tuple(other for other in range(wrong.ndim) if other != at)
-            first = int((hit := wrong.any(others)).argmax())
+            first = int((hit := np.asarray(wrong.any(others))).argmax())
             axis = f"{of}.shape[{at}]" if of else self._axes().get(size)
             if axis and first >= _ENOUGH and hit[first:].mean() > 0.5:
                 yield f"wrong only from index {first:,} on along {axis}"
@@ -198,8 +199,7 @@ class Failure:
         default = getattr(
             parameters(self.sides.reference).get(name), "default", inspect.Parameter.empty
         )
-        plain = {bool: [False], int: [0, 1], float: [0.0, 1.0]}.get(kind, [])
-        plain += [default] * (type(default) is kind)
+        plain = [*_PLAIN[kind], *[default] * (type(default) is kind)]
         return [other for other in dict.fromkeys(plain) if other != value]
 
     def _trial(self, name: str, value: Any) -> Trial:

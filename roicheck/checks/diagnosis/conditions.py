@@ -127,8 +127,12 @@ def _counts(failing: int, holds: Array, experiments: int) -> str:
 
 
 def in_common(failures: Sequence[Evidence], passes: Sequence[Evidence]) -> str:
-    """Describe what is unusual about failing cases that are too few to show a condition."""
-    if len(failures) > _FEW:
+    """Describe what is unusual about failing cases that are too few to show a condition.
+
+    A built-in operator's cases were each made for one thing. A declared one's are combinations,
+    whose parts only experiments can tell apart.
+    """
+    if len(failures) > _FEW or failures[0].case.op.file:
         return ""
     first, *others = (list(_unusual(evidence.case)) for evidence in failures)
     shared = [words for words in first if all(words in other for other in others)]

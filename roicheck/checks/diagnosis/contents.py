@@ -17,12 +17,15 @@ def contents(name: str, array: Array) -> Iterator[tuple[str, bool | float]]:
     finite = values[np.isfinite(values)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
     some = finite[:: 1 + finite.size // _SAMPLE]
-    rows = values.reshape(-1, values.shape[-1]) if values.ndim and values.size else np.ones((1, 1))
+    rows: Array = (
+        values.reshape(-1, values.shape[-1]) if values.ndim and values.size else np.ones((1, 1))
+    )
     ends = rows.ravel(), rows.ravel()[::-1]
     flags = {
         "has a negative value": low < 0,
         "has no positive value": values.size and high <= 0,
         "has a row with no positive value": not (rows > 0).any(-1).all(),
+        "has a row whose maximum comes twice": ((rows == rows.max(-1)[:, None]).sum(-1) > 1).any(),
         "has a zero": not values.all(),
         "has a row of zeros": not rows.any(-1).all(),
         # A sample of a large input may miss the pairs that lie at its two ends.

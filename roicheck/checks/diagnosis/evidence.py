@@ -90,7 +90,7 @@ class Evidence:
 
     @property
     def wrong_count(self) -> int:
-        return sum(np.count_nonzero(found.wrong) for found in self.comparisons.values())
+        return sum(int(np.count_nonzero(found.wrong)) for found in self.comparisons.values())
 
     @cached_property
     def is_gross(self) -> bool:

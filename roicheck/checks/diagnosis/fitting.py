@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, permutations
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -39,7 +39,8 @@ _OF_ONE_SIZE: dict[str, Callable[[float], float]] = {
 }
 
 
-class _Constant(NamedTuple):
+@dataclass(frozen=True)
+class _Constant:
     """The formula of a plain number."""
 
     value: float
