@@ -74,6 +74,13 @@ def test_an_attribute_that_the_fault_needs():
     assert lines == ["it is wrong with twice=True but right with twice=False"]
 
 
+def test_a_value_that_switches_an_input_off_is_no_condition():
+    def kernel(a, b, scale):
+        return a + scale * b.sin()
+
+    assert not found(kernel, lambda a, b, scale: a + scale * b, rand(3, 9), rand(9), scale=0.5)
+
+
 def test_masked_lanes_that_count():
     def kernel(x):
         return torch.nn.functional.pad(x, (0, 7)).softmax(-1)[:, :25]

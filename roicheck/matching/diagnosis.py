@@ -115,8 +115,9 @@ class Failure:
                 with suppress(*_NO_ANSWER):
                     trial = self._trial(name, other)
                     theirs = trial.right_outputs()
-                    # A value that the reference ignores, as a block's size, may be any harm.
-                    if _differ(theirs, right) and _passes(trial.comparisons):
+                    # The reference cannot vouch for a value that it ignores, as a block's size.
+                    is_fair = _differ(theirs, right) and _uses_every_input(trial, theirs)
+                    if is_fair and _passes(trial.comparisons):
                         yield f"it is wrong with {name}={value} but right with {name}={other}"
                         break
 
@@ -230,6 +231,17 @@ def _passes(comparisons: dict[str, Comparison]) -> bool:
     compared = comparisons.values()
     is_telling = all(np.isfinite(c.value).all() and c.value.any() for c in compared)
     return is_telling and not any(found.failed for found in compared)
+
+
+def _uses_every_input(trial: Trial, outputs: Arrays) -> bool:
+    """False if an attribute has switched an input off, as a scale of 0 does."""
+    case = trial.case
+    for name in (name for name, tensor in case.signature.inputs.items() if tensor.is_real):
+        moved = np.roll(case.inputs[name], 1)
+        other = trial.on(case.with_inputs(**{name: moved}))
+        if (moved != case.inputs[name]).any() and not _differ(other.right_outputs(), outputs):
+            return False
+    return True
 
 
 def _differ(first: Arrays, second: Arrays) -> bool:

@@ -92,14 +92,19 @@ class Judge:
             failure.evidence = None  # the values are the caller's, so no change to them is why
         if not (probe or failure.gradient) and failure.evidence and failure.evidence.output:
             failure.notes += _same_bits(self.described, failure)
-        causes, conditions = self._findings(verdict)
-        if causes:
+        wrong = self._wrong_values(verdict)
+        has_trigger = bool(probe) and _is_trigger(verdict)
+        if causes := _staleness(verdict, self.usual) or (wrong.causes() if wrong else []):
             failure.evidence = None
         conclude([*self._own_pass(verdict), failure])
         revise_advice(failure, self._passes_in)
         failure.causes += causes
-        failure.conditions += conditions
-        failure.diagnosis += [line for line in causes + conditions if line != verdict.contrast]
+        failure.diagnosis += causes
+        if not failure.causes:
+            found = [*islice(self._conditions(wrong), 1)] if wrong else []
+            found = found or ([*dict.fromkeys(wrong.places())] if wrong and not has_trigger else [])
+            failure.conditions += found or [verdict.contrast] * has_trigger
+            failure.diagnosis += found
         if probe:
             failure.diagnosis.insert(0, f"probe {probe}: {verdict.contrast}")
             domain = f" or domains={{{verdict.changed!r}: (low, high)}}" * (probe in VALUES)
@@ -123,18 +128,12 @@ class Judge:
                 return
         verdict.given += " beside new values in the other inputs" * bool(others)
 
-    def _findings(self, verdict: Verdict) -> tuple[list[str], list[str]]:
-        """The causes and the conditions that experiments find."""
+    def _wrong_values(self, verdict: Verdict) -> Failure | None:
+        """The failure, if it has wrong values and is small enough for experiments."""
         evidence = verdict.results[-1].evidence
-        contrast = [verdict.contrast] if verdict.probe and _is_trigger(verdict) else []
-        if stale := _staleness(verdict, self.usual):
-            return stale, contrast
         if not (evidence and evidence.output) or evidence.nbytes > _MOST_BYTES:
-            return [], contrast
-        wrong = Failure(evidence, verdict.sides, self._capabilities(self.described))
-        if causes := wrong.causes():
-            return causes, contrast
-        return [], [*islice(self._conditions(wrong), 1)] or contrast or [*wrong.places()]
+            return None
+        return Failure(evidence, verdict.sides, self._capabilities(self.described))
 
     def _own_pass(self, verdict: Verdict) -> list[Result]:
         """The pass on the caller's inputs, with which any cause of a probe's failure must agree."""

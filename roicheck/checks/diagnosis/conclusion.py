@@ -248,6 +248,8 @@ def _suspects(kernel: _Kernel, result: Result, total: int) -> dict[str, str]:
             elif score.is_slight:
                 doubt = "too few values are wrong to be sure"
             found[score.hypothesis.verdict] = doubt
+            if score.is_fitted:
+                break  # the next would be the same number, with more digits
     return found
 
 

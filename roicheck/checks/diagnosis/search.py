@@ -62,9 +62,13 @@ class Score:
         return self.contradicted > _HARDLY_ANY * len(self.explained)
 
     @property
+    def is_fitted(self) -> bool:
+        return any(fault.kind == FITTED for fault in self.hypothesis.faults)
+
+    @property
     def is_slight(self) -> bool:
         """True if the evidence is too little to rule out a chance fit."""
-        if len(self.explained) < 2 and any(f.kind == FITTED for f in self.hypothesis.faults):
+        if len(self.explained) < 2 and self.is_fitted:
             return True
         mistakes = sum(evidence.weight for evidence in self.explained)
         if self.hypothesis.conventions or mistakes >= _ENOUGH_MISTAKES:
