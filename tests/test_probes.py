@@ -60,6 +60,7 @@ FAULTS = {
     "negative": (lambda x: x.amax(1).clamp(min=-1e4), lambda x: x.amax(1), ROWS),
     "offset": (lambda x: (x * x).mean(1) - x.mean(1) ** 2, lambda x: x.var(1, False), ROWS),
     "tiny": (functools.partial(norm, outside=1e-9, inside=0), norm, ROWS),
+    "close": (lambda x: x.bfloat16().argmax(1), lambda x: x.argmax(1), rand(1, 400) ** 40),
     "tied": (lambda x: x.shape[1] - 1 - x.flip(1).argmax(1), lambda x: x.argmax(1), ROWS),
     "halves": (lambda x: quantised(x, lambda y: (y + y.sign() / 2).trunc()), quantised, ROWS),
     "zeros": (functools.partial(norm, inside=0), norm, ROWS),
@@ -85,6 +86,12 @@ def test_probes_are_on_by_default_and_can_be_left_out():
     assert_matches(as_if_dense, torch.neg, ROWS, probes="no-views")
     with pytest.raises(InputError, match="did you mean 'rising'"):
         assert_matches(torch.neg, torch.neg, ROWS, probes="raising")
+
+
+def test_masks_are_probed_if_the_callers_values_have_one():
+    assert_matches(online_softmax, softmax, ROWS)
+    with pytest.raises(Mismatch, match="probe masked"):
+        assert_matches(online_softmax, softmax, F.pad(ROWS, (0, 1), value=-math.inf))
 
 
 def test_a_cached_output_is_named():

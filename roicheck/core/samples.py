@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Array, Shape
+from roicheck.core.factors import Factors
 from roicheck.core.padding import Padding
 from roicheck.core.reference import Cost
 from roicheck.core.tensors import Sizes
@@ -46,15 +47,16 @@ class Chooser(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Samples:
-    cases: Mapping[str, Strategy] = field(default_factory=dict)  # the standard suite
+    cases: Mapping[str, Strategy] = field(default_factory=dict)  # standard, and listed by hand
     workloads: Mapping[str, Strategy] = field(default_factory=dict)  # the large suite
     huge: Mapping[str, Strategy] = field(default_factory=dict)  # the huge suite
     roles: Mapping[str, Role] = field(default_factory=lambda: USUAL)  # by the name of a case
+    factors: Factors | None = None  # of a built-in operator's covering design, which is not stored
 
     @property
     def standard(self) -> Mapping[str, Strategy]:
-        """The standard suite, with any cases that take trials to find."""
-        return self.cases
+        """The standard suite: the listed cases, and those of a covering design."""
+        return {**self.cases, **(self.factors.cases if self.factors else {})}
 
     def untried(self) -> Iterable[str]:
         """What the standard suite does not reach, though a user may expect it to."""
@@ -70,7 +72,8 @@ class Samples:
 
     def role_of(self, case_id: str) -> Role:
         """The role that the operator gave its own case of this id. Fixtures do not store roles."""
-        return self.roles.get(case_id.rpartition("/")[2], Role())
+        name = case_id.rpartition("/")[2]
+        return self.roles.get(name, self.factors.role_of(name) if self.factors else Role())
 
     # New cases
 

@@ -45,4 +45,4 @@ def contents(name: str, array: Array) -> Iterator[tuple[str, bool | float]]:
     if is_real:
         yield f"the largest value in {name}", high
         yield f"the range of {name}", high - low
-        yield f"the smallest magnitude in {name}", float(np.abs(some).min()) if some.size else 0.0
+        yield f"the gap between {name} and 0", max(low, -high, 0.0)

@@ -1,4 +1,4 @@
-"""Advising a lower precision, if the kernel would then pass on the cases that it fails worst."""
+"""Advising a lower precision, if the kernel would then pass on every case that it has failed."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,7 +15,6 @@ from roicheck.errors import InputError, Skip
 
 _HEAVY_WORK = 2e8
 _SMALL, _SINGLE = 0.05, 3e-5  # errors, relative to the largest value
-_TRIED = 8  # the failures, furthest past their bounds, that a precision must explain
 _TYPES = {"tf32": "TF32 or float16", "bfloat16": "bfloat16"}
 
 
@@ -28,9 +27,8 @@ def advised(failures: Sequence[Result]) -> str:
         return ""
     if in_float32(failures):
         return ""
-    worst = sorted(wrong, key=lambda evidence: -evidence.found.error_over_bound)[:_TRIED]
-    worst.sort(key=lambda evidence: evidence.work)
-    return next((name for name in _TYPES if all(_passes(each, name) for each in worst)), "")
+    wrong.sort(key=lambda evidence: evidence.work)
+    return next((name for name in _TYPES if all(_passes(each, name) for each in wrong)), "")
 
 
 def in_float32(failures: Sequence[Result]) -> list[str]:

@@ -9,6 +9,7 @@ from numpy.random import Generator
 
 from roicheck.core import variants
 from roicheck.core.dtypes import Array, Shape
+from roicheck.core.factors import PAST_16_BITS, Factors, Span
 from roicheck.core.samples import CaseSpec, Chooser, Strategy
 
 Sizes = int | Shape | Array
@@ -140,6 +141,24 @@ def large(rank: int) -> dict[str, Strategy]:
 
 def huge(rank: int) -> dict[str, Strategy]:
     return {"sparse": pooled((2, 31, *(2, 9, 11)[-rank:]))}
+
+
+def factors(space: tuple[str, ...]) -> Factors:
+    def build(values: str, **sizes: int) -> Strategy:
+        shape = tuple(sizes[axis] for axis in ("image", "channel", *space))
+        size = (*shape[2:-1], shape[-1] + 1)
+        return scattered(shape, size, values=values, grad_values=values)
+
+    return Factors(
+        build=build,
+        axes={
+            **{axis: Span(3, PAST_16_BITS) for axis in (*space, "channel")},
+            "image": Span(2),
+        },
+        tensors=(" ".join(("image", "channel", *space)),),
+        lone="image channel",
+        tiles=("channel column",),
+    )
 
 
 def drawn(choose: Chooser, rank: int) -> Strategy:
