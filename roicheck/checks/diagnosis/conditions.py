@@ -26,7 +26,7 @@ _MARGIN = 1.0  # a condition that is this near to the best one is its rival
 _PLAIN = 0.5  # the greatest oddity of a clause that may be joined to another
 _MOSTLY = 0.6  # where this share of the cases fail, a weak condition is left out
 _FEW, _MOST_UNUSUAL, _MOST_RIVALS = 4, 3, 2
-_CLEAR = 2.5  # an error, over its bound
+_CLEAR = (2.5, 30)  # errors, over their bounds, below which failures may be left aside
 _RARE = 1 / 3  # the share of the passing cases that may have what is called unusual
 
 
@@ -43,19 +43,21 @@ def condition(
 ) -> Condition | None:
     """The best condition. `nearby` are experiments, which weigh as cases do but are not counted.
 
-    If all of the failures have none, a few that are barely past their bounds are left aside.
+    If all of the failures have none, the few with the smallest errors are left aside.
     """
     found = _condition("fails", failures, passes, nearby)
-    clear = [evidence for evidence in failures if not _is_marginal(evidence)]
-    if (found and found.is_strong) or not _MOSTLY * len(failures) < len(clear) < len(failures):
-        return found
-    others = [evidence for evidence in nearby if not _is_marginal(evidence)]
-    far = _condition("is clearly wrong", clear, passes, others)
-    return far if far and far.is_strong else found
+    for limit in () if found and found.is_strong else _CLEAR:
+        clear, others = (_beyond(limit, each) for each in (failures, nearby))
+        if _MOSTLY * len(failures) < len(clear) < len(failures):
+            far = _condition("is clearly wrong", clear, passes, others)
+            if far and far.is_strong:
+                return far
+    return found
 
 
-def _is_marginal(evidence: Evidence) -> bool:
-    return bool(evidence.output) and evidence.found.error_over_bound < _CLEAR
+def _beyond(limit: float, cases: Sequence[Evidence]) -> list[Evidence]:
+    """The cases, without those whose values are wrong by less than `limit` times their bounds."""
+    return [e for e in cases if not e.output or e.found.error_over_bound >= limit]
 
 
 def _condition(

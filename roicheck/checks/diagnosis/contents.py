@@ -46,3 +46,8 @@ def contents(name: str, array: Array) -> Iterator[tuple[str, bool | float]]:
         yield f"the largest value in {name}", high
         yield f"the range of {name}", high - low
         yield f"the gap between {name} and 0", max(low, -high, 0.0)
+        yield f"the magnitude of the smallest row of {name}", _least(np.abs(rows).max(-1))
+
+
+def _least(magnitudes: Array) -> float:
+    return float(magnitudes.min(where=np.isfinite(magnitudes), initial=np.finfo(np.float32).max))

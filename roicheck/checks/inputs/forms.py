@@ -91,7 +91,7 @@ def _narrow_boxes(name: str, trial: Trial) -> Iterator[str]:
         problem = problem_with(other, run(other, f"{name} boxes", call_of(other, overrides=narrow)))
     except Raised as error:
         raise Declined(f"it refuses {name} boxes: {str(error).strip().splitlines()[-1]}") from None
-    yield problem and f"it is wrong with {name} boxes (see NARROW_BOXES): {problem}"
+    yield detailed(f"it is wrong with {name} boxes (see NARROW_BOXES)", problem)
 
 
 def _with_all_digits(case: Case) -> Case:
