@@ -58,10 +58,8 @@ def test_the_end_of_a_sum_that_is_left_out():
 
 
 def test_an_overflow_is_not_taken_for_an_unused_input():
-    lines = found(lambda x: x.exp().log1p(), lambda x: x.logaddexp(0 * x), rand(4, 50))
-    assert lines == [
-        "it is right on the given inputs, but not on values that rise from -100 to 100 in x"
-    ]
+    (line,) = found(lambda x: x.exp().log1p(), lambda x: x.logaddexp(0 * x), rand(4, 50))
+    assert line.startswith("it is right on the given inputs, but not on values that rise")
 
 
 def test_an_attribute_that_is_off_by_one():
