@@ -1,21 +1,85 @@
+import os
+
+# The tests share few cores, on which idle threads would spin. Libraries read this as they load.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 import functools
+import gc
 import json
+import sys
 import textwrap
-from dataclasses import dataclass
+import warnings
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from unittest.mock import patch
 
 import pytest
 from click.testing import CliRunner
+from declarations import RIGHT, SCALED_TANH, write
 
 from roicheck import Unavailable
 from roicheck.cli import main
 from roicheck.core.request import Request
-from roicheck.runtime.opening import start
+from roicheck.fixtures import suites
+from roicheck.fixtures.read import read_case
+from roicheck.host import environment
+from roicheck.runtime import opening
+from roicheck.runtime.loading import load
+from roicheck.runtime.worker.client import Worker
+
+
+def pytest_collection_finish():
+    gc.freeze()  # spares every collection a walk through torch, Numba and ONNX
+
+
+@pytest.fixture(autouse=True)
+def one_core(monkeypatch):
+    """Keep a run in one process unless it has --jobs, since the other cores run other tests."""
+    monkeypatch.setattr(environment, "cores", lambda: 1)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def standard_suite_is_read_once():
+    read_once = functools.cache(read_case)
+
+    def read(path, *more):
+        if path.parent != suites.STANDARD:
+            return read_case(path, *more)
+        case = read_once(path, *more)
+        return replace(case, inputs=deepcopy(case.inputs), expected=deepcopy(case.expected))
+
+    with patch.object(suites, "read_case", read):
+        yield
+
+
+@pytest.fixture
+def in_process(request, monkeypatch, tmp_path):
+    """Load kernels here, which saves starting a worker. A test marked `worker` still starts one."""
+
+    def forget_the_tests_modules():
+        for name, module in list(sys.modules.items()):
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
+                del sys.modules[name]
+
+    def start(source, timeout, variables, resources):
+        if source.device != "cpu" or source.record or variables:
+            return Worker(source, timeout, variables, resources)
+        with resources, monkeypatch.context() as loading:
+            loading.setattr(sys, "path", sys.path.copy())
+            loading.setattr(sys, "dont_write_bytecode", True)  # tests edit a file within a second
+            resources.callback(forget_the_tests_modules)
+            return load(source)
+
+    if not request.node.get_closest_marker("worker"):
+        # A kernel's warnings would stay in its worker.
+        warnings.filterwarnings("ignore", category=RuntimeWarning)
+        monkeypatch.setattr(opening, "Worker", start)
 
 
 @functools.cache
 def missing_gpu():
     try:
-        start(Request(device="cuda")).close()
+        opening.start(Request(device="cuda")).close()
     except Unavailable as reason:
         return str(reason)
     return None
@@ -85,9 +149,22 @@ def plugin(tmp_path):
             return outputs if len(outputs) > 1 else outputs[0]
     """
 
-    def write(source, name="kernels.py"):
+    def written(source, name="kernels.py"):
         path = tmp_path / name
         path.write_text(textwrap.dedent(preamble) + textwrap.dedent(source))
         return path
 
-    return write
+    return written
+
+
+@pytest.fixture
+def declared(cli):
+    """Runs a command on a declaration and a kernel, in ops.py and kernel.py."""
+
+    def run(command, kernel=RIGHT, operators=SCALED_TANH):
+        write("ops.py", operators)
+        if kernel:
+            write("kernel.py", kernel)
+        return cli(command, "--operators", "ops.py", *["--impl", "kernel.py"] * bool(kernel))
+
+    return run

@@ -25,6 +25,8 @@ from roicheck.report import grouping
 from roicheck.runtime import bundled
 from roicheck.runtime.harness import Harness
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 F32 = np.float32
 
 
@@ -199,7 +201,7 @@ def test_a_record_of_another_convention_is_skipped():
     theirs = answer("psroi_pool", case, "openvino")
     case = replace(case, expected={"out": theirs}, convention="openvino")
     impl = Harness(bundled.builtin("cpu"), "numba", "cpu")
-    result = verify(Request(), impl, TARGETS["psroi_pool"], case)
+    result = verify(Request(convention="paddle"), impl, TARGETS["psroi_pool"], case)
     assert result.status == "pass"
     assert theirs.item() != answer("psroi_pool", case).item()
     assert "it follows openvino" in next(iter(result.skipped_checks))

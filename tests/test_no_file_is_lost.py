@@ -11,6 +11,8 @@ from helpers import DATA
 from roicheck.cli import main
 from roicheck.host.files import slug
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 RUN = f"run --impl {DATA / 'export-v1'}"
 FORMATS = ("json", "junit", "markdown", "html")
 

@@ -126,11 +126,12 @@ def test_loose_bounds_count_the_same_on_every_route(tmp_path, name, kernel, opti
         (result,) = result if isinstance(result, list) else [result]
         return "weak" if result.weak and not result.failed else result.status
 
-    # As in assert_matches, only the given input is tried: in float64, nothing would cancel.
+    # Only the given input is tried: in float64, or on a probe's values, nothing would cancel.
     run = partial(roicheck.run, operators=file, impl=kernel, cases="simple")
     assert judged(run, name, checks="reference") == verdict
     assert judged(roicheck.assert_correct, kernel, name, case, checks="reference") == verdict
-    assert judged(roicheck.assert_matches, kernel, reference, case.inputs["x"]) == verdict
+    x = case.inputs["x"]
+    assert judged(roicheck.assert_matches, kernel, reference, x, probes=False) == verdict
 
 
 NORMS = """
@@ -151,7 +152,5 @@ def test_a_norm_of_torch_may_refuse_some_drawn_cases(tmp_path):
     (file := tmp_path / "norms.py").write_text(NORMS)
     for op in declared.load(file):
         names = [case.id for case in roicheck.cases(op.name, operators=file)]
-        assert (
-            "unit_sizes" in op.refused
-            and len(names) == len(op.samples.cases) - len(op.refused) > 25
-        )
+        assert "unit_sizes" in op.refused
+        assert len(names) == len(op.samples.standard) - len(op.refused) > 25
