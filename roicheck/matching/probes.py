@@ -47,6 +47,11 @@ class Values(NamedTuple):
     first: Draw  # the values of the first input
     others: Draw = _normal
 
+    @property
+    def is_for_all(self) -> bool:
+        """True if the description fits every input, and not only the first."""
+        return self.others is self.first
+
 
 VALUES = {
     "signed": Values("values of either sign", _normal),
@@ -123,6 +128,11 @@ class Redrawing:
         names = [name for name in self.names if probe == "signed" or name not in self._state]
         draws = dict.fromkeys(names, values.others) | dict.fromkeys(names[:1], values.first)
         return {name: self._one(name, rng, draw, cautiously) for name, draw in draws.items()}
+
+    def drawn_alone(self, probe: str, cautiously: bool = False) -> Arrays:
+        """For each input, the values that a probe would give it if it came first."""
+        rng, draw = generator(0, f"probe {probe}"), VALUES[probe].first
+        return {name: self._one(name, rng, draw, cautiously) for name in self.names}
 
     def _one(self, name: str, rng: Generator, draw: Draw, cautiously: bool) -> Array:
         given, domain = self._arrays[name], self._domains.get(name)

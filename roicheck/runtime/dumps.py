@@ -11,7 +11,7 @@ from roicheck.core.dtypes import Array, is_extension
 from roicheck.core.implementation import Call, Crash, Implementation, Malformed, Outcome
 from roicheck.core.model import Case, Spec
 from roicheck.core.request import Request
-from roicheck.errors import InputError, Skip
+from roicheck.errors import InputError, Message, Skip
 from roicheck.runtime import offline
 
 
@@ -121,4 +121,4 @@ def _absence(path: Path) -> Exception:
     unstamped = path.stem.rpartition(".")[0]
     if older := next(path.parent.glob(f"{unstamped}.*{path.suffix}"), None):
         return Malformed(f"the dump {older} is stale: it answers another export, not {path.name}")
-    return Malformed(f"the dump {path} is missing")
+    return Malformed(Message(f"the dump {path} is missing", "a dump is missing"))

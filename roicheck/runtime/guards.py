@@ -14,7 +14,7 @@ from roicheck.core.implementation import Poison, overwritten, poison_value
 from roicheck.core.padding import tail
 from roicheck.core.tensors import Spec
 from roicheck.core.views import View
-from roicheck.errors import Skip
+from roicheck.errors import Message, Skip
 from roicheck.runtime.memory import Memory
 
 _ALIGNMENT = 256  # bytes, as cudaMalloc gives
@@ -82,7 +82,8 @@ class Guarded:
             if band.tobytes() != intact:
                 hits = np.flatnonzero(bits(band[::outwards]) != bits(self.poison)) + 1
                 reach = f"{hits[0]}" + (f" to {hits[-1]}" if len(hits) > 1 else "")
-                yield f"it wrote {side} of {self.name}, by {reach} element(s)"
+                symptom = f"it wrote {side} of {self.name}"
+                yield Message(f"{symptom}, by {reach} element(s)", symptom)
         if self.view and self._gaps_are_written(image):
             yield f"it wrote beside the elements of {self.name}"
         if self.contents is not None and not self.is_writable:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, permutations
 from typing import Literal
@@ -21,6 +22,7 @@ from roicheck.mutants.alterations import affine, with_input
 
 Formula = Callable[[dict[str, float]], float]
 
+FITTED = "fitted"  # the kind of a fault whose number has too many digits to trust on one case
 _SAME = 1e-4  # two fitted numbers that are this close, relatively, are one
 _ROUGHLY = 1e-2  # how far a rounded number may be from a fitted one
 _SECANT_STEPS = 8
@@ -35,6 +37,16 @@ _OF_ONE_SIZE: dict[str, Callable[[float], float]] = {
     "{0}/({0} − 1)": lambda n: n / (n - 1),
     "√(({0} − 1)/{0})": lambda n: math.sqrt((n - 1) / n),
 }
+
+
+@dataclass(frozen=True)
+class _Constant:
+    """The formula of a plain number."""
+
+    value: float
+
+    def __call__(self, _: dict[str, float]) -> float:
+        return self.value
 
 
 def of_outputs(evidence: Evidence) -> Iterator[Hypothesis]:
@@ -64,26 +76,26 @@ def of_inputs(evidence: Evidence) -> Iterator[Hypothesis]:
 
 
 def _fixed(name: str, value: float) -> Fault:
-    return Fault("", "", f"{name} is always {number(value)}", before=setting(name, value))
+    return Fault("", _kind(value), f"{name} is always {number(value)}", before=setting(name, value))
 
 
 def _scaled(name: str, words: str, factor: Formula) -> Fault:
     def before(case: Case) -> Case:
         return case.with_attrs(**{name: (case.attrs[name] or 0) * factor(_quantities(case))})
 
-    return Fault("", "", f"{name} is multiplied by {words}", before=before)
+    return Fault("", _kind_of(factor), f"{name} is multiplied by {words}", before=before)
 
 
 def _shifted(name: str, shift: float) -> Fault:
     before = with_input(name, partial(affine, ..., 1, shift))
-    return Fault("", "", f"{number(shift)} is added to {name}", before=before)
+    return Fault("", _kind(shift), f"{number(shift)} is added to {name}", before=before)
 
 
 def _multiplied(name: str, words: str, factor: Formula) -> Fault:
     def before(case: Case) -> Case:
         return with_input(name, partial(affine, ..., factor(_quantities(case)), 0))(case)
 
-    return Fault("", "", f"{name} is multiplied by {words}", before=before)
+    return Fault("", _kind_of(factor), f"{name} is multiplied by {words}", before=before)
 
 
 def _multiplied_by(name: str, factor: float) -> Fault:
@@ -136,13 +148,23 @@ def _multiples(evidence: Evidence) -> Iterator[Fault]:
         return value * formula(_quantities(case))
 
     for words, formula in _factors(ratio, evidence.case):
-        yield _fault(evidence, f"{name} is multiplied by {words}", partial(times, formula))
+        fault = _fault(evidence, f"{name} is multiplied by {words}", partial(times, formula))
+        yield replace(fault, kind=_kind_of(formula))
+
+
+def _kind(value: float) -> str:
+    """FITTED, unless the number is as round as one that a program would hold."""
+    return "" if value == float(f"{value:.1g}") or value % 0.25 == 0 else FITTED
+
+
+def _kind_of(factor: Formula) -> str:
+    return _kind(factor.value) if isinstance(factor, _Constant) else ""
 
 
 def _factors(value: float, case: Case) -> Iterator[tuple[str, Formula]]:
     """The candidates for a factor: constants, and formulas of the sizes and attributes."""
     for constant in _roundings(value):
-        yield number(constant), partial(lambda constant, _: constant, constant)
+        yield number(constant), _Constant(constant)
     for words, formula in _formulas(known := _quantities(case)):
         with suppress(ArithmeticError, ValueError):
             if math.isclose(formula(known), value, rel_tol=_SAME):
@@ -173,7 +195,8 @@ def _constants(evidence: Evidence) -> Iterator[Fault]:
     if math.isfinite(offset) and np.ptp(got - right) <= abs(offset) / 100:
         for shift in _roundings(offset, _ROUGHLY):
             add = partial(lambda shift, case, value: value + shift, shift)
-            yield _fault(evidence, f"{number(shift)} is added to {name}", add)
+            fault = _fault(evidence, f"{number(shift)} is added to {name}", add)
+            yield replace(fault, kind=_kind(shift))
     if (got != got[0]).any():
         return
     limit, words = float(got[0]), number(got[0])

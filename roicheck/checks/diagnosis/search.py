@@ -6,6 +6,7 @@ from itertools import chain
 
 from roicheck.checks.diagnosis import fitting
 from roicheck.checks.diagnosis.evidence import Evidence, Hypothesis
+from roicheck.checks.diagnosis.fitting import FITTED
 from roicheck.checks.diagnosis.hypotheses import (
     AS_IF,
     both,
@@ -33,7 +34,9 @@ _PER_ELEMENT = 10  # to alter one output element and compare it
 _LIGHT = 1e7  # a case up to this cost is cheap enough for any hypothesis
 _HEAVY = 2e8  # above this cost, a pass is ignored and a failure is always screened on one element
 
-_EXAMPLES = 3  # the failures that each stage screens on, and the fewest that pairs need
+_EXAMPLES = 3  # the failures that the first stage screens on, and the fewest that pairs need
+_PROVEN = 6  # once a hypothesis has explained this many failures, the others are fitted roughly
+_MOST_PASSES = 48  # the cheapest passes, on which a hypothesis is scored
 _FIRST_OF_PAIRS = 4  # the hypotheses that are tried as the first of a pair
 _MOST_RIVALS = 3  # no hypothesis is tried once this many are flawless
 
@@ -59,8 +62,14 @@ class Score:
         return self.contradicted > _HARDLY_ANY * len(self.explained)
 
     @property
+    def is_fitted(self) -> bool:
+        return any(fault.kind == FITTED for fault in self.hypothesis.faults)
+
+    @property
     def is_slight(self) -> bool:
         """True if the evidence is too little to rule out a chance fit."""
+        if len(self.explained) < 2 and self.is_fitted:
+            return True
         mistakes = sum(evidence.weight for evidence in self.explained)
         if self.hypothesis.conventions or mistakes >= _ENOUGH_MISTAKES:
             return False
@@ -92,18 +101,20 @@ class Search:
     2. Numbers fitted to the outputs, the operator's variations, and slips that any operator can
        have.
     3. Numbers fitted to the inputs and attributes. These need many runs of the reference, so they
-       are tried only on cases up to `_LIGHT`.
+       are tried only on cases up to five times `_LIGHT`.
     4. Pairs, if there are at least `_EXAMPLES` failures. The first of a pair is one of the
        `_FIRST_OF_PAIRS` hypotheses that explained some failures, or came closest.
 
-    Each of the first three stages screens its hypotheses on the `_EXAMPLES` most informative
-    failures. A hypothesis that fits an example exactly gets a `Score` from the other failures, and
-    then, if it explains more of them than it misses, from the passes. It is convincing if:
+    The first stage screens its hypotheses on the `_EXAMPLES` most informative failures, and each
+    later one on one fewer. A hypothesis that fits an example exactly gets a `Score` from the other
+    failures, and then, if it explains more of them than it misses, from the cheapest passes. It is
+    convincing if:
 
     - it explains `_NEARLY_ALL` of the failures that it can be tried on;
     - the passes that it contradicts number at most `_HARDLY_ANY` of the failures that it explains;
     - it names a convention, or reproduces `_ENOUGH_MISTAKES` distinct errors, or reproduces at
-      least one and agrees with `_ENOUGH_PASSES` passes.
+      least one and agrees with `_ENOUGH_PASSES` passes;
+    - it explains a second case, if it holds a fitted number of many digits.
 
     A convincing hypothesis with at most one miss or contradiction for every 25 failures explained
     is flawless. The search ends with the example that gives the first flawless one. That example's
@@ -120,8 +131,9 @@ class Search:
     """
 
     def __init__(self, failures: Sequence[Evidence], passes: Sequence[Evidence]) -> None:
-        self._failures = sorted(failures, key=lambda e: (e.work > _LIGHT, e.case.id))
+        self._failures = sorted(failures, key=lambda e: (e.work, e.case.id))
         self._passes = sorted((e for e in passes if e.work <= _HEAVY), key=lambda e: e.work)
+        del self._passes[_MOST_PASSES:]
         self._scores: dict[str, Score] = {}
         self._near: dict[str, tuple[float, Hypothesis]] = {}
         self._budget = _BUDGET
@@ -135,10 +147,10 @@ class Search:
         stages: tuple[Source, ...] = (
             lambda example: chain(known, listed(example)),
             lambda example: chain(fitting.of_outputs(example), variations(example)),
-            lambda example: fitting.of_inputs(example) if example.work <= _LIGHT else (),
+            lambda example: fitting.of_inputs(example) if example.work <= 5 * _LIGHT else (),
         )
-        for stage in stages:
-            for example in best_examples(self._failures)[:_EXAMPLES]:
+        for rank, stage in enumerate(stages):
+            for example in best_examples(self._failures)[: _EXAMPLES - rank]:
                 for hypothesis in stage(example):
                     self._try(hypothesis, example)
                 if self._flawless or until in self._scores:
@@ -206,7 +218,7 @@ class Search:
             ):
                 score.missed += len(self._failures) - rank
                 return score
-            if (fit := failure.fit(hypothesis)) and fit.exact:
+            if (fit := failure.fit(hypothesis, len(score.explained) >= _PROVEN)) and fit.exact:
                 score.explained.append(failure)
             elif fit and not failure.has_wrong_nan:
                 score.missed += 1

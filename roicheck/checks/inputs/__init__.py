@@ -11,7 +11,7 @@ from roicheck.checks.trial import Trial
 from roicheck.core.implementation import Crash, Malformed, Raised, Timeout, Violation
 from roicheck.core.results import Check
 from roicheck.core.variants import VARIANTS
-from roicheck.errors import Refused, Skip
+from roicheck.errors import Refused, Skip, detailed
 
 # Each function tries its variant in several ways, and yields the end of each.
 _ATTEMPTS: dict[str, Callable[[Trial], Iterable[Attempt]]] = {
@@ -76,4 +76,5 @@ def _judged(variant: str, trial: Trial, attempt: Attempt, may_raise: bool) -> Ch
             how = "raises an error"
         case _:
             how = "crashes"
-    return verdict("fail", message=f"it {how} on {given}: {attempt}", code="crash")
+    message = detailed(f"it {how} on {given}", str(attempt) or "it gave no reason")
+    return verdict("fail", message=message, code="crash")

@@ -13,7 +13,7 @@ from roicheck.core.dtypes import Shape
 from roicheck.core.implementation import Call, Raised
 from roicheck.core.model import Case
 from roicheck.core.validation import cast_case, revalidate
-from roicheck.errors import InputError, Skip, Unavailable
+from roicheck.errors import InputError, Skip, Unavailable, detailed
 
 _STRIDES = "it ignores the strides of {}"
 
@@ -70,7 +70,7 @@ def _cast(name: str, trial: Trial) -> Iterator[str]:
         problem = problem_with(other, outcome)
     except InputError as error:
         raise Skip(f"the reference fails in {name}: {error}") from None
-    yield problem and f"it is wrong in {name} (see --dtype {name}): {problem}"
+    yield detailed(f"it is wrong in {name} (see --dtype {name})", problem)
 
 
 def _narrow_boxes(name: str, trial: Trial) -> Iterator[str]:
@@ -91,7 +91,7 @@ def _narrow_boxes(name: str, trial: Trial) -> Iterator[str]:
         problem = problem_with(other, run(other, f"{name} boxes", call_of(other, overrides=narrow)))
     except Raised as error:
         raise Declined(f"it refuses {name} boxes: {str(error).strip().splitlines()[-1]}") from None
-    yield problem and f"it is wrong with {name} boxes (see NARROW_BOXES): {problem}"
+    yield detailed(f"it is wrong with {name} boxes (see NARROW_BOXES)", problem)
 
 
 def _with_all_digits(case: Case) -> Case:
@@ -131,5 +131,5 @@ def _attempts(
         problems = dict.fromkeys(names, found)
     if problems:
         blamed, first = " and ".join(problems), next(iter(problems.values()))
-        yield f"{fault.format(blamed)}, given as {form}: {first}"
+        yield detailed(f"{fault.format(blamed)}, given as {form}", first)
     yield from refusals[:1] or [""]

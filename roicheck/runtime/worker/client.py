@@ -8,7 +8,7 @@ from typing import Any
 from roicheck.core.devices import DEVICES, EMULATOR
 from roicheck.core.dtypes import Array
 from roicheck.core.implementation import Call, Crash, Implementation, Outcome, Timeout
-from roicheck.errors import RoicheckError, Unavailable
+from roicheck.errors import Message, RoicheckError, Unavailable
 from roicheck.runtime.harness import Harness
 from roicheck.runtime.loading import Source, load
 from roicheck.runtime.timing.clocks import Timing
@@ -144,7 +144,8 @@ class Worker(Implementation):
                 option = "; the emulator is slow, so a right kernel may need a longer --timeout"
             crash: Crash = Timeout(f"no answer within {waited:.4g} s{option}")
         except (EOFError, ConnectionError):
-            crash = Crash(running.ending())
+            ending = running.ending()
+            crash = Crash(Message(ending, f"crashes: {ending}"))
         self.stop()
         raise crash
 
