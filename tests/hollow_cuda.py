@@ -49,6 +49,7 @@ def hollow_array(shape, dtype):
 
 
 def launch_hollow(target, case, deterministic=False):
+    target = target.on(case)
     inputs = drawn_output_gradients(case, 0) | case.inputs if target.gradient else case.inputs
     arrays = {name: hollow_array(inputs[name].shape, inputs[name].dtype) for name in target.inputs}
     outputs = tuple(hollow_array(*spec) for spec in target.outputs(case).values())

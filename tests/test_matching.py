@@ -2,6 +2,7 @@
 
 import warnings
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from roicheck import InputError, Unavailable
 from roicheck.checks.diagnosis import search
 from roicheck.matching import assert_matches
+from roicheck.matching.judge import Judge
 
 torch = pytest.importorskip("torch")
 
@@ -112,7 +114,8 @@ def test_nor_does_one_that_an_operator_does_not_sum(function):
 def test_rounded_positions_and_uneven_sums_are_allowed_for(function):
     reference, x = partial(function, torch.nn.functional), normal(1, 1, 224, 224, grad=True)
     assert_matches(reference, reference, x, probes=False)
-    assert "Worst is out" in failure(lambda x: reference(x) * 1.01, reference, x)
+    with patch.object(Judge, "diagnose"):  # which takes seconds at this size
+        assert "Worst is out" in failure(lambda x: reference(x) * 1.01, reference, x)
 
 
 def test_resampling_by_an_exact_scale_keeps_a_tight_bound():
@@ -551,7 +554,10 @@ def test_a_large_output_that_is_partly_unwritten_fails():
         out = torch.empty_like(x)
         return out.masked_scatter_(x > 0, x[x > 0])
 
-    with pytest.raises(AssertionError, match="does not match relu"):
+    with (
+        patch.object(Judge, "diagnose"),
+        pytest.raises(AssertionError, match="does not match relu"),
+    ):
         assert_matches(positives_only, torch.relu, normal(10_000_000))
 
 

@@ -24,11 +24,18 @@ class Signature:
     run: Callable[[Bind, Values], Run] = lambda bind, values: bind(values)
 
 
+def numbered_boxes(x: Tensor, rois: Tensor, batch_index: Tensor) -> Tensor:
+    """Boxes as torchvision takes them: (K, 5) in the type of `x`, with the image first."""
+    most = int(2 / torch.finfo(x.dtype).eps)
+    require(len(x) <= most, f"a box in {x.dtype} can number only {most:,} images")
+    return torch.column_stack([batch_index.to(x.dtype), rois.to(x.dtype)])
+
+
 def _pooling(
     x: Tensor, rois: Tensor, batch_index: Tensor, mode: str = "avg", **same_names: Any
 ) -> Values:
     require(mode == "avg", "torchvision's signature has no max mode")
-    boxes = torch.column_stack([batch_index.to(x.dtype), rois.to(x.dtype)])
+    boxes = numbered_boxes(x, rois, batch_index)
     bins = same_names["pooled_height"], same_names["pooled_width"]
     sizes = dict(zip(("batch_size", "channels", "height", "width"), x.shape, strict=True))
     return {"input": x, "rois": boxes, "boxes": boxes, "output_size": bins, **sizes, **same_names}

@@ -15,7 +15,7 @@ from roicheck.core.dtypes import Shape
 from roicheck.core.implementation import Call
 from roicheck.errors import Unavailable
 from roicheck.runtime.frameworks.common import THREADS, Run, require, unpool_window
-from roicheck.runtime.torch_signatures import anticlockwise_degrees
+from roicheck.runtime.torch_signatures import anticlockwise_degrees, numbered_boxes
 
 CONVENTION = "torchvision"
 VERSION = f"{torchvision.__version__} (torch {torch.__version__})"
@@ -45,7 +45,7 @@ def _pooling(
 ) -> Run:
     require(mode == "avg", "torchvision has no max mode")
     require(x.dtype != torch.bfloat16, "torchvision cannot pool bfloat16")
-    boxes = torch.column_stack([batch_index.to(x.dtype), rois.to(x.dtype)])
+    boxes = numbered_boxes(x, rois, batch_index)
     return partial(kernel, x, boxes, (pooled_height, pooled_width), **same_names)
 
 
