@@ -218,3 +218,72 @@ def test_any_of_very_many_tied_indices_is_legal_once():
     assert_matches(kernel, reference, x, picks=[700, 5, 1111], probes=False)
     with pytest.raises(Mismatch):
         assert_matches(kernel, reference, x, picks=[700, 5, 700], probes=False)
+
+
+def swapped_halves(x):
+    return x.roll(x.shape[-1] // 2, -1)
+
+
+@pytest.mark.parametrize("positions", [1, 6])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_kernel_may_read_half_of_a_table_that_repeats(dtype, positions):
+    x, angles = rand(6, 8).to(dtype), rand(positions, 4).to(dtype)
+    cos, sin = angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)
+
+    def reference(x, cos, sin):
+        return x * cos + swapped_halves(x) * sin
+
+    def kernel(x, cos, sin):
+        (a, b), cos, sin = x.chunk(2, 1), cos[:, 4:], sin[:, 4:]
+        return torch.cat([a * cos - b * sin, b * cos + a * sin], 1)
+
+    assert_matches(kernel, reference, x, cos, sin)
+    with pytest.raises(Mismatch, match="probe signed"):
+        assert_matches(lambda x, cos, sin: kernel(x, cos.abs(), sin), reference, x, cos, sin)
+
+
+def test_a_symmetric_matrix_stays_symmetric_unless_it_is_constant():
+    square, x = rand(5, 5), rand(5, 3)
+    assert_matches(lambda a, x: a.T @ x, torch.matmul, square + square.T, x)
+    with pytest.raises(Mismatch, match="probe signed"):
+        assert_matches(lambda a, x: a.T @ x, torch.matmul, torch.ones(5, 5), x)
+
+
+def test_a_scaled_mask_keeps_its_values():
+    mask = (ROWS > 0.2) / 0.8
+    assert_matches(lambda x, mask: torch.where(mask > 0, x / 0.8, 0), torch.mul, ROWS, mask)
+
+
+def test_an_ignored_scale_of_one_fails():
+    def scaled(x, scale):
+        return x * scale
+
+    with pytest.raises(Mismatch, match="other values in scale"):
+        assert_matches(lambda x, scale: x.clone(), scaled, ROWS, torch.tensor(1.0))
+    assert_matches(lambda x, _: x.clone(), scaled, ROWS, torch.ones(1), domains={"scale": None})
+
+
+def test_the_telling_values_go_to_the_data_if_the_weights_come_first():
+    def kernel(weight, x):
+        return weight * (x.square().mean(1, True) - x.mean(1, True).square())
+
+    with pytest.raises(Mismatch, match="values near 1,000 in x"):
+        assert_matches(
+            kernel, lambda weight, x: weight * x.var(1, False, True), ROWS[0], ROWS, probes="offset"
+        )
+
+
+def test_scattered_unused_elements_are_not_called_an_unused_end():
+    x = rand(8, 8).requires_grad_()
+    with pytest.raises(Mismatch) as error:
+        assert_matches(lambda x: torch.where(x > 0, x, 0) + x * (x < 0), torch.clone, x)
+    assert "probe zeros" in str(error.value) and "uses only" not in str(error.value)
+
+
+def test_a_domain_may_be_that_of_an_empty_input_but_must_give_numbers():
+    def joined(x, y):
+        return torch.cat([x, y])
+
+    assert_matches(joined, joined, ROWS[:0], ROWS, domains={"x": (0, 1)})
+    with pytest.raises(InputError, match="domain of y must return an array"):
+        assert_matches(joined, joined, ROWS, ROWS, domains={"y": lambda rng, shape: None})

@@ -167,11 +167,13 @@ class Failure:
         return False
 
     def _matters(self, name: str, array: Array) -> bool:
+        """True if these values change the right answer for most of the elements that are wrong."""
         evidence, found = self.evidence, self.evidence.found
         with suppress(*_NO_ANSWER):
             case = evidence.case.with_inputs(**{name: array})
             right = evidence.target.compute(case, evidence.convention)[evidence.output or ""]
-            return bool(errors(right, found.value, found.bound)[1][found.wrong].max() > _CLEAR)
+            moves = errors(right, found.value, found.bound)[1][found.wrong]
+            return bool(moves.max() > _CLEAR and np.median(moves) > 1)
         return False
 
     def places(self) -> Iterator[str]:

@@ -98,7 +98,8 @@ class Redrawing:
     """Draws a probe's values for those of the caller's inputs that may take others.
 
     Integers, single numbers and masks keep their values, and so do the zeros and infinities of any
-    other input: a kernel may rely on them, as on the zeros of a triangular matrix.
+    other input: a kernel may rely on them, as on the zeros of a triangular matrix. It may rely on
+    symmetry too, and on the repeats in a table.
     """
 
     def __init__(self, arrays: Arrays, state: Iterable[str], domains: Mapping[str, Domain]) -> None:
@@ -110,11 +111,13 @@ class Redrawing:
                 raise unknown("input in domains=", str(name), arrays)
             Tensor(values=domain)  # refuses what is neither a range nor a function
         self._arrays, self._state, self._domains = arrays, set(state), domains
-        self.names = [
+        free = (
             name
             for name, array in arrays.items()
-            if (domains[name] is not None if name in domains else _is_free(array))
-        ]
+            if (array.size and domains[name] is not None if name in domains else _is_free(array))
+        )
+        # The first gets the telling values, so a vector of weights must not come before the data.
+        self.names = sorted(free, key=lambda n: (n in self._state, arrays[n].ndim < 2))
 
     @property
     def has_masks(self) -> bool:
@@ -127,18 +130,31 @@ class Redrawing:
         # A module's parameters are random already, and only take other signs.
         names = [name for name in self.names if probe == "signed" or name not in self._state]
         draws = dict.fromkeys(names, values.others) | dict.fromkeys(names[:1], values.first)
-        return {name: self._one(name, rng, draw, cautiously) for name, draw in draws.items()}
+        drawn = {name: self._one(name, rng, draw, cautiously) for name, draw in draws.items()}
+        return drawn | self._doubled_units() if drawn and probe == "close" else drawn
 
     def drawn_alone(self, probe: str, cautiously: bool = False) -> Arrays:
         """For each input, the values that a probe would give it if it came first."""
         rng, draw = generator(0, f"probe {probe}"), VALUES[probe].first
         return {name: self._one(name, rng, draw, cautiously) for name in self.names}
 
+    def _doubled_units(self) -> Arrays:
+        """2 for each single number that is 1, since a kernel could ignore such a scale unseen."""
+        return {
+            name: np.full_like(array, 2)
+            for name, array in self._arrays.items()
+            if name not in self._domains and dtypes.is_real(array.dtype)
+            if array.size == 1 and array.item() == 1
+        }
+
     def _one(self, name: str, rng: Generator, draw: Draw, cautiously: bool) -> Array:
         given, domain = self._arrays[name], self._domains.get(name)
         if callable(domain):
             with blaming(domain, f"the domain of {name}"):
-                return np.broadcast_to(np.asarray(domain(rng, given.shape)), given.shape)
+                values = np.broadcast_to(np.asarray(domain(rng, given.shape)), given.shape)
+            if values.dtype.kind in "OSU":
+                raise InputError(f"the domain of {name} must return an array of numbers")
+            return values
         old = dtypes.as_parts(given)
         if not dtypes.is_real(old.dtype):
             raise InputError(f"{name} is {given.dtype}, so its domain must be a function")
@@ -150,6 +166,10 @@ class Redrawing:
             new = patterns.in_range(draw.__name__, rng, old.shape, domain)
         elif domain or cautiously:
             new = patterns.within(domain or _range_of(old[~is_kept]), new)
+        if name != self.names[0]:
+            new = _with_repeats_of(old, new)
+        if old.ndim > 1 and _is_symmetric(old):
+            new = np.triu(new) + np.triu(new, 1).swapaxes(-1, -2)
         new = np.where(is_kept, old, dtypes.cast(new, old.dtype))
         if domain:  # rounding to 16 bits may have left the range
             wide = new.astype(np.float64)
@@ -158,12 +178,12 @@ class Redrawing:
 
 
 def _is_free(array: Array) -> bool:
-    """True for floating numbers that are not just two whole ones, as a mask's or a label's are."""
+    """True for floating numbers, unless they are just two as in a mask: whole ones, or one is 0."""
     array = dtypes.as_parts(array)
     if not dtypes.is_real(array.dtype) or array.size < 2:
         return False
     ends: Any = np.array([array.min(), array.max()], np.float64)
-    is_binary = ends[0] != ends[1] and (ends == np.round(ends)).all()
+    is_binary = ends[0] != ends[1] and ((ends == np.round(ends)).all() or not ends.all())
     return not (is_binary and ((array == array.min()) | (array == array.max())).all())
 
 
@@ -171,6 +191,32 @@ def _is_structure(array: Array) -> Array:
     with np.errstate(invalid="ignore"):
         is_special = (array == 0) | ~np.isfinite(array) | (array <= _MASK)
     return np.asarray(is_special & (not is_special.all()))
+
+
+def _is_symmetric(array: Array) -> bool:
+    """True for symmetric matrices whose entries off the diagonal are not merely all alike."""
+    if not np.array_equal(array, array.swapaxes(-1, -2)):
+        return False
+    return len(np.unique(array[..., ~np.eye(array.shape[-1], dtype=bool)])) > 1
+
+
+def _with_repeats_of(old: Array, new: Array) -> Array:
+    """The new values, whose slices repeat along an axis if all of the old ones do, up to sign.
+
+    A rotary table has each column twice, and a kernel may read just one. Slices that are all alike
+    are only a plain choice of values, such as weights of 1.
+    """
+    for axis, length in enumerate(old.shape):
+        lines = np.abs(np.moveaxis(old, axis, 0).reshape(length, -1), order="C")
+        slices = lines.view(f"V{lines[0].nbytes}").ravel()
+        _, firsts, kinds, counts = np.unique(
+            slices, return_index=True, return_inverse=True, return_counts=True
+        )
+        # 16-bit numbers also repeat by chance, but not so regularly.
+        if len(counts) > 1 and np.gcd.reduce(counts) > 1:
+            source = firsts[kinds]
+            new = np.where(old == old.take(source, axis), 1, -1) * new.take(source, axis)
+    return new
 
 
 def _range_of(values: Array) -> tuple[float, float]:
