@@ -160,3 +160,9 @@ def test_every_wanted_pair_meets_and_no_other_that_is_not_plain(seed):
     met = {pair for row in rows for pair in itertools.combinations(row.items(), 2)}
     assert wanted <= met and len(rows) <= len(wanted)
     assert all(0 in (first[1], second[1]) for first, second in met - wanted)
+
+
+def test_a_quadratic_loop_in_python_gets_no_very_long_axis():
+    jobs = plan(Request(("ranks",), "test", operators=OPERATORS, cases=("tokens_*",)))
+    sizes = {entry.load().inputs["x"].size for _, entry in jobs}
+    assert 259 in sizes and max(sizes) == 1025

@@ -287,3 +287,28 @@ def test_a_domain_may_be_that_of_an_empty_input_but_must_give_numbers():
     assert_matches(joined, joined, ROWS[:0], ROWS, domains={"x": (0, 1)})
     with pytest.raises(InputError, match="domain of y must return an array"):
         assert_matches(joined, joined, ROWS, ROWS, domains={"y": lambda rng, shape: None})
+
+
+def test_a_quantiser_may_multiply_by_the_inverse_of_a_computed_scale():
+    def quantised(x, scaled):
+        return scaled(x, x.abs().amax(1, keepdim=True)).clamp(-448, 448).to(torch.float8_e4m3fn)
+
+    # Each largest value is a multiple of 7, so the scale is exact and many values are ties.
+    x = torch.arange(1.0, 449) * torch.arange(3.0, 33, 2)[:, None] / 1024
+    kernel = functools.partial(quantised, scaled=lambda x, top: x * (448 / top))
+    reference = functools.partial(quantised, scaled=lambda x, top: x / (top / 448))
+    assert not torch.equal(kernel(x).float(), reference(x).float())
+    assert_matches(kernel, reference, x, probes=False)
+
+
+def test_probabilities_stay_probabilities():
+    def reference(x, target):
+        return F.cross_entropy(x, target, reduction="none")
+
+    def kernel(x, target):
+        return x.logsumexp(1) - (x * target).sum(1)
+
+    assert_matches(kernel, reference, ROWS, ROWS.softmax(1))
+    with pytest.raises(Mismatch, match="target still sum to 1"):
+        uniform = torch.zeros_like(ROWS).softmax(1)
+        assert_matches(lambda x, target: kernel(x, uniform), reference, ROWS, uniform)

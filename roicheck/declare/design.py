@@ -34,7 +34,7 @@ _EVEN = (6, 4, 10, 8)
 _MANY = 4096
 
 # The budget: the work of the reference on one case, and the input elements and cases in all.
-_MOST_WORK = Work(elements=2**19, terms=2**25, steps=2**11)
+_MOST_WORK = Work(elements=2**19, terms=2**25, steps=2**11, lines=2**19)
 _MOST_ELEMENTS, _MOST_CASES = 2**23, 120
 
 _ALONG = ("ordinary", "rising", "spiked", "mirrored", "positive")

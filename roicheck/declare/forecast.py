@@ -17,7 +17,7 @@ _STEP, _SHORT = 4, 16
 # A case is small, whatever its reference does, if the square of its elements is below this.
 _SURELY_SMALL = 2**24
 # Measuring stops once the next case would take this much work.
-_MEASURED = Work(elements=2**20, terms=2**26, steps=2**10)
+_MEASURED = Work(elements=2**20, terms=2**26, steps=2**10, lines=2**19)
 
 
 class Forecast:
@@ -53,7 +53,7 @@ class Forecast:
             if earlier and work and (not rung or work.grown(earlier, 1).exceeds(most)):
                 return work.grown(earlier, rung + 1)
             if smaller.largest > most.elements:
-                return Work(sampler.largest, 0, 0)
+                return Work(sampler.largest, 0, 0, 0)
             earlier, work = work, self._measure(smaller)
         return work
 

@@ -108,7 +108,9 @@ class Judge:
         if probe:
             failure.diagnosis.insert(0, f"probe {probe}: {verdict.contrast}")
             domain = f" or domains={{{verdict.changed!r}: (low, high)}}" * (probe in VALUES)
+            shares = (name for name in verdict.drawn if name in self.redrawing.probabilities)
             failure.notes += [
+                *(f"the rows of {name} still sum to 1, as the given ones do" for name in shares),
                 f'the error has those as `inputs`, and probes="{probe}" tries no others',
                 f'if the kernel is never given such input, say so: probes="no-{probe}"{domain}',
             ]

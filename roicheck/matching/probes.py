@@ -99,7 +99,7 @@ class Redrawing:
 
     Integers, single numbers and masks keep their values, and so do the zeros and infinities of any
     other input: a kernel may rely on them, as on the zeros of a triangular matrix. It may rely on
-    symmetry too, and on the repeats in a table.
+    symmetry too, on the repeats in a table, and on probabilities that sum to 1.
     """
 
     def __init__(self, arrays: Arrays, state: Iterable[str], domains: Mapping[str, Domain]) -> None:
@@ -118,6 +118,7 @@ class Redrawing:
         )
         # The first gets the telling values, so a vector of weights must not come before the data.
         self.names = sorted(free, key=lambda n: (n in self._state, arrays[n].ndim < 2))
+        self.probabilities = [n for n in self.names if n not in domains and _sums_to_one(arrays[n])]
 
     @property
     def has_masks(self) -> bool:
@@ -170,6 +171,10 @@ class Redrawing:
             new = _with_repeats_of(old, new)
         if old.ndim > 1 and _is_symmetric(old):
             new = np.triu(new) + np.triu(new, 1).swapaxes(-1, -2)
+        if name in self.probabilities:
+            new = np.where(is_kept | np.isinf(new), 0, np.abs(new))
+            total = new.sum(-1, keepdims=True)
+            new = np.divide(new, total, out=old.astype(np.float64), where=total > 0)
         new = np.where(is_kept, old, dtypes.cast(new, old.dtype))
         if domain:  # rounding to 16 bits may have left the range
             wide = new.astype(np.float64)
@@ -191,6 +196,14 @@ def _is_structure(array: Array) -> Array:
     with np.errstate(invalid="ignore"):
         is_special = (array == 0) | ~np.isfinite(array) | (array <= _MASK)
     return np.asarray(is_special & (not is_special.all()))
+
+
+def _sums_to_one(array: Array) -> bool:
+    """True if each line along the last axis holds probabilities."""
+    if not (array.ndim and dtypes.is_real(array.dtype) and (array >= 0).all()):
+        return False
+    room = max(float(dtypes.limits(array.dtype).eps), 1e-5)
+    return bool((np.abs(array.astype(np.float64).sum(-1) - 1) <= room).all())
 
 
 def _is_symmetric(array: Array) -> bool:

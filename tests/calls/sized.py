@@ -43,3 +43,9 @@ def to_int8(x):
 @operator(inputs={"x": Tensor("tokens", grad=False)}, large={"tokens": 60_000})
 def distances(x):
     return (x[:, None] - x).abs().sum(1)
+
+
+@operator(inputs={"x": Tensor("tokens", grad=False)})
+def ranks(x):
+    values = x.tolist()
+    return torch.tensor([sum(other < own for other in values) for own in values])

@@ -1,17 +1,20 @@
 """Calling a user's reference, and saying what went wrong in the user's own terms."""
 
 import inspect
+import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from types import FrameType
+from typing import Any, TypeVar
 
 from roicheck.core import dtypes
 from roicheck.errors import InputError, Refused, RoicheckError
 
 Function = Callable[..., Any]
+T = TypeVar("T")
 
 RANDOM = (
     "the reference draws random numbers, so it has no one right answer; "
@@ -20,6 +23,7 @@ RANDOM = (
 
 _NOT_THEIRS = (
     str(Path(__file__).parents[2]) + "/",
+    "<frozen ",
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
 )
 
@@ -40,6 +44,23 @@ def blaming(function: Function | None, what: str = "the reference") -> Iterator[
         message = f"{what} raised {type(error).__name__}: {error}"
         where = "".join(f"  {f.filename}, line {f.lineno}: {f.line}" for f in theirs[-1:])
         raise Refused(message, where) from error
+
+
+def counting_lines(call: Callable[[], T]) -> tuple[T, int]:
+    """The result of a call, and how many lines of the user's own Python it ran."""
+    lines = 0
+
+    def count(frame: FrameType, event: str, _: Any) -> Any:
+        nonlocal lines
+        lines += event == "line"
+        return None if frame.f_code.co_filename.startswith(_NOT_THEIRS) else count
+
+    earlier = sys.gettrace()
+    sys.settrace(count)
+    try:
+        return call(), lines
+    finally:
+        sys.settrace(earlier)
 
 
 def several(returned: Any) -> list[Any]:

@@ -12,7 +12,7 @@ from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected
 from roicheck.errors import InputError, Unavailable, unknown
 from roicheck.references.estimation import differences
-from roicheck.references.estimation.calling import Function, blaming
+from roicheck.references.estimation.calling import Function, blaming, counting_lines
 from roicheck.references.estimation.formats import Arithmetic
 from roicheck.references.estimation.noise import Noise, longest
 from roicheck.references.estimation.runs import FEW, MANY, Evaluation, Inputs, Runs, real_types
@@ -28,6 +28,7 @@ class Work(NamedTuple):
     elements: float  # of the largest array
     terms: float  # of the largest product of arrays
     steps: float  # the number of operations
+    lines: float  # of the user's Python, whose loops may do no operation on an array
 
     def exceeds(self, most: "Work") -> bool:
         return any(own > limit for own, limit in zip(self, most, strict=True))
@@ -111,10 +112,10 @@ class Estimator:
     def work(self, inputs: Inputs, attrs: Attributes) -> Work:
         """The work of one evaluation. Where noise cannot see it, it is taken to be quadratic."""
         evaluate = partial(self.backend.forward, partial(self.function, **attrs), inputs)
-        made = Runs(self.function, evaluate, inputs, None)
+        made, lines = counting_lines(partial(Runs, self.function, evaluate, inputs, None))
         clean, axis = made.clean, longest(array.shape for array in inputs.values())
         terms = max(clean.terms, made.size * axis * clean.escaped)
-        return Work(max(clean.elements, made.size), terms, clean.steps)
+        return Work(max(clean.elements, made.size), terms, clean.steps, lines)
 
     def _estimate(
         self,

@@ -101,13 +101,18 @@ class Noise:
         return copy
 
     def divided(self, quotient: Array, dividend: Any, divisor: Any) -> None:
-        """Perturb a quotient, except where it is exact even if a kernel takes the reciprocal."""
+        """Perturb a quotient, except where it is exact even if a kernel takes the reciprocal.
+
+        That matters only where rounding to an integer has a threshold or a tie. Any other quotient
+        may be a scale, such as amax / 448, whose inverse a kernel finds in its own way.
+        """
         if self.is_clean or quotient.dtype != np.float64:
             self.perturb(quotient, exact=False)
             return
         working, holds = self.arithmetic.working, self.arithmetic.results.holds
         is_exact = holds(by := np.asarray(divisor, np.float64))
         if is_exact.any() and (is_exact := is_exact & holds(quotient)).any():
+            is_exact &= is_power_of_two(quotient) | (2 * quotient == np.round(2 * quotient))
             is_exact &= np.asarray(dividend, working) * (1 / by.astype(working)) == quotient
         is_exact = np.broadcast_to(is_exact | is_power_of_two(by), quotient.shape)
         exact = quotient[is_exact]
