@@ -1,6 +1,6 @@
 """A training step that `audit` watches. It prints a digest of its results.
 
-With the argument `faulty`, it has a wrong kernel and an operator of its own, and then fails.
+With the argument `faulty`, it has wrong kernels, an operator and a backward of its own, and fails.
 """
 
 import hashlib
@@ -26,9 +26,26 @@ def plant_a_fault():
             grad, x, approximate="tanh", grad_input=torch.empty_like(x)
         )
 
+    def eigh(x, UPLO="L", compute_v=True):
+        outputs = {"eigenvalues": x.new_empty(0), "eigenvectors": x.new_empty(0)}
+        values, vectors = torch.ops.aten._linalg_eigh.eigenvalues(x, UPLO, compute_v, **outputs)
+        return values, vectors.mT
+
     library = torch.library.Library("aten", "IMPL")
+    library.impl("_linalg_eigh", eigh, "CPU")
     library.impl("gelu_backward", gelu_backward, "CPU")
     return library
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(context, grad):
+        return grad * context.saved_tensors[0]  # half of the derivative
 
 
 def digest():
@@ -46,6 +63,9 @@ def digest():
     thread = threading.Thread(target=lambda: found.append(torch.cumsum(found[0], 1)))
     thread.start()
     thread.join()
+    square = torch.randn(12, 6, 5)
+    found += [*torch.linalg.svd(square), *torch.linalg.eigh(square @ square.mT)]
+    found = [t.detach() for t in found]
     return hashlib.sha256(b"".join(t.float().numpy().tobytes() for t in found)).hexdigest()
 
 
@@ -56,6 +76,8 @@ def with_faults():
     libraries[1].impl("twice", lambda x: x + x, "CPU")
     layer = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.GELU())
     layer(torch.ops.mine.twice(torch.randn(4, 8))).square().sum().backward()
+    Square.apply(layer[0].bias).sum().backward()
+    torch.linalg.eigh(torch.randn(4, 4))
     sys.exit(7)
 
 

@@ -229,3 +229,32 @@ def test_the_fused_kernel_of_a_qdq_model_is_judged(cli, monkeypatch):
     ran = cli(f"{AUDIT} --save wrong")
     assert (failures(ran), "the requantiser truncates" in ran.text) == (["product"], True), ran.text
     assert failures(cli(ran.results[5]["replay"].removeprefix("roicheck "))) == ["product"]
+
+
+def test_damaged_nodes_and_misplaced_arguments_get_plain_errors(cli, monkeypatch):
+    plant(monkeypatch)
+    branch, inputs = graph([node("Neg", "x", "inner")], {}, "inner"), {"x": X, "mask": X > 0}
+    for damaged, status, words in [
+        (node("If", "mask", "y", then_branch=branch, else_branch=branch), 2, "needs one value"),
+        (node("If", "mask", "y", then_branch=branch), 2, "lacks else_branch"),
+        (node("Constant", "", "y"), 3, "cannot run it"),
+    ]:
+        save([damaged], inputs)
+        ran = cli("audit model.onnx --inputs model.npz")
+        assert (ran.status, words in ran.text) == (status, True)
+    assert "give the ONNX model first" in cli("audit model.npz model.onnx").text
+    save([node("Neg", "x", "y")], {"x": TensorProto.UNDEFINED})
+    assert "what type the input x has" in cli(AUDIT).text
+
+
+def test_wrong_integers_get_no_advice_on_precision(cli, monkeypatch):
+    constants = {"scale": F32(0.02), "other": F32(0.02001), "zero": np.uint8(128)}
+    x = np.random.default_rng(0).standard_normal((40, 40), F32)
+    save([node("QuantizeLinear", "x scale zero", "y")], {"x": x}, constants)
+
+    def other_scale(graph):
+        graph.initializer[0].raw_data = constants["other"].tobytes()
+
+    plant(monkeypatch, other_scale)
+    ran = cli(AUDIT)
+    assert (ran.status, "--precision" in ran.text) == (1, False), ran.text

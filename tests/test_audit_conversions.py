@@ -189,3 +189,42 @@ def test_a_mask_of_the_lowest_number_agrees_with_one_of_infinity(cli):
     save(nodes, inputs, {"fill": np.finfo(F32).min})
     change(altered("y", "LogSoftmax"))
     assert failures(cli(AUDIT)) == ["y"]
+
+
+def test_outputs_must_keep_their_names_or_else_their_order(cli):
+    inputs = {"x": RNG.standard_normal((4, 6), F32)}
+    save([node("Sin", "x", "a"), node("Cos", "x", "b")], inputs, outputs="a b", name="source")
+    for sine, cosine, outputs, status, words in [
+        ("a", "b", "b a", 0, "3 passed"),
+        ("c", "d", "c d", 0, "3 passed"),
+        ("b", "a", "a b", 1, "a holds the source's b"),
+        ("c", "d", "d c", 3, "output 0 (d) is the source's output 1"),
+    ]:
+        save([node("Sin", "x", sine), node("Cos", "x", cosine)], inputs, outputs=outputs)
+        ran = cli(AUDIT)
+        assert (ran.status, words in ran.text) == (status, True), ran.text
+
+
+def test_a_small_change_is_named_though_later_bounds_outgrow_it(cli):
+    rng = np.random.default_rng(0)
+    inputs = {"x": rng.standard_normal((8, 16)).astype(np.float16) / 2}
+    nodes = [node("Mul", "x scale", "scaled"), node("Softmax", "scaled", "weights")]
+    nodes += [node("CumSum", "weights one", "sums"), node("Tanh", "sums", "y")]
+    save(nodes, inputs, {"scale": np.float16(0.35), "one": np.int64(1)}, name="source")
+    save(nodes, inputs, {"scale": np.float16(0.343), "one": np.int64(1)})
+    assert failures(cli(AUDIT)) == ["scaled"]
+
+
+def test_a_small_factor_that_has_only_moved_is_no_change(cli):
+    inputs, w = {"x": RNG.standard_normal((8, 16), F32)}, RNG.standard_normal((16, 4), F32)
+    nodes = [node("Mul", "x scale", "scaled"), node("MatMul", "scaled w", "y")]
+    save(nodes, inputs, {"scale": F32(0.35), "w": w}, name="source")
+    save(nodes, inputs, {"scale": F32(0.35 / 1.02), "w": w * F32(1.02)})
+    assert cli(AUDIT).status == 0
+
+
+def test_a_source_that_takes_other_inputs_is_named(cli):
+    save([node("Neg", "x", "y")], {"x": np.ones(3, F32)}, name="source")
+    save([node("Neg", "x", "y")], {"x": np.ones(4, F32)})
+    ran = cli(AUDIT)
+    assert (ran.status, "source.onnx cannot run on these inputs" in ran.text) == (2, True)

@@ -29,11 +29,13 @@ def test_a_sound_program_passes_and_keeps_its_results(cli, capfd):
 def test_a_wrong_backward_kernel_is_named_and_saved(cli):
     ran = cli("audit --save wrong --", PROGRAM, "faulty")
     failed = [result for result in ran.results if result["status"] == "fail"]
-    assert (ran.status, {result["op"] for result in failed}) == (1, {"aten.gelu_backward"})
+    wrong = {"aten.gelu_backward", "aten._linalg_eigh"}
+    assert (ran.status, {result["op"] for result in failed}) == (1, wrong)
     assert failed[0]["case"].startswith("GeluBackward0 of Sequential.1 at audit_program")
     assert "matches approximate=tanh" in failed[0]["causes"]
     unfinished = [*ran.report["omissions"], *ran.report["findings"]]
-    assert [each["op"] for each in unfinished if each["exit_status"] == 3] == ["mine.twice", ""]
+    unjudged = [each["op"] for each in unfinished if each["exit_status"] == 3]
+    assert unjudged == ["mine.twice", "Square.backward", ""]
     assert "the program ended with status 7" in ran.text
 
     again = cli(failed[0]["replay"].removeprefix("roicheck "))

@@ -22,6 +22,12 @@ from roicheck.errors import InputError
     type=FILE,
     help="What the ONNX model was made from: a torch.export .pt2 file, or another .onnx file.",
 )
+@click.option(
+    "--inputs",
+    multiple=True,
+    metavar="[NAME=]FILE[:KEY]",
+    help="An ONNX model's inputs, which may also follow it. Repeatable.",
+)
 @options("timeout", "precision", "atol", "rtol", *REPORTS)
 @click.option("--save", type=FOLDER, help="Keep the wrong nodes, as cases that replay alone.")
 @click.option("-v", "--verbose", is_flag=True, help="Show every wrong node, and every note.")
@@ -30,6 +36,7 @@ from roicheck.errors import InputError
 def audit(
     impl: str | None,
     against: Path | None,
+    inputs: tuple[str, ...],
     save: Path | None,
     verbose: bool,
     words: tuple[str, ...],
@@ -53,6 +60,9 @@ def audit(
     from roicheck.report import Report
     from roicheck.report.audit import show
 
+    if inputs and not words[0].lower().endswith(".onnx"):
+        raise InputError("--inputs is for an ONNX model; a script reads its own")
+    words += inputs
     files.refuse_inputs(filter(None, map(given.get, REPORTS)), [*words, against])
     if save and not given["force"] and save.is_dir() and files.under(save):
         raise InputError(f"{save} is not empty; pass --force to write into it")

@@ -1,5 +1,6 @@
 """Turning the evidence of a whole run into each failure's cause, guess or condition."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ _MOST_BYTES = 2**29  # of evidence that waits for the end of a run
 _MOST_CAUSES, _MOST_GUESSES, _PROBED = 3, 2, 3
 # The seconds of one call, beyond which a hundred probes or a dozen experiments would be felt.
 _SLOW_CALL, _VERY_SLOW_CALL = 0.02, 1.0
+_DECIMAL = re.compile(r"\d+\.\d+")
 
 
 def concluded(results: Iterable[Result], impl: Implementation | None = None) -> Iterator[Result]:
@@ -120,7 +122,12 @@ class _Kernel:
         """The best convincing hypothesis, and those that the cases cannot tell from it."""
         found = [score for score in self.scores if score.is_convincing]
         ties = (s for s in found if {*s.explained} == {*found[0].explained})
-        return [s for s in ties if s.contradicted == found[0].contradicted][:_MOST_CAUSES]
+        distinct: dict[str, Score] = {}
+        for score in (s for s in ties if s.contradicted == found[0].contradicted):
+            # A fitted number comes in several roundings, the shortest first.
+            verdict = score.hypothesis.verdict
+            distinct.setdefault(_DECIMAL.sub("", verdict) if score.is_fitted else verdict, score)
+        return list(distinct.values())[:_MOST_CAUSES]
 
     def fits(self, result: Result) -> list[str]:
         """The best causes that fit a result. One too large to keep already has its own."""
@@ -245,6 +252,8 @@ def _suspects(kernel: _Kernel, result: Result, total: int) -> dict[str, str]:
             doubt = f"it fits {explained} of {total} failures"
             if score.is_refuted:
                 doubt += ", but would also fail cases that pass"
+            elif score.is_fitted and explained == 1:
+                doubt = "the number is fitted to this one case"
             elif score.is_slight:
                 doubt = "too few values are wrong to be sure"
             found[score.hypothesis.verdict] = doubt

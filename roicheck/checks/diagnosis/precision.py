@@ -8,6 +8,7 @@ import numpy as np
 
 from roicheck.checks.diagnosis.evidence import Evidence
 from roicheck.checks.trial import Trial
+from roicheck.core import dtypes
 from roicheck.core.implementation import Implementation
 from roicheck.core.results import Result
 from roicheck.core.tolerance import Tolerance
@@ -55,7 +56,8 @@ def advice(precision: str) -> str:
 
 def _may_be_rounding(evidence: Evidence) -> bool:
     """True if the errors are small. A bound as large as the values would explain anything."""
-    return evidence.may_be_rounding and _is_small(evidence, _SMALL)
+    is_real = dtypes.is_real(evidence.found.got.dtype)
+    return is_real and evidence.may_be_rounding and _is_small(evidence, _SMALL)
 
 
 def _is_small(evidence: Evidence, share: float) -> bool:

@@ -34,6 +34,7 @@ _FIRST_OUTPUTS = {
     **dict.fromkeys(("_embedding_bag", "_embedding_bag_forward_only"), 1),
     **dict.fromkeys(("cudnn_batch_norm", "miopen_batch_norm"), 3),
 }
+_FACTORISATIONS = {"_linalg_svd": "compute_uv", "_linalg_eigh": "compute_v"}  # with their switches
 _SINGLES = {"norm": "linalg_vector_norm", "maximum_": "clamp_min_", "minimum_": "clamp_max_"}
 _WORDS = {"approximate": ("none", "tanh"), "rounding_mode": ("trunc", "floor")}
 _NUMBERS = {"eps": (0.0, 1e-3, 1e-5, 1e-6, 1e-12), "reduction": (0, 1, 2), "correction": (0, 1)}
@@ -99,9 +100,23 @@ def _judged(name: str, given: Arguments, results: Arguments) -> Arguments:
         count = 3 if name.endswith("backward") else 1 + name.endswith("for_cpu")
     elif name.endswith(("batch_norm", "no_training")) and not given.get("training"):
         count = 1
+    elif name in _FACTORISATIONS and given[_FACTORISATIONS[name]]:
+        return _of_factors(*parts)
     word = "result" if any(key.rstrip("0123456789") == "out" for key in given) else "out"
     named = {f"{word}{at if len(parts) > 1 else ''}": x for at, x in enumerate(parts[:count])}
     return named | {f"updated_{key}": item for key, item in results.items() if key}
+
+
+def _of_factors(*parts: Any) -> Arguments:
+    """What an SVD or an eigendecomposition fixes. Its vectors may have any sign, or any basis."""
+    left, values, right = parts if len(parts) == 3 else (parts[1], parts[0], parts[1].mH)
+    rank = values.shape[-1]
+    return {
+        "values": values,
+        "product_of_factors": left[..., :rank] * values[..., None, :] @ right[..., :rank, :],
+        "gram_of_left": left.mH @ left,
+        "gram_of_right": right @ right.mH,
+    }
 
 
 def _arrays(tree: Arguments, is_wanted: Callable[[Any], bool]) -> Arrays:

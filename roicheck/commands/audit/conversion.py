@@ -1,22 +1,23 @@
 """Auditing a conversion: each tensor of an ONNX model is held to its counterpart in the source."""
 
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from pathlib import Path
 
 from roicheck.commands.audit import whole_run
 from roicheck.commands.audit.counterparts import Made, Matcher
-from roicheck.commands.audit.departure import departure, suspects, unmatched_before
+from roicheck.commands.audit.departure import departure, near_misses, suspects, unmatched_before
 from roicheck.commands.audit.drift import MOVES
-from roicheck.commands.audit.inquiry import Inquiry
+from roicheck.commands.audit.inquiry import Finding, Inquiry
 from roicheck.commands.audit.judge import IS_RANDOM, Judge
 from roicheck.commands.audit.onnx_reference import is_random
+from roicheck.commands.audit.outputs import paired
 from roicheck.commands.audit.saving import Saver
-from roicheck.commands.audit.source import Source, Tensor
-from roicheck.commands.recording.onnx_graph import Runner, Step, Value
+from roicheck.commands.audit.source import Source
+from roicheck.commands.recording.onnx_graph import Runner, Step
 from roicheck.core.dtypes import Arrays
 from roicheck.core.results import Result
-from roicheck.errors import FallsBack, InputError, Skip, some
+from roicheck.errors import FallsBack, InputError, Skip
 from roicheck.references.estimation import backend
 
 _NOT_LIVE = "it works on shapes and constants, and is judged by what it leads to"
@@ -25,6 +26,8 @@ _LOST = "it comes after the wrong node, or meets what does"
 _UNUSED = "the source has no such tensor, and nothing after it could be compared"
 _STOPS = "it agrees with the source, but the next node cannot run on it"
 _UNSTABLE = "it departs from the source, but by a decision that rounding or a tie can change"
+
+_MOST_MISSES = 8
 
 
 def audit(
@@ -47,8 +50,8 @@ def audit(
                     made for made in inputs_of if not made.counterpart or made.type in MOVES
                 ]
             yield None
-        differing, unmade = _differing(matcher, runner)
-        order, lost = list(matcher.made.values()), unmatched_before(differing + stopping)
+        outputs, found = paired(matcher, runner), None
+        order, lost = list(matcher.made.values()), unmatched_before(outputs.differing + stopping)
         _give_reasons(results, order, lost)
         if first := departure(order, lost):
             steps = _steps_again(suspects(first, order, lost), matcher, runner, inputs)
@@ -59,16 +62,19 @@ def audit(
                 doubt = _UNSTABLE if first.is_unstable else _STOPS
                 reason = FallsBack(IS_RANDOM if is_drawn else doubt)
                 results[first.step] = judge.unjudged(first.type, first.step, reason)
-            else:
-                results[found.result.case] = found.result
-                if found.wanted is not None:
-                    saver.onnx_nodes(found.result, runner.model, found.steps, found.wanted)
+                found = None
+        else:
+            found = _hidden_change(matcher, runner, inputs)
+        if found:
+            results[found.result.case] = found.result
+            if found.wanted is not None:
+                saver.onnx_nodes(found.result, runner.model, found.steps, found.wanted)
         yield from results.values()
-    if unmade and not first:
-        makers = some([tensor.maker for tensor in unmade], 3)
-        reason = FallsBack(f"no output of the model agrees with the source's from {makers}")
-        yield judge.unjudged(whole_run.TYPE, whole_run.NAME, reason)
-    elif not first:
+    if first or found:
+        return
+    if objection := outputs.objection(judge):
+        yield objection
+    else:
         whole = whole_run.WholeRun(again := Runner(runner.model, runner.back_end), inputs)
         for step in again.steps(whole.start()):
             whole.follow(step)
@@ -90,26 +96,12 @@ def _source(source: Source, path: Path, inputs: Arrays) -> Source:
     return source
 
 
-def _differing(matcher: Matcher, runner: Runner) -> tuple[list[Made], list[Tensor]]:
-    """The model's outputs that are none of the source's, and the source's that are none of its."""
-    unmade, differing = list(matcher.source.outputs), []
-    for name, output in runner.outputs.items():
-        for value in _parts(output):
-            if match := matcher.find(whole_run.TYPE, name, value, among=unmade):
-                unmade.remove(match.tensor)
-            elif value.is_live:
-                differing += matcher.parents(value)
-    # An output that is some inner tensor of the source is to blame only if no other is.
-    unknown = [made for made in differing if not made.counterpart]
-    return (unknown or differing) if unmade else [], unmade
-
-
-def _parts(output: Value | None) -> Iterator[Value]:
-    if output and isinstance(output.data, list):
-        for at in range(len(output.data)):
-            yield Value.of(lambda arrays, at=at: arrays[at], output)
-    elif output:
-        yield output
+def _hidden_change(matcher: Matcher, runner: Runner, inputs: Arrays) -> Finding | None:
+    """A node that just misses the source, because of an attribute or a constant of its own."""
+    misses = near_misses(matcher.made.values())[:_MOST_MISSES]
+    steps = _steps_again(misses, matcher, runner, inputs) if misses else {}
+    found = (Inquiry(matcher, runner, made, {made: step}).finding() for made, step in steps.items())
+    return next((finding for finding in found if finding.is_explained), None)
 
 
 def _give_reasons(results: dict[str, Result], order: list[Made], lost: set[Made]) -> None:

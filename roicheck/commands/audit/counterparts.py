@@ -5,8 +5,10 @@ axes permuted. The source's values then take its place. So errors never pile up 
 nodes, the bounds stay sharp, and both models take their decisions on the same bits.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,14 @@ from roicheck.commands.audit import drift
 from roicheck.commands.audit.judge import Judge
 from roicheck.commands.audit.node import case_against
 from roicheck.commands.audit.onnx_reference.quantised import OUTPUT_SCALES
-from roicheck.commands.audit.source import Source, Tensor, arrangements
+from roicheck.commands.audit.source import (
+    Nearest,
+    Source,
+    Tensor,
+    arrangements,
+    distance_of,
+    reached,
+)
 from roicheck.commands.recording.onnx_graph import Runner, Step, Value
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays
@@ -29,6 +38,7 @@ _DISTINCT = 8  # integers, with fewer of which a tensor may agree by chance
 _TYPICAL = 0.25
 _MASKED = -9e3  # a converter may put anything below this for −inf
 _ODD_VALUES = 4.5  # in a sample
+_NEAR, _MOST_NEIGHBOURS = 0.05, 24  # the distance of a near miss, and the tensors that may be one
 
 
 @dataclass(eq=False)
@@ -43,6 +53,7 @@ class Made:
     is_clean: bool = True  # True if no informative tensor has been computed since the last to agree
     is_unstable: bool = False
     counterpart: Tensor | None = None
+    nearest: Nearest | None = None  # its counterpart, or else a tensor that it just misses
     children: list["Made"] = field(default_factory=list)
 
     @property
@@ -129,9 +140,7 @@ class Matcher:
         # Any rearrangement of a tensor is a layout of it, but in the source's shape only one is.
         is_strict = kind in drift.MOVES or among is not None
         alike = [tensor for tensor in tensors if is_strict and tensor.shape == data.shape]
-        at = np.unravel_index(
-            np.linspace(0, data.size - 1, min(data.size, _SAMPLE), dtype=int), data.shape or (1,)
-        )
+        at = _sample(data)
         most, best = self._typical(data), None
         firsts = {(t.stored.offset, t.shape): t for t in reversed(alike or tensors)}
         for tensor in sorted(firsts.values(), key=lambda tensor: tensor.number):
@@ -190,11 +199,27 @@ class Matcher:
             made.is_clean = is_clean and not is_computed
             if (made.is_informative or is_clean) and (match := self.counterpart(step, value)):
                 made.counterpart = match.tensor
+                made.nearest = _measured(value.data, match.tensor, match.array)
                 self.drift.anchor(step, value, match.array)
                 passes.append(match.result)
+            elif is_computed and all(parent.counterpart for parent in parents):
+                made.nearest = self._near_miss(made, value.data)
         if passes:
             passes[0].checks = [check for result in passes for check in result.checks]
         return passes[0] if passes else None
+
+    def _near_miss(self, made: Made, data: Array) -> Nearest | None:
+        """What the source makes of the same inputs, if that is almost the same."""
+        anchors = [parent.counterpart for parent in made.parents if parent.counterpart]
+        given = {anchor.stored.offset for anchor in anchors}
+        found = [
+            _measured(data, tensor, array)
+            for tensor in islice(reached(anchors, lambda t: t.children), _MOST_NEIGHBOURS)
+            if math.prod(tensor.shape) == data.size and tensor.stored.offset not in given
+            for array in arrangements(self.source.read(tensor), data.shape)
+        ]
+        near = (each for each in found if each.distance < _NEAR)
+        return min(near, key=lambda each: each.distance, default=None)
 
     def _follow_constant(self, step: Step, value: Value) -> None:
         kind = step.node.op_type
@@ -213,6 +238,16 @@ def is_informative(data: object) -> bool:
     values = data.ravel()[:: 1 + 2 * (data.size // 2**15)].astype(float)
     values = values[np.abs(values) < 2**24]
     return bool((values * 16 % 1).any()) or len(np.unique(values)) >= _DISTINCT
+
+
+def _sample(data: Array) -> tuple[Array, ...]:
+    places = np.linspace(0, data.size - 1, min(data.size, _SAMPLE), dtype=int)
+    return np.unravel_index(places, data.shape or (1,))
+
+
+def _measured(data: Array, tensor: Tensor, array: Array) -> Nearest:
+    at = _sample(data)
+    return Nearest(distance_of(np.atleast_1d(data)[at], np.atleast_1d(array)[at]), tensor)
 
 
 def _with_our_mask(theirs: Array, ours: Array) -> Array:

@@ -5,24 +5,14 @@ of a split operator. The tensors that are *lost* are those from which a differin
 reached without passing one that agrees. The departure is a lost tensor whose inputs all agree.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Collection, Iterable
 
 from roicheck.commands.audit import drift
 from roicheck.commands.audit.counterparts import Made
-
-T = TypeVar("T")
+from roicheck.commands.audit.source import reached
 
 _MOST_FOLLOWING, _MOST_BEFORE = 8, 6  # suspects, after the departure and before it
-
-
-def reached(starts: Iterable[T], onward: Callable[[T], Iterable[T]]) -> Iterator[T]:
-    """The starts and all that they lead to, the nearest first."""
-    seen = set(queue := list(dict.fromkeys(starts)))
-    for item in queue:
-        yield item
-        queue += (new := [each for each in dict.fromkeys(onward(item)) if each not in seen])
-        seen.update(new)
+_UNDONE = 30  # times nearer to the source, once later nodes have made up for a difference
 
 
 def unmatched_before(tensors: Iterable[Made]) -> set[Made]:
@@ -49,6 +39,23 @@ def departure(order: Collection[Made], lost: set[Made]) -> Made | None:
         made for made in order if made in lost and made.step and not _has_lost_parent(made, lost)
     ]
     return max(firsts, key=damage, default=None)
+
+
+def near_misses(order: Collection[Made]) -> list[Made]:
+    """The tensors that just miss one of the source's, by a difference that is never made up for.
+
+    Bounds widen until a tensor agrees, so agreement may resume only because they have outgrown it.
+    """
+    taken = {made.counterpart.stored.offset for made in order if made.counterpart}
+
+    def is_carried_on(miss: Made) -> bool:
+        if not miss.nearest or miss.nearest.tensor.stored.offset in taken:
+            return False
+        after = reached([miss], lambda made: () if made.counterpart else made.children)
+        left = (made.nearest.distance for made in after if made.counterpart and made.nearest)
+        return max(left, default=0) * _UNDONE > miss.nearest.distance
+
+    return [made for made in order if not made.counterpart and is_carried_on(made)]
 
 
 def _has_lost_parent(made: Made, lost: set[Made]) -> bool:

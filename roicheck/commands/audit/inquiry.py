@@ -11,10 +11,9 @@ import numpy as np
 
 from roicheck.commands.audit import drift
 from roicheck.commands.audit.counterparts import Made, Matcher, is_informative
-from roicheck.commands.audit.departure import reached
 from roicheck.commands.audit.onnx_reference import node_case, variable_attributes, with_attributes
 from roicheck.commands.audit.onnx_reference.alternatives import alternatives
-from roicheck.commands.audit.source import Tensor, arrangements
+from roicheck.commands.audit.source import Nearest, Tensor, arrangements, distance_of, reached
 from roicheck.commands.recording.onnx_graph import Runner, Step, Value
 from roicheck.commands.recording.onnx_nodes import is_known
 from roicheck.core import dtypes
@@ -27,11 +26,6 @@ _MOST_WITHOUT_A_COUNTERPART = 3
 _MOST_ALIKE = 12
 _FAR_NEARER = 3
 _MOST_CAUSES = 2
-
-
-class Nearest(NamedTuple):
-    distance: float
-    tensor: Tensor
 
 
 class Repair(NamedTuple):
@@ -142,7 +136,7 @@ class Inquiry:
             is_alike = dtypes.is_real(tensor.stored.dtype) == dtypes.is_real(data.dtype)
             if is_alike and math.prod(tensor.shape) == data.size and len(found) < _MOST_ALIKE:
                 # Among tensors that are all far off, the earlier one is the likelier.
-                distance = _distance(data, self.matcher.source.read(tensor)) * 1.1 ** len(found)
+                distance = distance_of(data, self.matcher.source.read(tensor)) * 1.1 ** len(found)
                 found.append(Nearest(distance, tensor))
         return min(found, key=lambda each: each.distance, default=None)
 
@@ -237,7 +231,7 @@ class Inquiry:
         forms = arrangements(self.matcher.source.read(tensor), data.shape)
         if made.type in drift.MOVES or tensor.shape == data.shape:
             return next(forms)
-        return min(forms, key=lambda form: _distance(data, form))
+        return min(forms, key=lambda form: distance_of(data, form))
 
     def _described(self, made: Made, counterpart: Tensor | None, is_own: bool) -> str:
         ends = [counterpart] if counterpart else self._unclaimed[:1]
@@ -274,7 +268,9 @@ class Inquiry:
                 case = node_case(self.runner.model, step.node, arrays)
                 found = self.matcher.judge.verdict(made.type, made.step, case).causes
         causes = [f"the source {cause.replace('known fault:', 'behaves as if')}" for cause in found]
-        new = (cause for cause in causes if not any(line.startswith(cause) for line in repairs))
+        # A known operator's diagnosis writes a flag as True or False, where ONNX has 1 or 0.
+        plain = {c: c.replace("=True", "=1").replace("=False", "=0") for c in causes}
+        new = (c for c in causes if not any(line.startswith(plain[c]) for line in repairs))
         return [*islice(new, _MOST_CAUSES), *repairs]
 
 
@@ -282,9 +278,3 @@ def _distinct(steps: list[Step]) -> list[Step]:
     """The first step of each name. A node with several outputs is listed for each of them."""
     names = [step.name for step in steps]
     return [step for at, step in enumerate(steps) if step.name not in names[:at]]
-
-
-def _distance(ours: Array, theirs: Array) -> float:
-    """How far two tensors differ, from 0 to 1."""
-    a, b = (np.nan_to_num(x.ravel().astype(float)).clip(-1e4, 1e4) for x in (ours, theirs))
-    return float(np.linalg.norm(a - b) / (np.linalg.norm(a) + np.linalg.norm(b) + 1e-300))

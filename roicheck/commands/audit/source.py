@@ -4,11 +4,11 @@ import hashlib
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count, permutations
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from roicheck.core import dtypes, trees
 from roicheck.core.dtypes import Array, Arrays, Shape
 from roicheck.core.expected import Expected
 from roicheck.errors import FallsBack, InputError
+
+T = TypeVar("T")
 
 _LARGEST = 1e4  # a summary cuts values off here, or a mask's would drown the rest
 _MOST_PERMUTED = 5
@@ -50,11 +52,17 @@ class Tensor:
         return any(child.stored.summary.tolist() != self.stored.summary.tolist() for child in own)
 
 
+class Nearest(NamedTuple):
+    distance: float
+    tensor: Tensor
+
+
 @dataclass
 class Source:
     file: IO[bytes]
     inputs: dict[str, Tensor] = field(default_factory=dict)  # by the names in the other model
     outputs: list[Tensor] = field(default_factory=list)
+    named: dict[str, list[Tensor]] = field(default_factory=dict)  # the outputs, if they have names
     types: set[str] = field(default_factory=set)  # of the tensors that it computes
     _numbers: Iterator[int] = field(default_factory=count)
     # By size, each floating constant's summary, and the type of the node that computed it.
@@ -133,7 +141,11 @@ class Source:
         shapes = {name: [dim.dim_value for dim in ports[name]] for name in model.inputs}
         paired = dict(pair_inputs(path, shapes, inputs))
         values = {}
-        for name, array in model.typed({n: array for n, (_, array) in paired.items()}).items():
+        try:
+            typed = model.typed({name: array for name, (_, array) in paired.items()})
+        except InputError as error:
+            raise InputError(f"{path} cannot run on these inputs:", str(error)) from None
+        for name, array in typed.items():
             made[name] = [self.add(f"the input {name}", array)]
             self.inputs[paired[name][0]] = made[name][0]
             values[name] = Value(array, makers=(name,))
@@ -157,7 +169,9 @@ class Source:
         for name, output in runner.outputs.items():
             parents = [t for key in (output.makers if output else ()) for t in made.get(key, ())]
             maker = parents[0].maker if parents else f"the output {name}"
-            self.outputs += [self.add(maker, x, parents) for x in _numbers(output and output.data)]
+            arrays = _numbers(output and output.data)
+            self.named[name] = [self.add(maker, x, parents) for x in arrays]
+            self.outputs += self.named[name]
 
 
 def pair_inputs(
@@ -189,6 +203,21 @@ def arrangements(array: Array, shape: Shape) -> Iterator[Array]:
         for axes in list(permutations(range(array.ndim)))[1:]:
             if (moved := array.transpose(axes)).shape == sizes:
                 yield moved.reshape(shape)
+
+
+def reached(starts: Iterable[T], onward: Callable[[T], Iterable[T]]) -> Iterator[T]:
+    """The starts and all that they lead to, the nearest first."""
+    seen = set(queue := list(dict.fromkeys(starts)))
+    for item in queue:
+        yield item
+        queue += (new := [each for each in dict.fromkeys(onward(item)) if each not in seen])
+        seen.update(new)
+
+
+def distance_of(ours: Array, theirs: Array) -> float:
+    """How far two tensors differ, from 0 to 1."""
+    a, b = (np.nan_to_num(x.ravel().astype(float)).clip(-1e4, 1e4) for x in (ours, theirs))
+    return float(np.linalg.norm(a - b) / (np.linalg.norm(a) + np.linalg.norm(b) + 1e-300))
 
 
 def _is_small_real(data: Any) -> bool:

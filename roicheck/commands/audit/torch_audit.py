@@ -25,6 +25,10 @@ _LEFT = {
     "idle": Skip("it computes nothing"),
     "random": Skip(IS_RANDOM),
     "foreign": FallsBack("there is no reference for an operator of an extension"),
+    "derivative": FallsBack(
+        "the calls in an autograd.Function are judged, but not whether they add up to its "
+        "derivative; use assert_matches for that"
+    ),
     "compiled": FallsBack(
         "compiled kernels are not seen; set TORCHDYNAMO_DISABLE=1 to audit the eager ones"
     ),

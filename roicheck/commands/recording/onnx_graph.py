@@ -19,7 +19,7 @@ from onnx import GraphProto, NodeProto
 from roicheck.commands.recording.onnx_model import Model, reads, subgraphs
 from roicheck.core.dtypes import Arrays
 from roicheck.core.implementation import Crash
-from roicheck.errors import FallsBack, Skip
+from roicheck.errors import FallsBack, InputError, Skip
 from roicheck.runtime.frameworks.models import BackEnd, Compiled
 
 SHAPE_READERS = ("Shape", "Size")
@@ -141,7 +141,7 @@ class Runner:
             yield Step(node, name, {}, {}, omission=reason)
             return []
         values = None
-        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+        if node.op_type == "Constant" and any(each.HasField("t") for each in node.attribute[:1]):
             values = [Value(self.model.array(node.attribute[0].t), is_live=False)]
             reason = Skip("it only holds a value")
         elif subgraphs(node):
@@ -165,7 +165,7 @@ class Runner:
         """Run an If, a Loop or a Scan. Return None for one that must run as a whole."""
         graphs, given = subgraphs(node), [scope.get(name) for name in node.input]
         if node.op_type == "If":
-            branch = "then_branch" if scope[node.input[0]].data.item() else "else_branch"
+            branch = "then_branch" if _scalar(given[0]) else "else_branch"
             return (yield from self._graph(graphs[branch], scope, {}))
         if node.op_type == "Loop":
             return (yield from self._loop(graphs["body"], scope, *given))
@@ -183,10 +183,10 @@ class Runner:
     def _loop(
         self, body: GraphProto, scope: Scope, limit: Any = None, going: Any = None, *initial: Any
     ) -> Generator[Step, None, list[Any] | None]:
-        most = math.inf if limit is None else limit.data.item()
+        most = math.inf if limit is None else _scalar(limit)
         going = going or Value(np.array(True), is_live=False)
         carried, trips = list(initial), list[list[Any]]()
-        while going and len(trips) < most and going.data.item():
+        while going and len(trips) < most and _scalar(going):
             number = Value(np.array(len(trips), np.int64), is_live=False)
             going, *outputs = yield from self._trip(body, scope, [number, going, *carried])
             carried = outputs[: len(carried)]
@@ -223,6 +223,14 @@ class Runner:
 @cache
 def stand_in() -> BackEnd:
     return BackEnd("onnxruntime")
+
+
+def _scalar(value: Any) -> Any:
+    """The one value of a condition or a trip count."""
+    if np.size(value.data) != 1:
+        named = "".join(f" from {name}" for name in value.makers[:1])
+        raise InputError(f"an If or a Loop needs one value{named}, not {np.size(value.data)}")
+    return value.data.item()
 
 
 def _stacked(values: Sequence[Any], axis: int = 0) -> Value | None:

@@ -44,7 +44,19 @@ class Model:
         _put_in_order(proto.graph)
         for node in nested(proto.graph.node):
             node.domain = _domain(node.domain)
-        return Model(path, proto, opsets, _resolve_external_data(proto.graph, path.parent))
+        model = Model(path, proto, opsets, _resolve_external_data(proto.graph, path.parent))
+        for node in filter(subgraphs, nested(proto.graph.node)):
+            model._require_whole(node)
+        return model
+
+    def _require_whole(self, node: NodeProto) -> None:
+        """Refuse a damaged If, Loop or Scan. No back end sees those, to refuse them."""
+        if schema := self.schema(node):
+            required = {name for name, each in schema.attributes.items() if each.required}
+            lacks = required - {each.name for each in node.attribute}
+            if lacks or len(node.input) < schema.min_input:
+                what = min(lacks, default="an input")
+                raise InputError(f"{self.path}: the {node.op_type} {node.name} lacks {what}")
 
     @property
     def inputs(self) -> list[str]:
@@ -215,6 +227,8 @@ def _resolve_external_data(graph: GraphProto, folder: Path) -> Path:
 def _typed(port: onnx.ValueInfoProto, array: Array) -> Array:
     if not port.type.HasField("tensor_type"):
         raise InputError(f"the input {port.name} is not a tensor, so no file can give it")
+    if port.type.tensor_type.elem_type not in helper.get_all_tensor_dtypes():
+        raise InputError(f"the model does not say what type the input {port.name} has")
     require_numbers(port.name, array.dtype)
     if port.type.tensor_type.HasField("shape"):
         sizes = [d.dim_value if d.dim_value > 0 else None for d in port.type.tensor_type.shape.dim]

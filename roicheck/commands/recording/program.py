@@ -22,6 +22,8 @@ def command_for(words: Sequence[str]) -> list[str]:
         raise InputError(f"{first}: no such script or command")
     if Path(first).suffix in (".pt", ".pth", ".pt2", ".safetensors"):
         raise InputError(f"{first} is a saved model; give a script that loads it and calls it")
+    if Path(first).suffix in (".npy", ".npz"):
+        raise InputError(f"{first} holds arrays; give the ONNX model first, and then its inputs")
     return [sys.executable, *words]
 
 

@@ -64,6 +64,7 @@ def start() -> None:
     _watch_thread()
     _watch_new_threads()
     _watch_compiling(channel)
+    _watch_own_derivatives(channel)
 
 
 def _watch_operators(channel: _Channel) -> None:
@@ -133,6 +134,24 @@ def _watch_compiling(channel: _Channel) -> None:
         return original(*arguments, **options)
 
     torch.compile = compile
+
+
+def _watch_own_derivatives(channel: _Channel) -> None:
+    """Report each backward of the program's own, since right calls do not make it right."""
+
+    def reporting(original: Any) -> Any:
+        def apply(node: Any, *gradients: Any) -> Any:
+            function = node._forward_cls
+            if function.__module__.partition(".")[0] != "torch":
+                header = {"op": f"{function.__name__}::backward", "name": place()}
+                channel.send(header | {"left": "derivative"}, [])
+            return original(node, *gradients)
+
+        return apply
+
+    base = torch.autograd.function.BackwardCFunction
+    for name in vars(base).keys() & {"apply", "apply_boxed"}:
+        setattr(base, name, reporting(getattr(base, name)))
 
 
 def _pass_on(channel: _Channel, op: Any, /, *args: Any, **kwargs: Any) -> Any:
