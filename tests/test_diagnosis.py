@@ -81,3 +81,10 @@ def test_the_worst_element_is_given_in_the_operators_terms():
     said = judge("roi_align_grad", case, gradient).diagnosis[0]
     assert "grad_x at image 0, channel 0, row 0, column 1" in said
     assert "box 0 (0.75, 0.25, 3.5, 2.75) in bin (0, 0)" in said
+
+
+def test_a_fitted_number_is_named_in_one_rounding(cli, plugin):
+    kernels = plugin("def roi_align(**given): return right('roi_align', **given) / 1.02")
+    cases = "--case roi_align/simple --case roi_align/awkward"
+    ran = cli(f"run {cases} --rtol 1e-4 --impl", kernels)
+    assert ran.results[0]["causes"] == ["behaves as if out is multiplied by 0.9804"]
