@@ -156,7 +156,7 @@ class Design:
             if self._reach(axis) > _LONG[0] and (
                 shape := self._shape({axis: _LONGEST}, least=True)
             ):
-                yield replace(shape, values=_ALONG[:2])
+                yield replace(shape, values=_ALONG[:3])
         declared = ({a: large.sizes[a]} for large in self.large.values() for a in self.suite.axes)
         yield from filter(None, (self._shape(sizes, least=True) for sizes in declared))
 

@@ -28,13 +28,15 @@ def rising(rng: Generator, shape: Shape) -> Array:
 
 
 def spiked(rng: Generator, shape: Shape) -> Array:
-    """One extreme value in each line along the longest axis: last, first or in between, in turn."""
+    """A peak beside a trough in each line along the longest axis: last, first or in between."""
     values = ordinary(rng, shape)
     if values.size > 1:
         lines = along_longest(values)
         places = np.array([lines.shape[-1] - 1, 0, lines.shape[-1] * 2 // 3])
         spikes = np.resize(places, (*lines.shape[:-1], 1))
-        np.put_along_axis(lines, spikes, _EXTREME + rng.random(spikes.shape), -1)
+        # The two are unequal, so that they do not cancel in a sum.
+        for at, size in ((spikes - 1, -_EXTREME / 2), (spikes, _EXTREME)):
+            np.put_along_axis(lines, at, size + rng.random(spikes.shape), -1)
     return values
 
 

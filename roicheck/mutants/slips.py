@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain, combinations, permutations
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Array
 from roicheck.core.hints import Fault
 from roicheck.core.model import Case, Target
+from roicheck.core.tensors import Tensor
 from roicheck.core.validation import revalidate
 from roicheck.mutants import indexing
 from roicheck.mutants.alterations import (
@@ -48,11 +50,13 @@ _NUMBERS: dict[type, dict[str, Change]] = {
 }
 
 
-_ROUNDINGS: dict[str, Change] = {
+_NARROWINGS: dict[str, Change] = {
     "rounded to float32": lambda a: a.astype(np.float32),
     "rounded to float16": lambda a: a.astype(np.float16),
     "rounded to float16's precision": partial(rounded_to, 11),
     "rounded to bfloat16": partial(rounded_to, 8),
+}
+_ROUNDINGS: dict[str, Change] = {
     "truncated to whole numbers": np.trunc,
     "rounded down to whole numbers": np.floor,
     "rounded to whole numbers": np.rint,
@@ -124,9 +128,15 @@ def _of_output(target: Target, case: Case, name: str) -> Iterator[Fault]:
     axes = target.signature.axes(case, name)
     for words, move in indexing.moves(axes, target.outputs(case)[name].shape):
         yield fault(f"{name} is written {words}", after=partial(_gathered, move))
-    changes = _ROUNDINGS | _SIGNS if target.signature.tensors[name].is_real else {}
-    for words, change in changes.items():
-        yield fault(f"{name} is {words}", after=partial(lambda f, case, value: f(value), change))
+    for kind, words, change in _changes(target.signature.tensors[name]):
+        after = partial(lambda f, case, value: f(value), change)
+        yield replace(fault(f"{name} is {words}", after=after), kind=kind)
+
+
+def _changes(tensor: Tensor) -> Iterator[tuple[str, str, Change]]:
+    """The kind of fault, the words and the function of each change to a floating tensor."""
+    for words, change in (_NARROWINGS | _ROUNDINGS | _SIGNS).items() if tensor.is_real else ():
+        yield "precision" * (words in _NARROWINGS), words, change
 
 
 def _gathered(move: Move, case: Case, value: Array) -> Array:
@@ -152,8 +162,8 @@ def _of_input(case: Case, name: str) -> Iterator[Fault]:
     for words, move in chain(indexing.moves(axes, shape), indexing.strides(axes)):
         there, back = partial(gather, move), partial(scatter, move)
         yield from forms(f"{name} is indexed {words}", there, back)
-    for words, change in (_ROUNDINGS | _SIGNS).items() if tensor.is_real else ():
-        yield from forms(f"{name} is {words}", change)
+    for kind, words, change in _changes(tensor):
+        yield from (replace(each, kind=kind) for each in forms(f"{name} is {words}", change))
     for part, columns in _parts(name, tensor.dimensions):
         for words, (factor, shift) in (_AFFINE | (_ANGLES if part != name else {})).items():
             if tensor.is_real or (factor in (0, 1) and shift % 1 == 0):

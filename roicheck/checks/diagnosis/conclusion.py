@@ -212,10 +212,12 @@ def _common_causes(kernel: _Kernel) -> Counter[str]:
 def _state(kernel: _Kernel, common: Counter[str], total: int, impl: Implementation | None) -> None:
     # A cause that fits every failure has said all that a condition would.
     is_explained = len(kernel.failures) in common.values()
-    conditions, doubtful = ([], []) if is_explained else _conditions(kernel, impl)
     faults = [fault for score in kernel.best for fault in score.hypothesis.faults]
     may_be_precision = not is_explained or any(fault.kind == "precision" for fault in faults)
     lower = precision.advised(kernel.failures) if may_be_precision else ""
+    # If a precision explains most cases, the few that pass only have wider bounds.
+    is_inaccurate = lower and len(kernel.failures) > len(kernel.passes)
+    conditions, doubtful = ([], []) if is_explained or is_inaccurate else _conditions(kernel, impl)
     narrow = [] if common else precision.in_float32(kernel.failures)
     for result in kernel.failures:
         if _is_located(result):

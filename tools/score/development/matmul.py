@@ -14,6 +14,7 @@ from tools.score.tiles import (
     blocks,
     cdiv,
     dot,
+    rounded,
     running_sums,
     steps,
     tf32,
@@ -123,3 +124,9 @@ def bias_in_every_split(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 def packed_weight_cached(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """The weight is transposed once for each shape, and kept."""
     return dot(x, CACHE.setdefault(weight.shape, weight.T.clone())) + bias
+
+
+@wrong(linear, cause="precision")
+def half_inside(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """The float32 operands are cast to float16 for speed."""
+    return dot(rounded(x, torch.float16), rounded(weight, torch.float16).T) + bias

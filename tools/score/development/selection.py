@@ -126,3 +126,9 @@ def in_order_of_index(x: Tensor, *, k: int) -> tuple[Tensor, Tensor]:
     """The winners come in the order in which they lie in the row."""
     indices = x.topk(k).indices.sort().values
     return x.gather(1, indices), indices
+
+
+@wrong(argmax, cause="overflow", when="width", example={"width": 100000})
+def index_in_16_bits(x: Tensor) -> Tensor:
+    """The index is packed into 16 bits beside the value, and wraps in a large vocabulary."""
+    return x.argmax(1) & 0xFFFF

@@ -11,7 +11,6 @@ from tools.score.problem import problem
 from tools.score.tiles import (
     cdiv,
     dot,
-    rounded,
 )
 
 
@@ -26,10 +25,10 @@ def last_group_of_tiles(lhs: Tensor, rhs: Tensor) -> Tensor:
     return torch.where(done[rows][:, columns], dot(lhs, rhs), 0)
 
 
-@wrong(linear, cause="precision")
-def half_inside(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """The float32 operands are cast to float16 for speed."""
-    return dot(rounded(x, torch.float16), rounded(weight, torch.float16).T) + bias
+@wrong(linear, cause="indexing bias", when="units", example={"units": 200})
+def bias_of_the_first_tile(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """The bias is read at a unit's place within its tile of 128, without the tile's offset."""
+    return dot(x, weight.T) + bias[torch.arange(len(bias)) % 128]
 
 
 @problem(batch=4, m=32, k=64, n=48)

@@ -35,7 +35,7 @@ def lowest_matching_index(x: Tensor) -> Tensor:
     return torch.where(is_least, torch.arange(x.shape[1]), x.shape[1]).amin(1)
 
 
-@wrong(argmin, cause="overflow", when="width", example={"width": 100000})
-def index_in_16_bits(x: Tensor) -> Tensor:
-    """The index is packed into 16 bits beside the value, and wraps in a large vocabulary."""
-    return x.argmin(1) & 0xFFFF
+@wrong(argmin, cause="indexing, omitted width", when="width", example={"width": 20000})
+def block_offset_forgotten(x: Tensor) -> Tensor:
+    """The second pass over blocks of 2,048 gives the winner's index within its block."""
+    return x.argmin(1) % 2048
