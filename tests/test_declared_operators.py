@@ -79,6 +79,7 @@ def test_a_result_that_wrongly_overflows_fails_finite_differences(declared, valu
     assert (ran.status, differences(ran)[0]) == (1, "fail")
 
 
+@pytest.mark.worker  # only a new process shows that the kernel has state
 @pytest.mark.parametrize(
     ("later", "failed"),
     [
@@ -120,6 +121,7 @@ def test_a_loose_first_bound_excuses_no_error_in_the_next_call(declared):
     assert "other values, is wrong" in ran.text
 
 
+@pytest.mark.worker  # only a new process shows that the kernel has state
 def test_a_cached_index_or_maximum_is_caught_within_one_case(declared):
     kernel = """
         seen = {}
