@@ -31,7 +31,7 @@ _OBLONG = (2.25, 0.5, 0.75)
 # The other axes are short. A reference may refuse the first sizes, or take too long on them.
 _SHORT = ((3, 2), (1, 2), PRIMES, (8,))
 _EVEN = (6, 4, 10, 8)
-_MANY = 4096
+_WARP, _MANY = 32, 4096
 
 # The budget: the work of the reference on one case, and the input elements and cases in all.
 _MOST_WORK = Work(elements=2**19, terms=2**25, steps=2**11, lines=2**19)
@@ -81,8 +81,7 @@ class Design:
         if self.large:
             yield f"{some(list(self.large), 3)}, which only --suite large runs"
         reached = {a for s in self.cases.values() for a in self.suite.axes if s.sizes[a] > _MANY}
-        free = (a for a in self.suite.axes if self.suite.sampler(self._alone(a)).sizes[a] > _MANY)
-        if short := [axis for axis in free if axis not in reached]:
+        if short := [axis for axis in self._axes_past(_MANY) if axis not in reached]:
             yield f"more than {_MANY:,} {' or '.join(short)}, on which the reference would be slow"
 
     def _covering(self) -> Iterator[tuple[str, SampleGenerator]]:
@@ -126,7 +125,7 @@ class Design:
         """Shapes in which every two axes have several tiles at once, as many and unlike numbers."""
         squares: list[Shape] = []
         oblongs: list[Shape | None] = []
-        axes = [axis for axis in self.suite.axes if self._reach(axis) > 32]
+        axes = self._axes_past(_WARP)
         for pair in itertools.combinations(axes, 2):
             if any({*pair} <= {*square.long} for square in squares):
                 continue
@@ -146,23 +145,21 @@ class Design:
     @cached_property
     def _long(self) -> list[Shape]:
         """For each axis, the longest that the budget allows for telling values."""
-        axes = (axis for axis in self.suite.axes if self._reach(axis) > 32)
+        axes = self._axes_past(_WARP)
         shapes = (next(filter(None, (self._shape({a: n}) for n in _LONG)), None) for a in axes)
         return [replace(shape, values=_ALONG) for shape in shapes if shape]
 
     def _longest(self) -> Iterator[Shape]:
         """Shapes with one axis past 65,535, or as long as in a declared large case."""
-        for axis in self.suite.axes:
-            if self._reach(axis) > _LONG[0] and (
-                shape := self._shape({axis: _LONGEST}, least=True)
-            ):
+        for axis in self._axes_past(_LONG[0]):
+            if shape := self._shape({axis: _LONGEST}, least=True):
                 yield replace(shape, values=_ALONG[:3])
         declared = ({a: large.sizes[a]} for large in self.large.values() for a in self.suite.axes)
         yield from filter(None, (self._shape(sizes, least=True) for sizes in declared))
 
     def _shape(self, long: Sizes, least: bool = False) -> Shape | None:
         """Some long axes and short other ones, if the budget allows. `least` prefers shortest."""
-        for short in (_SHORT[1], *_SHORT[2:]) if least else _SHORT:
+        for short in _SHORT[1:] if least else _SHORT:
             sizes = dict(zip((a for a in self.suite.axes if a not in long), itertools.cycle(short)))
             sampler = self.suite.sampler({axis: (sizes | long)[axis] for axis in self.suite.axes})
             work = sampler.largest <= _MOST_WORK.elements and self.forecast.work(
@@ -174,12 +171,10 @@ class Design:
                 break  # longer ones would only cost more
         return None
 
-    def _alone(self, axis: str) -> Sizes:
-        return self.suite.cycled(2) | {axis: _LONGEST}
-
-    def _reach(self, axis: str) -> int:
-        """The longest that the constraints allow an axis to be, up to _LONGEST."""
-        return self.suite.sampler(self._alone(axis)).sizes[axis]
+    def _axes_past(self, size: int) -> list[str]:
+        """The axes that the constraints allow to be longer than a size."""
+        suite, short = self.suite, self.suite.cycled(2)
+        return [a for a in suite.axes if suite.sampler(short | {a: _LONGEST}).sizes[a] > size]
 
     # Values for which an operator may have no answer
 

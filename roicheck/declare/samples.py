@@ -8,7 +8,7 @@ import numpy as np
 from roicheck.core import dtypes
 from roicheck.core.attributes import Attrs
 from roicheck.core.dtypes import Array, Shape
-from roicheck.core.limits import Limits
+from roicheck.core.limits import DEFAULT_LIMITS
 from roicheck.core.model import Case, Operator
 from roicheck.core.padding import Padding, tail
 from roicheck.core.reference import Cost
@@ -46,15 +46,16 @@ class DeclaredSamples(Samples):
         return self.design.untried()
 
     def demand(self, strategy: Strategy) -> Cost:
-        is_drawn = isinstance(strategy, SampleGenerator)
-        return self.design.forecast.cost(strategy) if is_drawn else Cost(0)  # type: ignore[arg-type]
+        if isinstance(strategy, SampleGenerator):
+            return self.design.forecast.cost(strategy)
+        return super().demand(strategy)
 
     def refused(self, op: Operator) -> dict[str, str]:
         drawn = {
             name: sampler
             for name, sampler in self.standard.items()
             if isinstance(sampler, SampleGenerator) and not sampler.by_hand
-            if Limits().allows(self.demand(sampler))
+            if DEFAULT_LIMITS.allows(self.demand(sampler))
         }
         errors = {n: error for n, s in drawn.items() if (error := self._refusal(op, n, s))}
         # Empty cases do not count: an operator such as a maximum has no answer for a size of 0.

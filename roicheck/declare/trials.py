@@ -9,7 +9,7 @@ import numpy as np
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays
-from roicheck.core.limits import Limits
+from roicheck.core.limits import DEFAULT_LIMITS
 from roicheck.core.model import Operator
 from roicheck.core.strategies import build_case
 from roicheck.core.tensors import Sizes, Tensor
@@ -72,7 +72,9 @@ class Trials:
 
     def _tried(self, samplers: Iterable[SampleGenerator]) -> Iterator[Trial]:
         for sampler in samplers:
-            Limits().admit_bytes(f"the smallest case of {self._op.name}", 8 * sampler.elements)
+            DEFAULT_LIMITS.admit_bytes(
+                f"the smallest case of {self._op.name}", 8 * sampler.elements
+            )
             try:
                 case = build_case(self._op.name, self._op, sampler, seed=0)
                 sizes = case.signature.measure(case.attrs, case.inputs)

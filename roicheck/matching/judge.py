@@ -69,7 +69,7 @@ class Judge:
         """The first failure, or else the verdict on the caller's inputs."""
         __tracebackhide__ = True
         impl = InProcess(self.sides, self._capabilities(self.described))
-        own = Verdict(self._results(self.request, impl, self.described), self.sides)
+        own = Verdict(self._results(impl), self.sides)
         self.usual.update(impl.outputs)
         for probe in () if own.failed else self.probes:
             attempts = self._viewed(probe) if probe in VIEWS else self._redrawn(probe)
@@ -250,9 +250,9 @@ class Judge:
         atol = self.request.atol + min(sizes, default=0)
         return replace(self.request, checks=("reference", "memory"), atol=atol)
 
-    def _results(self, request: Request, impl: InProcess, described: Described) -> list[Result]:
+    def _results(self, impl: InProcess) -> list[Result]:
         __tracebackhide__ = True
-        case, results = described.case, []
+        request, case, results = self.request, self.described.case, []
         for target in case.op.targets:
             results.append(result := verify(request, impl, target, case, alone=False, keep=True))
             if result.status != "pass":

@@ -43,24 +43,28 @@ def excess(got: Array, value: Array, bound: Array, scatter: Scatter) -> Excess |
         distinct = len(
             np.unique(np.r_[value.flat[:_SAMPLE], value.flat[:: value.size // _SAMPLE + 1]])
         )
+        half_step = dtypes.final_rounding(np.abs(value), got.dtype)
         found = (
-            *_gain(got, error, value, slack, scatter, distinct),
+            *_gain(half_step, error, value, slack, scatter, distinct),
             *_root_mean_squares(scores, scatter, distinct),
-            *_truncation(got, error, value, slack),
+            *_truncation(half_step, error, value, slack, got.dtype),
         )
     return next((Excess(r, wrong & beyond, words) for r, wrong, words in found if r > 1), None)
 
 
 def _gain(
-    got: Array, error: Array, value: Array, slack: Array, scatter: Scatter, distinct: int
+    half_step: Array | float,
+    error: Array,
+    value: Array,
+    slack: Array,
+    scatter: Scatter,
+    distinct: int,
 ) -> Iterator[Excess]:
     """The factor by which the whole output is too large, as least squares fit it."""
     weights = value / np.abs(value).max()
     energy = np.vdot(weights, value)
-    half_step = dtypes.final_rounding(np.abs(value), got.dtype)
-    room = np.maximum(slack - half_step, 0) + (half_step + _LIMIT * scatter.size) * min(
-        3 / distinct**0.5, 1
-    )
+    unaveraged = min(3 / distinct**0.5, 1)
+    room = np.maximum(slack - half_step, 0) + (half_step + _LIMIT * scatter.size) * unaveraged
     gain = np.vdot(weights, error) / energy
     allowed = scatter.gain + np.vdot(np.abs(weights), room) / energy
     words = (
@@ -97,11 +101,12 @@ def _too_large(subject: str, size: float, allowed: float) -> str:
     )
 
 
-def _truncation(got: Array, error: Array, value: Array, slack: Array) -> Iterator[Excess]:
+def _truncation(
+    half_step: Array | float, error: Array, value: Array, slack: Array, dtype: np.dtype
+) -> Iterator[Excess]:
     """A last rounding that always goes toward zero. It is too small for the other tests to see."""
-    half_step = dtypes.final_rounding(np.abs(value), got.dtype)
     shortfall = -error * np.sign(value)
     if (np.abs(shortfall - half_step) <= slack).all():
         count = np.count_nonzero(shortfall > slack)
-        words = f"every value is rounded toward zero, and not to the nearest {got.dtype}"
+        words = f"every value is rounded toward zero, and not to the nearest {dtype}"
         yield Excess(min(count / _FEWEST_TRUNCATED, 2), shortfall > 0, words)
