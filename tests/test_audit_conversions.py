@@ -7,7 +7,6 @@ import onnx
 import pytest
 from onnx import TensorProto
 from onnx_models import F32, altered, detector, failures, node, plant, save
-from test_manual import Page, assert_shows
 
 AUDIT = "audit model.onnx model.npz --against source.onnx"
 RNG = np.random.default_rng(0)
@@ -139,14 +138,6 @@ def test_a_torch_program_with_a_folded_batch_norm(cli):
     assert failures(ran) == ["gelu"]
     assert "that of aten.gelu in 2" in ran.text
     assert "the source matches approximate=none" in ran.text
-
-
-def test_the_manuals_example(cli):
-    page = Page("docs/audit.md")
-    save(*detector(), name="source")
-    save(*detector())
-    change(altered("align", coordinate_transformation_mode="output_half_pixel"))
-    assert_shows(cli(page.command("source.onnx")), page.blocks("text")[0])
 
 
 def test_ties_in_a_topk_follow_the_source_and_a_wrong_topk_is_named(cli):

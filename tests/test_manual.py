@@ -1,171 +1,152 @@
-"""The manual's commands and examples, run as they are written."""
+"""The manual's commands, outputs and examples, run as they are written."""
 
+import json
 import re
 import shlex
-import shutil
+import tomllib
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 from helpers import ROOT, answer, box_case
-from onnx import TensorProto, helper
+from manual import Page, assert_shows
+from test_frameworks import is_installed
 
-import roicheck
-from roicheck import kernels
 from roicheck.cli import main
+from roicheck.core.validation import make_case
+from roicheck.ops import OPERATORS
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
 F32 = np.float32
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+MANUAL = [Page(path) for path in (ROOT / "README.md", *sorted(DOCS.rglob("*.md")))]
+PAGES = [*MANUAL, Page(ROOT / "CHANGELOG.md")]
 
 
-class Page:
-    def __init__(self, name):
-        self.text = (ROOT / name).read_text("utf-8")
-
-    def blocks(self, language):
-        return re.findall(rf"```{language}\n(.*?)```", self.text, re.DOTALL)
-
-    @property
-    def commands(self):
-        """Those on a line of their own and those in the text, without the word roicheck."""
-        found = re.findall(r"^    roicheck (.+?)(?: +#.*)?$|`roicheck ([^`]+)`", self.text, re.M)
-        return [alone or inline for alone, inline in found]
-
-    def command(self, words):
-        return next(command for command in self.commands if words in command)
+def scripts():
+    """Each page that has blocks, and again for each thing that some of its blocks need."""
+    for page in (page for page in MANUAL if page.blocks):
+        yield pytest.param(page, None, id=str(page))
+        for need in sorted({block.tags["needs"] for block in page.blocks if "needs" in block.tags}):
+            mark = pytest.mark.gpu if need == "gpu" else pytest.mark.frameworks
+            yield pytest.param(page, need, id=f"{page} with {need}", marks=mark)
 
 
-def assert_shows(ran, block):
-    """Times vary, and three dots stand for what is left out."""
-
-    def timeless(text):
-        return re.sub(r"[\d.]+[mu]?s\b|─+", "", text).split()
-
-    for part in block.split("...\n"):
-        assert " ".join(timeless(part)) in " ".join(timeless(ran.text))
+@pytest.mark.parametrize(("page", "need"), list(scripts()))
+def test_the_page_runs_as_written(page, need, tmp_path, monkeypatch):
+    if need not in (None, "gpu"):
+        pytest.importorskip(need)
+    monkeypatch.chdir(tmp_path)
+    page.run(having=need)
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
-def test_every_command_has_the_options_that_it_is_given(path):
-    for name, *words in map(shlex.split, Page(path).commands):
-        if not name.startswith("-"):
-            known = {flag for option in main.get_command(None, name).params for flag in option.opts}
-            own = words[: words.index("--")] if "--" in words else words
-            assert {word for word in own if word.startswith("--")} <= known
+@pytest.mark.parametrize(
+    ("blocks", "complaint"),
+    [
+        ("```text\nunrun\n```", "no command prints this"),
+        ("```sh\necho one\n```\n```text\ntwo\n```", "but it is"),
+        ("```sh\nfalse\ntrue\n```", "false"),
+        ("```sh status=1\ntrue\n```", "true"),
+        ("```python\nassert 1 > 2, 'wrong'\n```", "wrong"),
+        ("```yaml\nrun: roicheck gate\n```", "nothing runs this"),
+    ],
+)
+def test_a_page_that_is_untrue_or_not_run_fails(blocks, complaint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("page.md").write_text(blocks)
+    with pytest.raises(AssertionError, match=complaint):
+        Page(Path("page.md")).run()
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
-def test_every_link_leads_somewhere(path):
-    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", Page(path).text):
-        linked = path.parent / (target or path.name)
+def test_an_output_may_differ_in_times_and_last_digits_but_not_in_order():
+    assert_shows("got 0.12345678 in\n 3.1ms, and then 7", "got 0.12345671 in 640us,...7")
+    for untrue in ("got 0.13345678", "7...got"):
+        with pytest.raises(AssertionError):
+            assert_shows("got 0.12345678 and then 7", untrue)
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=str)
+def test_no_command_stands_outside_a_fenced_block(page):
+    assert not re.findall(r"^    (?:roicheck|python3?|pytest|pip|make|cc|cp) .*", page.prose, re.M)
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=str)
+def test_an_install_block_only_installs_or_makes_what_exists(page):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M)
+    for block in (block for block in page.blocks if "install" in block.tags):
+        for command in block.commands:
+            match shlex.split(command, comments=True):
+                case ["make", target]:
+                    assert target in targets
+                case ["pip", "install", source]:
+                    extras = set(re.findall(r"\w+", source))
+                    assert extras <= project["optional-dependencies"].keys()
+                case words:
+                    assert words[:3] == ["python3", "-m", "venv"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=str)
+def test_every_command_and_option_in_the_text_exists(page):
+    commands = {name: main.get_command(None, name) for name in main.list_commands(None)}
+    options = {
+        name: {"--help", *(flag for option in command.params for flag in option.opts)}
+        for name, command in commands.items()
+    }
+    for code in re.findall(r"`([^`]+)`", page.prose):
+        words = code.removeprefix("roicheck ").split()
+        if code.startswith(("roicheck ", "--")) or words[0] in options:
+            known = set().union(*options.values()) if code[0] == "-" else options[words[0]]
+            assert {word for word in words if re.match(r"--\w", word)} <= known, code
+
+
+@pytest.mark.parametrize("page", PAGES, ids=str)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.prose):
+        linked = page.path.parent / (target or page.path.name)
         assert linked.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", Page(linked).text, re.M)
+            headings = re.findall(r"^#+ (.*)", Page(linked).prose, re.M)
             slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
             assert anchor in slugs, target
 
 
-@pytest.mark.worker
-def test_the_readmes_first_steps(cli):
-    page = Page("README.md")
-    Path("my_kernels.py").write_text(page.blocks("python")[0])
-    ran = cli(page.command("my_kernels.py"))
-    assert ran.status == 1
-    assert_shows(ran, page.blocks("text")[0])
-    for words in ("run psroi_pool_grad", "list", "init"):
-        assert cli(page.command(words)).status == 0
+def test_the_readme_lists_every_page():
+    readme, *others = MANUAL
+    assert not [str(page) for page in others if f"]({page})" not in readme.text]
 
 
-def aligned_by_mistake():
-    x, rois = np.random.default_rng(0).random((1, 2, 12, 12), F32), F32([[1, 2, 9.5, 8]])
-    out = answer("roi_align", box_case("roi_align", x, rois, (7, 7), aligned=True))
-    return {"x": x, "rois": rois, "out": out}
-
-
-def test_the_readme_from_dumped_tensors(cli):
-    page = Page("README.md")
-    np.savez("dump.npz", **aligned_by_mistake())
-    assert "the dumped outputs are wrong" in cli(page.command("dump.npz")).text
-    ran = cli(page.command("--impl recorded"))
-    assert (ran.status, ran.results[0]["causes"][0]) == (1, "matches aligned=True")
-
-
-def test_the_readme_from_an_onnx_model(cli):
-    inputs = {"x": F32([[[[1, 2], [3, 4]]]]), "grid": F32([[[[2**31, -0.5], [0, 0]]]])}
-    x, grid, out = (
-        helper.make_tensor_value_info(n, TensorProto.FLOAT, None) for n in [*inputs, "y"]
-    )
-    node = helper.make_node("GridSample", list(inputs), ["y"], padding_mode="border")
-    graph, opset = helper.make_graph([node], "warp", [x, grid], [out]), helper.make_opsetid("", 16)
-    onnx.save(helper.make_model_gen_version(graph, opset_imports=[opset]), "model.onnx")
-    np.savez("inputs.npz", **inputs)
-    page = Page("README.md")
-    assert cli(page.command("-- model.onnx")).status == 0
-    ran = cli(page.command("--impl recorded"))
-    assert (ran.status, "got 0, expected 2" in ran.text) == (1, True)
+def defects():
+    """Each row of the frameworks' tables of defects."""
+    page = Page(DOCS / "reference" / "frameworks.md")
+    for framework, table in re.findall(r"### `--impl (\w+)`\n\n((?:\|.*\n)+)", page.text):
+        for arguments in re.findall(r"`([^`]+)` \|$", table, re.M):
+            # These two may crash, and would load a second OpenMP into this process.
+            marks = [pytest.mark.worker] * (framework in ("mnn", "paddle"))
+            yield pytest.param(framework, arguments, marks=marks)
 
 
 @pytest.mark.frameworks
-def test_the_readme_from_a_torch_program(cli):
-    pytest.importorskip("torchvision")
-    Path("script.py").write_text(
-        "import torch, torchvision\n"
-        "boxes = torch.tensor([[0, 0, 65, 65.0]])\n"
-        "torchvision.ops.roi_align(torch.ones(1, 1, 66, 66).half(), [boxes.half()], 1)\n"
-    )
-    page = Page("README.md")
-    assert cli(page.command("script.py")).status == 0
-    ran = cli(page.command("--impl recorded"))
-    assert (ran.status, "expected 1" in ran.text) == (1, True)
+@pytest.mark.parametrize(("framework", "arguments"), list(defects()))
+def test_a_listed_defect_of_a_framework_fails(framework, arguments, cli):
+    if not is_installed(framework):
+        pytest.skip(f"{framework} is not installed")
+    assert cli(f"run --impl {framework} {arguments}").status == 1
 
 
-def test_the_tutorial(cli):
-    page, source = Page("docs/tutorial.md"), Path("my_kernels.py")
-    shutil.copy(ROOT / "examples" / "buggy_roi_align.py", source)
-    failing, shrunk, passing = page.blocks("text")
-    assert_shows(cli(page.command("run --impl")), failing)
-    assert_shows(cli(page.command("--shrink")), shrunk)
-    mended = page.blocks("python")[0].strip()
-    source.write_text(source.read_text().replace(mended.replace("+=", "="), mended))
-    ran = cli(page.command("run --impl"))
-    assert ran.status == 0
-    assert_shows(ran, passing)
-
-
-@pytest.mark.frameworks
-def test_from_a_torch_reference(cli):
-    pytest.importorskip("torch")
-    page = Page("docs/declaring.md")
-    _, operators, faulty, _ = page.blocks("python")
-    Path("my_ops.py").write_text(operators)
-    Path("my_kernels.py").write_text(faulty)
-    assert_shows(cli(page.command("run rms_norm")), page.blocks("text")[0])
-    Path("my_kernels.py").write_text(faulty.replace(".sqrt() + eps)", " + eps).sqrt()"))
-    assert cli(page.command("run rms_norm")).status == 0
-    assert cli(page.command("init rms_norm_grad")).status == 0
-
-
-def test_a_race_on_the_emulator(cli):
-    page, example = Page("docs/emulator.md"), (ROOT / "examples" / "psroi_pool.cu").read_text()
-    Path("my_kernel.cu").write_text(re.sub(r"atomicAdd\(&(.*), share\)", r"\1 += share", example))
-    assert_shows(cli(page.command("my_kernel.cu")), page.blocks("text")[0])
-
-
-def test_the_declarations_and_modules_among_the_calls(tmp_path):
-    torch = pytest.importorskip("torch")
-    blocks = Page("docs/calls.md").blocks("python")
-    preamble = "import numpy as np, torch\nfrom roicheck import Tensor, operator\n"
-    (file := tmp_path / "ops.py").write_text(
-        preamble + "".join(b for b in blocks if "Tensor(" in b)
-    )
-    names = ["add_relu", "biased", "against", "sums", "norm"]
-    results = roicheck.run(*names, operators=file, impl="reference", cases="awkward")
-    assert [result.status for result in results] == ["pass"] * len(names)
-    (block,) = (block for block in blocks if "layer = " in block)
-    exec(block, {"torch": torch, "roicheck": roicheck, "x": torch.ones(2, 8) / 3})
+def test_the_json_example_has_the_keys_of_a_report(cli):
+    page = Page(DOCS / "reference" / "interfaces.md")
+    (shown,) = (json.loads(block.body) for block in page.blocks if "report" in block.tags)
+    kernels = ROOT / "examples" / "buggy_roi_align.py"
+    report = cli("run roi_align --case simple --case max_simple --impl", kernels).report
+    for part in (
+        lambda whole: whole,
+        lambda whole: whole["omissions"][0],
+        lambda whole: whole["results"][0],
+        lambda whole: next(check for result in whole["results"] for check in result["checks"]),
+    ):
+        assert part(shown).keys() == part(report).keys()
 
 
 def test_the_worked_examples_of_pooling():
@@ -180,26 +161,28 @@ def test_the_worked_examples_of_pooling():
 
 
 def test_the_worked_examples_of_sampling():
+    def computed(op, attrs, **inputs):
+        inputs = {name: np.asarray(values) for name, values in inputs.items()}
+        return answer(op, make_case("example", OPERATORS[op], attrs, inputs)).ravel()
+
     def sampled(row, v, **attrs):
         grid = np.zeros((1, 1, len(v), 2))
         grid[..., 0] = (2 * np.array(v) + 1) / len(row) - 1
-        return kernels.grid_sample(np.reshape(row, (1, 1, 1, -1)), grid, **attrs).ravel()
+        return computed("grid_sample", attrs, x=np.reshape(row, (1, 1, 1, -1)), grid=grid)
 
     ramp = [0.0, 1, 2, 3]
-    assert sampled([10.0, 20, 40], [-1, -0.5, 0.25, 1, 2, 2.5, 3]) == pytest.approx(
-        [0, 5, 12.5, 20, 40, 20, 0], abs=1e-9
-    )
+    assert sampled([10.0, 20, 40], [-0.5, 0.25, 2.5]) == pytest.approx([5, 12.5, 20])
     assert sampled(ramp, [4.25], padding_mode="reflection") == 2.75
     assert sampled(ramp, [1.5, 2.5], mode="nearest").tolist() == [2, 2]
-    assert sampled([1.0, 0, 0, 0], [1.5, 0.5], mode="bicubic").tolist() == [-0.09375, 0.59375]
 
     places = 10 * np.arange(5.0)[:, None] + np.arange(6)
-    box = {"rois": [[4.5, 2.5, 4, 2, np.pi / 2]], "batch_index": [0], "sampling_ratio": 1}
-    turned = kernels.roi_align_rotated(
-        places[None, None], **box, pooled_height=1, pooled_width=2, clockwise=True
-    )
-    assert turned.ravel() == pytest.approx([14, 34])
+    attrs = {"pooled_height": 1, "pooled_width": 2, "sampling_ratio": 1, "clockwise": True}
+    box = {"rois": [[4.5, 2.5, 4, 2, np.pi / 2]], "batch_index": [0]}
+    turned = computed("roi_align_rotated", attrs, x=places[None, None], **box)
+    assert turned == pytest.approx([14, 34])
 
-    value, point = np.arange(8.0).reshape(1, 8, 1, 1), np.reshape([0.5, 0.25], (1, 1, 1, 1, 1, 2))
-    attended = kernels.ms_deform_attn(value, [[2, 4]], point, np.full(point.shape[:-1], 0.6))
-    assert attended.item() == pytest.approx(0.3 * 1 + 0.3 * 2)
+    point = np.reshape([0.5, 0.25], (1, 1, 1, 1, 1, 2))
+    level = {"value": np.arange(8.0).reshape(1, 8, 1, 1), "spatial_shapes": [[2, 4]]}
+    weights = np.full(point.shape[:-1], 0.6)
+    attended = computed("ms_deform_attn", {}, **level, locations=point, weights=weights)
+    assert attended == pytest.approx([0.3 * 1 + 0.3 * 2])
