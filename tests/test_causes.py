@@ -278,6 +278,18 @@ def test_without_a_cause_it_says_which_points_go_wrong():
     )
 
 
+def test_one_wrong_channel_of_three_is_not_called_the_tail_of_a_wide_block():
+    def kernel(case):
+        out = answer("roi_align", case)
+        if out.shape[1] % 4 == 3:
+            out[:, -2] *= 1.01
+        return out
+
+    found = failures("roi_align", kernel)
+    assert len(found) > 10
+    assert not [line for result in found for line in result.conditions if "full group" in line]
+
+
 def test_of_a_lone_failure_it_says_what_is_unusual():
     def kernel(case):
         return answer("grid_sample", case) * (case.id != "grid_sample/one_row")

@@ -53,7 +53,11 @@ def _regions(evidence: Evidence) -> Iterator[tuple[Region, float]]:
     for axis, name in enumerate(op.signature.axes(evidence.case, evidence.output)):
         others = tuple(other for other in range(found.wrong.ndim) if other != axis)
         hit, seen = (np.asarray(mask.any(others)) for mask in (found.wrong, informative))
-        yield from scored(name, _along(name, len(hit), bool(op.file)), hit, seen)
+        regions = _along(name, len(hit), bool(op.file))
+        if 2 * hit.sum() < seen.sum():
+            # A short axis is all tail, so a fault in the tail would spoil most of it.
+            regions = {words: inside for words, inside in regions.items() if not inside.all()}
+        yield from scored(name, regions, hit, seen)
     for words, holds in () if evidence.target.gradient else op.hints.facts(evidence.case).items():
         if (inside := np.asarray(holds)).ndim and _spans(inside.shape, found.wrong.shape):
             # Elements that share an entry of the fact go together.
