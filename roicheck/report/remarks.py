@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeVar
 from roicheck.core.account import NEW_FAILURE, Account, Finding, Omission
 from roicheck.core.results import Result
 from roicheck.errors import some
-from roicheck.report import grouping
 
 T = TypeVar("T")
 
@@ -26,7 +25,7 @@ def of(account: Account, results: Sequence[Result] = (), verbose: bool = False) 
     """Waivers, findings and omissions, with those that fail the run first."""
     found = [
         *_waivers(results),
-        *_findings(account.findings, results, verbose),
+        *_findings(account.findings, verbose),
         *_omissions(account.omissions, verbose),
     ]
     return sorted(found, key=lambda remark: not remark.blocks)
@@ -60,9 +59,7 @@ def _waivers(results: Iterable[Result]) -> Iterator[Remark]:
         yield Remark("waived", f"{op} {some([row[2] for row in group], 1)}: {reason}")
 
 
-def _findings(
-    findings: Iterable[Finding], results: Sequence[Result], verbose: bool
-) -> Iterator[Remark]:
+def _findings(findings: Iterable[Finding], verbose: bool) -> Iterator[Remark]:
     def likeness(finding: Finding) -> Hashable:
         wording = "" if finding.kind == NEW_FAILURE else _wording(finding.message)
         return finding.op, finding.kind, finding.exit_status, wording
@@ -73,12 +70,10 @@ def _findings(
             yield from (Remark(kind, str(finding), bool(status)) for finding in group)
             continue
         cases = [finding.case for finding in group]
-        if kind == NEW_FAILURE:
-            failed = [result for result in results if result.op == op and result.case in cases]
-            said = some([problem.title for problem in grouping.problems(failed)], 1, "kind")
-        else:
-            said = _merged([finding.message for finding in group])
-        yield Remark(kind, f"{op}: {said} ({len(cases)} cases: {some(cases, 2)})", bool(status))
+        said = f"{len(cases)} cases: {some(cases, 2)}"
+        if kind != NEW_FAILURE:  # whose causes every report shows with the failures
+            said = f"{_merged([finding.message for finding in group])} ({said})"
+        yield Remark(kind, f"{op}: {said}", bool(status))
 
 
 def _omissions(omissions: Iterable[Omission], verbose: bool) -> list[Remark]:

@@ -1,7 +1,7 @@
 """The report on standard output."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -19,7 +19,9 @@ _HEADINGS = {
     "finite_difference": "finite\ndiffs",
 }
 _LEGEND = "Each check shows its worst error over its bound, so more than 1 fails."
-_MOST_DETAILS = 3
+_LINES_FOR_FAILURES = 28  # which leaves room for the table on a screen of 40
+_BRIEF_LINES = 4  # what a problem takes besides its explanation
+_MOST_SOUND_ROWS = 6
 _WIDEST = 1000
 
 
@@ -113,23 +115,31 @@ def _cases(results: Sequence[Result]) -> Table:
 
 
 def _operators(results: Sequence[Result]) -> Table:
+    """A row for each operator and type. In a long table with failures, the passes share a row."""
     checks = _checks_of(results)
     made = table(
         ["operator", "type"], ["cases\npassed", *checks.values(), "kernel\ntime", "verdict"]
     )
+    rows: dict[tuple[str, str], list[Result]] = {}
     for op, own in text.by_operator(results).items():
-        for dtype in dict.fromkeys(result.dtype for result in own):
-            group = [result for result in own if result.dtype == dtype]
-            times = [result.seconds for result in group if result.seconds is not None]
-            judged = [result.status for result in group if result.status != "skip"]
-            made.add_row(
-                text.visible(op),
-                _short(dtype),
-                f"{judged.count('pass')}/{len(judged)}",
-                *_errors(group, checks),
-                text.duration(sum(times) if times else None),
-                status(grouping.verdict_of(group)),
-            )
+        for result in own:
+            rows.setdefault((text.visible(op), _short(result.dtype)), []).append(result)
+    failing = {key[0] for key, group in rows.items() if grouping.verdict_of(group) == "fail"}
+    sound = [key for key in rows if key[0] not in failing]
+    if failing and len(sound) > _MOST_SOUND_ROWS:
+        others = f"{len({op for op, _ in sound})} others"
+        rows[others, "all"] = [result for key in sound for result in rows.pop(key)]
+    for (op, dtype), group in rows.items():
+        times = [result.seconds for result in group if result.seconds is not None]
+        judged = [result.status for result in group if result.status != "skip"]
+        made.add_row(
+            op,
+            dtype,
+            f"{judged.count('pass')}/{len(judged)}",
+            *_errors(group, checks),
+            text.duration(sum(times) if times else None),
+            status(grouping.verdict_of(group)),
+        )
     return made
 
 
@@ -138,37 +148,53 @@ def _short(dtype: str) -> str:
 
 
 def _failures(out: Console, results: list[Result], verbose: bool) -> None:
-    """Show one failure of each of the first problems in full, and a way to replay the others."""
+    """Show each problem once, in full while the screen has room, and after that in brief."""
     problems = [problem for problem in grouping.problems(results) if not problem.waived]
-    for rank, (op, title, _, alike) in enumerate(problems):
-        shown = len(alike) if verbose else int(rank < _MOST_DETAILS)
-        cases = f"{len(alike)} case{'s' * (len(alike) > 1)}"
-        _say(out, text.visible(f"{op}, {cases}: {title}"), style="bold")
-        for result in alike[:shown]:
-            show_failure(out, result)
-        if not shown:
-            out.print(f"  replay: {text.visible(alike[0].replay)}\n", soft_wrap=True)
-        elif rest := [result.case for result in alike[shown:]]:
-            listed = ", ".join(rest[:4]) + (", …" if len(rest) > 4 else "")
-            shared = "cause" if alike[0].causes else "symptom, perhaps from other causes,"
-            lead = f"the same {shared} in {len(rest)} more: " if shown else "  "
-            out.print(text.visible(lead + listed) + "\n")
+    room = _LINES_FOR_FAILURES - _BRIEF_LINES * len(problems)
+    for rank, (_, title, _, (first, *alike)) in enumerate(problems):
+        if verbose:
+            for result in (first, *alike):
+                show_failure(out, result)
+            continue
+        lines = _wrapped(_explanation(first), first.causes, out.width)
+        if rank and len(lines) > room:
+            lines = _wrapped([title], first.causes, out.width)
+        room -= len(lines)
+        shared = "cause" if first.causes else "symptom, perhaps from other causes,"
+        more = f"the same {shared} in {len(alike)} more case{'s' * (len(alike) > 1)}"
+        _show(out, first, lines + _wrapped([more] if alike else [], (), out.width))
 
 
 def show_failure(out: Console, result: Result, inputs: Sequence[str] = ()) -> None:
-    out.print(status(result.status), f"{result.op} {text.visible(result.case)} ({result.dtype})")
-    for line in [*inputs, *result.diagnosis, *(f"note: {note}" for note in result.notes)]:
-        for rank, row in enumerate(text.visible(line, keep="\n").split("\n")):
-            indent = "    " if rank else "  "
-            wrapped = textwrap.fill(
-                row,
-                out.width,
-                initial_indent=indent,
-                subsequent_indent="    ",
-                break_long_words=False,
-                break_on_hyphens=False,  # no-float16 and --dtype must stay whole
-            )
-            out.print(wrapped, style="bold" if line in result.causes else "", soft_wrap=True)
+    _show(out, result, _wrapped([*inputs, *_explanation(result)], result.causes, out.width))
+
+
+def _explanation(result: Result) -> list[str]:
+    return [*result.diagnosis, *(f"note: {note}" for note in result.notes)]
+
+
+def _wrapped(lines: Iterable[str], bold: Container[str], width: int) -> list[Text]:
+    """Indent and wrap the lines. No word is split, so that no-float16 and --dtype stay whole."""
+    return [
+        Text(piece, "bold" if line in bold else "")
+        for line in lines
+        for rank, row in enumerate(text.visible(line, keep="\n").split("\n"))
+        for piece in textwrap.wrap(
+            row,
+            width,
+            initial_indent="    " if rank else "  ",
+            subsequent_indent="    ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    ]
+
+
+def _show(out: Console, result: Result, lines: Iterable[Text]) -> None:
+    name = text.visible(f"{result.op} {result.case} ({result.dtype})")
+    out.print(status(result.status), name, soft_wrap=True)
+    for line in lines:
+        out.print(line, soft_wrap=True)
     # The command is not wrapped, so that it can be pasted.
     out.print(f"  replay: {text.visible(result.replay)}\n", soft_wrap=True)
 
