@@ -9,7 +9,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from helpers import ROOT
 
 import roicheck
 from roicheck import InputError, Tensor, Unavailable, assert_matches
@@ -297,8 +296,8 @@ def test_a_c_kernel_gets_the_same_verdict_live_and_offline(cli, old, new, compla
     write("ops.py", MIXED)
     Path("mixed.c").write_text(MIXED_IN_C.replace(old, new))
     assert cli(f"export mixed {SOME} --out trip").status == 0
-    build = ["cc", "-Wall", "-Werror", "-DDECLARED(X)=X(mixed)", "-I", ROOT / "roicheck/include"]
-    subprocess.run([*build, ROOT / "examples/offline_driver.c", "mixed.c", "-lm"], check=True)
+    build = ["cc", "-Wall", "-Werror", "-I", "trip"]
+    subprocess.run([*build, "trip/offline_driver.c", "mixed.c", "-lm"], check=True)
     subprocess.run(["../a.out"], cwd="trip", check=True)
     for impl in ("trip", f"mixed.c {SOME}"):
         ran = cli(f"run --impl {impl}")

@@ -18,8 +18,8 @@ needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C co
 
 
 def drive(kernel=ROOT / "examples/roi_align.c"):
-    sources = [ROOT / "examples/offline_driver.c", kernel]
-    flags = ["-Wall", "-Werror", "-I", ROOT / "roicheck/include"]
+    sources = ["trip/offline_driver.c", kernel]
+    flags = ["-Wall", "-Werror", "-I", "trip"]
     subprocess.run(["cc", *flags, *sources, "-lm", "-o", "driver"], check=True)
     subprocess.run(["../driver"], cwd="trip", check=True)
 

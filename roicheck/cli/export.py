@@ -21,8 +21,9 @@ _SUFFIXES = {"raw": ".bin", "npy": ".npy"}
 def export(out: Path, format: str, force: bool, **given: Any) -> None:
     """Write the inputs for a device that has no Python.
 
-    The device makes the calls in manifest.json and dumps their outputs.
-    `roicheck run --impl FOLDER` then judges them.
+    The device makes the calls in manifest.json and dumps their outputs. For C
+    kernels, offline_driver.c in the folder does that. `roicheck run --impl
+    FOLDER` then judges them.
 
     \b
     Examples:
@@ -30,6 +31,7 @@ def export(out: Path, format: str, force: bool, **given: Any) -> None:
       roicheck export psroi_pool --out trip --format npy --dtype float16
     """
     from roicheck.cli.output import progress
+    from roicheck.commands.export import DRIVER, HEADER
     from roicheck.commands.export import export as write
     from roicheck.commands.session import open_account, plan
     from roicheck.host import files
@@ -39,7 +41,7 @@ def export(out: Path, format: str, force: bool, **given: Any) -> None:
     request = Request(**given)
     jobs = plan(request)
     files.refuse_inputs((out / "cases").glob("*.h5"), request.fixtures)
-    for name in () if force else (offline.MANIFEST, "cases", "calls.txt"):
+    for name in () if force else (offline.MANIFEST, "cases", "calls.txt", DRIVER, HEADER):
         files.refuse_existing(out / name)
     calls, left_out = write(request, progress(jobs, len(jobs), "exporting"), out, _SUFFIXES[format])
     account = open_account(request, offline.capabilities("export", None), jobs)
@@ -49,6 +51,12 @@ def export(out: Path, format: str, force: bool, **given: Any) -> None:
         else:
             account.count(target.name, "pass")
     terminal.show_account(terminal.console(), account)
-    click.echo(f"wrote {calls} calls to {out}. Make them on the device, bring outputs/ back, then:")
+    if format == "raw":
+        driver = shlex.quote(str(out / DRIVER))
+        click.echo(f"wrote {calls} calls to {out}, and a driver that makes them. Build it:")
+        click.echo(f"  cc -O2 -I {shlex.quote(str(out))} {driver} my_kernels.c -lm -o driver")
+        click.echo("Run it in that folder on the device, bring outputs/ back, then:")
+    else:
+        click.echo(f"wrote {calls} calls to {out}. Make them, bring outputs/ back, then:")
     click.echo(f"  roicheck run --impl {shlex.quote(str(out))}")
     sys.exit(account.exit_status)

@@ -23,7 +23,10 @@ from roicheck.fixtures.write import write_cases
 from roicheck.host import files
 from roicheck.ops import target_named
 from roicheck.runtime import native, offline
+from roicheck.runtime.compiling import INCLUDE
 
+DRIVER, HEADER = "offline_driver.c", "roicheck.h"
+_DECLARED = "#define DECLARED(X)"
 # A standard case past this size would be most of the export, so it has to be asked for by name.
 _UNASKED_BYTES = 2**24
 _ABSENT = ("-", 0, 0, 0, 0, 0, 0)  # an optional tensor, in calls.txt
@@ -131,10 +134,19 @@ def export(
     (folder / "outputs").mkdir(exist_ok=True)
     if suffix == ".bin":
         files.write_text(folder / "calls.txt", "".join(map(_line, recorder.log)))
+        _write_driver(folder, dict.fromkeys(call["op"] for call in recorder.log))
     else:
         (folder / "calls.txt").unlink(missing_ok=True)
     files.write_text(folder / offline.MANIFEST, json.dumps(manifest) + "\n")
     return len(recorder.log), left_out
+
+
+def _write_driver(folder: Path, kernels: Iterable[str]) -> None:
+    """Copy the C driver and its header, and tell the driver of the declared kernels."""
+    declared = "".join(f" X({name})" for name in kernels if target_named(name).op.file)
+    for name in (DRIVER, HEADER):
+        source = (INCLUDE / name).read_text("utf-8")
+        files.write_text(folder / name, source.replace(_DECLARED, _DECLARED + declared))
 
 
 def _output_bytes(case: Case) -> int:
