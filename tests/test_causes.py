@@ -282,7 +282,7 @@ def test_one_wrong_channel_of_three_is_not_called_the_tail_of_a_wide_block():
     def kernel(case):
         out = answer("roi_align", case)
         if out.shape[1] % 4 == 3:
-            out[:, -2] *= 1.01
+            out[:, -1 - len(out) % 3] *= 1.01
         return out
 
     found = failures("roi_align", kernel)
