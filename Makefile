@@ -41,7 +41,7 @@ gate: gate-cpu gate-cudasim
 gate-%: bytecode
 	$(BIN)/roicheck gate --device $* --baseline .ci/$*.json $(UPDATE)
 
-# With the packages that $(PYTHON) has, since a GPU's host may have no network. See docs/gpu.md.
+# With the packages that $(PYTHON) has, since a GPU's host may have no network.
 gpu-check:
 	$(PYTHON) -m tools.gpu_check $(if $(GPU),--gpu $(GPU)) $(ARGS)
 

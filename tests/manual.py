@@ -21,6 +21,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -58,8 +59,6 @@ class Page:
     def run(self, having=None):
         """Run the page in the current folder, but for the blocks that need more than `having`."""
         shutil.copytree(ROOT / "examples", "examples", ignore=shutil.ignore_patterns("__pycache__"))
-        Path("roicheck").mkdir()
-        Path("roicheck/include").symlink_to(ROOT / "roicheck" / "include")
         variables, output = {"__name__": "__main__"}, None
         for block in self.blocks:
             if block.tags.get("needs", having) != having or block.tags.keys() & CHECKED_APART:
@@ -112,6 +111,9 @@ def in_shell(command):
     match shlex.split(command, comments=True):
         case ["roicheck", *words]:
             done = CliRunner().invoke(main, words, catch_exceptions=False)
+            return done.exit_code, done.output
+        case ["python", "-m", package, *words]:
+            done = CliRunner().invoke(import_module(f"{package}.__main__").main, words)
             return done.exit_code, done.output
         case ["python", script]:
             return in_python(lambda: runpy.run_path(script, run_name="__main__"))

@@ -1,4 +1,4 @@
-"""What the emulator costs, as a ratio to the same command on the CPU. See docs/emulator.md.
+"""What the emulator costs beside the same command on the CPU, for docs/reference/performance.md.
 
 Each command runs once on each device to fill the caches, and then in turns.
 """

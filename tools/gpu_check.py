@@ -1,6 +1,10 @@
-"""Everything that needs a GPU, in one run of under eight minutes. See docs/gpu.md.
+"""Everything that needs a GPU, in one run of under eight minutes. See docs/reference/gpu.md.
 
 It uses this tree and the packages that are installed, and nothing from the network.
+
+The main job runs first, then the checks in parallel, and last the benchmarks, which take turns on
+the GPU. A step that fails or runs out of time does not stop the others, and Ctrl-C keeps what has
+finished. Where PTX fixes an instruction's result, the emulator must give the GPU's bits.
 """
 
 import os

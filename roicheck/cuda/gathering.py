@@ -4,6 +4,9 @@ A first kernel runs over the bins. It copies what each bin hands out to a table 
 last, and marks the box in a bit mask of every row and column that the bin touches. In the second,
 a pixel ANDs the masks of its row, its column and its image, visits those boxes in ascending order,
 and is written once. So there is no floating-point atomic, and no need to clear the gradient.
+
+The table takes as much scratch memory as `grad_out`, twice that for roi_pool, and three times that
+for roi_align's max mode.
 """
 
 from collections.abc import Callable
