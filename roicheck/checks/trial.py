@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from roicheck.core import dtypes
+from roicheck.core.chunks import magnitudes
 from roicheck.core.dtypes import Arrays
 from roicheck.core.expected import Answer, Expected
 from roicheck.core.implementation import Call, Implementation, Outcome, Poison
@@ -50,7 +49,10 @@ class Trial:
     def _nth(self, number: int) -> Outcome:
         # cached_property has one lock, which would let a hung kernel stall every other trial.
         while len(self._calls) <= number:
-            self._calls.append(self.call())
+            outcome = self.call()
+            if self._calls and self.repeats(outcome.outputs):
+                outcome = replace(outcome, outputs=self.first.outputs)  # which saves their memory
+            self._calls.append(outcome)
         return self._calls[number]
 
     @property
@@ -86,8 +88,7 @@ class Trial:
             is_quantised = self.reference.has_quantised_integers and tensor.dtype != "bool"
             if not (tensor.is_real or is_quantised):
                 return expected
-            size = np.nan_to_num(np.abs(expected.value.astype(np.float64)), posinf=0)
-            return expected.widened(atol + rtol * size)
+            return expected.widened(atol + rtol * magnitudes(expected.value) if rtol else atol)
 
         return {name: loosened(name, answer[name]) for name in answer} if atol or rtol else answer
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from roicheck.checks.trial import Trial
 from roicheck.core import dtypes
+from roicheck.core.chunks import chunks, magnitudes
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Answer, Expected, Options
 from roicheck.core.results import Check
@@ -169,6 +170,8 @@ def _weakness(found: Comparison, ambiguous: int) -> str:
     if found.bound is None:
         return ""
     # Zeros would pass for most of the output, with each element weighed by its size.
-    size = np.nan_to_num(np.abs(found.value, dtype=np.float64), posinf=0)
-    is_loose = size.sum(where=size <= found.bound) > size.sum() / 2
-    return "the bound is larger than most of the values" if is_loose else ""
+    loose = total = 0.0
+    for value, bound in chunks(found.value, found.bound):
+        size = magnitudes(value)
+        loose, total = loose + size[size <= bound].sum(), total + size.sum()
+    return "the bound is larger than most of the values" if loose > total / 2 else ""

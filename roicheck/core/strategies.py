@@ -11,6 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from roicheck.core import dtypes
+from roicheck.core.chunks import spans
 from roicheck.core.dtypes import Array, Arrays, Shape
 from roicheck.core.model import Case, Operator
 from roicheck.core.samples import Strategy
@@ -24,8 +25,12 @@ def generator(seed: int, label: str) -> Generator:
 
 def signed(rng: Generator, count: int) -> Array:
     """Values of either sign, none near zero: a zero would hide whatever multiplies it."""
-    values = rng.random(count) * 4 - 2
-    return values + np.copysign(0.125, values)
+    values = rng.random(count)
+    for part in (values[span] for span in spans(count)):
+        part *= 4
+        part -= 2
+        part += np.copysign(0.125, part)
+    return values
 
 
 def _integers(most: int) -> Callable[[Generator, int], Array]:

@@ -4,12 +4,14 @@ import re
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.errors import InputError, Mismatch, Unavailable
+from roicheck.host import environment
+from roicheck.host.heap import kept_pages
 from roicheck.matching.arguments import Arguments, Sides, parameters
 from roicheck.matching.judge import Judge, Verdict
 from roicheck.matching.operator import Described, describe
@@ -19,6 +21,8 @@ from roicheck.report.text import explanation
 
 # Finite differences would step outside whatever domain the inputs have.
 _CHECKS = ("reference", "memory", "repeat")
+_LARGE_BYTES = 2**22
+_KEPT_HEAP = 100  # times the size of the inputs, which a heap that keeps its pages can reach
 
 
 def assert_matches(
@@ -91,7 +95,7 @@ def assert_matches(
     options = {"scratch": scratch, "probes": probes is not True, "domains": domains is not None}
     _require_no_clash(reference, [*request.tolerance().given, *filter(options.get, options)])
     arguments = Arguments(reference, inputs, attributes)
-    with _surroundings(arguments):
+    with _surroundings(arguments), _heap_for(arguments):
         sides = _sides(kernel, reference, arguments)
         described = describe(_name(reference), sides)
         redrawing = _redrawing(sides, {} if domains is None else domains)
@@ -205,6 +209,13 @@ def _surroundings(arguments: Arguments) -> Iterator[None]:
     gpus = list({tensor.device for tensor in arguments.arrays.values() if tensor.is_cuda})
     with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(gpus):
         yield
+
+
+def _heap_for(arguments: Arguments) -> AbstractContextManager[None]:
+    """Keep the heap's pages for large inputs, if the machine has room for the gaps that leaves."""
+    size = sum(array.nbytes for array in arguments.arrays.values())
+    is_worth_it = size > _LARGE_BYTES and size * _KEPT_HEAP < environment.free_memory() / 2
+    return kept_pages() if is_worth_it else nullcontext()
 
 
 def _name(function: Any) -> str:

@@ -1,12 +1,14 @@
 """The kernel of `assert_matches` as an implementation, in the caller's process."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from roicheck.core import dtypes
+from roicheck.core.chunks import chunks
 from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.implementation import (
     Call,
@@ -16,13 +18,13 @@ from roicheck.core.implementation import (
     Outcome,
     overwritten,
 )
-from roicheck.core.model import Case
+from roicheck.core.model import Case, Target
 from roicheck.errors import Skip
+from roicheck.host.heap import dirty_heap
 from roicheck.matching.arguments import Called, Sides
 from roicheck.references.compare import identical
 from roicheck.references.estimated import Named
 from roicheck.references.estimation.spread import typical
-from roicheck.runtime.guards import dirty_heap
 
 # Outputs are alike within this many eps, which is a quarter of the least bound.
 _FEW_BITS = 8
@@ -57,23 +59,20 @@ class InProcess(Implementation):
     def _outcome(self, call: Call, called: Called) -> Outcome:
         __tracebackhide__ = True
         signature = call.target.signature
-        outputs, given = self._outputs(call, called), called.inputs
+        outputs, given, before = self._outputs(call, called), called.inputs, self._sides.arrays
         if call.target.gradient:
             seeds = {
                 name: self._sides.laid_out(name, self._tensor(call, name).to(outputs[of].device))
                 for name, of in signature.output_gradients.items()
             }
+            before = before | {name: self._backend.replica(seed) for name, seed in seeds.items()}
             outputs, given = self._gradients(call, outputs, called.leaves, seeds), given | seeds
         found = {name: self._copied(call, name, item) for name, item in outputs.items()}
         writable = {*call.writable(self.capabilities), *signature.updates.values()}
         corruption = [
             line
             for name in (name for name in given if name not in writable)
-            for line in overwritten(
-                name,
-                call.laid_out_as(name, call.case.inputs[name]),
-                self._backend.to_numpy(given[name]),
-            )
+            for line in overwritten(name, *map(self._backend.to_numpy, (before[name], given[name])))
         ]
         return Outcome(found, corruption=tuple(corruption))
 
@@ -117,13 +116,15 @@ class InProcess(Implementation):
         }
 
 
-def is_like(kernel: InProcess, reference: InProcess, call: Call) -> bool:
+def is_like(kernel: InProcess, reference: InProcess, target: Target, case: Case) -> bool:
     """True if a kernel gives what the reference does as it is, but for the last few bits.
 
     A probe cannot count against such a kernel, so no bound has to be estimated for it.
     """
+    call = Call(target, case, case.op.reference.default_convention)
     try:
-        theirs, ours = reference.call(call), kernel.call(call)
+        # Without poison, an output that is never written could be the reference's old memory.
+        theirs, ours = reference.call(call), kernel.call(replace(call, poison="huge"))
     except (Skip, Malformed):
         return False
     pairs = ((array, theirs.outputs[name]) for name, array in ours.outputs.items())
@@ -134,8 +135,8 @@ def _is_near(got: Array, other: Array) -> bool:
     if not dtypes.is_real(got.dtype):
         return False
     working = dtypes.working(got.dtype)
-    size, room = np.abs(other, dtype=working), _FEW_BITS * np.finfo(working).eps
+    room = _FEW_BITS * float(np.finfo(working).eps)
+    relative, absolute = max(room, float(dtypes.limits(got.dtype).eps)), room * typical(other)
     with np.errstate(all="ignore"):
-        error = np.abs(np.subtract(got, other, dtype=working))
-        error -= size * max(room, float(dtypes.limits(got.dtype).eps))
-        return bool((error <= room * typical(size)).all())
+        pairs = ((a.astype(working), b.astype(working)) for a, b in chunks(got, other))
+        return all((np.abs(a - b) - np.abs(b) * relative <= absolute).all() for a, b in pairs)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from roicheck.checks.diagnosis.conclusion import conclude, revise_advice
-from roicheck.checks.verify import skipped, verify
+from roicheck.checks.verify import verify
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Arrays
-from roicheck.core.implementation import Call, Capabilities
+from roicheck.core.implementation import Capabilities
 from roicheck.core.model import Target
 from roicheck.core.request import Request
 from roicheck.core.results import Result
@@ -195,7 +195,7 @@ class Judge:
 
     def _in_domain(self, sides: Sides, drawn: Arrays, probe: str) -> Described | None:
         with suppress(InputError):
-            described = describe(self.described.case.op.name, sides)
+            described = describe(self.described.case.op.name, sides, self.described.case)
             usual, now = self.described.outputs, described.outputs
             if probe == "masked":
                 name, masked = next(iter(drawn.items()))
@@ -217,8 +217,9 @@ class Judge:
         results = []
         for target in case.op.targets:
             request = self._on_a_probe(target)
-            if is_like(kernel, itself, Call(target, case, case.op.reference.default_convention)):
-                results.append(replace(skipped(request, kernel, target, case), status="pass"))
+            # A view needs no short cut, since its bound is known.
+            if not sides.views and is_like(kernel, itself, target, case):
+                results.append(Result(target.name, case.id, "", "cpu", self.name, "", "pass"))
                 continue
             try:
                 result = verify(request, kernel, target, case, alone=False, keep=True)

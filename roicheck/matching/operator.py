@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays, Index
+from roicheck.core.expected import Answer
 from roicheck.core.hints import Hints
-from roicheck.core.model import Case, Operator
+from roicheck.core.model import Case, Operator, Target
 from roicheck.core.samples import Samples
 from roicheck.core.tensors import Sizes, Spec, Tensor
 from roicheck.core.validation import normal
@@ -51,14 +53,38 @@ class _CallSamples(Samples):
         return {f"{name}.shape[{at}]": n for name, shape in shapes for at, n in enumerate(shape)}
 
 
+class _CallReference(Estimated):
+    """A reference that remembers its answer to the call, which also holds for views."""
+
+    def __init__(self, sides: Sides, inputs: Arrays) -> None:
+        super().__init__(sides.call_reference, sides.arguments.library)
+        self._inputs = inputs
+        self._known: dict[tuple[bool, str | None], tuple[int, Answer]] = {}
+
+    def answer(
+        self, target: Target, case: Case, convention: str, precision: str | None, runs: int
+    ) -> Answer:
+        estimate = partial(super().answer, target, case, convention, precision, runs)
+        if any(array is not self._inputs.get(name) for name, array in case.inputs.items()):
+            return estimate()
+        key = target.gradient, precision
+        if key not in self._known or self._known[key][0] < runs:
+            self._known.pop(key, None)  # to free its memory first
+            self._known[key] = runs, estimate()
+        return self._known[key][1]
+
+
 class Described(NamedTuple):
     case: Case
     outputs: Arrays  # the reference's outputs, in the inputs' own dtypes
     unchecked: int  # the number of tensors that get a gradient and are not among the inputs
 
 
-def describe(name: str, sides: Sides) -> Described:
-    """Call the reference once as it is, to see what it returns, updates and differentiates."""
+def describe(name: str, sides: Sides, earlier: Case | None = None) -> Described:
+    """Call the reference once as it is, to see what it returns, updates and differentiates.
+
+    The outputs get the gradients of an `earlier` case, where those fit.
+    """
     backend, library = sides.backend, sides.arguments.library
     arrays = {key: backend.to_numpy(array) for key, array in sides.arrays.items()}
     given, leaves = sides.copies()
@@ -87,16 +113,24 @@ def describe(name: str, sides: Sides) -> Described:
     )
     for key in signature.inputs.keys() & {*signature.input_gradients, *signature.output_gradients}:
         raise InputError(f"{key} is the name of an input and of a gradient; rename the parameter")
-    # Avoid the stream of a small seed, from which callers draw their inputs.
-    rng = np.random.default_rng([0, 1, 2])
-    for key in signature.output_gradients:
-        tensor = signature.tensors[key]
-        inputs[key] = normal(key, tensor, rng.standard_normal(tensor.shape({})), np.dtype(float))
+    inputs |= _output_gradients(signature, earlier)
     others = backend.leaves_of(returned.values()) - set(map(id, leaves.values()))
-    reference = Estimated(sides.call_reference, library)
+    reference = _CallReference(sides, inputs)
     hints = Hints(faults=(*of_updates(signature), *of_precision()))
     op = Operator(name, signature, reference, _CallSamples(), hints, file=Path())
     return Described(Case(name, op, {}, inputs), outputs, len(others))
+
+
+def _output_gradients(signature: _CallSignature, earlier: Case | None) -> Arrays:
+    tensors = {name: signature.tensors[name] for name in signature.output_gradients}
+    if earlier and tensors.items() <= earlier.signature.tensors.items():
+        return {name: earlier.inputs[name] for name in tensors}
+    # Avoid the stream of a small seed, from which callers draw their inputs.
+    rng = np.random.default_rng([0, 1, 2])
+    return {
+        name: normal(name, tensor, rng.standard_normal(tensor.shape({})), np.dtype(float))
+        for name, tensor in tensors.items()
+    }
 
 
 def _tensor(spec: Spec, has_gradient: bool) -> Tensor:

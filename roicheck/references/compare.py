@@ -145,4 +145,4 @@ def errors(
 
 
 def identical(a: Array, b: Array) -> bool:
-    return a.dtype == b.dtype and np.array_equal(dtypes.bits(a), dtypes.bits(b))
+    return a is b or (a.dtype == b.dtype and np.array_equal(dtypes.bits(a), dtypes.bits(b)))

@@ -1,5 +1,6 @@
 """The reference of a user's function, whose bound is estimated from noisy runs."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
@@ -141,7 +142,8 @@ class Writes:
         return [name for name, a in self._arrays.items() if self._state(a) != self._before[name]]
 
     def _state(self, array: Any) -> tuple[int, int]:
-        return self._backend.writes(array), hash(self._backend.to_numpy(array).tobytes())
+        values = dtypes.bits(self._backend.to_numpy(array).ravel("K"))
+        return self._backend.writes(array), zlib.crc32(values.data)
 
 
 def _how(rules: Rules, full: bool) -> dict[str, Any]:

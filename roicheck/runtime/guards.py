@@ -1,10 +1,9 @@
 """Buffers between guard bands of poison, which show reads and writes out of bounds."""
 
-import ctypes
 import math
 import mmap
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ from roicheck.runtime.memory import Memory
 
 _ALIGNMENT = 256  # bytes, as cudaMalloc gives
 _BYTE = np.dtype(np.uint8)
-_M_PERTURB = -6
 _MAP_NORESERVE = 0x4000  # Python names it only from 3.13
 
 
@@ -163,14 +161,3 @@ def _lazy_zeros(size: int) -> Array:
     with suppress(OSError):  # only for speed
         pages.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(pages, _BYTE)
-
-
-@contextmanager
-def dirty_heap() -> Iterator[None]:
-    """Have glibc hand out poisoned memory, for kernels that allocate their own output."""
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda option, value: 0)
-    mallopt(_M_PERTURB, 0x81)  # fills with the complement, 0x7E: a huge number in any type
-    try:
-        yield
-    finally:
-        mallopt(_M_PERTURB, 0)

@@ -21,9 +21,10 @@ from roicheck.core.implementation import (
 )
 from roicheck.errors import Message, Skip, Unavailable
 from roicheck.host import environment
+from roicheck.host.heap import dirty_heap
 from roicheck.runtime.autograd import with_derivatives
 from roicheck.runtime.caller import Caller
-from roicheck.runtime.guards import Arena, Guarded, dirty_heap
+from roicheck.runtime.guards import Arena, Guarded
 from roicheck.runtime.memory import Memory, memory_for
 from roicheck.runtime.plugin import describe, find_kernels
 from roicheck.runtime.timing.clocks import Timing

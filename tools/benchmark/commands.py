@@ -50,7 +50,7 @@ def in_turns(commands: list[Command], turns: int) -> list[Cost]:
 
 
 def checked_out(commit: str) -> Path:
-    """A folder that holds a commit's files. It is kept, with the kernels that are compiled there."""
+    """A folder that holds a commit's files. It is kept, with its compiled kernels."""
     tree = ROOT / "build" / "benchmark" / _git("rev-parse", "--short", commit).decode().strip()
     if not tree.exists():
         tree.mkdir(parents=True)

@@ -1,6 +1,6 @@
 """The directional derivatives that each method measures, and the verdict on them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +12,8 @@ from roicheck.core.results import Check
 
 # Integer steps keep an exact case exact, and several sizes keep two equal errors from cancelling.
 STEPS = np.array([-7, -6, -5, -4, 4, 5, 6, 7], float)
+# By Hoeffding's inequality, errors pass this many root sums of squares under once in 10^10 times.
+_ROOTS = 7
 OUR_ROUNDING = 8 * float(np.finfo(np.float64).eps)
 
 
@@ -85,13 +87,20 @@ def verdict(
 
 
 def random_sum(errors: Array, total: Callable[[Array], Array] = np.sum) -> Array:
-    """The most that errors of these sizes add up to, when their signs are random.
-
-    By Hoeffding's inequality they pass 7 root sums of squares less than once in 10^10 times.
-    """
+    """The most that errors of these sizes add up to, when their signs are random."""
     plain, peak = total(errors), float(errors.max(initial=0))
     if not peak:
         return plain
     squares = errors / peak
     squares *= squares
-    return np.minimum(plain, 7 * peak * np.sqrt(total(squares) + 1e-200))
+    return np.minimum(plain, _ROOTS * peak * np.sqrt(total(squares) + 1e-200))
+
+
+def random_sum_of_pieces(pieces: Iterable[Array]) -> float:
+    """`random_sum` of errors that come a piece at a time."""
+    plain = root = 0.0
+    for errors in pieces:
+        if peak := errors.max():
+            plain += errors.sum()
+            root = np.hypot(root, peak * np.sqrt(np.square(errors / peak).sum()))
+    return float(np.minimum(plain, _ROOTS * root))

@@ -16,10 +16,12 @@ from roicheck.checks.derivative.directional import (
     STEPS,
     DirectionalDerivatives,
     random_sum,
+    random_sum_of_pieces,
     verdict,
 )
 from roicheck.checks.derivative.forward import Forward
 from roicheck.core import dtypes
+from roicheck.core.chunks import chunks
 from roicheck.core.dtypes import Array, Arrays, Index
 from roicheck.core.expected import Answer
 from roicheck.core.model import Case, Target
@@ -88,7 +90,10 @@ class _CentralDifferences:
 
     def along(self, direction: Array) -> DirectionalDerivatives:
         outputs, claimed, doubt = self._probe(direction)
-        measured = self._difference(outputs).sum()
+        measured = sum(
+            (np.multiply(g, ahead, dtype=float) - np.multiply(g, behind, dtype=float)).sum()
+            for g, ahead, behind in self._beside_gradients(*outputs)
+        )
         for rounding in self._roundings():
             bound = doubt + 2 * rounding * self._magnifier
             if abs(claimed - measured) <= _CLEAR * bound < np.inf:
@@ -100,9 +105,23 @@ class _CentralDifferences:
         ends, primal = self._ends(direction), self.forward.primal
         outputs = list(self.forward.outputs(ends if primal.outputs else [*ends, self.point]))
         primal.outputs = primal.outputs or outputs.pop()
-        move = np.subtract(*ends, dtype=np.float64)
-        terms = self.comparison.got * move
-        return outputs, terms.sum(), self._gradient_error(move, terms)
+        return outputs, *self._claim(ends)
+
+    def _claim(self, ends: list[Array]) -> tuple[float, float]:
+        """The difference between the ends that the gradient claims, and its error."""
+        found, expected = self.comparison, self.trial.answer[self.forward.output]
+        claimed = error = 0.0
+        for ahead, behind, got in chunks(*ends, found.got):
+            terms = got * np.subtract(ahead, behind, dtype=float)
+            claimed, error = claimed + terms.sum(), error + self.eps * np.abs(terms).sum()
+        if found.bound is not None:
+            error += random_sum_of_pieces(
+                bound * np.abs(np.subtract(ahead, behind, dtype=float))
+                for ahead, behind, bound in chunks(*ends, found.bound)
+            )
+        if expected.freedom:
+            error += np.abs((found.value - expected.value) * np.subtract(*ends, dtype=float)).sum()
+        return claimed, float(np.nan_to_num(error, posinf=0))
 
     def _corrected(
         self, ends: list[Array], outputs: list[Arrays], claimed: float, doubt: float, bound: float
@@ -139,10 +158,13 @@ class _CentralDifferences:
     def _ends(self, direction: Array) -> list[Array]:
         """The two ends of a step. Each element moves in proportion to itself, within its range."""
         declared = self.signature.inputs[self.forward.input].values
-        low, high = (-np.inf, np.inf) if declared is None or callable(declared) else declared
         point = self.point.astype(dtypes.working(self.point.dtype), copy=False)
-        step, limits = point * direction * self.step, (np.fmin(point, low), np.fmax(point, high))
-        return [dtypes.cast(np.clip(point + s, *limits), self.point.dtype) for s in (step, -step)]
+        step = point * direction * self.step
+        ends = [point + step, point - step]
+        if not (declared is None or callable(declared)):
+            limits = np.fmin(point, declared[0]), np.fmax(point, declared[1])
+            ends = [np.clip(end, *limits) for end in ends]
+        return [dtypes.cast(end, self.point.dtype) for end in ends]
 
     def _true_derivative(self, move: Array) -> tuple[float, float]:
         """The reference's directional derivative along `move`, and its uncertainty at kinks."""
@@ -159,15 +181,6 @@ class _CentralDifferences:
         right, left = np.subtract(right, middle, out=right), np.subtract(middle, left, out=left)
         del case, point, middle
         return (right + left).sum() / (2 * scale), np.abs(right - left).sum() / (2 * scale)
-
-    def _gradient_error(self, move: Array, terms: Array) -> float:
-        expected = self.trial.answer[self.forward.output]
-        error = self.eps * np.abs(terms).sum()
-        if self.comparison.bound is not None:
-            error += random_sum(self.comparison.bound * np.abs(move))
-        if expected.freedom:
-            error += np.abs((self.comparison.value - expected.value) * move).sum()
-        return float(np.nan_to_num(error, posinf=0))
 
     @property
     def _magnifier(self) -> float:
@@ -198,8 +211,15 @@ class _CentralDifferences:
         return self._error({of: stored_bound(answer[of], inputs[g].dtype) for g, of in gradients})
 
     def _error(self, bounds: dict[str, Array | None]) -> float:
-        given = {name: np.zeros(()) if bound is None else bound for name, bound in bounds.items()}
-        return float(random_sum(np.abs(self._weighted(given))))
+        given = {name: bound for name, bound in bounds.items() if bound is not None}
+        pieces = self._beside_gradients(given)
+        return random_sum_of_pieces(np.abs(np.multiply(*pair, dtype=float)) for pair in pieces)
+
+    def _beside_gradients(self, *outputs: Arrays) -> Iterator[list[Array]]:
+        """Matching pieces of each output's gradient, and of that output in each of `outputs`."""
+        for gradient, name in self.signature.output_gradients.items():
+            if name in outputs[0]:
+                yield from chunks(self.trial.case.inputs[gradient], *(o[name] for o in outputs))
 
     def _reference(self, case: Case, value: Array) -> Array:
         rules = self.target.rules(self.trial.convention)

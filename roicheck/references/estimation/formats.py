@@ -31,6 +31,10 @@ class Format:
         """Tell for each element of a float64 array whether it is exactly representable."""
         return array.view(np.uint64) & self.low_bits == 0
 
+    def may_hold_any(self, flat: Array) -> bool:
+        """A quick test that is False for most computed arrays: no half of an element is 0."""
+        return not (flat.flags.c_contiguous and flat.view(np.uint32).min())
+
 
 # The unit of float64 is twice eps, because the reference itself rounds as much as a kernel does.
 FLOAT64 = Format(2.0**-51, 16)

@@ -3,12 +3,13 @@
 import math
 import random
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from roicheck.core import dtypes
+from roicheck.core.chunks import CHUNK, chunks, magnitudes, spans
 from roicheck.core.dtypes import Array
 from roicheck.references.estimation.formats import Arithmetic, Format, coarsest
 
@@ -19,7 +20,6 @@ REACH = 8
 # 4 eps or more, and CUDA documents about 3 for __logf and __sinf.
 _ABSOLUTE = 1 / 8
 
-_CHUNK = 2**15  # elements at a time, so that the temporaries stay in the cache
 _TABLE = 2**17
 
 
@@ -190,16 +190,22 @@ class Noise:
                 self._scale(part, exact, roundings)
                 self.cancel(part, modulus)
         elif array.dtype == np.float64:
+            unit = self.sign * results.unit * roundings
+            # The factors of a large array are looked up, and those of a small one worked out.
+            factors = _factors(unit) if array.size > _TABLE else None
             for (part,) in _chunks(array):
-                factor = self._steps(part.size, self.sign * results.unit * roundings)
-                if exact:
-                    factor *= ~results.holds(part)
-                factor += 1
+                at = self._span(part.size)
+                factor = 1 + _table()[at] * (REACH * unit) if factors is None else factors[at]
+                if exact and results.may_hold_any(part):
+                    factor = np.where(results.holds(part), 1, factor)
                 part *= factor
 
     def _steps(self, count: int, unit: float) -> Array:
-        start = int(self._random.random() * (_TABLE - _CHUNK))
-        return _table()[start : start + count] * (REACH * unit)
+        return _table()[self._span(count)] * (REACH * unit)
+
+    def _span(self, count: int) -> slice:
+        start = int(self._random.random() * (_TABLE - CHUNK))
+        return slice(start, start + count)
 
 
 def is_power_of_two(number: Any) -> Any:
@@ -214,7 +220,7 @@ def only_scales(factor: Any) -> bool:
 
 def largest(array: Array) -> float:
     """The largest finite magnitude."""
-    return float(np.max(np.abs(array), initial=0, where=np.isfinite(array)))
+    return float(max((magnitudes(part).max() for (part,) in chunks(array)), default=0))
 
 
 def longest(shapes: Iterable[tuple[int, ...]]) -> int:
@@ -232,14 +238,19 @@ def _table() -> Array:
     return steps + np.copysign(0.5, steps)
 
 
+@lru_cache(8)
+def _factors(unit: float) -> Array:
+    return 1 + _table() * (REACH * unit)
+
+
 def _chunks(target: Array, *others: Array) -> Iterator[tuple[Array, ...]]:
     """Matching flat pieces of arrays of any layout. Those of the first may be written."""
     if not others and target.flags.forc:
         flat = target.ravel("K")
-        yield from ((flat[start : start + _CHUNK],) for start in range(0, flat.size, _CHUNK))
+        yield from ((flat[span],) for span in spans(flat.size))
         return
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     access: Any = [["readwrite"]] + [["readonly"]] * len(others)
-    with np.nditer([target, *others], flags, access, buffersize=_CHUNK) as pieces:
+    with np.nditer([target, *others], flags, access, buffersize=CHUNK) as pieces:
         for piece in pieces:
             yield piece if others else (piece,)  # type: ignore[misc]

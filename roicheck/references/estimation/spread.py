@@ -1,18 +1,18 @@
 """Deriving one output's bound and other legal values from its noisy evaluations."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
 
+from roicheck.core.chunks import magnitudes, spans
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected, Freedom, Options, Scatter
 from roicheck.references.estimation.alternatives import Alternatives, Reordering, ranges
 from roicheck.references.estimation.formats import FACTOR, FLOAT32, Format
 from roicheck.references.estimation.noise import REACH
 
-_CHUNK = 2**15
 _SAMPLE = 2**16
 # A ratio this large between errors, with none in between, splits an output into two groups.
 _GAP = 2**10
@@ -76,12 +76,12 @@ class Spread:
         few = _sample(self.value.size)
         usual = typical(np.fmin(*(np.abs(run[few] - self.value[few]) for run in (up, down))))
         jumped = [np.empty(0, np.intp)]
-        for part in _parts(self.value.size):
+        for part in spans(self.value.size):
             value = self.value[part]
             rise, fall = up[part] - value, down[part] - value
             smooth = np.fmin(np.abs(rise), np.abs(fall))
             smooth[~np.isfinite(smooth)] = 0
-            np.hypot(self.norm[part], smooth, out=self.norm[part])
+            self.norm[part] = np.hypot(self.norm[part], smooth) if self.pairs > 1 else smooth
             rounding = np.abs(value) * (FACTOR * self.unit)
             room = (smooth + usual) * (FACTOR / REACH) + rounding
             jumped.append(part.start + np.flatnonzero(~(np.abs(rise + fall) <= room)))
@@ -136,8 +136,8 @@ class Spread:
         """
         bound = self._deviations()
         median = self._medians(bound, self.unit, sure=FACTOR)
-        for part in _parts(bound.size):
-            own = bound[part] + self.unit * np.nan_to_num(np.abs(self.value[part]), posinf=0)
+        for part in spans(bound.size):
+            own = bound[part] + self.unit * magnitudes(self.value[part])
             bound[part] = FACTOR * (own + median(own) + underflow)
         if scatter := self._scatter():
             bound += scatter.reach * scatter.size.reshape(-1)
@@ -255,10 +255,6 @@ def _lower_group(errors: Array) -> tuple[float, float]:
 def _sample(size: int) -> Array | slice:
     # Sample at random, since a fixed stride could keep to one column.
     return slice(None) if size <= _SAMPLE else np.random.default_rng(0).integers(size, size=_SAMPLE)
-
-
-def _parts(size: int) -> Iterator[slice]:
-    return (slice(start, start + _CHUNK) for start in range(0, size, _CHUNK))
 
 
 def _differ(a: Array, b: Array) -> Array:
