@@ -32,6 +32,7 @@ def run(
     """
     process.start_early(given["device"], given["impl"], given["operators"])
     click.get_current_context().call_on_close(process.discard_early)
+    gc.disable()  # since imports leave little garbage
 
     from roicheck.cli.output import progress, refuse_saved, report_writer, reporting, surroundings
     from roicheck.commands.fuzz.failures import shrink_distinct
@@ -39,12 +40,13 @@ def run(
     from roicheck.core.account import WRONG
     from roicheck.report import Report, shrunk
 
+    gc.freeze()  # spares every collection, and the exit, a walk through the imported modules
+    gc.enable()
     refuse_default_impl(given["operators"])
     if not is_given("impl"):
         settings.refuse_unread_impl()
     force = given["force"]
     write_reports = report_writer(given)
-    gc.freeze()  # spares every collection, and the exit, a walk through the imported modules
     with open_session(Request(**given), live=shrink is not None) as session:
         if save and not force:
             refuse_saved(save, session.jobs)

@@ -1,16 +1,14 @@
 """The JIT flags of every CPU kernel. None enables fast math, which would move window edges."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numba
 import numba.extending
-from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 
 from roicheck.kernel_math.kernel_cache import cached
-
-# Numba would defer this to the first call, when a worker's parent is already waiting for it.
-cpu_target.target_context.refresh()
 
 # Numba's stubs lack the wrapper options, and count an intrinsic's typing context as an argument.
 _njit: Any = numba.njit
@@ -18,7 +16,20 @@ intrinsic: Any = numba.extending.intrinsic
 
 _COMMON = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
-kernel = partial(cached, partial(_njit, nogil=True, **_COMMON))
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """A cached kernel, which loads without the half second of imports that compiling needs."""
+    dispatcher = cached(partial(_njit, nogil=True, **_COMMON), function)
+    cache: Any = getattr(dispatcher, "_cache", None)
+
+    def load(signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return cache._load_overload(signature, context)
+
+    if hasattr(cache, "_load_overload"):
+        cache.load_overload = load
+    return dispatcher
+
 
 # Only compiled code may call functions with these decorators: they have no Python entry point.
 subroutine = _njit(no_cpython_wrapper=True, **_COMMON)
