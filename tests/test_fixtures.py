@@ -12,6 +12,7 @@ from processes import ENVIRONMENT
 
 import roicheck
 from roicheck.core import layouts
+from roicheck.core.implementation import digest
 from roicheck.ops import OPERATORS, TARGETS
 from roicheck.references.compare import compare
 
@@ -276,6 +277,17 @@ def test_limits_can_be_adjusted(cli, tmp_path):
     save(tmp_path / "small.h5")
     assert cli("list --fixtures small.h5 --max-bytes 100").status == 2
     assert cli("list --fixtures small.h5 --max-bytes 1e4").status == 0
+
+
+@pytest.mark.parametrize("op", OPERATORS)
+def test_the_quick_reader_of_the_standard_suite_agrees_with_the_careful_one(op):
+    def facts(case):
+        arrays = digest(case.inputs), digest(case.expected)
+        return arrays, repr(case.attrs), case.op, case.convention, case.source, case.trusted
+
+    quick = {case.id: case for case in roicheck.cases(op)}
+    for case in roicheck.cases(op, fixtures=ROOT / "fixtures" / f"{op}.h5"):
+        assert facts(quick[case.id]) == facts(case)
 
 
 @pytest.mark.parametrize("op", OPERATORS)

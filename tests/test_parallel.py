@@ -5,6 +5,7 @@ from processes import eventually, is_running
 
 from roicheck.commands import parallel
 from roicheck.host import environment
+from roicheck.runtime.pool import Pool
 
 SOME = "run temporal_shift --checks reference --impl"
 
@@ -127,6 +128,13 @@ def test_the_default_follows_cores_and_memory(monkeypatch, options, gigabytes, c
     monkeypatch.setattr(environment, "cores", lambda: 4)
     monkeypatch.setattr(environment, "free_memory", lambda: gigabytes * 10**9)
     verification = parallel.Verification(
-        parallel.Request(**options), [""] * count, None, None, None, []
+        parallel.Request(**options), [""] * count, [""] * count, None, None, None, []
     )
     assert verification._delays() == delays
+
+
+def test_a_process_keeps_to_one_operator_and_then_helps_with_another():
+    pool = Pool([[range(1), range(1, 3)], [range(3, 4), range(4, 5)]], str, None, [])
+    first, second = pool._batches(), pool._batches()
+    assert [next(first), next(second), next(second)] == [range(1), range(3, 4), range(4, 5)]
+    assert ([*second], [*first]) == ([range(1, 3)], [])

@@ -79,3 +79,4 @@ def main() -> None:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     environment.give_torch_huge_pages()
+    environment.shorten_spinning()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from roicheck.core.devices import DEVICES
 from roicheck.core.request import Request
@@ -18,7 +18,8 @@ _SMALL_CASE_BYTES = 1.5e9  # for a process and its worker, if each has imported 
 @dataclass(frozen=True)
 class Verification:
     request: Request
-    groups: Sequence[str | None]  # the group of each case that is to be verified
+    operators: Sequence[str]  # of each case that is to be verified
+    groups: Sequence[str | None]  # of each case
     verify: Callable[[int], Result]  # verifies one case in this process
     opener: Opener[Result]  # opens `verify` in another process
     restart: Callable[[], None]  # restarts the implementation, so that it forgets earlier calls
@@ -79,7 +80,8 @@ class Verification:
             if at == first or not groups[at] or groups[at] != groups[at - 1]
         ]
         batches = [range(*ends) for ends in pairwise([*starts, self.count])]
-        return Pool(batches, self.verify, self.opener, delays)
+        sections = [[*own] for _, own in groupby(batches, lambda batch: self.operators[batch[0]])]
+        return Pool(sections, self.verify, self.opener, delays)
 
     def _delays(self) -> list[float]:
         """The delay before each further process. With few cases, they must first prove slow."""

@@ -134,7 +134,8 @@ class Session:
         elsewhere = partial(_verifying, self.request, self.impl.source, save)
         groups = [entry.op.samples.role_of(entry.id).group for _, entry in self.jobs]
         doubt = partial(self.account.omit, "", "operator", required=True)
-        verification = Verification(self.request, groups, here, elsewhere, self.impl.stop, doubt)
+        operators, stop = [entry.op.name for _, entry in self.jobs], self.impl.stop
+        verification = Verification(self.request, operators, groups, here, elsewhere, stop, doubt)
         return verification.results(processes)
 
 

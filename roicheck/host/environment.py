@@ -38,6 +38,14 @@ def give_torch_huge_pages() -> None:
         os.putenv(_TORCH_HUGE_PAGES, "1")
 
 
+def shorten_spinning() -> None:
+    """Have OpenBLAS's idle threads sleep after a millisecond, here and in the workers.
+
+    By default they spin for a tenth of a second, on the core that another of our processes needs.
+    """
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")  # a power of two, in cycles
+
+
 def _read(path: str) -> str:
     return Path(path).read_text() if Path(path).exists() else ""
 
