@@ -160,7 +160,7 @@ class Target:
     def name(self) -> str:
         return self.op.name + ("_grad" if self.gradient else "")
 
-    @property
+    @cached_property
     def inputs(self) -> tuple[str, ...]:
         names = *self.signature.inputs, *(self.signature.output_gradients if self.gradient else ())
         return tuple(sorted(names, key=self.signature.on_request.__contains__))

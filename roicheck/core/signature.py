@@ -38,7 +38,7 @@ class Signature:
     def whole(self) -> Signature:
         return self.cut_from or self
 
-    @property
+    @cached_property
     def absent(self) -> frozenset[str]:
         declared = self.whole.inputs.keys() | self.whole.returns.keys()
         return frozenset(declared - self.inputs.keys() - self.returns.keys())
