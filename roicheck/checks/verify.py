@@ -24,7 +24,6 @@ from roicheck.core.implementation import (
     Raised,
     Timeout,
     Violation,
-    digest,
 )
 from roicheck.core.model import Case, Target
 from roicheck.core.reference import Reference
@@ -150,7 +149,6 @@ def skipped(request: Request, impl: Implementation, target: Target, case: Case) 
         loosened=str(request.tolerance(impl.capabilities.precision)),
         shapes={name: case.inputs[name].shape for name in case.signature.inputs},
         replay=replaying(request, target, case),
-        fixture_hash=digest(case.inputs | case.expected, case.attrs, case.convention, case.atol),
     )
 
 

@@ -13,8 +13,8 @@ from roicheck.checks.verify import skipped, verify
 from roicheck.commands.parallel import Verification
 from roicheck.core import dtypes, layouts
 from roicheck.core.account import BAD_INPUT, Account, Finding
-from roicheck.core.implementation import Capabilities, Implementation
-from roicheck.core.model import Target
+from roicheck.core.implementation import Capabilities, Implementation, digest
+from roicheck.core.model import Case, Target
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.errors import InputError, some
@@ -150,7 +150,13 @@ class _Verifier:
 
     def verdict(self, save: Path | None, index: int) -> Result:
         target, entry = self.jobs[index]
-        trial = self.request, self.impl, target, entry.load()
+        result = self._verdict(save, target, case := entry.load())
+        arrays = case.inputs | case.expected
+        result.fixture_hash = digest(arrays, case.attrs, case.convention, case.atol)
+        return result
+
+    def _verdict(self, save: Path | None, target: Target, case: Case) -> Result:
+        trial = self.request, self.impl, target, case
         if self.timeouts[target.name] >= _MOST_TIMEOUTS:
             reason = f"not tried, after {_MOST_TIMEOUTS} time-outs in a row"
             return replace(skipped(*trial), notes=[reason], is_required=True)

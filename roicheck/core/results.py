@@ -98,7 +98,7 @@ class Result:
     causes: list[str] = field(default_factory=list)  # the lines of the diagnosis that name a cause
     waivers: list[str] = field(default_factory=list)  # the reasons, if it is waived
     replay: str = ""
-    fixture_hash: str = ""
+    fixture_hash: str = ""  # by which a baseline knows that the case is still the same
     picture: Picture | None = field(default=None, repr=False, compare=False)
     symptom: str = ""  # the failure, in words that fit every case that fails alike
     conditions: list[str] = field(default_factory=list)  # what all of its kernel's failures share

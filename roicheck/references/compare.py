@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from roicheck.core import dtypes
+from roicheck.core.chunks import spans
 from roicheck.core.dtypes import Array, Index
 from roicheck.core.expected import Expected, Scatter, difference
 from roicheck.core.results import Check
 from roicheck.references.together import excess
-
-_CHUNK = 2**17  # elements at a time, so that the temporaries stay in the cache
 
 
 @dataclass(frozen=True)
@@ -111,15 +110,15 @@ def measure(
 ) -> Comparison:
     wrong, value = np.zeros(got.shape, bool), np.asarray(value, order="C")
     max_error, worst, worst_at = 0.0, (0.0, 0.0), None
-    for start in range(0, 0 if identical(got, value) else got.size, _CHUNK):
-        part = slice(start, start + _CHUNK)
+    flat = got.ravel()
+    for part in spans(0 if identical(got, value) else got.size):
         room = None if bound is None else bound.ravel()[part]
-        error, ratio = errors(got.ravel()[part], value.ravel()[part], room, signed_zeros)
+        error, ratio = errors(flat[part], value.ravel()[part], room, signed_zeros)
         wrong.reshape(-1)[part] = ratio > 1
         at = int(np.where(ratio == ratio.max(), error, -1).argmax())
         max_error = max(max_error, float(error.max()))
         if (ratio[at], error[at]) > worst:
-            worst, worst_at = (float(ratio[at]), float(error[at])), start + at
+            worst, worst_at = (float(ratio[at]), float(error[at])), part.start + at
     index = None if worst_at is None else tuple(map(int, np.unravel_index(worst_at, got.shape)))
     return Comparison(got, value, bound, wrong, max_error, worst[0], index)
 

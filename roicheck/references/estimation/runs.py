@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from roicheck.core import dtypes
+from roicheck.core.chunks import chunks
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected
 from roicheck.errors import InputError
@@ -126,9 +127,8 @@ def _widened(array: Array) -> Array:
 
 def _fits(spread: Spread, types: set[np.dtype]) -> bool:
     """True if no noise changed the values, and each of the dtypes holds them exactly."""
-    value = spread.value
-    same = (np.array_equal(dtypes.cast(value, t).astype(float), value, True) for t in types)
-    return not spread.has_moved and all(same)
+    pairs = ((dtypes.cast(part, t), part) for (part,) in chunks(spread.value) for t in types)
+    return not spread.has_moved and not any(((a != b) & (b == b)).any() for a, b in pairs)
 
 
 def _agree(again: list[Array] | None, values: list[Array]) -> bool:
