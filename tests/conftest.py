@@ -18,10 +18,11 @@ from click.testing import CliRunner
 from declarations import RIGHT, SCALED_TANH, write
 
 from roicheck import Unavailable
+from roicheck.checks.diagnosis import search
 from roicheck.cli import main
 from roicheck.core.request import Request
 from roicheck.fixtures import suites
-from roicheck.fixtures.read import read_case
+from roicheck.fixtures.read import read_standard_case
 from roicheck.host import environment
 from roicheck.runtime import opening
 from roicheck.runtime.loading import load
@@ -40,16 +41,22 @@ def one_core(monkeypatch):
 
 @pytest.fixture(autouse=True, scope="session")
 def standard_suite_is_read_once():
-    read_once = functools.cache(read_case)
+    known = {}
 
-    def read(path, *more):
-        if path.parent != suites.STANDARD:
-            return read_case(path, *more)
-        case = read_once(path, *more)
+    def read(file, name, op):
+        if (key := (file.filename, name, op)) not in known:
+            known[key] = read_standard_case(file, name, op)
+        case = known[key]
         return replace(case, inputs=deepcopy(case.inputs), expected=deepcopy(case.expected))
 
-    with patch.object(suites, "read_case", read):
+    with patch.object(suites, "read_standard_case", read):
         yield
+
+
+@pytest.fixture
+def short_search(monkeypatch):
+    """For tests that need no cause, since the search for one takes seconds on a large call."""
+    monkeypatch.setattr(search, "_BUDGET", 2e8)
 
 
 @pytest.fixture

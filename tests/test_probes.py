@@ -312,3 +312,26 @@ def test_probabilities_stay_probabilities():
     with pytest.raises(Mismatch, match="target still sum to 1"):
         uniform = torch.zeros_like(ROWS).softmax(1)
         assert_matches(lambda x, target: kernel(x, uniform), reference, ROWS, uniform)
+
+
+def test_rows_that_a_probe_leaves_unwritten_fail_though_fresh_memory_is_zero():
+    def kernel(x):
+        out, rows = torch.empty_like(x), x.any(1)
+        out[rows] = 2 * x[rows]
+        return out
+
+    with pytest.raises(Mismatch, match="probe zeros"):
+        assert_matches(kernel, lambda x: 2 * x, rand(64, 1024), probes="zeros")
+
+
+def test_views_are_judged_without_estimating_the_bound_again():
+    def reference(x):
+        calls.append(x.dtype)
+        return softmax(x)
+
+    counts = []
+    for probes in (False, "views"):
+        calls = []
+        assert_matches(online_softmax, reference, rand(3, 70), probes=probes)
+        counts.append(len(calls))
+    assert counts[0] == counts[1]

@@ -72,9 +72,11 @@ class Trials:
 
     def _tried(self, samplers: Iterable[SampleGenerator]) -> Iterator[Trial]:
         for sampler in samplers:
-            DEFAULT_LIMITS.admit_bytes(
-                f"the smallest case of {self._op.name}", 8 * sampler.elements
-            )
+            if 8 * sampler.elements > DEFAULT_LIMITS.bytes:
+                raise InputError(
+                    f"the smallest case of {self._op.name} has {sampler.elements:.3g} elements; "
+                    "allow smaller sizes, and give the real ones as large="
+                )
             try:
                 case = build_case(self._op.name, self._op, sampler, seed=0)
                 sizes = case.signature.measure(case.attrs, case.inputs)

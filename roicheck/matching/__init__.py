@@ -13,6 +13,7 @@ from roicheck.errors import InputError, Mismatch, Unavailable
 from roicheck.host import environment
 from roicheck.host.heap import kept_pages
 from roicheck.matching.arguments import Arguments, Sides, parameters
+from roicheck.matching.conclusion import diagnose
 from roicheck.matching.judge import Judge, Verdict
 from roicheck.matching.operator import Described, describe
 from roicheck.matching.probes import Domain, Redrawing, chosen
@@ -109,7 +110,7 @@ def assert_matches(
             scratch,
         )
         if (verdict := judge.verdict()).failed:
-            judge.diagnose(verdict)
+            diagnose(judge, verdict)
     weak = [line for each in verdict.results for line in _why_weak(each)]
     result = _merged(verdict, described)
     result.seconds = time.perf_counter() - start

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from roicheck.checks.diagnosis.conclusion import conclude, revise_advice
+from roicheck.checks.diagnosis.conclusion import conclude
 from roicheck.checks.verify import verify
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Arrays
@@ -19,18 +18,11 @@ from roicheck.core.results import Result
 from roicheck.declare.patterns import acts_as_a_mask
 from roicheck.errors import InputError
 from roicheck.matching.arguments import Sides
-from roicheck.matching.diagnosis import Failure
 from roicheck.matching.in_process import InProcess, is_like
 from roicheck.matching.operator import Described, describe
 from roicheck.matching.probes import VALUES, VIEWS, Redrawing
-from roicheck.references.compare import identical
 from roicheck.references.estimation.spread import typical
 from roicheck.runtime.scratch import parse_scratch
-
-# These probes also bring out an error that any values have, and that a wide bound may have hidden.
-_MAGNIFYING = ("signed", "last", "rising")
-_LARGE = 0.1  # an error, relative to the largest value, that no float32 bound would have hidden
-_MOST_BYTES = 2**27  # of a failure's arrays, beyond which no experiment is made
 
 
 @dataclass
@@ -68,7 +60,7 @@ class Judge:
     def verdict(self) -> Verdict:
         """The first failure, or else the verdict on the caller's inputs."""
         __tracebackhide__ = True
-        impl = InProcess(self.sides, self._capabilities(self.described))
+        impl = InProcess(self.sides, self.capabilities(self.described))
         own = Verdict(self._results(impl), self.sides)
         self.usual.update(impl.outputs)
         for probe in () if own.failed else self.probes:
@@ -84,95 +76,14 @@ class Judge:
                     own.notes.append(f"the probe {probe} does not suit the reference or the inputs")
         return own
 
-    def diagnose(self, verdict: Verdict) -> None:
-        """Complete the diagnosis of a failure. That of a probe is cut down to one input first."""
-        self._isolate(verdict)
-        failure, probe = verdict.results[-1], verdict.probe
-        if probe in VIEWS:
-            failure.evidence = None  # the values are the caller's, so no change to them is why
-        if not (probe or failure.gradient) and failure.evidence and failure.evidence.output:
-            failure.notes += _same_bits(self.described, failure)
-        wrong = self._wrong_values(verdict)
-        has_trigger = bool(probe) and _is_trigger(verdict)
-        if causes := _staleness(verdict, self.usual) or (wrong.causes() if wrong else []):
-            failure.evidence = None
-        conclude([*self._own_pass(verdict), failure])
-        revise_advice(failure, self._passes_in)
-        failure.causes += causes
-        failure.diagnosis += causes
-        if not failure.causes:
-            found = [*islice(self._conditions(wrong), 1)] if wrong else []
-            found = found or ([*dict.fromkeys(wrong.places())] if wrong and not has_trigger else [])
-            failure.conditions += found or [verdict.contrast] * has_trigger
-            failure.diagnosis += found
-        if probe:
-            failure.diagnosis.insert(0, f"probe {probe}: {verdict.contrast}")
-            domain = f" or domains={{{verdict.changed!r}: (low, high)}}" * (probe in VALUES)
-            shares = (name for name in verdict.drawn if name in self.redrawing.probabilities)
-            failure.notes += [
-                *(f"the rows of {name} still sum to 1, as the given ones do" for name in shares),
-                f'the error has those as `inputs`, and probes="{probe}" tries no others',
-                f'if the kernel is never given such input, say so: probes="no-{probe}"{domain}',
-            ]
-        failure.notes += self.sides.notes
-
-    def _isolate(self, verdict: Verdict) -> None:
-        """Replace a probe's failure by one with new values in a single input, if there is one."""
-        first, *others = verdict.drawn or [""]
-        for name in verdict.drawn if others else ():
-            is_special = name == first or VALUES[verdict.probe].is_for_all
-            sides = self.sides.holding(alone := {name: verdict.drawn[name]})
-            described = self._in_domain(sides, alone, verdict.probe * is_special)
-            if described and (found := self._probed(sides, described)) and found[-1].failed:
-                verdict.results, verdict.sides, verdict.drawn = found, sides, alone
-                verdict.changed = name
-                verdict.given = verdict.given if is_special else "other values in {}"
-                return
-        verdict.given += " beside new values in the other inputs" * bool(others)
-
-    def _wrong_values(self, verdict: Verdict) -> Failure | None:
-        """The failure, if it has wrong values and is small enough for experiments."""
-        evidence = verdict.results[-1].evidence
-        if not (evidence and evidence.output) or evidence.nbytes > _MOST_BYTES:
-            return None
-        return Failure(evidence, verdict.sides, self._capabilities(self.described))
-
-    def _own_pass(self, verdict: Verdict) -> list[Result]:
-        """The pass on the caller's inputs, with which any cause of a probe's failure must agree."""
-        failure, case = verdict.results[-1], self.described.case
-        if not (verdict.probe and failure.evidence):
-            return []
-        impl = InProcess(self.sides, self._capabilities(self.described))
-        request = replace(self.request, checks=("reference",))
-        own = verify(request, impl, case.op.targets[failure.gradient], case, alone=False)
-        return [] if own.failed else [own]
-
-    def _conditions(self, wrong: Failure) -> Iterator[str]:
-        """What experiments show, the most telling first. Without probes, none calls the kernel."""
-        if not VALUES.keys() & self.probes:
-            return iter(())
-        case, is_gradient = wrong.evidence.case, wrong.evidence.target.gradient
-        # Values that are far too large show in any sum, and ordinary ones if those saturate.
-        draws = [self.redrawing.drawn_alone(p, p not in self.probes) for p in ("offset", "signed")]
-        others = {name: [each[name] for each in draws] for name in draws[0]}
-        for name in case.signature.output_gradients if is_gradient else ():
-            others[name] = [dtypes.cast(100 + case.inputs[name], case.inputs[name].dtype)]
-        others = {n: each for n, each in others.items() if each[0].shape == case.inputs[n].shape}
-        return chain(wrong.needed_attributes(), wrong.unused_parts(others))
-
-    def _passes_in(self, precision: str) -> bool:
-        return (
-            not replace(self, request=replace(self.request, precision=precision)).verdict().failed
-        )
-
     def _redrawn(self, probe: str) -> Iterator[Verdict]:
         """Try other values. If the reference has no answer to them, try milder ones."""
         for cautiously in (False, True):
             if not (drawn := self.redrawing.drawn(probe, cautiously)):
                 return
             sides = self.sides.holding(drawn)
-            described = self._in_domain(sides, drawn, probe)
-            if described and (found := self._probed(sides, described)):
+            described = self.in_domain(sides, drawn, probe)
+            if described and (found := self.probed(sides, described)):
                 given = VALUES[probe].description + " in {}"
                 given += ", scaled to the range of the given ones" * cautiously
                 yield Verdict(found, sides, probe, given, next(iter(drawn)), drawn)
@@ -185,7 +96,7 @@ class Judge:
         names = [*self.sides.arguments.arrays, *self.described.case.signature.output_gradients]
         for some in (names, *([name] for name in names if names[1:])):
             sides = self.sides.viewing(dict.fromkeys(some, VIEWS[probe]))
-            if not (found := self._probed(sides, self.described)):
+            if not (found := self.probed(sides, self.described)):
                 continue
             given = f"the same values, in a {probe} view of {{}}"
             yield Verdict(found, sides, probe, given, ", ".join(some))
@@ -193,7 +104,7 @@ class Judge:
             if is_clear if some is names else found[-1].failed:
                 return
 
-    def _in_domain(self, sides: Sides, drawn: Arrays, probe: str) -> Described | None:
+    def in_domain(self, sides: Sides, drawn: Arrays, probe: str) -> Described | None:
         with suppress(InputError):
             described = describe(self.described.case.op.name, sides, self.described.case)
             usual, now = self.described.outputs, described.outputs
@@ -206,12 +117,12 @@ class Judge:
                 return described
         return None
 
-    def _probed(self, sides: Sides, described: Described) -> list[Result]:
+    def probed(self, sides: Sides, described: Described) -> list[Result]:
         """The results on a probe, or none if it cannot count against the kernel.
 
         It cannot if a right value is not finite, or the reference as it is would fail there too.
         """
-        case, capabilities = described.case, self._capabilities(described)
+        case, capabilities = described.case, self.capabilities(described)
         kernel = InProcess(sides, capabilities, may_refuse=True)
         itself = InProcess(sides.of_reference(), capabilities, may_refuse=True)
         results = []
@@ -261,7 +172,7 @@ class Judge:
             conclude([result])
         return results
 
-    def _capabilities(self, described: Described) -> Capabilities:
+    def capabilities(self, described: Described) -> Capabilities:
         targets = described.case.op.targets
         scratch = parse_scratch(self.scratch, targets)
         return Capabilities(self.name, "cpu", tuple(t.name for t in targets), scratch=scratch)
@@ -272,39 +183,3 @@ def _is_as_finite(outputs: Mapping[str, Any], usual: Arrays) -> bool:
         return sum(int(np.count_nonzero(~np.isfinite(array))) for array in arrays.values())
 
     return lost(outputs) <= lost(usual)
-
-
-def _is_trigger(verdict: Verdict) -> bool:
-    """True if a probe's values bring the fault about, and do not merely make it show."""
-    evidence = verdict.results[-1].evidence
-    if not (evidence and evidence.output):
-        return True
-    found = evidence.found
-    if not np.isfinite(found.got).all():
-        return True
-    if verdict.probe not in _MAGNIFYING:
-        return evidence.is_gross or not found.is_coarse
-    is_large = found.max_error > _LARGE * np.abs(found.value).max()
-    return bool(is_large) and not found.is_coarse and verdict.probe != "last"
-
-
-def _staleness(failure: Verdict, earlier: Arrays) -> list[str]:
-    """The cause of a failure whose wrong output is the one that the caller's inputs had."""
-    evidence = failure.results[-1].evidence
-    if not (failure.probe in VALUES and evidence and (name := evidence.output) in earlier):
-        return []
-    cause = (
-        f"it returns the earlier result, as if {' and '.join(failure.drawn)} were cached or ignored"
-    )
-    return [cause] * identical(evidence.found.got, earlier[name])
-
-
-def _same_bits(described: Described, failure: Result) -> list[str]:
-    found = failure.evidence.comparisons
-    own = {name: dtypes.as_parts(array) for name, array in described.outputs.items()}
-    if not all(identical(found[name].got, own[name]) for name in found):
-        return []
-    return [
-        f"the reference returns the same bits in {failure.dtype}: it loses precision or range "
-        "there, or its result depends on the type"
-    ]
