@@ -52,11 +52,11 @@ class Operator:
         """The drawn cases that the standard suite leaves out, each with the reference's error."""
         return self.samples.refused(self.whole)
 
-    @property
-    def suites(self) -> dict[str, Mapping[str, Strategy]]:
-        samples = self.samples
-        standard = {name: s for name, s in samples.standard.items() if name not in self.refused}
-        return {"standard": standard, "large": samples.workloads, "huge": samples.huge}
+    def suite(self, name: str) -> Mapping[str, Strategy]:
+        """The cases of "standard", "large" or "huge"."""
+        if name != "standard":
+            return self.samples.workloads if name == "large" else self.samples.huge
+        return {case: s for case, s in self.samples.standard.items() if case not in self.refused}
 
     @property
     def whole(self) -> Operator:

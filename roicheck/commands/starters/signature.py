@@ -78,7 +78,7 @@ def signature_of(target: Target) -> Signature:
     op = target.op
     cases = [
         build_case(name, op, strategy, seed=0, compact=True)
-        for name, strategy in op.suites["standard"].items()
+        for name, strategy in op.suite("standard").items()
     ]
     attributes = [attribute for attribute in op.signature.attributes if not attribute.informative]
     assumed = {a.name: a.default for a in attributes if a.orders_axes}
