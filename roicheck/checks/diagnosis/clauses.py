@@ -34,7 +34,7 @@ def clauses(cases: Sequence[Evidence]) -> Iterator[Clause]:
         yield from _of_setting(name, values)
     for words, holds in table(lambda e: facts.own(e.case)).items():
         yield Clause(words, holds, 0.0, frozenset([words]))
-        yield Clause(f"it is not so that {words}", ~holds, 1.2, frozenset([words]))
+        yield Clause(_negated(words), ~holds, 1.2, frozenset([words]))
     sizes = table(lambda e: facts.sizes(e.case))
     # An axis whose size is an attribute goes by the attribute's name.
     sizes = dict({v.tobytes(): (name, v) for name, v in reversed(sizes.items())}.values())
@@ -105,7 +105,13 @@ def _of_two_sizes(a: str, first: Array, b: str, second: Array) -> Iterator[Claus
 
 def _of_flag(words: str, holds: Array) -> Iterator[tuple[str, Array, float]]:
     yield words, holds, 0.4
-    yield f"it is not so that {words}", ~holds, 1.2
+    yield _negated(words), ~holds, 1.2
+
+
+def _negated(words: str) -> str:
+    if " has no " in words:
+        return words.replace(" has no ", " has some ")
+    return f"it is not so that {words}"
 
 
 def _of_magnitude(name: str, values: Array) -> Iterator[tuple[str, Array, float]]:
