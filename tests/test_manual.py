@@ -13,6 +13,7 @@ from manual import Page, assert_shows
 from test_frameworks import is_installed
 
 from roicheck.cli import main
+from roicheck.commands import session
 from roicheck.core.validation import make_case
 from roicheck.ops import OPERATORS
 
@@ -129,9 +130,11 @@ def defects():
 
 @pytest.mark.frameworks
 @pytest.mark.parametrize(("framework", "arguments"), list(defects()))
-def test_a_listed_defect_of_a_framework_fails(framework, arguments, cli, short_search):
+def test_a_listed_defect_of_a_framework_fails(framework, arguments, cli, monkeypatch):
     if not is_installed(framework):
         pytest.skip(f"{framework} is not installed")
+    # The search for a cause would take most of the time, and the tables quote none.
+    monkeypatch.setattr(session, "concluded", lambda results, _: results)
     assert cli(f"run --impl {framework} {arguments}").status == 1
 
 
