@@ -44,3 +44,12 @@ def test_passing_operators_do_not_push_a_failure_off_the_screen(shown):
     text = shown([result("nms", "simple", "a cause"), *passes])
     assert "op29" not in text
     assert "30 others all 30/30" in " ".join(text.split())
+
+
+def test_a_condition_that_several_problems_share_is_said_once(shown):
+    results = [result("nms", str(number), "a cause") for number in range(5)]
+    for found in results:
+        found.causes, found.symptom = [], f"symptom {found.case}"
+        found.conditions = found.diagnosis[-1:] = ["fails only when k > 32"]
+    text = shown(results)
+    assert (text.count("k > 32"), text.count("FAIL nms"), "symptom 4" in text) == (1, 5, True)

@@ -158,7 +158,7 @@ def _on_other_values(trial: Trial) -> list[Check]:
         # The kernel may follow an unknown convention, so only an old answer is surely wrong.
         is_stale = is_unchanged and _should_change(trial, sibling)
         return _verdict("repeat", trial, [_Problem("stale", _OLD_ANSWER)]) if is_stale else []
-    if not (wrong := [check for check in values.reference(sibling) if check.status == "fail"]):
+    if not (wrong := values.mismatches(sibling)):
         return []
     if kept := "it returns the earlier result" if is_unchanged else _kept(trial, sibling):
         message = f"{_NEXT_CALL} is wrong; {kept}: {wrong[0].message}"

@@ -24,6 +24,12 @@ def reference(trial: Trial) -> list[Check]:
     return [_record("reference", trial, name, found) for name, found in trial.comparisons.items()]
 
 
+def mismatches(trial: Trial) -> list[Check]:
+    """Only the failures of the reference check, and none of its notes."""
+    found = trial.comparisons
+    return [_record("reference", trial, name, found[name]) for name in found if found[name].failed]
+
+
 def recorded(trial: Trial) -> list[Check]:
     case = trial.case
     names = [name for name in trial.target.outputs(case) if name in case.expected]

@@ -56,6 +56,7 @@ def run(
                 report.results.append(result)
                 report.account.add(result)
         if shrink and report.account.exit_status == WRONG:
+            click.echo("\nshrinking each kind of failure:")
             for failure in shrink_distinct(session, report.results, shrink):
                 shrunk.show(failure.case, failure.result)
     sys.exit(report.account.exit_status)

@@ -12,7 +12,8 @@ _MOST_SHOWN = 64
 def show(case: Case, result: Result) -> None:
     attrs = " ".join(f"{name}={value}" for name, value in case.attrs.items() if value is not None)
     lines = [attrs]
-    for name, array in case.inputs.items():
+    for name in (name for name in case.signature.tensors if name in case.inputs):
+        array = case.inputs[name]
         label = f"{name} {'×'.join(map(str, array.shape))} = "
         # The terminal indents every line after the first by two more.
         values = np.array2string(

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from roicheck.core.account import INCOMPLETE, Account
 from roicheck.core.results import Result
+from roicheck.ops import CONVENTIONS
 from roicheck.report import Report, grouping, remarks, text
 
 STYLES = {"pass": "green", "skip": "yellow", "waived": "yellow"}
@@ -57,6 +58,7 @@ def show(report: Report, verbose: bool = False) -> None:
     _failures(out, results, verbose)
     if results:
         _show_table(out, _operators(results))
+    if _checks_of(results):
         _say(out, _LEGEND, style="dim")
     for note in remarks.notes(results, verbose):
         _say(out, text.visible(f"note: {note}"), style="dim")
@@ -74,7 +76,8 @@ def _say(out: Console, *parts: str | Text, style: str = "") -> None:
 
 def _conventions(results: Iterable[Result]) -> str:
     names = sorted({result.convention for result in results} - {"", "declared"})
-    return text.visible(f", convention{'s' * (len(names) > 1)} {', '.join(names)}") * bool(names)
+    word = f"convention{'s' * (len(names) > 1)}" if {*names} <= {*CONVENTIONS} else "against"
+    return text.visible(f", {word} {', '.join(names)}") * bool(names)
 
 
 def _show_table(out: Console, made: Table) -> None:
@@ -151,15 +154,21 @@ def _failures(out: Console, results: list[Result], verbose: bool) -> None:
     """Show each problem once, in full while the screen has room, and after that in brief."""
     problems = [problem for problem in grouping.problems(results) if not problem.waived]
     room = _LINES_FOR_FAILURES - _BRIEF_LINES * len(problems)
-    for rank, (_, title, _, (first, *alike)) in enumerate(problems):
+    said: dict[str, set[str]] = {}
+    for rank, (op, title, _, (first, *alike)) in enumerate(problems):
         if verbose:
             for result in (first, *alike):
                 show_failure(out, result)
             continue
-        lines = _wrapped(_explanation(first), first.causes, out.width)
+        # The account lists skipped checks, and an operator's failures share their conditions.
+        old = {f"note: {line}" for line in first.skipped_checks} | said.setdefault(op, set())
+        new = [line for line in _explanation(first) if line not in old]
+        lines = _wrapped(new, first.causes, out.width)
         if rank and len(lines) > room:
-            lines = _wrapped([title], first.causes, out.width)
+            is_repeat = not first.causes and first.symptom and old >= {*first.conditions}
+            lines = _wrapped([first.symptom if is_repeat else title], first.causes, out.width)
         room -= len(lines)
+        said[op] |= {*first.conditions}
         shared = "cause" if first.causes else "symptom, perhaps from other causes,"
         more = f"the same {shared} in {len(alike)} more case{'s' * (len(alike) > 1)}"
         _show(out, first, lines + _wrapped([more] if alike else [], (), out.width))

@@ -162,7 +162,8 @@ def _conclude(results: list[Result], impl: Implementation | None) -> None:
             for result in results:
                 if result.op == kernel.failures[0].op and result.failures == ["many"]:
                     result.symptom = _PERHAPS_THE_SAME
-                    result.diagnosis.append(_PERHAPS_THE_SAME)
+                    # This takes the place of the advice on how to opt out of such input.
+                    result.diagnosis[1:] = [_PERHAPS_THE_SAME]
 
 
 _FOLLOWS = "the gradient is right, but it is not the derivative of the forward, which is wrong"
