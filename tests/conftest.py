@@ -24,6 +24,7 @@ from roicheck.core.request import Request
 from roicheck.fixtures import suites
 from roicheck.fixtures.read import read_standard_case
 from roicheck.host import environment
+from roicheck.references import formula
 from roicheck.runtime import opening
 from roicheck.runtime.loading import load
 from roicheck.runtime.worker.client import Worker
@@ -51,6 +52,12 @@ def standard_suite_is_read_once():
 
     with patch.object(suites, "read_standard_case", read):
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_stored_answers(monkeypatch):
+    """Work out every answer in this process, where a test may have patched a reference."""
+    monkeypatch.setattr(formula, "remembered", lambda case, question, compute: compute())
 
 
 @pytest.fixture

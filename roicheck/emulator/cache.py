@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from roicheck.errors import Unavailable
+from roicheck.host import files
 
 PACKAGE = Path(__file__).parent
 
@@ -34,7 +35,7 @@ _FLAGS = (
 @cache
 def folder() -> Path:
     """The cache's folder, or a temporary one if the user has none that can be written."""
-    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "roicheck", "emulator")
+    path = files.cache_folder() / "emulator"
     try:
         path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
@@ -70,13 +71,13 @@ def library(name: str, sources: Path, *flags: str) -> Path:
 
     def build(path: Path) -> None:
         compiler = shlex.split(os.environ.get("CC") or "cc")
-        files = map(str, sorted(sources.glob("*.c")))
+        modules = map(str, sorted(sources.glob("*.c")))
         command = [
             *compiler,
             *_FLAGS,
             *flags,
             f"-Wl,-soname,{name}",
-            *files,
+            *modules,
             "-o",
             str(path),
             "-lm",

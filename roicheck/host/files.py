@@ -15,6 +15,11 @@ _STREAMS = (Path("/dev"), Path("/dev/fd"))
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 
 
+def cache_folder() -> Path:
+    """The folder for what can be made again. It may not exist yet."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "roicheck")
+
+
 def under(folder: Path) -> list[Path]:
     """The files in a folder and its sub-folders, in order. Hidden ones are left out."""
 
