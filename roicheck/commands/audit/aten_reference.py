@@ -59,7 +59,7 @@ def call_case(header: dict[str, Any], payload: list[Any]) -> Case:
     if not outputs:
         raise Skip("it computes nothing")
     # torch's own operators are their own reference; torchvision's have ours, with known faults.
-    if header["op"] in torch_ops.TORCH_OPS:
+    if header["op"] in torch_ops.TORCH_OPS and not header.get("overwritten"):
         with suppress(InputError, Skip):
             theirs = given | inputs | {"out": next(iter(outputs.values())), "trains_bias": False}
             translation = torch_ops.TORCH_OPS[header["op"]]
@@ -95,16 +95,17 @@ def _judged(name: str, given: Arguments, results: Arguments) -> Arguments:
     """Name a call's results, as in out, out1 and updated_self, without its working space."""
     returned = results[""]
     parts = list(returned) if isinstance(returned, list | tuple) else [returned]
+    updated = {f"updated_{key}": item for key, item in results.items() if key}
     count = _FIRST_OUTPUTS.get(name)
     if _is_attention(name):
         count = 3 if name.endswith("backward") else 1 + name.endswith("for_cpu")
     elif name.endswith(("batch_norm", "no_training")) and not given.get("training"):
         count = 1
     elif name in _FACTORISATIONS and given[_FACTORISATIONS[name]]:
-        return _of_factors(*parts)
+        return _of_factors(*parts) | updated
     word = "result" if any(key.rstrip("0123456789") == "out" for key in given) else "out"
     named = {f"{word}{at if len(parts) > 1 else ''}": x for at, x in enumerate(parts[:count])}
-    return named | {f"updated_{key}": item for key, item in results.items() if key}
+    return named | updated
 
 
 def _of_factors(*parts: Any) -> Arguments:

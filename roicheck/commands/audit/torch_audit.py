@@ -55,7 +55,7 @@ def audit(judge: Judge, calls: Iterable[Message], saver: Saver) -> Iterator[Resu
             if reason := header.get("left"):
                 left = _LEFT.get(reason, FallsBack(reason))
                 raise type(left)(str(left))
-            result = judge.verdict(kind, name, call_case(header, payload))
+            result = _verdict(judge, kind, name, header, payload)
         except Skip as reason:
             yield judge.unjudged(kind, name, reason)
             continue
@@ -65,6 +65,18 @@ def audit(judge: Judge, calls: Iterable[Message], saver: Saver) -> Iterator[Resu
             record = b"".join(messages.parts(header, payload))
             saver.torch_call(result, record, _SCRIPT.format(op=kind))
         yield result
+
+
+def _verdict(judge: Judge, kind: str, name: str, header: dict[str, Any], payload: Any) -> Result:
+    """An input that has changed is one more output, which fails unless the reference changes it."""
+    overwritten = header.get("overwritten", ())
+    result = judge.verdict(kind, name, call_case(header, payload), diagnose=not overwritten)
+    wrong = {check.output.partition("[")[0] for check in result.checks if check.status == "fail"}
+    for key in (key for key in overwritten if f"updated_{key}" in wrong):
+        cause = f"it overwrites its input {key}, which its schema does not mark as mutable"
+        result.causes.append(cause)
+        result.diagnosis.append(cause)
+    return result
 
 
 def calls_of(command: Sequence[str], account: Account) -> Generator[Message, None, None]:

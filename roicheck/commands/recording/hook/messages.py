@@ -24,8 +24,7 @@ def encoded(item: Any, payload: list[bytes]) -> Any:
     if torch.is_tensor(item):
         if item.layout != torch.strided or item.is_quantized or item.is_nested:
             raise Unsupported("it has a sparse, nested or quantized tensor")
-        plain = torch.empty(item.shape, dtype=item.dtype, device="cpu").copy_(item)
-        payload.append(plain.view(-1).view(torch.uint8).numpy().tobytes())
+        payload.append(bytes_of(item))
         about = {"shape": list(item.shape), "strides": item.stride(), "device": str(item.device)}
         return {"tensor": len(payload) - 1, "dtype": _name(item.dtype), **about}
     if isinstance(item, (torch.dtype, torch.layout, torch.memory_format)):
@@ -37,6 +36,11 @@ def encoded(item: Any, payload: list[bytes]) -> Any:
     if item is None or type(item) in (bool, int, float, str):
         return item
     raise Unsupported(f"it takes or returns a {type(item).__name__}")
+
+
+def bytes_of(tensor: torch.Tensor) -> bytes:
+    plain = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)
+    return plain.view(-1).view(torch.uint8).numpy().tobytes()
 
 
 def decoded(item: Any, payload: list[Any], as_it_was: bool = False) -> Any:

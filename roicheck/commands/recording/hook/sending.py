@@ -12,6 +12,8 @@ import os
 import socket
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -164,21 +166,31 @@ def _pass_on(channel: _Channel, op: Any, /, *args: Any, **kwargs: Any) -> Any:
         payload: list[bytes] = []
         if reason := _reason_to_leave(op, given):
             header["left"] = reason
-        _add(header, "arguments", given, payload)
+        else:
+            with _copying(header):
+                header["arguments"] = _encoded(given, payload)
         returned = op(*args, **kwargs)
         if _hold_values([returned]):
-            results = {"": returned, **{name: given[name] for name in _written(schema, given)}}
-            _add(header, "results", results, payload)
+            written = _written(schema, given)
+            with _copying(header):
+                if "left" not in header:
+                    header["overwritten"] = _overwritten(schema, given, header["arguments"], payload)
+                    results = {name: given[name] for name in (*written, *header["overwritten"])}
+                    header["results"] = _encoded({"": returned, **results}, payload)
             channel.send(header, [] if "left" in header else payload)
         return returned
 
 
-def _add(header: dict[str, Any], part: str, items: dict[str, Any], payload: list[bytes]) -> None:
-    if "left" in header:
-        return
+def _encoded(items: dict[str, Any], payload: list[bytes]) -> dict[str, Any]:
+    return {name: messages.encoded(item, payload) for name, item in items.items()}
+
+
+@contextmanager
+def _copying(header: dict[str, Any]) -> Iterator[None]:
+    """Hide our copies from the program's modes, and leave the call unjudged if one fails."""
     try:
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-            header[part] = {name: messages.encoded(item, payload) for name, item in items.items()}
+            yield
     except Exception as error:
         said = str(error).partition("\n")[0]
         is_plain = isinstance(error, messages.Unsupported)
@@ -199,6 +211,28 @@ def _written(schema: Any, given: dict[str, Any]) -> list[str]:
     if schema.name.endswith("batch_norm") and given.get("training"):
         names += _STATISTICS
     return [name for name in dict.fromkeys(names) if given.get(name) is not None]
+
+
+def _overwritten(
+    schema: Any, given: dict[str, Any], before: dict[str, Any], payload: list[bytes]
+) -> list[str]:
+    """The arguments that a call has changed, though they share no memory with one that it may."""
+    mutable = [f.name for f in schema.arguments if f.alias_info and f.alias_info.is_write]
+    allowed = [x for name in (*mutable, *_written(schema, given)) for x in _listed(given.get(name))]
+    memory = {torch._C._storage_id(x) for x in allowed if torch.is_tensor(x)}
+    return [
+        name
+        for name, item in given.items()
+        if any(
+            messages.bytes_of(x) != payload[old["tensor"]]
+            for x, old in zip(_listed(item), _listed(before[name]))  # noqa: B905
+            if torch.is_tensor(x) and torch._C._storage_id(x) not in memory
+        )
+    ]
+
+
+def _listed(item: Any) -> Any:
+    return item if isinstance(item, (list, tuple)) else [item]
 
 
 def _reason_to_leave(op: Any, given: dict[str, Any]) -> str:
