@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Generator
+from dataclasses import replace
 from pathlib import Path
 
 from roicheck.commands.audit import whole_run
@@ -14,6 +15,7 @@ from roicheck.commands.audit.onnx_reference import is_random
 from roicheck.commands.audit.outputs import paired
 from roicheck.commands.audit.saving import Saver
 from roicheck.commands.audit.source import Source
+from roicheck.commands.audit.turns import wrong_turn
 from roicheck.commands.recording.onnx_graph import Runner, Step
 from roicheck.core.dtypes import Arrays
 from roicheck.core.results import Result
@@ -50,19 +52,14 @@ def audit(
                     made for made in inputs_of if not made.counterpart or made.type in MOVES
                 ]
             yield None
-        outputs, found = paired(matcher, runner), None
+        outputs = paired(matcher, runner)
         order, lost = list(matcher.made.values()), unmatched_before(outputs.differing + stopping)
         _give_reasons(results, order, lost)
+        found: Finding | None
         if first := departure(order, lost):
-            steps = _steps_again(suspects(first, order, lost), matcher, runner, inputs)
-            is_drawn = is_random(steps[first])
-            found = None if is_drawn else Inquiry(matcher, runner, first, steps).finding()
-            is_doubtful = first.is_unstable or (first in stopping and first.counterpart)
-            if not found or (is_doubtful and not found.is_explained):
-                doubt = _UNSTABLE if first.is_unstable else _STOPS
-                reason = FallsBack(IS_RANDOM if is_drawn else doubt)
-                results[first.step] = judge.unjudged(first.type, first.step, reason)
-                found = None
+            found = _at_the_departure(matcher, runner, inputs, first, lost, stopping)
+        elif outputs.failures:
+            found = Finding(outputs.failures[0])
         else:
             found = _hidden_change(matcher, runner, inputs)
         if found:
@@ -70,7 +67,7 @@ def audit(
             if found.wanted is not None:
                 saver.onnx_nodes(found.result, runner.model, found.steps, found.wanted)
         yield from results.values()
-    if first or found:
+    if found:
         return
     if objection := outputs.objection(judge):
         yield objection
@@ -78,7 +75,37 @@ def audit(
         whole = whole_run.WholeRun(again := Runner(runner.model, runner.back_end), inputs)
         for step in again.steps(whole.start()):
             whole.follow(step)
-        yield whole.verdict(judge)
+        result = whole.verdict(judge)
+        yield replace(result, notes=result.notes + outputs.notes)
+
+
+def _at_the_departure(
+    matcher: Matcher,
+    runner: Runner,
+    inputs: Arrays,
+    first: Made,
+    lost: set[Made],
+    stopping: list[Made],
+) -> Finding:
+    """The wrong node, or else the reason why the departure proves nothing."""
+    judge, order = matcher.judge, list(matcher.made.values())
+    if turn := wrong_turn(matcher, runner, inputs, first, suspects(first, order, lost)):
+        lost = turn.lost(matcher)
+        if not (deciding := departure(order, lost)):
+            makers = filter(None, map(matcher.origins.get, turn.by.makers))
+            return Finding(judge.failure(*next(makers, (turn.type, turn.name)), turn.words))
+        first = deciding
+    steps = _steps_again(suspects(first, order, lost), matcher, runner, inputs)
+    if is_random(steps[first]):
+        return Finding(judge.unjudged(first.type, first.step, FallsBack(IS_RANDOM)))
+    found = Inquiry(matcher, runner, first, steps).finding()
+    if not found.is_explained and (first.is_unstable or (first in stopping and first.counterpart)):
+        doubt = FallsBack(_UNSTABLE if first.is_unstable else _STOPS)
+        return Finding(judge.unjudged(first.type, first.step, doubt))
+    if turn:
+        found.result.causes.append(turn.words)
+        found.result.diagnosis.append(turn.words)
+    return found
 
 
 def _source(source: Source, path: Path, inputs: Arrays) -> Source:

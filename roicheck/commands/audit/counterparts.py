@@ -27,7 +27,7 @@ from roicheck.commands.audit.source import (
 )
 from roicheck.commands.recording.onnx_graph import Runner, Step, Value
 from roicheck.core import dtypes
-from roicheck.core.dtypes import Array, Arrays
+from roicheck.core.dtypes import Array, Arrays, Shape
 from roicheck.core.expected import Expected
 from roicheck.core.results import Result
 from roicheck.references.compare import errors
@@ -49,6 +49,8 @@ class Made:
     type: str
     name: str
     parents: list["Made"]
+    shape: Shape = ()
+    within: tuple[tuple[str, int], ...] = ()  # as `Runner.within` was
     is_informative: bool = False  # True if it could not agree by chance
     is_clean: bool = True  # True if no informative tensor has been computed since the last to agree
     is_unstable: bool = False
@@ -61,6 +63,12 @@ class Made:
         """True if its node has changed nothing, so that it agrees with what its input does."""
         theirs = [each.counterpart.stored for each in (self, *self.parents) if each.counterpart]
         return bool(self.counterpart) and any(stored is theirs[0] for stored in theirs[1:])
+
+    @property
+    def is_new(self) -> bool:
+        """True if it agrees with a tensor that the source makes later than all of its inputs."""
+        before = (made.counterpart.number for made in self.parents if made.counterpart)
+        return self.counterpart is not None and self.counterpart.number > max(before, default=-1)
 
 
 class Match(NamedTuple):
@@ -76,6 +84,9 @@ class Matcher:
     made: dict[str, Made] = field(default_factory=dict)  # by the keys in `Value.makers`
     # By step, the type and name of the first one whose constant differs from the source's.
     wrong_constants: dict[str, tuple[str, str]] = field(default_factory=dict)
+    # By step on shapes and constants, the type and name of the last one that did more than reshape.
+    origins: dict[str, tuple[str, str]] = field(default_factory=dict)
+    returned: dict[str, set[Made]] = field(default_factory=dict)  # by each If and Loop
 
     def __post_init__(self) -> None:
         self.drift = drift.Drift(dithers=not self.source.types & {"int8", "uint8"})
@@ -86,7 +97,16 @@ class Matcher:
         for name in inputs:
             self.made[name] = Made("", "", name, [], counterpart=self.source.inputs.get(name))
         for step in runner.steps(values):
-            yield step, self._follow(step) if step.compiled else None
+            result = self._follow(step, runner.within) if step.compiled else None
+            if step.name in runner.decisions:
+                outputs = step.outputs.values()
+                self.returned[step.name] = {m for value in outputs for m in self.parents(value)}
+            yield step, result
+
+    def taken(self) -> set[int]:
+        """The offsets of the source's tensors that have agreed, and not by chance."""
+        agreeing = (made.counterpart for made in self.made.values() if made.is_informative)
+        return {tensor.stored.offset for tensor in agreeing if tensor}
 
     def parents(self, value: Value) -> list[Made]:
         return [self.made[key] for key in value.makers if key in self.made]
@@ -176,7 +196,7 @@ class Matcher:
         case = case_against(kind, {"out": data}, {"out": replace(own, value=wide)})
         return self.judge.verdict(kind, name, case, diagnose)
 
-    def _follow(self, step: Step) -> Result | None:
+    def _follow(self, step: Step, within: tuple[tuple[str, int], ...]) -> Result | None:
         is_unstable = self.drift.follow(step)
         parents = [made for value in step.inputs.values() for made in self.parents(value)]
         is_clean = all(parent.counterpart or parent.is_clean for parent in parents)
@@ -186,7 +206,8 @@ class Matcher:
                 self._follow_constant(step, value)
                 continue
             value.makers = (key := f"{step.name}:{name}",)
-            made = self.made[key] = Made(step.name, step.node.op_type, name, parents)
+            shape = getattr(value.data, "shape", ())
+            made = self.made[key] = Made(step.name, step.node.op_type, name, parents, shape, within)
             for parent in parents:
                 parent.children.append(made)
             made.is_informative, made.is_unstable = (
@@ -222,11 +243,13 @@ class Matcher:
         return min(near, key=lambda each: each.distance, default=None)
 
     def _follow_constant(self, step: Step, value: Value) -> None:
-        kind = step.node.op_type
-        if self.source.computes(kind, getattr(value.data, "size", 0)) and self.source.lacks(
-            value.data
-        ):
-            makers = (name for each in step.inputs.values() for name in each.makers)
+        kind, size = step.node.op_type, getattr(value.data, "size", 0)
+        makers = [name for each in step.inputs.values() for name in each.makers]
+        if kind not in drift.RESHAPES:
+            self.origins[step.name] = kind, step.name
+        elif makers and makers[0] in self.origins:
+            self.origins[step.name] = self.origins[makers[0]]
+        if self.source.computes(kind, size) and self.source.lacks(value.data):
             earlier = filter(None, map(self.wrong_constants.get, makers))
             self.wrong_constants[step.name] = next(earlier, (kind, step.name))
 

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from roicheck.commands.audit.source import Source, Tensor, pair_inputs
+from roicheck.commands.audit.source import Source, Tensor
 from roicheck.core.dtypes import Arrays
 from roicheck.errors import InputError
 from roicheck.references.estimation.in_torch import from_numpy, to_numpy
@@ -32,7 +32,7 @@ def run(source: Source, path: Path, inputs: Arrays) -> None:
     tensors = {name: port for name, port in ports.items() if torch.is_tensor(port)}
     shapes = {n: [s if type(s) is int else 0 for s in port.shape] for n, port in tensors.items()}
     recorder = _Recorder(source)
-    for name, (own, array) in pair_inputs(path, shapes, inputs):
+    for name, (own, array) in source.pair_inputs(path, shapes, inputs):
         ports[name] = from_numpy(array).to(tensors[name].dtype)
         source.inputs[own] = recorder.add(f"the input {name}", ports[name], ())
     try:

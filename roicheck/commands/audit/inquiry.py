@@ -1,7 +1,7 @@
 """Which of the nodes at a departure is wrong, what the source has in its place, and the cause."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from roicheck.commands.audit import drift
+from roicheck.commands.audit import changes, drift
 from roicheck.commands.audit.counterparts import Made, Matcher, is_informative
-from roicheck.commands.audit.onnx_reference import node_case, variable_attributes, with_attributes
-from roicheck.commands.audit.onnx_reference.alternatives import alternatives
+from roicheck.commands.audit.onnx_reference import node_case
 from roicheck.commands.audit.source import Nearest, Tensor, arrangements, distance_of, reached
 from roicheck.commands.recording.onnx_graph import Runner, Step, Value
 from roicheck.commands.recording.onnx_nodes import is_known
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
-from roicheck.core.results import Check, Result
+from roicheck.core.results import Result
 from roicheck.errors import Skip, some
 
 _MOST_IN_SOURCE = 100  # tensors after the departure, among which its counterpart is sought
@@ -39,9 +38,9 @@ class Repair(NamedTuple):
 
 class Finding(NamedTuple):
     result: Result
-    steps: list[Step]  # those that replay it
-    wanted: Array | None  # what the last of them should give
-    is_explained: bool  # True if an attribute, a missing step or a constant accounts for it
+    steps: Sequence[Step] = ()  # those that replay it
+    wanted: Array | None = None  # what the last of them should give
+    is_explained: bool = False  # True if an attribute, a missing step or a constant accounts for it
 
 
 @dataclass
@@ -49,8 +48,8 @@ class Inquiry:
     """A search among the suspects of a departure.
 
     The fault lies between the departure and the first tensor that resembles one of the source's.
-    That is usually one node. If there are more, the culprit is the one that another value of an
-    attribute repairs, or else the first with a constant that the source lacks, or else the first.
+    That is usually one node. If there are more, the culprit is the one that a change repairs, or
+    else the first with a constant that the source lacks, or else the first.
     """
 
     matcher: Matcher
@@ -59,8 +58,7 @@ class Inquiry:
     steps: dict[Made, Step]  # of the suspects, in order
 
     def __post_init__(self) -> None:
-        agreeing = (m for m in self.matcher.made.values() if m.is_informative)
-        self._taken = {made.counterpart.stored.offset for made in agreeing if made.counterpart}
+        self._taken = self.matcher.taken()
         self._unclaimed = self._made_by_the_source()
 
     def finding(self) -> Finding:
@@ -81,7 +79,7 @@ class Inquiry:
         is_own = repair.is_own if repair else culprit is last
         wanted = self._arranged(culprit, target) if is_own else None
         result = self._failure(culprit, wanted)
-        lines = [line for line in result.diagnosis if line not in result.causes]
+        lines = [line for line in result.diagnosis if line not in (*result.causes, result.symptom)]
         causes = self._causes(culprit, wanted, [repair.words] if repair else [])
         result.causes = causes or result.causes[:_MOST_CAUSES]
         result.diagnosis = [self._described(culprit, target, is_own), *lines, *result.causes]
@@ -164,18 +162,14 @@ class Inquiry:
             result.op, result.case = wrong
 
     def _repairs(self, made: Made, suspects: list[Made]) -> Iterator[Repair]:
-        """The attribute values with which a suspect would lead to agreement."""
+        """The changes with which a suspect would lead to agreement."""
         step = self.steps[made]
-        attributes = variable_attributes(self.runner.model, step.node)
-        rank = next((getattr(value.data, "ndim", 0) for value in step.inputs.values()), 0)
         later = [self.steps[each] for each in suspects[suspects.index(made) + 1 :]]
-        for name, values in alternatives(step.node.op_type, attributes, rank).items():
-            shown = f"{own:.7g}" if isinstance(own := attributes[name], float) else own
-            for value in values:
-                changed = replace(step, node=with_attributes(step.node, {name: value}))
-                if found := self._agreement([changed, *later], {}):
-                    words = f"the source matches {name}={value}, where this node has {shown}"
-                    yield Repair(made, words, found[1], is_own=found[0] == made.name)
+        # A node that has made a new tensor of the source has its inputs the right way round.
+        swapped = () if made.is_new else changes.of_order(step)
+        for node, words in chain(changes.of_attributes(self.runner.model, step), swapped):
+            if found := self._agreement([replace(step, node=node), *later], {}):
+                yield Repair(made, words, found[1], is_own=found[0] == made.name)
 
     def _omissions(self, region: list[Made]) -> Iterator[Repair]:
         """The steps of the source that the model leaves out just before the departure."""
@@ -252,11 +246,9 @@ class Inquiry:
             result = self.matcher.compared(made.type, made.step, *sides, diagnose=True)
             if result.failed:
                 return result
-        result = self.matcher.judge.unjudged(made.type, made.step, Skip())
-        message = "no tensor of the source agrees with it"
-        result.checks = [Check("reference", "out", "fail", message=message, code="wrong_values")]
+        said = "no tensor of the source agrees with it"
         dtype = str(getattr(value.data, "dtype", "sequence"))
-        return replace(result, status="fail", notes=[], symptom=message, dtype=dtype)
+        return replace(self.matcher.judge.failure(made.type, made.step, said, dtype), causes=[])
 
     def _causes(self, made: Made, wanted: Array | None, repairs: list[str]) -> list[str]:
         """The repairs, and the diagnosis of the source's tensor as this node's output."""

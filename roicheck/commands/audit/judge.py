@@ -8,7 +8,7 @@ from roicheck.checks.verify import verify
 from roicheck.core.implementation import Crash, Timeout
 from roicheck.core.model import Case, Target
 from roicheck.core.request import Request
-from roicheck.core.results import Result, Status
+from roicheck.core.results import Check, Result, Status
 from roicheck.errors import FallsBack, InputError, Skip
 from roicheck.references.estimation.calling import RANDOM
 from roicheck.runtime.recorded import Recorded
@@ -46,6 +46,12 @@ class Judge:
         ).dtype.name
         result.replay, result.is_required = "", True
         return result
+
+    def failure(self, type: str, name: str, said: str, dtype: str = "") -> Result:
+        """The result of a node that is wrong in another way than by its values."""
+        check = Check("reference", "out", "fail", message=said, code="wrong_values")
+        result = Result(type, name, dtype, self.device, self.impl, "", checks=[check])
+        return replace(result, status="fail", symptom=said, causes=[said], diagnosis=[said])
 
     def unjudged(self, type: str, name: str, reason: Skip | Crash) -> Result:
         """The result of a node with no record to judge. FallsBack makes the audit incomplete."""

@@ -21,6 +21,8 @@ from roicheck.errors import FallsBack, InputError
 
 T = TypeVar("T")
 
+CHANNEL_MOVES = {"last": (1, -1), "first": (-1, 1)}  # the arguments of moveaxis
+
 _LARGEST = 1e4  # a summary cuts values off here, or a mask's would drown the rest
 _MOST_PERMUTED = 5
 _CONSTANT = 2**22  # elements, beyond which a constant is not looked at
@@ -64,6 +66,7 @@ class Source:
     outputs: list[Tensor] = field(default_factory=list)
     named: dict[str, list[Tensor]] = field(default_factory=dict)  # the outputs, if they have names
     types: set[str] = field(default_factory=set)  # of the tensors that it computes
+    moves_channels: bool = False  # True if it takes an input with its channels at the other end
     _numbers: Iterator[int] = field(default_factory=count)
     # By size, each floating constant's summary, and the type of the node that computed it.
     _constants: dict[int, list[tuple[Array, str]]] = field(
@@ -135,11 +138,32 @@ class Source:
         tensors = self.of_size(expected.value.size)
         return [each for each in tensors if (np.abs(each.stored.summary - own) <= room).all()]
 
+    def pair_inputs(
+        self, path: Path, shapes: dict[str, list[int]], inputs: Arrays
+    ) -> Iterator[tuple[str, tuple[str, Array]]]:
+        """Give each input one of the model's: by name if all fit, and else by position.
+
+        A size of 0 stands for any. The channels move if the source has them at the other end.
+        """
+        is_by_name = shapes.keys() <= inputs.keys()
+        if not is_by_name and len(shapes) != len(inputs):
+            theirs, ours = (", ".join(names) or "nothing" for names in (shapes, inputs))
+            raise InputError(f"{path} takes {theirs}, but the model takes {ours}")
+        for name, own in zip(shapes, shapes if is_by_name else inputs, strict=True):
+            array, shape = inputs[own], shapes[name]
+            moves = reversed(CHANNEL_MOVES.values()) if array.ndim > 2 else ()
+            forms = (array, *(np.moveaxis(array, *axes) for axes in moves))
+            fitting = (
+                x for x in forms if all(a in (0, b) for a, b in zip(shape, x.shape, strict=False))
+            )
+            self.moves_channels |= (form := next(fitting, array)) is not array
+            yield name, (own, np.asarray(form, order="C"))
+
     def run_onnx(self, path: Path, inputs: Arrays) -> None:
         model, made = Model.load(path), {}
         ports = {port.name: port.type.tensor_type.shape.dim for port in model.proto.graph.input}
         shapes = {name: [dim.dim_value for dim in ports[name]] for name in model.inputs}
-        paired = dict(pair_inputs(path, shapes, inputs))
+        paired = dict(self.pair_inputs(path, shapes, inputs))
         values = {}
         try:
             typed = model.typed({name: array for name, (_, array) in paired.items()})
@@ -172,27 +196,6 @@ class Source:
             arrays = _numbers(output and output.data)
             self.named[name] = [self.add(maker, x, parents) for x in arrays]
             self.outputs += self.named[name]
-
-
-def pair_inputs(
-    path: Path, shapes: dict[str, list[int]], inputs: Arrays
-) -> Iterator[tuple[str, tuple[str, Array]]]:
-    """Give each input of a source one of the model's: by name if all fit, and else by position.
-
-    A size of 0 stands for any. The channels move if the source has them at the other end.
-    """
-    is_by_name = shapes.keys() <= inputs.keys()
-    if not is_by_name and len(shapes) != len(inputs):
-        theirs, ours = (", ".join(names) or "nothing" for names in (shapes, inputs))
-        raise InputError(f"{path} takes {theirs}, but the model takes {ours}")
-    for (name, shape), own in zip(shapes.items(), shapes if is_by_name else inputs, strict=True):
-        array = inputs[own]
-        forms = [array]
-        forms += [np.moveaxis(array, -1, 1), np.moveaxis(array, 1, -1)] if array.ndim > 2 else []
-        fitting = (
-            x for x in forms if all(a in (0, b) for a, b in zip(shape, x.shape, strict=False))
-        )
-        yield name, (own, np.asarray(next(fitting, array), order="C"))
 
 
 def arrangements(array: Array, shape: Shape) -> Iterator[Array]:

@@ -46,7 +46,7 @@ class WholeRun:
 
     def follow(self, step: Step) -> None:
         self._is_unstable |= self._drift.follow(step) or is_random(step)
-        if self.runner.depth:
+        if self.runner.within:
             return
         if self._is_unstable:
             self._cut.append(step.name)

@@ -1,6 +1,6 @@
 """Running an ONNX model node by node, so that the values around each node can be seen.
 
-Each node runs as a model of its own, and so on exactly the values that are seen: within one model,
+Each node runs apart from its neighbours, and so on exactly the values that are seen: in one graph,
 a back end may fuse nodes, or pass float16 values on without rounding them. If, Loop and Scan are
 run from here. A tensor is dropped after its last use, so memory does not grow with the model.
 """
@@ -8,16 +8,18 @@ run from here. A tensor is dropped after its last use, so memory does not grow w
 import math
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import repeat
-from typing import Any
+from itertools import chain, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import GraphProto, NodeProto
 
+from roicheck.commands.recording import onnx_waves
 from roicheck.commands.recording.onnx_model import Model, reads, subgraphs
-from roicheck.core.dtypes import Arrays
+from roicheck.commands.recording.onnx_waves import Part, Ran
 from roicheck.core.implementation import Crash
 from roicheck.errors import FallsBack, InputError, Skip
 from roicheck.runtime.frameworks.models import BackEnd, Compiled
@@ -70,6 +72,14 @@ class Step:
         return {name: value.data for name, value in (self.inputs | self.outputs).items()}
 
 
+class Decision(NamedTuple):
+    """What an If or a Loop has done."""
+
+    type: str
+    taken: int  # the number of trips, or 1 for the then_branch
+    by: list[Value]  # the trip count, or the condition before each trip and after the last
+
+
 Scope = dict[str, Any]  # by name: a Value, an initializer, or None if it could not be computed
 Steps = Generator[Step, None, list[Any]]
 
@@ -78,8 +88,10 @@ Steps = Generator[Step, None, list[Any]]
 class Runner:
     model: Model
     back_end: BackEnd
+    overruled: dict[str, int] = field(default_factory=dict)  # by step, a `Decision.taken` to impose
     outputs: dict[str, Value | None] = field(default_factory=dict)  # filled when the run ends
-    depth: int = 0  # how many bodies of If, Loop and Scan enclose the last step
+    decisions: dict[str, Decision] = field(default_factory=dict)  # by step, once it has ended
+    within: tuple[tuple[str, int], ...] = ()  # each step around the last one, with its trip
     _runs: Counter[str] = field(default_factory=Counter)
 
     def steps(self, inputs: dict[str, Value]) -> Iterator[Step]:
@@ -88,51 +100,68 @@ class Runner:
         values = yield from self._graph(graph, {}, inputs)
         self.outputs = dict(zip((port.name for port in graph.output), values, strict=True))
 
-    def step(self, node: NodeProto, name: str, inputs: dict[str, Value]) -> Step:
-        """Run one node. If the back end cannot, onnxruntime's CPU provider stands in."""
-        made = list(filter(None, node.output))
-        constants: Arrays = {key: v.data for key, v in inputs.items() if _is_constant(v)}
-        feeds = {key: value.data for key, value in inputs.items() if key not in constants}
-        part = self.model.of_nodes([node], feeds, constants, made).SerializeToString()
+    def step(
+        self, node: NodeProto, name: str, inputs: dict[str, Value], ran: Ran | None = None
+    ) -> Step:
+        """Run one node, unless it has. If the back end cannot, onnxruntime's CPU stands in."""
         omission: Skip | Crash | None = None
         for back_end in dict.fromkeys((self.back_end, stand_in())):
             try:
-                compiled = back_end.compile(part)
-                arrays = compiled(feeds)
+                ran = ran or onnx_waves.alone(self.model, back_end, _part(node, inputs))
             except (Skip, Crash) as reason:
                 omission = omission or reason
-                continue
-            is_live = any(value.is_live for value in inputs.values()) or node.op_type in RANDOM
-            is_live &= node.op_type not in SHAPE_READERS
-            has_lists = any(isinstance(x, list) for x in (*feeds.values(), *arrays))
-            if has_lists and isinstance(omission, Skip):
-                omission = Skip(f"{self.back_end.name} cannot run a node with a sequence alone")
-            values = (Value(array, is_live, (name,)) for array in arrays)
-            return Step(
-                node, name, inputs, dict(zip(made, values, strict=True)), compiled, omission
-            )
-        return Step(node, name, inputs, {}, omission=omission)
+        if not ran:
+            return Step(node, name, inputs, {}, omission=omission)
+        is_live = any(value.is_live for value in inputs.values()) or node.op_type in RANDOM
+        is_live &= node.op_type not in SHAPE_READERS
+        seen = (*(value.data for value in inputs.values()), *ran.outputs)
+        if isinstance(omission, Skip) and any(isinstance(data, list) for data in seen):
+            omission = Skip(f"{self.back_end.name} cannot run a node with a sequence alone")
+        values = (Value(array, is_live, (name,)) for array in ran.outputs)
+        outputs = dict(zip(filter(None, node.output), values, strict=True))
+        return Step(node, name, inputs, outputs, ran.compiled, omission)
 
     def _graph(self, graph: GraphProto, outer: Scope, given: Scope) -> Steps:
         scope = outer | {tensor.name: tensor for tensor in graph.initializer}
         scope |= {tensor.values.name: tensor for tensor in graph.sparse_initializer} | given
-        needs = [reads(node) for node in graph.node]
-        last_use = {name: at for at, names in enumerate(needs) for name in names}
-        last_use |= {port.name: len(needs) for port in graph.output}
-        for at, (node, names) in enumerate(zip(graph.node, needs, strict=True)):
-            values = yield from self._node(node, {n: self._value(scope, n) for n in names})
-            scope |= dict(zip(filter(None, node.output), values, strict=False))
-            for name in (*names, *node.output):
-                if last_use.get(name, at) == at:
-                    scope.pop(name, None)
+        nodes = list(graph.node)
+        needs = [reads(node) for node in nodes]
+        uses = Counter(chain(*needs, (port.name for port in graph.output)))
+
+        def may_join(at: int) -> bool:
+            if not self.back_end.compiles_slowly or subgraphs(nodes[at]):
+                return False
+            found = (getattr(each, "data", each) for each in map(scope.get, needs[at]))
+            return all(map(onnx_waves.is_small, (*found, *(a.t for a in nodes[at].attribute))))
+
+        for wave in onnx_waves.waves(nodes, needs, may_join):
+            inputs = {at: {name: self._value(scope, name) for name in needs[at]} for at in wave}
+            ran = self._together({at: (nodes[at], inputs[at]) for at in wave})
+            for at in wave:
+                values = yield from self._node(nodes[at], inputs.pop(at), ran.pop(at, None))
+                scope |= dict(zip(filter(None, nodes[at].output), values, strict=False))
+                uses.subtract(needs[at])
+                for name in (*needs[at], *nodes[at].output):
+                    if not uses[name]:
+                        scope.pop(name, None)
         return [self._value(scope, port.name) for port in graph.output]
+
+    def _together(self, wave: dict[int, tuple[NodeProto, Scope]]) -> dict[int, Ran]:
+        """Run a wave as one model. If that fails, each node will run alone, and show which did."""
+        numbers = [at for at, (node, _) in wave.items() if node.op_type != "Constant"]
+        with suppress(Skip, Crash):
+            if len(numbers) > 1:
+                parts = [_part(*wave[at]) for at in numbers]
+                ran = onnx_waves.together(self.model, self.back_end, parts)
+                return dict(zip(numbers, ran, strict=True))
+        return {}
 
     def _value(self, scope: Scope, name: str) -> Value | None:
         found: Any = scope.get(name)
         is_ready = found is None or isinstance(found, Value)
         return found if is_ready else Value(self.model.array(found), is_live=False)
 
-    def _node(self, node: NodeProto, inputs: Scope) -> Steps:
+    def _node(self, node: NodeProto, inputs: Scope, ran: Ran | None) -> Steps:
         name = node.name or next(filter(None, node.output), node.op_type)
         self._runs[name] += 1
         name += f" #{self._runs[name]}" * (self._runs[name] > 1)
@@ -145,12 +174,13 @@ class Runner:
             values = [Value(self.model.array(node.attribute[0].t), is_live=False)]
             reason = Skip("it only holds a value")
         elif subgraphs(node):
-            self.depth += 1
-            values = yield from self._control(node, inputs)
-            self.depth -= 1
+            outside = self.within
+            self.within += ((name, 0),)
+            values = yield from self._control(node, name, inputs)
+            self.within = outside
             reason = Skip("its body is judged node by node")
         if values is None:
-            step = self.step(node, name, inputs)
+            step = self.step(node, name, inputs, ran)
             values = list(step.outputs.values())
         else:
             outputs = dict(zip(node.output, values, strict=False))
@@ -161,14 +191,19 @@ class Runner:
         yield step
         return values
 
-    def _control(self, node: NodeProto, scope: Scope) -> Generator[Step, None, list[Any] | None]:
+    def _control(
+        self, node: NodeProto, name: str, scope: Scope
+    ) -> Generator[Step, None, list[Any] | None]:
         """Run an If, a Loop or a Scan. Return None for one that must run as a whole."""
-        graphs, given = subgraphs(node), [scope.get(name) for name in node.input]
+        graphs, given = subgraphs(node), list(map(scope.get, node.input))
         if node.op_type == "If":
-            branch = "then_branch" if _scalar(given[0]) else "else_branch"
-            return (yield from self._graph(graphs[branch], scope, {}))
+            taken = self.overruled.get(name, int(bool(_scalar(given[0]))))
+            branch = graphs["then_branch" if taken else "else_branch"]
+            values = yield from self._graph(branch, scope, {})
+            self.decisions[name] = Decision("If", taken, [scope[node.input[0]]])
+            return values
         if node.op_type == "Loop":
-            return (yield from self._loop(graphs["body"], scope, *given))
+            return (yield from self._loop(name, graphs["body"], scope, *given))
         # Before opset 9, a Scan also went over a batch.
         if node.op_type == "Scan" and self.model.opsets[""] >= 9:
             return (
@@ -181,18 +216,28 @@ class Runner:
         return (yield from self._graph(body, scope, given))
 
     def _loop(
-        self, body: GraphProto, scope: Scope, limit: Any = None, going: Any = None, *initial: Any
+        self,
+        name: str,
+        body: GraphProto,
+        scope: Scope,
+        limit: Any = None,
+        going: Any = None,
+        *initial: Any,
     ) -> Generator[Step, None, list[Any] | None]:
-        most = math.inf if limit is None else _scalar(limit)
-        going = going or Value(np.array(True), is_live=False)
+        most = self.overruled.get(name, math.inf if limit is None else _scalar(limit))
+        conditions = [going := going or Value(np.array(True), is_live=False)]
         carried, trips = list(initial), list[list[Any]]()
-        while going and len(trips) < most and _scalar(going):
+        while going and len(trips) < most and (name in self.overruled or _scalar(going)):
+            self.within = (*self.within[:-1], (name, len(trips)))
             number = Value(np.array(len(trips), np.int64), is_live=False)
             going, *outputs = yield from self._trip(body, scope, [number, going, *carried])
             carried = outputs[: len(carried)]
             trips.append(outputs[len(carried) :])
+            conditions.append(going)
         if not going:
             return []
+        by = [limit] if len(trips) >= most else conditions
+        self.decisions[name] = Decision("Loop", len(trips), by)
         return [*carried, *map(_stacked, zip(*trips, strict=True))] if trips else None
 
     def _scan(
@@ -237,6 +282,10 @@ def _stacked(values: Sequence[Any], axis: int = 0) -> Value | None:
     return None if None in values else Value.of(lambda *arrays: np.stack(arrays, axis), *values)
 
 
-def _is_constant(value: Value) -> bool:
-    """True if a back end would know a value while it compiles the whole model."""
-    return isinstance(value.data, np.ndarray) and not (value.is_live or value.shadows)
+def _part(node: NodeProto, inputs: dict[str, Value]) -> Part:
+    """A value is a constant if a back end would know it while it compiles the whole model."""
+    feeds, constants = {}, {}
+    for name, value in inputs.items():
+        is_known = isinstance(value.data, np.ndarray) and not (value.is_live or value.shadows)
+        (constants if is_known else feeds)[name] = value.data
+    return Part(node, feeds, constants)

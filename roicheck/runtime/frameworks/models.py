@@ -15,6 +15,11 @@ from roicheck.runtime.pool import Assistant
 Compiled = Callable[[Mapping[str, Any]], list[Any]]
 
 _ENDS = 160  # characters to show from either end of a long error
+# A compiler makes and frees many small objects, and a model many large ones.
+_THRIFTY_MALLOC = {
+    "GLIBC_TUNABLES": f"glibc.malloc.tcache_count=4000:glibc.malloc.trim_threshold={2**28}"
+    f":glibc.malloc.mmap_threshold={2**25}"
+}
 
 
 class BackEnd:
@@ -23,6 +28,11 @@ class BackEnd:
     def __init__(self, impl: str) -> None:
         self.name, self._adapter = impl, adapter(impl, "cpu")
         self.version: str = self._adapter.VERSION
+
+    @property
+    def compiles_slowly(self) -> bool:
+        """True if even the smallest model takes many milliseconds to compile."""
+        return self.name.startswith("openvino")
 
     def compile(self, model: bytes, weights: Path | None = None) -> Compiled:
         """Compile a model. Compiling it or calling it raises FallsBack if the back end refuses.
@@ -93,7 +103,7 @@ class Isolated(BackEnd):
     def _ask(self, *question: Any) -> Any:
         try:
             if not self._assistant:
-                self._assistant = Assistant()
+                self._assistant = Assistant(_THRIFTY_MALLOC)
                 self._assistant.ask(partial(_serving, self.name))
             return self._assistant.ask(question, self._timeout)
         except TimeoutError:

@@ -174,7 +174,9 @@ def _pass_on(channel: _Channel, op: Any, /, *args: Any, **kwargs: Any) -> Any:
             written = _written(schema, given)
             with _copying(header):
                 if "left" not in header:
-                    header["overwritten"] = _overwritten(schema, given, header["arguments"], payload)
+                    header["overwritten"] = _overwritten(
+                        schema, given, header["arguments"], payload
+                    )
                     results = {name: given[name] for name in (*written, *header["overwritten"])}
                     header["results"] = _encoded({"": returned, **results}, payload)
             channel.send(header, [] if "left" in header else payload)
