@@ -9,8 +9,9 @@ import pytest
 from onnx import TensorProto
 from onnx_models import F32, altered, detector, failures, graph, node, plant, save
 
-from roicheck.commands.recording.onnx_graph import Runner, Value, stand_in
+from roicheck.commands.recording.onnx_graph import Runner
 from roicheck.commands.recording.onnx_model import Model
+from roicheck.commands.recording.onnx_steps import Value, stand_in
 from roicheck.core.implementation import Crash
 from roicheck.runtime.frameworks import models
 

@@ -8,8 +8,9 @@ from onnx_models import F32, node, save
 
 from roicheck.commands.audit.judge import Judge
 from roicheck.commands.audit.onnx_reference import node_case
-from roicheck.commands.recording.onnx_graph import Runner, Value, stand_in
+from roicheck.commands.recording.onnx_graph import Runner
 from roicheck.commands.recording.onnx_model import Model
+from roicheck.commands.recording.onnx_steps import Value, stand_in
 from roicheck.core.request import Request
 
 

@@ -7,8 +7,8 @@ from onnx import NodeProto
 
 from roicheck.commands.audit.onnx_reference import variable_attributes, with_attributes
 from roicheck.commands.audit.onnx_reference.alternatives import alternatives
-from roicheck.commands.recording.onnx_graph import Step
 from roicheck.commands.recording.onnx_model import Model
+from roicheck.commands.recording.onnx_steps import Step
 
 _ORDERED = {
     *("Concat", "Div", "Gemm", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "MatMul"),

@@ -16,7 +16,8 @@ from roicheck.commands.audit.outputs import paired
 from roicheck.commands.audit.saving import Saver
 from roicheck.commands.audit.source import Source
 from roicheck.commands.audit.turns import wrong_turn
-from roicheck.commands.recording.onnx_graph import Runner, Step
+from roicheck.commands.recording.onnx_graph import Runner
+from roicheck.commands.recording.onnx_steps import Step
 from roicheck.core.dtypes import Arrays
 from roicheck.core.results import Result
 from roicheck.errors import FallsBack, InputError, Skip

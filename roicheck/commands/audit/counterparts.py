@@ -25,7 +25,8 @@ from roicheck.commands.audit.source import (
     distance_of,
     reached,
 )
-from roicheck.commands.recording.onnx_graph import Runner, Step, Value
+from roicheck.commands.recording.onnx_graph import Runner
+from roicheck.commands.recording.onnx_steps import Step, Value
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays, Shape
 from roicheck.core.expected import Expected

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from roicheck.commands.recording.onnx_graph import SHAPE_READERS, Step, Value
+from roicheck.commands.recording.onnx_steps import SHAPE_READERS, Step, Value
 from roicheck.core import dtypes, trees
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected

@@ -13,8 +13,9 @@ from roicheck.commands.audit import changes, drift
 from roicheck.commands.audit.counterparts import Made, Matcher, is_informative
 from roicheck.commands.audit.onnx_reference import node_case
 from roicheck.commands.audit.source import Nearest, Tensor, arrangements, distance_of, reached
-from roicheck.commands.recording.onnx_graph import Runner, Step, Value
+from roicheck.commands.recording.onnx_graph import Runner
 from roicheck.commands.recording.onnx_nodes import is_known
+from roicheck.commands.recording.onnx_steps import Step, Value
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 from roicheck.core.results import Result

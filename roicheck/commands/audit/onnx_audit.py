@@ -7,8 +7,9 @@ from roicheck.commands.audit.judge import IS_RANDOM, Judge
 from roicheck.commands.audit.onnx_reference import is_random, node_case
 from roicheck.commands.audit.quantised_groups import Group, Groups
 from roicheck.commands.audit.saving import Saver
-from roicheck.commands.recording.onnx_graph import Runner, Step
+from roicheck.commands.recording.onnx_graph import Runner
 from roicheck.commands.recording.onnx_model import Model
+from roicheck.commands.recording.onnx_steps import Step
 from roicheck.core.dtypes import Arrays
 from roicheck.core.implementation import Crash
 from roicheck.core.results import Result

@@ -16,7 +16,8 @@ from roicheck.commands.audit.counterparts import Made, Match, Matcher
 from roicheck.commands.audit.judge import Judge
 from roicheck.commands.audit.source import CHANNEL_MOVES, Tensor, reached
 from roicheck.commands.audit.whole_run import NAME, TYPE
-from roicheck.commands.recording.onnx_graph import Runner, Value
+from roicheck.commands.recording.onnx_graph import Runner
+from roicheck.commands.recording.onnx_steps import Value
 from roicheck.core.dtypes import Shape
 from roicheck.core.results import Result
 from roicheck.errors import FallsBack, some

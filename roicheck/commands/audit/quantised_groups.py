@@ -13,7 +13,8 @@ import numpy as np
 from onnx import NodeProto, helper
 
 from roicheck.commands.audit.onnx_reference import chain_case
-from roicheck.commands.recording.onnx_graph import Runner, Step, Value
+from roicheck.commands.recording.onnx_graph import Runner
+from roicheck.commands.recording.onnx_steps import Step, Value
 from roicheck.core.dtypes import Arrays
 from roicheck.core.model import Case
 

@@ -15,8 +15,8 @@ from roicheck.core.results import Result
 from roicheck.host import files
 
 if TYPE_CHECKING:
-    from roicheck.commands.recording.onnx_graph import Step
     from roicheck.commands.recording.onnx_model import Model
+    from roicheck.commands.recording.onnx_steps import Step
 
 _MOST_SAVED = 3  # of each type of node
 

@@ -12,8 +12,9 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from roicheck.commands.recording.onnx_graph import Runner, Value, stand_in
+from roicheck.commands.recording.onnx_graph import Runner
 from roicheck.commands.recording.onnx_model import Model
+from roicheck.commands.recording.onnx_steps import Value, stand_in
 from roicheck.core import dtypes, trees
 from roicheck.core.dtypes import Array, Arrays, Shape
 from roicheck.core.expected import Expected

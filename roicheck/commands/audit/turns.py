@@ -13,7 +13,8 @@ from roicheck.commands.audit.counterparts import Made, Matcher
 from roicheck.commands.audit.departure import unmatched_before
 from roicheck.commands.audit.outputs import paired
 from roicheck.commands.audit.source import reached
-from roicheck.commands.recording.onnx_graph import Runner, Value
+from roicheck.commands.recording.onnx_graph import Runner
+from roicheck.commands.recording.onnx_steps import Value
 from roicheck.core.dtypes import Arrays
 
 _MOST_TRIED = 3

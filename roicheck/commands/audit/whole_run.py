@@ -8,8 +8,9 @@ from roicheck.commands.audit import drift
 from roicheck.commands.audit.judge import Judge
 from roicheck.commands.audit.node import case_against
 from roicheck.commands.audit.onnx_reference import flat, is_random
-from roicheck.commands.recording.onnx_graph import Runner, Step, Value
+from roicheck.commands.recording.onnx_graph import Runner
 from roicheck.commands.recording.onnx_model import port_for
+from roicheck.commands.recording.onnx_steps import Step, Value
 from roicheck.core.dtypes import Arrays
 from roicheck.core.expected import Answer
 from roicheck.core.implementation import Crash

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from roicheck.commands.recording.hook.trace_buffer import TraceBuffer
-from roicheck.commands.recording.onnx_graph import Runner, Step, Value, stand_in
+from roicheck.commands.recording.onnx_graph import Runner
 from roicheck.commands.recording.onnx_model import Model, nested
 from roicheck.commands.recording.onnx_nodes import ONNX_NODES, is_known
+from roicheck.commands.recording.onnx_steps import Step, Value, stand_in
 from roicheck.errors import FallsBack, InputError
 
 

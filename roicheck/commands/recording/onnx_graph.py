@@ -8,68 +8,20 @@ run from here. A tensor is dropped after its last use, so memory does not grow w
 import math
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
-from itertools import chain, repeat
+from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import GraphProto, NodeProto
 
-from roicheck.commands.recording import onnx_waves
+from roicheck.commands.recording.onnx_batches import Batches
 from roicheck.commands.recording.onnx_model import Model, reads, subgraphs
-from roicheck.commands.recording.onnx_waves import Part, Ran
+from roicheck.commands.recording.onnx_steps import Part, Ran, Step, Value, held, stand_in
 from roicheck.core.implementation import Crash
 from roicheck.errors import FallsBack, InputError, Skip
-from roicheck.runtime.frameworks.models import BackEnd, Compiled
-
-SHAPE_READERS = ("Shape", "Size")
-RANDOM = {
-    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-    *("Bernoulli", "Multinomial"),
-}
-
-
-@dataclass(eq=False)
-class Value:
-    """A tensor or a list of them, in a run. Whoever sees a step may alter its outputs."""
-
-    data: Any
-    is_live: bool = True  # True if it depends on the values of the model's inputs
-    makers: tuple[str, ...] = ()  # the names of the steps that made it
-    shadows: tuple[Any, ...] = ()  # what it would be, had the nodes rounded differently
-
-    @staticmethod
-    def of(function: Callable[..., Any], *values: "Value") -> "Value":
-        """The value that a function makes by rearranging others."""
-        count = max(len(value.shadows) for value in values)
-        shadows = zip(*(value.shadows or [value.data] * count for value in values), strict=True)
-        return Value(
-            function(*(value.data for value in values)),
-            any(value.is_live for value in values),
-            tuple(dict.fromkeys(name for value in values for name in value.makers)),
-            tuple(function(*arrays) for arrays in shadows),
-        )
-
-
-@dataclass(frozen=True)
-class Step:
-    """One run of one node."""
-
-    node: NodeProto
-    name: str  # the node's name or else its output's, with a number from its second run on
-    inputs: dict[str, Value]  # by the tensors' names
-    outputs: dict[str, Value]
-    compiled: Compiled | None = None  # runs the node again, if it ran as a model of its own
-    omission: Skip | Crash | None = (
-        None  # why the outputs are not those of a kernel of the back end
-    )
-
-    @property
-    def arrays(self) -> dict[str, Any]:
-        """The inputs and outputs, by the tensors' names."""
-        return {name: value.data for name, value in (self.inputs | self.outputs).items()}
+from roicheck.runtime.frameworks.models import BackEnd
 
 
 class Decision(NamedTuple):
@@ -81,6 +33,7 @@ class Decision(NamedTuple):
 
 
 Scope = dict[str, Any]  # by name: a Value, an initializer, or None if it could not be computed
+Batched = Callable[[Part], Ran | None]
 Steps = Generator[Step, None, list[Any]]
 
 
@@ -101,67 +54,46 @@ class Runner:
         self.outputs = dict(zip((port.name for port in graph.output), values, strict=True))
 
     def step(
-        self, node: NodeProto, name: str, inputs: dict[str, Value], ran: Ran | None = None
+        self, node: NodeProto, name: str, inputs: dict[str, Value], batched: Batched | None = None
     ) -> Step:
-        """Run one node, unless it has. If the back end cannot, onnxruntime's CPU stands in."""
+        """Run one node. If the back end cannot, onnxruntime's CPU provider stands in."""
+        part = Part.of(node, inputs)
+        ran = batched(part) if batched else None
         omission: Skip | Crash | None = None
         for back_end in dict.fromkeys((self.back_end, stand_in())):
             try:
-                ran = ran or onnx_waves.alone(self.model, back_end, _part(node, inputs))
+                ran = ran or part.run(self.model, back_end)
             except (Skip, Crash) as reason:
                 omission = omission or reason
         if not ran:
             return Step(node, name, inputs, {}, omission=omission)
-        is_live = any(value.is_live for value in inputs.values()) or node.op_type in RANDOM
-        is_live &= node.op_type not in SHAPE_READERS
-        seen = (*(value.data for value in inputs.values()), *ran.outputs)
-        if isinstance(omission, Skip) and any(isinstance(data, list) for data in seen):
+        has_lists = any(isinstance(data, list) for data in (*part.feeds.values(), *ran.arrays))
+        if has_lists and isinstance(omission, Skip):
             omission = Skip(f"{self.back_end.name} cannot run a node with a sequence alone")
-        values = (Value(array, is_live, (name,)) for array in ran.outputs)
-        outputs = dict(zip(filter(None, node.output), values, strict=True))
-        return Step(node, name, inputs, outputs, ran.compiled, omission)
+        return Step(node, name, inputs, ran.outputs(node, name, inputs), ran.compiled, omission)
 
     def _graph(self, graph: GraphProto, outer: Scope, given: Scope) -> Steps:
         scope = outer | {tensor.name: tensor for tensor in graph.initializer}
         scope |= {tensor.values.name: tensor for tensor in graph.sparse_initializer} | given
-        nodes = list(graph.node)
-        needs = [reads(node) for node in nodes]
-        uses = Counter(chain(*needs, (port.name for port in graph.output)))
-
-        def may_join(at: int) -> bool:
-            if not self.back_end.compiles_slowly or subgraphs(nodes[at]):
-                return False
-            found = (getattr(each, "data", each) for each in map(scope.get, needs[at]))
-            return all(map(onnx_waves.is_small, (*found, *(a.t for a in nodes[at].attribute))))
-
-        for wave in onnx_waves.waves(nodes, needs, may_join):
-            inputs = {at: {name: self._value(scope, name) for name in needs[at]} for at in wave}
-            ran = self._together({at: (nodes[at], inputs[at]) for at in wave})
-            for at in wave:
-                values = yield from self._node(nodes[at], inputs.pop(at), ran.pop(at, None))
-                scope |= dict(zip(filter(None, nodes[at].output), values, strict=False))
-                uses.subtract(needs[at])
-                for name in (*needs[at], *nodes[at].output):
-                    if not uses[name]:
-                        scope.pop(name, None)
+        needs = [reads(node) for node in graph.node]
+        last_use = {name: at for at, names in enumerate(needs) for name in names}
+        last_use |= {port.name: len(needs) for port in graph.output}
+        batches = Batches(self.model, self.back_end, graph.node, partial(self._value, scope))
+        for at, (node, names) in enumerate(zip(graph.node, needs, strict=True)):
+            batched = partial(batches.ran, at) if self.back_end.compiles_slowly else None
+            values = yield from self._node(node, {n: self._value(scope, n) for n in names}, batched)
+            scope |= dict(zip(filter(None, node.output), values, strict=False))
+            for name in (*names, *node.output):
+                if last_use.get(name, at) == at:
+                    scope.pop(name, None)
         return [self._value(scope, port.name) for port in graph.output]
-
-    def _together(self, wave: dict[int, tuple[NodeProto, Scope]]) -> dict[int, Ran]:
-        """Run a wave as one model. If that fails, each node will run alone, and show which did."""
-        numbers = [at for at, (node, _) in wave.items() if node.op_type != "Constant"]
-        with suppress(Skip, Crash):
-            if len(numbers) > 1:
-                parts = [_part(*wave[at]) for at in numbers]
-                ran = onnx_waves.together(self.model, self.back_end, parts)
-                return dict(zip(numbers, ran, strict=True))
-        return {}
 
     def _value(self, scope: Scope, name: str) -> Value | None:
         found: Any = scope.get(name)
         is_ready = found is None or isinstance(found, Value)
         return found if is_ready else Value(self.model.array(found), is_live=False)
 
-    def _node(self, node: NodeProto, inputs: Scope, ran: Ran | None) -> Steps:
+    def _node(self, node: NodeProto, inputs: Scope, batched: Batched | None) -> Steps:
         name = node.name or next(filter(None, node.output), node.op_type)
         self._runs[name] += 1
         name += f" #{self._runs[name]}" * (self._runs[name] > 1)
@@ -170,9 +102,8 @@ class Runner:
             yield Step(node, name, {}, {}, omission=reason)
             return []
         values = None
-        if node.op_type == "Constant" and any(each.HasField("t") for each in node.attribute[:1]):
-            values = [Value(self.model.array(node.attribute[0].t), is_live=False)]
-            reason = Skip("it only holds a value")
+        if value := held(self.model, node):
+            values, reason = [value], Skip("it only holds a value")
         elif subgraphs(node):
             outside = self.within
             self.within += ((name, 0),)
@@ -180,7 +111,7 @@ class Runner:
             self.within = outside
             reason = Skip("its body is judged node by node")
         if values is None:
-            step = self.step(node, name, inputs, ran)
+            step = self.step(node, name, inputs, batched)
             values = list(step.outputs.values())
         else:
             outputs = dict(zip(node.output, values, strict=False))
@@ -265,11 +196,6 @@ class Runner:
         return [*carried, *stacked] if trips else None
 
 
-@cache
-def stand_in() -> BackEnd:
-    return BackEnd("onnxruntime")
-
-
 def _scalar(value: Any) -> Any:
     """The one value of a condition or a trip count."""
     if np.size(value.data) != 1:
@@ -280,12 +206,3 @@ def _scalar(value: Any) -> Any:
 
 def _stacked(values: Sequence[Any], axis: int = 0) -> Value | None:
     return None if None in values else Value.of(lambda *arrays: np.stack(arrays, axis), *values)
-
-
-def _part(node: NodeProto, inputs: dict[str, Value]) -> Part:
-    """A value is a constant if a back end would know it while it compiles the whole model."""
-    feeds, constants = {}, {}
-    for name, value in inputs.items():
-        is_known = isinstance(value.data, np.ndarray) and not (value.is_live or value.shadows)
-        (constants if is_known else feeds)[name] = value.data
-    return Part(node, feeds, constants)

@@ -17,8 +17,7 @@ Compiled = Callable[[Mapping[str, Any]], list[Any]]
 _ENDS = 160  # characters to show from either end of a long error
 # A compiler makes and frees many small objects, and a model many large ones.
 _THRIFTY_MALLOC = {
-    "GLIBC_TUNABLES": f"glibc.malloc.tcache_count=4000:glibc.malloc.trim_threshold={2**28}"
-    f":glibc.malloc.mmap_threshold={2**25}"
+    "GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**31}"
 }
 
 

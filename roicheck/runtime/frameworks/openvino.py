@@ -106,7 +106,8 @@ def _tensor(array: Array) -> ov.Tensor:
     array = np.array(array, order="C")
     if array.dtype.name == "bfloat16":
         return ov.Tensor(array.view(np.float16), ov.Shape(array.shape), ov.Type.bf16)
-    return ov.Tensor(array, shared_memory=bool(array.size))
+    # onnxruntime's int64 is C's long long, which OpenVINO does not know.
+    return ov.Tensor(array.view(array.dtype.str), shared_memory=bool(array.size))
 
 
 def _array(tensor: ov.Tensor) -> Array:

@@ -20,8 +20,8 @@ from roicheck.commands.audit.node import Definition, case_of, is_plain, subscrip
 from roicheck.commands.audit.onnx_reference import formulas, quantised, resize, windows
 from roicheck.commands.audit.onnx_reference.alternatives import alternatives
 from roicheck.commands.recording import onnx_nodes
-from roicheck.commands.recording.onnx_graph import RANDOM, Step
 from roicheck.commands.recording.onnx_model import Model, subgraphs
+from roicheck.commands.recording.onnx_steps import RANDOM, Step
 from roicheck.core import dtypes, trees
 from roicheck.core.dtypes import Array, Arrays
 from roicheck.core.limits import Limits
