@@ -5,7 +5,7 @@ import socket
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
 from itertools import zip_longest
@@ -21,8 +21,8 @@ Opener = Callable[[], AbstractContextManager[Callable[[Any], T]]]
 class Assistant:
     """A process that is sent an opener, and then answers with the function that it opens."""
 
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
-        self._process = Process("cpu", environment or {}, main=__name__)
+    def __init__(self) -> None:
+        self._process = Process("cpu", {}, main=__name__)
 
     def ask(self, question: object, timeout: float | None = None) -> Any:
         """Return the answer. Raises the function's error, or EOFError or OSError on a crash."""

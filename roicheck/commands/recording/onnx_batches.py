@@ -22,7 +22,8 @@ from roicheck.errors import Skip
 from roicheck.references.compare import identical
 from roicheck.runtime.frameworks.models import BackEnd
 
-_MOST_NODES, _MOST_BYTES = 96, 2**25
+_MOST_NODES, _MOST_BYTES = 96, 2**26
+_MOST_RERUN = 2**22  # bytes before a batch's last node, since running it again runs them all
 # The operators whose floating results are the same on any sound back end.
 _FORESEEABLE = {
     *("Abs", "Add", "Cast", "Ceil", "Clip", "Concat", "Equal", "Expand", "Flatten", "Floor"),
@@ -71,11 +72,12 @@ class Batches:
             arrays: Any = [value and value.data for value in inputs.values()]
             if subgraphs(node) or not all(isinstance(array, np.ndarray) for array in arrays):
                 return
-            size, count = size + sum(array.nbytes for array in arrays), count + 1
-            if count > _MOST_NODES or size > _MOST_BYTES:
+            part, guess, count = Part.of(node, inputs), None, count + 1
+            is_foreseeable = node.op_type in _FORESEEABLE or not part.feeds
+            if count > _MOST_NODES or size > (_MOST_BYTES if is_foreseeable else _MOST_RERUN):
                 return
-            part, guess = Part.of(node, inputs), None
-            if _is_foreseeable(part):
+            size += sum(array.nbytes for array in arrays)
+            if is_foreseeable and size <= _MOST_BYTES:
                 with suppress(Skip):
                     guess = part.run(self.model, stand_in())
             yield at, part, guess
@@ -106,10 +108,6 @@ class Batches:
             return run(_own(at, given))[at]
 
         return [Ran(partial(again, at), arrays) for at, arrays in enumerate(run({}))]
-
-
-def _is_foreseeable(part: Part) -> bool:
-    return part.node.op_type in _FORESEEABLE or not part.feeds
 
 
 def _own(at: int, arrays: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,10 +15,6 @@ from roicheck.runtime.pool import Assistant
 Compiled = Callable[[Mapping[str, Any]], list[Any]]
 
 _ENDS = 160  # characters to show from either end of a long error
-# A compiler makes and frees many small objects, and a model many large ones.
-_THRIFTY_MALLOC = {
-    "GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**31}"
-}
 
 
 class BackEnd:
@@ -102,7 +98,7 @@ class Isolated(BackEnd):
     def _ask(self, *question: Any) -> Any:
         try:
             if not self._assistant:
-                self._assistant = Assistant(_THRIFTY_MALLOC)
+                self._assistant = Assistant()
                 self._assistant.ask(partial(_serving, self.name))
             return self._assistant.ask(question, self._timeout)
         except TimeoutError:

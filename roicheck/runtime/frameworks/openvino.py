@@ -87,9 +87,10 @@ def open_model(serialized: bytes, weights: Path | None) -> Compiled:
 
     proto = onnx.load_from_string(serialized)
     names = [port.name for port in proto.graph.input]
-    if weights:
+    if weights and b"location" in serialized:  # the key of external data
         onnx.load_external_data_for_model(proto, str(weights))
         serialized = proto.SerializeToString()
+    del proto
     model = _CORE.read_model(serialized)
     # A port may also have the names of the tensors that an Identity makes of it.
     ports = [next(name for name in names if name in port.names) for port in model.inputs]
@@ -103,7 +104,7 @@ def open_model(serialized: bytes, weights: Path | None) -> Compiled:
 
 
 def _tensor(array: Array) -> ov.Tensor:
-    array = np.array(array, order="C")
+    array = np.require(array, requirements="CWA")
     if array.dtype.name == "bfloat16":
         return ov.Tensor(array.view(np.float16), ov.Shape(array.shape), ov.Type.bf16)
     # onnxruntime's int64 is C's long long, which OpenVINO does not know.
