@@ -183,7 +183,7 @@ def _optimiser(op: Any, given: Arguments) -> None:
     """A fused step, with the rounding of its operands in place of that of its hidden steps."""
     for key, item in given.items():
         for tensor in item if isinstance(item, list) and key != "state_steps" else ():
-            tensor.mul_(1)
+            tensor.mul_(1 + 2.0**-52)  # a factor of 1 would be exact
     _called(op, op, given)
 
 

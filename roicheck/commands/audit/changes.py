@@ -3,28 +3,49 @@
 from collections.abc import Iterator
 from itertools import combinations, islice
 
+import numpy as np
 from onnx import NodeProto
 
 from roicheck.commands.audit.onnx_reference import variable_attributes, with_attributes
 from roicheck.commands.audit.onnx_reference.alternatives import alternatives
+from roicheck.commands.audit.source import Source, distance_of
+from roicheck.commands.recording.onnx_graph import Runner
 from roicheck.commands.recording.onnx_model import Model
 from roicheck.commands.recording.onnx_steps import Step
+from roicheck.core.dtypes import Array
 
 _ORDERED = {
     *("Concat", "Div", "Gemm", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "MatMul"),
     *("Mod", "Pow", "Sub", "Where"),
 }
 _MOST_SWAPS = 15
+_FAR_NEARER = 4
 
 
-def of_attributes(model: Model, step: Step) -> Iterator[tuple[NodeProto, str]]:
+def of_attributes(model: Model, step: Step, only: str = "") -> Iterator[tuple[NodeProto, str]]:
     attributes = variable_attributes(model, step.node)
     rank = next((getattr(value.data, "ndim", 0) for value in step.inputs.values()), 0)
     for name, values in alternatives(step.node.op_type, attributes, rank).items():
         shown = f"{own:.7g}" if isinstance(own := attributes[name], float) else own
-        for value in values:
+        for value in values if only in ("", name) else ():
             words = f"the source matches {name}={value}, where this node has {shown}"
             yield with_attributes(step.node, {name: value}), words
+
+
+def of_epsilon(runner: Runner, source: Source, step: Step, ours: Array, theirs: Array) -> str:
+    """Describe an epsilon that brings an output far nearer to its counterpart, if there is one.
+
+    A wrong epsilon can move a tensor by less than its bound, and by much more on other inputs.
+    """
+    own = runner.model.attributes(step.node).get("epsilon")
+    if own is None or not source.lacks(np.array(own, np.float32)):
+        return ""
+    tried = []
+    for node, words in of_attributes(runner.model, step, "epsilon"):
+        for value in islice(runner.step(node, step.name, step.inputs).outputs.values(), 1):
+            tried += [(distance_of(value.data, theirs), words)] * (value.data.shape == ours.shape)
+    distance, words = min(tried, default=(1.0, ""))
+    return words * (distance * _FAR_NEARER < distance_of(ours, theirs))
 
 
 def of_order(step: Step) -> Iterator[tuple[NodeProto, str]]:

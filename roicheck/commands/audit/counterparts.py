@@ -13,8 +13,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roicheck.commands.audit import drift
+from roicheck.commands.audit import changes, drift
 from roicheck.commands.audit.judge import Judge
+from roicheck.commands.audit.likeness import (
+    SAMPLE,
+    is_informative,
+    measured,
+    sample,
+    share_of,
+    with_our_mask,
+)
 from roicheck.commands.audit.node import case_against
 from roicheck.commands.audit.onnx_reference.quantised import OUTPUT_SCALES
 from roicheck.commands.audit.source import (
@@ -22,7 +30,6 @@ from roicheck.commands.audit.source import (
     Source,
     Tensor,
     arrangements,
-    distance_of,
     reached,
 )
 from roicheck.commands.recording.onnx_graph import Runner
@@ -31,13 +38,9 @@ from roicheck.core import dtypes
 from roicheck.core.dtypes import Array, Arrays, Shape
 from roicheck.core.expected import Expected
 from roicheck.core.results import Result
-from roicheck.references.compare import errors
 
-_SAMPLE = 2**10
-_DISTINCT = 8  # integers, with fewer of which a tensor may agree by chance
 # Rounding fills a small part of each bound. A counterpart fills no more than this on average.
 _TYPICAL = 0.25
-_MASKED = -9e3  # a converter may put anything below this for −inf
 _ODD_VALUES = 4.5  # in a sample
 _NEAR, _MOST_NEIGHBOURS = 0.05, 24  # the distance of a near miss, and the tensors that may be one
 
@@ -88,6 +91,7 @@ class Matcher:
     # By step on shapes and constants, the type and name of the last one that did more than reshape.
     origins: dict[str, tuple[str, str]] = field(default_factory=dict)
     returned: dict[str, set[Made]] = field(default_factory=dict)  # by each If and Loop
+    slight: list[tuple[Made, str]] = field(default_factory=list)  # changes within the bounds
 
     def __post_init__(self) -> None:
         self.drift = drift.Drift(dithers=not self.source.types & {"int8", "uint8"})
@@ -98,7 +102,7 @@ class Matcher:
         for name in inputs:
             self.made[name] = Made("", "", name, [], counterpart=self.source.inputs.get(name))
         for step in runner.steps(values):
-            result = self._follow(step, runner.within) if step.compiled else None
+            result = self._follow(step, runner) if step.compiled else None
             if step.name in runner.decisions:
                 outputs = step.outputs.values()
                 self.returned[step.name] = {m for value in outputs for m in self.parents(value)}
@@ -161,13 +165,13 @@ class Matcher:
         # Any rearrangement of a tensor is a layout of it, but in the source's shape only one is.
         is_strict = kind in drift.MOVES or among is not None
         alike = [tensor for tensor in tensors if is_strict and tensor.shape == data.shape]
-        at = _sample(data)
+        at = sample(data)
         most, best = self._typical(data), None
         firsts = {(t.stored.offset, t.shape): t for t in reversed(alike or tensors)}
         for tensor in sorted(firsts.values(), key=lambda tensor: tensor.number):
             for array in arrangements(self.source.read(tensor), data.shape):
-                array = _with_our_mask(array, expected.value)
-                if (share := _share(array, expected, at)) < most:
+                array = with_our_mask(array, expected.value)
+                if (share := share_of(array, expected, at)) < most:
                     most, best = share, (tensor, array)
                 if alike:
                     break
@@ -180,7 +184,7 @@ class Matcher:
         """The share of each bound that a counterpart's errors may fill on average."""
         if data.itemsize == 1 and not self.drift.dithers:
             # Two quantised models differ by one step, but only in the odd value that lay at a half.
-            return (_ODD_VALUES / max(min(data.size, _SAMPLE), 1)) ** 0.5
+            return (_ODD_VALUES / max(min(data.size, SAMPLE), 1)) ** 0.5
         return _TYPICAL
 
     def compared(
@@ -197,7 +201,7 @@ class Matcher:
         case = case_against(kind, {"out": data}, {"out": replace(own, value=wide)})
         return self.judge.verdict(kind, name, case, diagnose)
 
-    def _follow(self, step: Step, within: tuple[tuple[str, int], ...]) -> Result | None:
+    def _follow(self, step: Step, runner: Runner) -> Result | None:
         is_unstable = self.drift.follow(step)
         parents = [made for value in step.inputs.values() for made in self.parents(value)]
         is_clean = all(parent.counterpart or parent.is_clean for parent in parents)
@@ -208,7 +212,8 @@ class Matcher:
                 continue
             value.makers = (key := f"{step.name}:{name}",)
             shape = getattr(value.data, "shape", ())
-            made = self.made[key] = Made(step.name, step.node.op_type, name, parents, shape, within)
+            made = self.made[key] = Made(step.name, step.node.op_type, name, parents, shape)
+            made.within = runner.within
             for parent in parents:
                 parent.children.append(made)
             made.is_informative, made.is_unstable = (
@@ -221,7 +226,9 @@ class Matcher:
             made.is_clean = is_clean and not is_computed
             if (made.is_informative or is_clean) and (match := self.counterpart(step, value)):
                 made.counterpart = match.tensor
-                made.nearest = _measured(value.data, match.tensor, match.array)
+                made.nearest = measured(value.data, match.tensor, match.array)
+                if words := changes.of_epsilon(runner, self.source, step, value.data, match.array):
+                    self.slight.append((made, words))
                 self.drift.anchor(step, value, match.array)
                 passes.append(match.result)
             elif is_computed and all(parent.counterpart for parent in parents):
@@ -235,7 +242,7 @@ class Matcher:
         anchors = [parent.counterpart for parent in made.parents if parent.counterpart]
         given = {anchor.stored.offset for anchor in anchors}
         found = [
-            _measured(data, tensor, array)
+            measured(data, tensor, array)
             for tensor in islice(reached(anchors, lambda t: t.children), _MOST_NEIGHBOURS)
             if math.prod(tensor.shape) == data.size and tensor.stored.offset not in given
             for array in arrangements(self.source.read(tensor), data.shape)
@@ -253,37 +260,3 @@ class Matcher:
         if self.source.computes(kind, size) and self.source.lacks(value.data):
             earlier = filter(None, map(self.wrong_constants.get, makers))
             self.wrong_constants[step.name] = next(earlier, (kind, step.name))
-
-
-def is_informative(data: object) -> bool:
-    """False for masks, counts, zeros and the like, which agree with some tensor by chance."""
-    if not isinstance(data, np.ndarray) or data.dtype.name not in dtypes.ALL:
-        return False
-    values = data.ravel()[:: 1 + 2 * (data.size // 2**15)].astype(float)
-    values = values[np.abs(values) < 2**24]
-    return bool((values * 16 % 1).any()) or len(np.unique(values)) >= _DISTINCT
-
-
-def _sample(data: Array) -> tuple[Array, ...]:
-    places = np.linspace(0, data.size - 1, min(data.size, _SAMPLE), dtype=int)
-    return np.unravel_index(places, data.shape or (1,))
-
-
-def _measured(data: Array, tensor: Tensor, array: Array) -> Nearest:
-    at = _sample(data)
-    return Nearest(distance_of(np.atleast_1d(data)[at], np.atleast_1d(array)[at]), tensor)
-
-
-def _with_our_mask(theirs: Array, ours: Array) -> Array:
-    """A tensor of the source, with the model's number where both have masked a score."""
-    if not dtypes.is_real(theirs.dtype) or not np.isneginf(theirs).any():
-        return theirs
-    return np.where(np.isneginf(theirs) & (ours < _MASKED), ours, theirs)
-
-
-def _share(array: Array, expected: Expected, at: tuple[Array, ...]) -> float:
-    """The root mean square of a sample's errors, each as a share of its bound."""
-    theirs, ours = (np.atleast_1d(each)[at] for each in (array, expected.value))
-    bound = None if expected.bound is None else np.atleast_1d(expected.bound)[at]
-    ratios = errors(theirs, ours, bound)[1]
-    return float(np.sqrt(np.square(np.minimum(ratios, 1e9)).sum() / max(len(ratios), 1)))

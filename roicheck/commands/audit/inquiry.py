@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from roicheck.commands.audit import changes, drift
-from roicheck.commands.audit.counterparts import Made, Matcher, is_informative
+from roicheck.commands.audit.counterparts import Made, Matcher
+from roicheck.commands.audit.likeness import is_informative
 from roicheck.commands.audit.onnx_reference import node_case
 from roicheck.commands.audit.source import Nearest, Tensor, arrangements, distance_of, reached
 from roicheck.commands.recording.onnx_graph import Runner

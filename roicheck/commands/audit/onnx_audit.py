@@ -25,6 +25,7 @@ def audit(
         results = [_verdict(judge, runner.model, step)]
         if results[0].failed:
             saver.onnx_nodes(results[0], runner.model, [step])
+            groups.wrong.update(step.outputs.values())
         elif group := groups.completed_by(step):
             results.append(_verdict_on_group(judge, runner, group, saver))
         if is_right := is_right and not any(result.failed for result in results):

@@ -7,7 +7,7 @@ as a model of its own.
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 from onnx import NodeProto, helper
@@ -88,6 +88,7 @@ class Group:
 class Groups:
     """Finds the groups among the steps of a run."""
 
+    wrong: WeakSet[Value] = field(default_factory=WeakSet)  # which no group may be blamed for
     _leading_to: WeakKeyDictionary[Value, list[Part]] = field(default_factory=WeakKeyDictionary)
 
     def completed_by(self, step: Step) -> Group | None:
@@ -97,7 +98,7 @@ class Groups:
             part for value in step.inputs.values() for part in self._leading_to.get(value, ())
         ]
         has_main = any(part.node.op_type in _FUSED for part in before)
-        if step.omission or step.node.domain:
+        if step.omission or step.node.domain or not self.wrong.isdisjoint(step.inputs.values()):
             return None
         if kind == "QuantizeLinear" and has_main and _is_plain(step):
             return Group([*before, own], step)
