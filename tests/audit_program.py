@@ -31,7 +31,13 @@ def plant_a_fault():
         values, vectors = torch.ops.aten._linalg_eigh.eigenvalues(x, UPLO, compute_v, **outputs)
         return values, vectors.mT
 
+    def erfinv(x):
+        found = torch.erfinv(x, out=torch.empty_like(x))
+        x.numpy()[1] = 0
+        return found
+
     library = torch.library.Library("aten", "IMPL")
+    library.impl("erfinv", erfinv, "CPU")
     library.impl("_linalg_eigh", eigh, "CPU")
     library.impl("gelu_backward", gelu_backward, "CPU")
     return library
@@ -46,6 +52,18 @@ class Square(torch.autograd.Function):
     @staticmethod
     def backward(context, grad):
         return grad * context.saved_tensors[0]  # half of the derivative
+
+
+def shared_memory():
+    """Calls that rightly change an input that their schemas do not mark, and a sum that cancels."""
+    x, norm = torch.randn(4, 3, 5), torch.nn.InstanceNorm1d(3, track_running_stats=True)
+    with torch.inference_mode():
+        norm(x.add_(x))
+    weights, zeros = torch.linspace(0.9e-3, 1.1e-3, 99), [torch.zeros(99) for _ in range(2)]
+    settings = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.99, "weight_decay": 0.01, "eps": 1e-8}
+    lists = [weights], [torch.rand(99)], zeros[:1], zeros[1:], [], [torch.ones(())]
+    torch._fused_adamw_(*lists, **settings, amsgrad=False, maximize=False)
+    return [norm.running_mean, weights]
 
 
 def digest():
@@ -65,6 +83,7 @@ def digest():
     thread.join()
     square = torch.randn(12, 6, 5)
     found += [*torch.linalg.svd(square), *torch.linalg.eigh(square @ square.mT)]
+    found += shared_memory()
     found = [t.detach() for t in found]
     return hashlib.sha256(b"".join(t.float().numpy().tobytes() for t in found)).hexdigest()
 
@@ -78,6 +97,7 @@ def with_faults():
     layer(torch.ops.mine.twice(torch.randn(4, 8))).square().sum().backward()
     Square.apply(layer[0].bias).sum().backward()
     torch.linalg.eigh(torch.randn(4, 4))
+    torch.erfinv(torch.rand(5))
     sys.exit(7)
 
 

@@ -29,10 +29,11 @@ def test_a_sound_program_passes_and_keeps_its_results(cli, capfd):
 def test_a_wrong_backward_kernel_is_named_and_saved(cli):
     ran = cli("audit --save wrong --", PROGRAM, "faulty")
     failed = [result for result in ran.results if result["status"] == "fail"]
-    wrong = {"aten.gelu_backward", "aten._linalg_eigh"}
+    wrong = {"aten.gelu_backward", "aten._linalg_eigh", "aten.erfinv"}
     assert (ran.status, {result["op"] for result in failed}) == (1, wrong)
     assert failed[0]["case"].startswith("GeluBackward0 of Sequential.1 at audit_program")
     assert "matches approximate=tanh" in failed[0]["causes"]
+    assert failed[-1]["causes"][0].startswith("it overwrites its input self")
     unfinished = [*ran.report["omissions"], *ran.report["findings"]]
     unjudged = [each["op"] for each in unfinished if each["exit_status"] == 3]
     assert unjudged == ["mine.twice", "Square.backward", ""]

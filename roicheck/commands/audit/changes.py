@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from itertools import combinations, islice
 
-import numpy as np
 from onnx import NodeProto
 
 from roicheck.commands.audit.onnx_reference import variable_attributes, with_attributes
 from roicheck.commands.audit.onnx_reference.alternatives import alternatives
-from roicheck.commands.audit.source import Source, distance_of
+from roicheck.commands.audit.source import distance_of
 from roicheck.commands.recording.onnx_graph import Runner
 from roicheck.commands.recording.onnx_model import Model
 from roicheck.commands.recording.onnx_steps import Step
+from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 
 _ORDERED = {
@@ -19,7 +19,7 @@ _ORDERED = {
     *("Mod", "Pow", "Sub", "Where"),
 }
 _MOST_SWAPS = 15
-_FAR_NEARER = 4
+_ROUNDINGS, _FAR_NEARER = 3, 8
 
 
 def of_attributes(model: Model, step: Step, only: str = "") -> Iterator[tuple[NodeProto, str]]:
@@ -32,20 +32,21 @@ def of_attributes(model: Model, step: Step, only: str = "") -> Iterator[tuple[No
             yield with_attributes(step.node, {name: value}), words
 
 
-def of_epsilon(runner: Runner, source: Source, step: Step, ours: Array, theirs: Array) -> str:
+def of_epsilon(runner: Runner, step: Step, ours: Array, theirs: Array) -> str:
     """Describe an epsilon that brings an output far nearer to its counterpart, if there is one.
 
     A wrong epsilon can move a tensor by less than its bound, and by much more on other inputs.
     """
-    own = runner.model.attributes(step.node).get("epsilon")
-    if own is None or not source.lacks(np.array(own, np.float32)):
+    if "Normalization" not in step.node.op_type:
+        return ""
+    if (own := distance_of(ours, theirs)) < _ROUNDINGS * float(dtypes.limits(ours.dtype).eps):
         return ""
     tried = []
     for node, words in of_attributes(runner.model, step, "epsilon"):
         for value in islice(runner.step(node, step.name, step.inputs).outputs.values(), 1):
             tried += [(distance_of(value.data, theirs), words)] * (value.data.shape == ours.shape)
     distance, words = min(tried, default=(1.0, ""))
-    return words * (distance * _FAR_NEARER < distance_of(ours, theirs))
+    return words * (distance * _FAR_NEARER < own)
 
 
 def of_order(step: Step) -> Iterator[tuple[NodeProto, str]]:

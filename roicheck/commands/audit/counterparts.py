@@ -227,7 +227,7 @@ class Matcher:
             if (made.is_informative or is_clean) and (match := self.counterpart(step, value)):
                 made.counterpart = match.tensor
                 made.nearest = measured(value.data, match.tensor, match.array)
-                if words := changes.of_epsilon(runner, self.source, step, value.data, match.array):
+                if words := changes.of_epsilon(runner, step, value.data, match.array):
                     self.slight.append((made, words))
                 self.drift.anchor(step, value, match.array)
                 passes.append(match.result)

@@ -185,7 +185,6 @@ class Source:
                 each for each in step.inputs.values() if not (each.is_live or each.makers)
             ):
                 self.add_constant(value.data)
-            self.add_constant(np.array(model.attributes(step.node).get("epsilon")))
             for name, value in step.outputs.items() if step.compiled else ():
                 if not value.is_live:
                     self.add_constant(value.data, step.node.op_type)

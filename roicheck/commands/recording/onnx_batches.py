@@ -87,7 +87,8 @@ class Batches:
             size += sum(getattr(array, "nbytes", 0) for array in guess.arrays)
 
     def _together(self, parts: Sequence[Part]) -> list[Ran]:
-        nodes, feeds, constants, made = [], {}, {}, list[list[str]]()
+        nodes, made = [], list[list[str]]()
+        feeds, constants = dict[str, Any](), dict[str, Any]()
         for at, part in enumerate(parts):
             nodes.append(node := NodeProto())
             node.CopyFrom(part.node)

@@ -104,7 +104,7 @@ def open_model(serialized: bytes, weights: Path | None) -> Compiled:
 
 
 def _tensor(array: Array) -> ov.Tensor:
-    array = np.require(array, requirements="CWA")
+    array = np.require(array, requirements=("C", "WRITEABLE", "ALIGNED"))
     if array.dtype.name == "bfloat16":
         return ov.Tensor(array.view(np.float16), ov.Shape(array.shape), ov.Type.bf16)
     # onnxruntime's int64 is C's long long, which OpenVINO does not know.

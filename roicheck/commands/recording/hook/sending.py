@@ -221,16 +221,20 @@ def _overwritten(
     """The arguments that a call has changed, though they share no memory with one that it may."""
     mutable = [f.name for f in schema.arguments if f.alias_info and f.alias_info.is_write]
     allowed = [x for name in (*mutable, *_written(schema, given)) for x in _listed(given.get(name))]
-    memory = {torch._C._storage_id(x) for x in allowed if torch.is_tensor(x)}
+    memory = {_memory_of(x) for x in allowed if torch.is_tensor(x)}
     return [
         name
         for name, item in given.items()
         if any(
             messages.bytes_of(x) != payload[old["tensor"]]
             for x, old in zip(_listed(item), _listed(before[name]))  # noqa: B905
-            if torch.is_tensor(x) and torch._C._storage_id(x) not in memory
+            if torch.is_tensor(x) and _memory_of(x) not in memory
         )
     ]
+
+
+def _memory_of(tensor: torch.Tensor) -> int:
+    return torch._C._storage_id(tensor)  # type: ignore[attr-defined]
 
 
 def _listed(item: Any) -> Any:
