@@ -13,6 +13,7 @@ from roicheck.core.account import Account
 from roicheck.core.request import Request
 from roicheck.core.results import Result
 from roicheck.errors import InputError
+from roicheck.host.heap import kept_pages
 from roicheck.references.estimation import backend
 
 
@@ -50,7 +51,7 @@ def open_audit(
     saver = Saver(
         save, [word for n, value in given.items() if value for word in (f"--{n}", str(value))]
     )
-    with ExitStack() as stack:
+    with kept_pages(), ExitStack() as stack:
         if words[0].lower().endswith(".onnx"):
             impl = impl or "onnxruntime:CPU"
             session = _of_a_model(words, impl, against, saver, request, account, stack)

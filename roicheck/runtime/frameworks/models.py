@@ -8,6 +8,7 @@ from typing import Any
 
 from roicheck.core.implementation import Crash, Timeout
 from roicheck.errors import FallsBack, InputError, Skip
+from roicheck.host.heap import kept_pages
 from roicheck.runtime.frameworks import adapter, require_installed
 from roicheck.runtime.pool import Assistant
 
@@ -125,4 +126,5 @@ def _serving(impl: str) -> Iterator[Callable[[Any], Any]]:
             return None
         return held["run"](*arguments) if verb == "run" else back_end.version
 
-    yield answer
+    with kept_pages():
+        yield answer
