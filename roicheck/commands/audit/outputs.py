@@ -51,7 +51,7 @@ class Outputs:
     def match(self, matcher: Matcher, name: str, value: Value, among: list[Tensor]) -> Match | None:
         """An output's match among some of the source's. Another layout of it is recorded."""
         match = matcher.find(TYPE, name, value, among)
-        if match and (match.tensor.shape == value.data.shape or value.data.size == 1):
+        if match and (match.tensor.shape == value.data.shape or value.data.size <= 1):
             return match
         is_expected = matcher.source.moves_channels
         is_image = len(_shape(value)) > 3 - is_expected

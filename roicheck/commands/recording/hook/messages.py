@@ -17,7 +17,7 @@ class Unsupported(Exception):
     """A call has an argument that no message can hold."""
 
 
-def encoded(item: Any, payload: list[bytes]) -> Any:
+def encoded(item: Any, payload: list[bytearray]) -> Any:
     """An argument as JSON. Its tensors' bytes are added to `payload`."""
     if isinstance(item, (list, tuple)):
         return [encoded(each, payload) for each in item]
@@ -38,9 +38,10 @@ def encoded(item: Any, payload: list[bytes]) -> Any:
     raise Unsupported(f"it takes or returns a {type(item).__name__}")
 
 
-def bytes_of(tensor: torch.Tensor) -> bytes:
-    plain = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)
-    return plain.view(-1).view(torch.uint8).numpy().tobytes()
+def bytes_of(tensor: torch.Tensor) -> bytearray:
+    if raw := bytearray(tensor.numel() * tensor.element_size()):
+        torch.frombuffer(raw, dtype=tensor.dtype).view(tensor.shape).copy_(tensor)
+    return raw
 
 
 def decoded(item: Any, payload: list[Any], as_it_was: bool = False) -> Any:

@@ -44,7 +44,7 @@ class _Channel:
         self._socket: Any = None
         self._lock, self.is_open = threading.Lock(), True
 
-    def send(self, header: dict[str, Any], payload: list[bytes]) -> None:
+    def send(self, header: dict[str, Any], payload: list[bytearray]) -> None:
         with self._lock:
             try:
                 if self._socket is None:
@@ -163,7 +163,7 @@ def _pass_on(channel: _Channel, op: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not channel.is_open or not _hold_values(given.values()):
             return op(*args, **kwargs)
         header = {"op": schema.name, "overload": schema.overload_name, "name": place()}
-        payload: list[bytes] = []
+        payload: list[bytearray] = []
         if reason := _reason_to_leave(op, given):
             header["left"] = reason
         else:
@@ -183,7 +183,7 @@ def _pass_on(channel: _Channel, op: Any, /, *args: Any, **kwargs: Any) -> Any:
         return returned
 
 
-def _encoded(items: dict[str, Any], payload: list[bytes]) -> dict[str, Any]:
+def _encoded(items: dict[str, Any], payload: list[bytearray]) -> dict[str, Any]:
     return {name: messages.encoded(item, payload) for name, item in items.items()}
 
 
@@ -216,7 +216,7 @@ def _written(schema: Any, given: dict[str, Any]) -> list[str]:
 
 
 def _overwritten(
-    schema: Any, given: dict[str, Any], before: dict[str, Any], payload: list[bytes]
+    schema: Any, given: dict[str, Any], before: dict[str, Any], payload: list[bytearray]
 ) -> list[str]:
     """The arguments that a call has changed, though they share no memory with one that it may."""
     mutable = [f.name for f in schema.arguments if f.alias_info and f.alias_info.is_write]
