@@ -100,3 +100,18 @@ def test_a_wrong_epsilon_is_named_though_it_stays_within_the_bound(cli):
         save([node("LayerNormalization", "x w", "y", epsilon=epsilon)], {"x": x}, ones, name=name)
     ran = cli(AUDIT)
     assert (failures(ran), "matches epsilon=1e-05" in ran.text) == (["y"], True), ran.text
+
+
+@pytest.mark.parametrize(
+    ("kind", "epsilon", "named"),
+    [("Add", 1e-6, []), ("Sub", 1e-6, ["sum"]), ("Add", 3e-6, ["sum"]), ("Add", 0, ["sum"])],
+)
+def test_a_wrong_epsilon_of_a_split_normalisation_is_named(cli, kind, epsilon, named):
+    x = np.random.default_rng(0).standard_normal((8, 64), F32) * 0.7
+    for name, adding, number in (("source", "Add", 1e-6), ("model", kind, epsilon)):
+        nodes = [node("Mul", "x x", "squares"), node("ReduceMean", "squares axes", "mean")]
+        nodes += [node(adding, "mean epsilon", "sum"), node("Sqrt", "sum", "root")]
+        constants = {"epsilon": F32(number), "axes": np.int64([1])}
+        save([*nodes, node("Div", "x root", "y")], {"x": x}, constants, name=name)
+    ran = cli(AUDIT)
+    assert (failures(ran), "the source adds 1e-06" in ran.text) == (named, bool(named)), ran.text

@@ -1,16 +1,17 @@
 """The changes to a node that might make it agree with the source, each with its description."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import combinations, islice
 
+import numpy as np
 from onnx import NodeProto
 
 from roicheck.commands.audit.onnx_reference import variable_attributes, with_attributes
-from roicheck.commands.audit.onnx_reference.alternatives import alternatives
+from roicheck.commands.audit.onnx_reference.alternatives import EPSILONS, alternatives
 from roicheck.commands.audit.source import distance_of
 from roicheck.commands.recording.onnx_graph import Runner
 from roicheck.commands.recording.onnx_model import Model
-from roicheck.commands.recording.onnx_steps import Step
+from roicheck.commands.recording.onnx_steps import Step, Value
 from roicheck.core import dtypes
 from roicheck.core.dtypes import Array
 
@@ -32,21 +33,39 @@ def of_attributes(model: Model, step: Step, only: str = "") -> Iterator[tuple[No
             yield with_attributes(step.node, {name: value}), words
 
 
-def of_epsilon(runner: Runner, step: Step, ours: Array, theirs: Array) -> str:
-    """Describe an epsilon that brings an output far nearer to its counterpart, if there is one.
+def of_epsilon(runner: Runner, step: Step, ours: Array, near: Iterable[Array]) -> str:
+    """Describe an epsilon that brings an output far nearer to one of the source's, if any does.
 
     A wrong epsilon can move a tensor by less than its bound, and by much more on other inputs.
     """
-    if "Normalization" not in step.node.op_type:
-        return ""
-    if (own := distance_of(ours, theirs)) < _ROUNDINGS * float(dtypes.limits(ours.dtype).eps):
-        return ""
-    tried = []
-    for node, words in of_attributes(runner.model, step, "epsilon"):
-        for value in islice(runner.step(node, step.name, step.inputs).outputs.values(), 1):
-            tried += [(distance_of(value.data, theirs), words)] * (value.data.shape == ours.shape)
-    distance, words = min(tried, default=(1.0, ""))
-    return words * (distance * _FAR_NEARER < own)
+    others = list(_with_other_epsilons(runner.model, step))
+    for theirs in near if others else ():
+        if (own := distance_of(ours, theirs)) > _ROUNDINGS * float(dtypes.limits(ours.dtype).eps):
+            tried = [
+                (distance_of(value.data, theirs), words)
+                for node, inputs, words in others
+                for value in islice(runner.step(node, step.name, inputs).outputs.values(), 1)
+            ]
+            if tried and min(tried)[0] * _FAR_NEARER < own:
+                return min(tried)[1]
+    return ""
+
+
+def _with_other_epsilons(
+    model: Model, step: Step
+) -> Iterator[tuple[NodeProto, dict[str, Value], str]]:
+    """An epsilon is an attribute of a normalisation, or a small number that a split one adds."""
+    kind, inputs = step.node.op_type, step.inputs
+    for node, words in of_attributes(model, step, "epsilon") if "Normalization" in kind else ():
+        yield node, inputs, words
+    for name, value in inputs.items() if kind in ("Add", "Sub") else ():
+        data, sign = value.data, -1 if kind == "Sub" else 1
+        if value.is_live or data.size != 1 or not dtypes.is_real(data.dtype):
+            continue
+        for other in EPSILONS if abs(own := float(data.item())) <= max(EPSILONS) else ():
+            words = f"the source adds {other:g}, where this node adds {own * sign:.7g}"
+            constant = Value(np.full_like(data, other * sign), is_live=False)
+            yield step.node, inputs | {name: constant}, words
 
 
 def of_order(step: Step) -> Iterator[tuple[NodeProto, str]]:

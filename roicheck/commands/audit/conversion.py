@@ -130,8 +130,8 @@ def _hidden_change(matcher: Matcher, runner: Runner, inputs: Arrays) -> Finding 
     misses = near_misses(matcher.made.values())[:_MOST_MISSES]
     steps = _steps_again(misses, matcher, runner, inputs) if misses else {}
     found = (Inquiry(matcher, runner, made, {made: step}).finding() for made, step in steps.items())
-    slight = (Finding(matcher.judge.failure(m.type, m.step, said)) for m, said in matcher.slight)
-    return next(chain((finding for finding in found if finding.is_explained), slight), None)
+    explained = (finding for finding in found if finding.is_explained)
+    return next(chain(explained, map(Finding, matcher.slight)), None)
 
 
 def _give_reasons(results: dict[str, Result], order: list[Made], lost: set[Made]) -> None:

@@ -91,7 +91,7 @@ class Matcher:
     # By step on shapes and constants, the type and name of the last one that did more than reshape.
     origins: dict[str, tuple[str, str]] = field(default_factory=dict)
     returned: dict[str, set[Made]] = field(default_factory=dict)  # by each If and Loop
-    slight: list[tuple[Made, str]] = field(default_factory=list)  # changes within the bounds
+    slight: list[Result] = field(default_factory=list)  # for changes within the bounds
 
     def __post_init__(self) -> None:
         self.drift = drift.Drift(dithers=not self.source.types & {"int8", "uint8"})
@@ -227,8 +227,9 @@ class Matcher:
             if (made.is_informative or is_clean) and (match := self.counterpart(step, value)):
                 made.counterpart = match.tensor
                 made.nearest = measured(value.data, match.tensor, match.array)
-                if words := changes.of_epsilon(runner, step, value.data, match.array):
-                    self.slight.append((made, words))
+                dtype = value.data.dtype.name
+                if words := changes.of_epsilon(runner, step, value.data, self._near(made, match)):
+                    self.slight.append(self.judge.failure(made.type, made.step, words, dtype))
                 self.drift.anchor(step, value, match.array)
                 passes.append(match.result)
             elif is_computed and all(parent.counterpart for parent in parents):
@@ -236,6 +237,14 @@ class Matcher:
         if passes:
             passes[0].checks = [check for result in passes for check in result.checks]
         return passes[0] if passes else None
+
+    def _near(self, made: Made, match: Match) -> Iterator[Array]:
+        """A counterpart, or if that is only the node's own input, what the source makes of it."""
+        if not made.is_idle:
+            yield match.array
+        for tensor in match.tensor.children if made.is_idle else ():
+            if tensor.shape == match.tensor.shape and tensor.stored is not match.tensor.stored:
+                yield self.source.read(tensor)
 
     def _near_miss(self, made: Made, data: Array) -> Nearest | None:
         """What the source makes of the same inputs, if that is almost the same."""

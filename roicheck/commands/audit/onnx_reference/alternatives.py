@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from itertools import permutations
 from typing import Any
 
+EPSILONS = (1e-3, 1e-5, 1e-6, 1e-12)
+
 _OWN_WORDS = {
     ("DepthToSpace", "mode"): "DCR CRD",
     ("GridSample", "mode"): "linear nearest cubic bilinear bicubic",
@@ -29,7 +31,7 @@ _FLAGS = (
     *("transA", "transB", "upper"),
 )
 _NUMBERS = {
-    "epsilon": (1e-3, 1e-5, 1e-6, 1e-12),
+    "epsilon": EPSILONS,
     "cubic_coeff_a": (-0.5, -0.75),
     "alpha": (0.01, 0.1, 1 / 6, 0.2, 1.0),
     "beta": (0.0, 0.5, 1.0),
