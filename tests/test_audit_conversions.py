@@ -228,3 +228,16 @@ def test_a_source_that_takes_other_inputs_is_named(cli):
     save([node("Neg", "x", "y")], {"x": np.ones(4, F32)})
     ran = cli(AUDIT)
     assert (ran.status, "source.onnx cannot run on these inputs" in ran.text) == (2, True)
+
+
+def test_one_wrong_weight_is_named_though_later_bounds_outgrow_it(cli):
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((8, 64), F32), rng.standard_normal((64, 64), F32) / 8
+    nodes = [node("MatMul", "x first", "h0"), node("Mul", "h0 gate", "h1")]
+    nodes += [node("MatMul", f"h{at} w", f"h{at + 1}") for at in range(1, 9)]
+    constants = {"w": w, "gate": F32([0.001, *[1] * 63]), "first": w.copy()}
+    save(nodes, {"x": x}, constants, name="source")
+    constants["first"][0, 0] += 0.1
+    save(nodes, {"x": x}, constants)
+    ran = cli(AUDIT)
+    assert (failures(ran), "agreement resumes" in ran.text) == (["h0"], True), ran.text

@@ -3,12 +3,17 @@
 import tempfile
 from collections.abc import Generator
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 from roicheck.commands.audit import whole_run
 from roicheck.commands.audit.counterparts import Made, Matcher
-from roicheck.commands.audit.departure import departure, near_misses, suspects, unmatched_before
+from roicheck.commands.audit.departure import (
+    departure,
+    is_outgrown,
+    near_misses,
+    suspects,
+    unmatched_before,
+)
 from roicheck.commands.audit.drift import MOVES
 from roicheck.commands.audit.inquiry import Finding, Inquiry
 from roicheck.commands.audit.judge import IS_RANDOM, Judge
@@ -126,12 +131,14 @@ def _source(source: Source, path: Path, inputs: Arrays) -> Source:
 
 
 def _hidden_change(matcher: Matcher, runner: Runner, inputs: Arrays) -> Finding | None:
-    """A node that just misses the source, because of an attribute or a constant of its own."""
+    """A node that just misses the source, for a reason of its own or by more than can be chance."""
     misses = near_misses(matcher.made.values())[:_MOST_MISSES]
     steps = _steps_again(misses, matcher, runner, inputs) if misses else {}
-    found = (Inquiry(matcher, runner, made, {made: step}).finding() for made, step in steps.items())
-    explained = (finding for finding in found if finding.is_explained)
-    return next(chain(explained, map(Finding, matcher.slight)), None)
+    for made, step in steps.items():
+        found = Inquiry(matcher, runner, made, {made: step}).finding()
+        if found.is_explained or is_outgrown(made):
+            return found
+    return next(map(Finding, matcher.slight), None)
 
 
 def _give_reasons(results: dict[str, Result], order: list[Made], lost: set[Made]) -> None:

@@ -30,6 +30,7 @@ from roicheck.commands.audit.source import (
     Source,
     Tensor,
     arrangements,
+    distance_of,
     reached,
 )
 from roicheck.commands.recording.onnx_graph import Runner
@@ -43,6 +44,7 @@ from roicheck.core.results import Result
 _TYPICAL = 0.25
 _ODD_VALUES = 4.5  # in a sample
 _NEAR, _MOST_NEIGHBOURS = 0.05, 24  # the distance of a near miss, and the tensors that may be one
+_FAR = 10  # times the distance of a shadow
 
 
 @dataclass(eq=False)
@@ -60,6 +62,8 @@ class Made:
     is_unstable: bool = False
     counterpart: Tensor | None = None
     nearest: Nearest | None = None  # its counterpart, or else a tensor that it just misses
+    is_far: bool = False  # True if it misses that one by far more than its drift
+    error_over_bound: float = 0.0  # against its counterpart
     children: list["Made"] = field(default_factory=list)
 
     @property
@@ -226,6 +230,7 @@ class Matcher:
             made.is_clean = is_clean and not is_computed
             if (made.is_informative or is_clean) and (match := self.counterpart(step, value)):
                 made.counterpart = match.tensor
+                made.error_over_bound = max(c.error_over_bound or 0 for c in match.result.checks)
                 made.nearest = measured(value.data, match.tensor, match.array)
                 dtype = value.data.dtype.name
                 if words := changes.of_epsilon(runner, step, value.data, self._near(made, match)):
@@ -233,7 +238,7 @@ class Matcher:
                 self.drift.anchor(step, value, match.array)
                 passes.append(match.result)
             elif is_computed and all(parent.counterpart for parent in parents):
-                made.nearest = self._near_miss(made, value.data)
+                self._find_near_miss(made, value)
         if passes:
             passes[0].checks = [check for result in passes for check in result.checks]
         return passes[0] if passes else None
@@ -246,18 +251,19 @@ class Matcher:
             if tensor.shape == match.tensor.shape and tensor.stored is not match.tensor.stored:
                 yield self.source.read(tensor)
 
-    def _near_miss(self, made: Made, data: Array) -> Nearest | None:
-        """What the source makes of the same inputs, if that is almost the same."""
+    def _find_near_miss(self, made: Made, value: Value) -> None:
+        """Record what the source makes of the same inputs, if that is almost the same."""
         anchors = [parent.counterpart for parent in made.parents if parent.counterpart]
-        given = {anchor.stored.offset for anchor in anchors}
-        found = [
-            measured(data, tensor, array)
-            for tensor in islice(reached(anchors, lambda t: t.children), _MOST_NEIGHBOURS)
-            if math.prod(tensor.shape) == data.size and tensor.stored.offset not in given
-            for array in arrangements(self.source.read(tensor), data.shape)
-        ]
-        near = (each for each in found if each.distance < _NEAR)
-        return min(near, key=lambda each: each.distance, default=None)
+        given, data, least = {anchor.stored.offset for anchor in anchors}, value.data, _NEAR
+        for tensor in islice(reached(anchors, lambda t: t.children), _MOST_NEIGHBOURS):
+            if math.prod(tensor.shape) != data.size or tensor.stored.offset in given:
+                continue
+            for array in arrangements(self.source.read(tensor), data.shape):
+                if (nearest := measured(data, tensor, array)).distance < least:
+                    least, made.nearest = nearest.distance, nearest
+                    made.is_far = distance_of(data, array) > _FAR * distance_of(
+                        data, value.shadows[0]
+                    )
 
     def _follow_constant(self, step: Step, value: Value) -> None:
         kind, size = step.node.op_type, getattr(value.data, "size", 0)

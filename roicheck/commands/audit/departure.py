@@ -13,6 +13,7 @@ from roicheck.commands.audit.source import reached
 
 _MOST_FOLLOWING, _MOST_BEFORE = 8, 6  # suspects, after the departure and before it
 _UNDONE = 30  # times nearer to the source, once later nodes have made up for a difference
+_NARROWLY = 0.2  # of a bound
 
 
 def unmatched_before(tensors: Iterable[Made]) -> set[Made]:
@@ -51,11 +52,24 @@ def near_misses(order: Collection[Made]) -> list[Made]:
     def is_carried_on(miss: Made) -> bool:
         if not miss.nearest or miss.nearest.tensor.stored.offset in taken:
             return False
-        after = reached([miss], lambda made: () if made.counterpart else made.children)
-        left = (made.nearest.distance for made in after if made.counterpart and made.nearest)
-        return max(left, default=0) * _UNDONE > miss.nearest.distance
+        left = (made.nearest.distance for made in _resuming(miss) if made.nearest)
+        return is_outgrown(miss) or max(left, default=0) * _UNDONE > miss.nearest.distance
 
-    return [made for made in order if not made.counterpart and is_carried_on(made)]
+    misses = [made for made in order if not made.counterpart and is_carried_on(made)]
+    return sorted(misses, key=lambda made: not is_outgrown(made))
+
+
+def is_outgrown(miss: Made) -> bool:
+    """True for a miss that rounding cannot explain, after which agreement only narrowly resumes.
+
+    Rounding fills a small part of a bound, as does a difference that later nodes have made up for.
+    """
+    return miss.is_far and any(made.error_over_bound > _NARROWLY for made in _resuming(miss))
+
+
+def _resuming(miss: Made) -> list[Made]:
+    after = reached([miss], lambda made: () if made.counterpart else made.children)
+    return [made for made in after if made.counterpart]
 
 
 def _has_lost_parent(made: Made, lost: set[Made]) -> bool:

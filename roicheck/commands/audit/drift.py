@@ -73,7 +73,7 @@ class Drift:
             least = 2 if own.itemsize == 2 else 1
             noisy = self._rounded(step, again) if is_rounded else self._noisy(again, least)
             # The counterpart may be a near neighbour of the true one, so one shadow stays behind.
-            value.shadows = (*noisy[:-1], own)
+            value.shadows = noisy and (*noisy[:-1], own)
 
     def dequantised(self, value: Value, scale: float, zero: float) -> Value:
         """The real numbers that a quantised tensor stands for."""
