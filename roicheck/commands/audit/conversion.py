@@ -2,11 +2,18 @@
 
 import tempfile
 from collections.abc import Generator
+from dataclasses import replace
 from pathlib import Path
 
 from roicheck.commands.audit import whole_run
 from roicheck.commands.audit.counterparts import Made, Matcher
-from roicheck.commands.audit.departure import departure, near_misses, suspects, unmatched_before
+from roicheck.commands.audit.departure import (
+    departure,
+    is_outgrown,
+    near_misses,
+    suspects,
+    unmatched_before,
+)
 from roicheck.commands.audit.drift import MOVES
 from roicheck.commands.audit.inquiry import Finding, Inquiry
 from roicheck.commands.audit.judge import IS_RANDOM, Judge
@@ -14,7 +21,9 @@ from roicheck.commands.audit.onnx_reference import is_random
 from roicheck.commands.audit.outputs import paired
 from roicheck.commands.audit.saving import Saver
 from roicheck.commands.audit.source import Source
-from roicheck.commands.recording.onnx_graph import Runner, Step
+from roicheck.commands.audit.turns import wrong_turn
+from roicheck.commands.recording.onnx_graph import Runner
+from roicheck.commands.recording.onnx_steps import Step
 from roicheck.core.dtypes import Arrays
 from roicheck.core.results import Result
 from roicheck.errors import FallsBack, InputError, Skip
@@ -50,19 +59,14 @@ def audit(
                     made for made in inputs_of if not made.counterpart or made.type in MOVES
                 ]
             yield None
-        outputs, found = paired(matcher, runner), None
+        outputs = paired(matcher, runner)
         order, lost = list(matcher.made.values()), unmatched_before(outputs.differing + stopping)
         _give_reasons(results, order, lost)
+        found: Finding | None
         if first := departure(order, lost):
-            steps = _steps_again(suspects(first, order, lost), matcher, runner, inputs)
-            is_drawn = is_random(steps[first])
-            found = None if is_drawn else Inquiry(matcher, runner, first, steps).finding()
-            is_doubtful = first.is_unstable or (first in stopping and first.counterpart)
-            if not found or (is_doubtful and not found.is_explained):
-                doubt = _UNSTABLE if first.is_unstable else _STOPS
-                reason = FallsBack(IS_RANDOM if is_drawn else doubt)
-                results[first.step] = judge.unjudged(first.type, first.step, reason)
-                found = None
+            found = _at_the_departure(matcher, runner, inputs, first, lost, stopping)
+        elif outputs.failures:
+            found = Finding(outputs.failures[0])
         else:
             found = _hidden_change(matcher, runner, inputs)
         if found:
@@ -70,7 +74,7 @@ def audit(
             if found.wanted is not None:
                 saver.onnx_nodes(found.result, runner.model, found.steps, found.wanted)
         yield from results.values()
-    if first or found:
+    if found:
         return
     if objection := outputs.objection(judge):
         yield objection
@@ -78,7 +82,37 @@ def audit(
         whole = whole_run.WholeRun(again := Runner(runner.model, runner.back_end), inputs)
         for step in again.steps(whole.start()):
             whole.follow(step)
-        yield whole.verdict(judge)
+        result = whole.verdict(judge)
+        yield replace(result, notes=result.notes + outputs.notes)
+
+
+def _at_the_departure(
+    matcher: Matcher,
+    runner: Runner,
+    inputs: Arrays,
+    first: Made,
+    lost: set[Made],
+    stopping: list[Made],
+) -> Finding:
+    """The wrong node, or else the reason why the departure proves nothing."""
+    judge, order = matcher.judge, list(matcher.made.values())
+    if turn := wrong_turn(matcher, runner, inputs, first, suspects(first, order, lost)):
+        lost = turn.lost(matcher)
+        if not (deciding := departure(order, lost)):
+            makers = filter(None, map(matcher.origins.get, turn.by.makers))
+            return Finding(judge.failure(*next(makers, (turn.type, turn.name)), turn.words))
+        first = deciding
+    steps = _steps_again(suspects(first, order, lost), matcher, runner, inputs)
+    if is_random(steps[first]):
+        return Finding(judge.unjudged(first.type, first.step, FallsBack(IS_RANDOM)))
+    found = Inquiry(matcher, runner, first, steps).finding()
+    if not found.is_explained and (first.is_unstable or (first in stopping and first.counterpart)):
+        doubt = FallsBack(_UNSTABLE if first.is_unstable else _STOPS)
+        return Finding(judge.unjudged(first.type, first.step, doubt))
+    if turn:
+        found.result.causes.append(turn.words)
+        found.result.diagnosis.append(turn.words)
+    return found
 
 
 def _source(source: Source, path: Path, inputs: Arrays) -> Source:
@@ -97,11 +131,14 @@ def _source(source: Source, path: Path, inputs: Arrays) -> Source:
 
 
 def _hidden_change(matcher: Matcher, runner: Runner, inputs: Arrays) -> Finding | None:
-    """A node that just misses the source, because of an attribute or a constant of its own."""
+    """A node that just misses the source, for a reason of its own or by more than can be chance."""
     misses = near_misses(matcher.made.values())[:_MOST_MISSES]
     steps = _steps_again(misses, matcher, runner, inputs) if misses else {}
-    found = (Inquiry(matcher, runner, made, {made: step}).finding() for made, step in steps.items())
-    return next((finding for finding in found if finding.is_explained), None)
+    for made, step in steps.items():
+        found = Inquiry(matcher, runner, made, {made: step}).finding()
+        if found.is_explained or is_outgrown(made):
+            return found
+    return next(map(Finding, matcher.slight), None)
 
 
 def _give_reasons(results: dict[str, Result], order: list[Made], lost: set[Made]) -> None:

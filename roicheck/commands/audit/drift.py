@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from roicheck.commands.recording.onnx_graph import SHAPE_READERS, Step, Value
+from roicheck.commands.recording.onnx_steps import SHAPE_READERS, Step, Value
 from roicheck.core import dtypes, trees
 from roicheck.core.dtypes import Array
 from roicheck.core.expected import Expected
@@ -73,7 +73,7 @@ class Drift:
             least = 2 if own.itemsize == 2 else 1
             noisy = self._rounded(step, again) if is_rounded else self._noisy(again, least)
             # The counterpart may be a near neighbour of the true one, so one shadow stays behind.
-            value.shadows = (*noisy[:-1], own)
+            value.shadows = noisy and (*noisy[:-1], own)
 
     def dequantised(self, value: Value, scale: float, zero: float) -> Value:
         """The real numbers that a quantised tensor stands for."""

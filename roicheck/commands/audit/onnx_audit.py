@@ -7,8 +7,9 @@ from roicheck.commands.audit.judge import IS_RANDOM, Judge
 from roicheck.commands.audit.onnx_reference import is_random, node_case
 from roicheck.commands.audit.quantised_groups import Group, Groups
 from roicheck.commands.audit.saving import Saver
-from roicheck.commands.recording.onnx_graph import Runner, Step
+from roicheck.commands.recording.onnx_graph import Runner
 from roicheck.commands.recording.onnx_model import Model
+from roicheck.commands.recording.onnx_steps import Step
 from roicheck.core.dtypes import Arrays
 from roicheck.core.implementation import Crash
 from roicheck.core.results import Result
@@ -24,6 +25,7 @@ def audit(
         results = [_verdict(judge, runner.model, step)]
         if results[0].failed:
             saver.onnx_nodes(results[0], runner.model, [step])
+            groups.wrong.update(step.outputs.values())
         elif group := groups.completed_by(step):
             results.append(_verdict_on_group(judge, runner, group, saver))
         if is_right := is_right and not any(result.failed for result in results):

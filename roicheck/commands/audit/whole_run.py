@@ -8,8 +8,9 @@ from roicheck.commands.audit import drift
 from roicheck.commands.audit.judge import Judge
 from roicheck.commands.audit.node import case_against
 from roicheck.commands.audit.onnx_reference import flat, is_random
-from roicheck.commands.recording.onnx_graph import Runner, Step, Value
+from roicheck.commands.recording.onnx_graph import Runner
 from roicheck.commands.recording.onnx_model import port_for
+from roicheck.commands.recording.onnx_steps import Step, Value
 from roicheck.core.dtypes import Arrays
 from roicheck.core.expected import Answer
 from roicheck.core.implementation import Crash
@@ -46,7 +47,7 @@ class WholeRun:
 
     def follow(self, step: Step) -> None:
         self._is_unstable |= self._drift.follow(step) or is_random(step)
-        if self.runner.depth:
+        if self.runner.within:
             return
         if self._is_unstable:
             self._cut.append(step.name)

@@ -1,6 +1,6 @@
 """Running an ONNX model node by node, so that the values around each node can be seen.
 
-Each node runs as a model of its own, and so on exactly the values that are seen: within one model,
+Each node runs apart from its neighbours, and so on exactly the values that are seen: in one graph,
 a back end may fuse nodes, or pass float16 values on without rounding them. If, Loop and Scan are
 run from here. A tensor is dropped after its last use, so memory does not grow with the model.
 """
@@ -9,68 +9,31 @@ import math
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import GraphProto, NodeProto
 
+from roicheck.commands.recording.onnx_batches import Batches
 from roicheck.commands.recording.onnx_model import Model, reads, subgraphs
-from roicheck.core.dtypes import Arrays
+from roicheck.commands.recording.onnx_steps import Part, Ran, Step, Value, held, stand_in
 from roicheck.core.implementation import Crash
 from roicheck.errors import FallsBack, InputError, Skip
-from roicheck.runtime.frameworks.models import BackEnd, Compiled
-
-SHAPE_READERS = ("Shape", "Size")
-RANDOM = {
-    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-    *("Bernoulli", "Multinomial"),
-}
+from roicheck.runtime.frameworks.models import BackEnd
 
 
-@dataclass(eq=False)
-class Value:
-    """A tensor or a list of them, in a run. Whoever sees a step may alter its outputs."""
+class Decision(NamedTuple):
+    """What an If or a Loop has done."""
 
-    data: Any
-    is_live: bool = True  # True if it depends on the values of the model's inputs
-    makers: tuple[str, ...] = ()  # the names of the steps that made it
-    shadows: tuple[Any, ...] = ()  # what it would be, had the nodes rounded differently
-
-    @staticmethod
-    def of(function: Callable[..., Any], *values: "Value") -> "Value":
-        """The value that a function makes by rearranging others."""
-        count = max(len(value.shadows) for value in values)
-        shadows = zip(*(value.shadows or [value.data] * count for value in values), strict=True)
-        return Value(
-            function(*(value.data for value in values)),
-            any(value.is_live for value in values),
-            tuple(dict.fromkeys(name for value in values for name in value.makers)),
-            tuple(function(*arrays) for arrays in shadows),
-        )
-
-
-@dataclass(frozen=True)
-class Step:
-    """One run of one node."""
-
-    node: NodeProto
-    name: str  # the node's name or else its output's, with a number from its second run on
-    inputs: dict[str, Value]  # by the tensors' names
-    outputs: dict[str, Value]
-    compiled: Compiled | None = None  # runs the node again, if it ran as a model of its own
-    omission: Skip | Crash | None = (
-        None  # why the outputs are not those of a kernel of the back end
-    )
-
-    @property
-    def arrays(self) -> dict[str, Any]:
-        """The inputs and outputs, by the tensors' names."""
-        return {name: value.data for name, value in (self.inputs | self.outputs).items()}
+    type: str
+    taken: int  # the number of trips, or 1 for the then_branch
+    by: list[Value]  # the trip count, or the condition before each trip and after the last
 
 
 Scope = dict[str, Any]  # by name: a Value, an initializer, or None if it could not be computed
+Batched = Callable[[Part], Ran | None]
 Steps = Generator[Step, None, list[Any]]
 
 
@@ -78,8 +41,10 @@ Steps = Generator[Step, None, list[Any]]
 class Runner:
     model: Model
     back_end: BackEnd
+    overruled: dict[str, int] = field(default_factory=dict)  # by step, a `Decision.taken` to impose
     outputs: dict[str, Value | None] = field(default_factory=dict)  # filled when the run ends
-    depth: int = 0  # how many bodies of If, Loop and Scan enclose the last step
+    decisions: dict[str, Decision] = field(default_factory=dict)  # by step, once it has ended
+    within: tuple[tuple[str, int], ...] = ()  # each step around the last one, with its trip
     _runs: Counter[str] = field(default_factory=Counter)
 
     def steps(self, inputs: dict[str, Value]) -> Iterator[Step]:
@@ -88,30 +53,24 @@ class Runner:
         values = yield from self._graph(graph, {}, inputs)
         self.outputs = dict(zip((port.name for port in graph.output), values, strict=True))
 
-    def step(self, node: NodeProto, name: str, inputs: dict[str, Value]) -> Step:
+    def step(
+        self, node: NodeProto, name: str, inputs: dict[str, Value], batched: Batched | None = None
+    ) -> Step:
         """Run one node. If the back end cannot, onnxruntime's CPU provider stands in."""
-        made = list(filter(None, node.output))
-        constants: Arrays = {key: v.data for key, v in inputs.items() if _is_constant(v)}
-        feeds = {key: value.data for key, value in inputs.items() if key not in constants}
-        part = self.model.of_nodes([node], feeds, constants, made).SerializeToString()
+        part = Part.of(node, inputs)
+        ran = batched(part) if batched else None
         omission: Skip | Crash | None = None
         for back_end in dict.fromkeys((self.back_end, stand_in())):
             try:
-                compiled = back_end.compile(part)
-                arrays = compiled(feeds)
+                ran = ran or part.run(self.model, back_end)
             except (Skip, Crash) as reason:
                 omission = omission or reason
-                continue
-            is_live = any(value.is_live for value in inputs.values()) or node.op_type in RANDOM
-            is_live &= node.op_type not in SHAPE_READERS
-            has_lists = any(isinstance(x, list) for x in (*feeds.values(), *arrays))
-            if has_lists and isinstance(omission, Skip):
-                omission = Skip(f"{self.back_end.name} cannot run a node with a sequence alone")
-            values = (Value(array, is_live, (name,)) for array in arrays)
-            return Step(
-                node, name, inputs, dict(zip(made, values, strict=True)), compiled, omission
-            )
-        return Step(node, name, inputs, {}, omission=omission)
+        if not ran:
+            return Step(node, name, inputs, {}, omission=omission)
+        has_lists = any(isinstance(data, list) for data in (*part.feeds.values(), *ran.arrays))
+        if has_lists and isinstance(omission, Skip):
+            omission = Skip(f"{self.back_end.name} cannot run a node with a sequence alone")
+        return Step(node, name, inputs, ran.outputs(node, name, inputs), ran.compiled, omission)
 
     def _graph(self, graph: GraphProto, outer: Scope, given: Scope) -> Steps:
         scope = outer | {tensor.name: tensor for tensor in graph.initializer}
@@ -119,8 +78,10 @@ class Runner:
         needs = [reads(node) for node in graph.node]
         last_use = {name: at for at, names in enumerate(needs) for name in names}
         last_use |= {port.name: len(needs) for port in graph.output}
+        batches = Batches(self.model, self.back_end, graph.node, partial(self._value, scope))
         for at, (node, names) in enumerate(zip(graph.node, needs, strict=True)):
-            values = yield from self._node(node, {n: self._value(scope, n) for n in names})
+            batched = partial(batches.ran, at) if self.back_end.compiles_slowly else None
+            values = yield from self._node(node, {n: self._value(scope, n) for n in names}, batched)
             scope |= dict(zip(filter(None, node.output), values, strict=False))
             for name in (*names, *node.output):
                 if last_use.get(name, at) == at:
@@ -132,7 +93,7 @@ class Runner:
         is_ready = found is None or isinstance(found, Value)
         return found if is_ready else Value(self.model.array(found), is_live=False)
 
-    def _node(self, node: NodeProto, inputs: Scope) -> Steps:
+    def _node(self, node: NodeProto, inputs: Scope, batched: Batched | None) -> Steps:
         name = node.name or next(filter(None, node.output), node.op_type)
         self._runs[name] += 1
         name += f" #{self._runs[name]}" * (self._runs[name] > 1)
@@ -141,16 +102,16 @@ class Runner:
             yield Step(node, name, {}, {}, omission=reason)
             return []
         values = None
-        if node.op_type == "Constant" and any(each.HasField("t") for each in node.attribute[:1]):
-            values = [Value(self.model.array(node.attribute[0].t), is_live=False)]
-            reason = Skip("it only holds a value")
+        if value := held(self.model, node):
+            values, reason = [value], Skip("it only holds a value")
         elif subgraphs(node):
-            self.depth += 1
-            values = yield from self._control(node, inputs)
-            self.depth -= 1
+            outside = self.within
+            self.within += ((name, 0),)
+            values = yield from self._control(node, name, inputs)
+            self.within = outside
             reason = Skip("its body is judged node by node")
         if values is None:
-            step = self.step(node, name, inputs)
+            step = self.step(node, name, inputs, batched)
             values = list(step.outputs.values())
         else:
             outputs = dict(zip(node.output, values, strict=False))
@@ -161,14 +122,19 @@ class Runner:
         yield step
         return values
 
-    def _control(self, node: NodeProto, scope: Scope) -> Generator[Step, None, list[Any] | None]:
+    def _control(
+        self, node: NodeProto, name: str, scope: Scope
+    ) -> Generator[Step, None, list[Any] | None]:
         """Run an If, a Loop or a Scan. Return None for one that must run as a whole."""
-        graphs, given = subgraphs(node), [scope.get(name) for name in node.input]
+        graphs, given = subgraphs(node), list(map(scope.get, node.input))
         if node.op_type == "If":
-            branch = "then_branch" if _scalar(given[0]) else "else_branch"
-            return (yield from self._graph(graphs[branch], scope, {}))
+            taken = self.overruled.get(name, int(bool(_scalar(given[0]))))
+            branch = graphs["then_branch" if taken else "else_branch"]
+            values = yield from self._graph(branch, scope, {})
+            self.decisions[name] = Decision("If", taken, [scope[node.input[0]]])
+            return values
         if node.op_type == "Loop":
-            return (yield from self._loop(graphs["body"], scope, *given))
+            return (yield from self._loop(name, graphs["body"], scope, *given))
         # Before opset 9, a Scan also went over a batch.
         if node.op_type == "Scan" and self.model.opsets[""] >= 9:
             return (
@@ -181,18 +147,28 @@ class Runner:
         return (yield from self._graph(body, scope, given))
 
     def _loop(
-        self, body: GraphProto, scope: Scope, limit: Any = None, going: Any = None, *initial: Any
+        self,
+        name: str,
+        body: GraphProto,
+        scope: Scope,
+        limit: Any = None,
+        going: Any = None,
+        *initial: Any,
     ) -> Generator[Step, None, list[Any] | None]:
-        most = math.inf if limit is None else _scalar(limit)
-        going = going or Value(np.array(True), is_live=False)
+        most = self.overruled.get(name, math.inf if limit is None else _scalar(limit))
+        conditions = [going := going or Value(np.array(True), is_live=False)]
         carried, trips = list(initial), list[list[Any]]()
-        while going and len(trips) < most and _scalar(going):
+        while going and len(trips) < most and (name in self.overruled or _scalar(going)):
+            self.within = (*self.within[:-1], (name, len(trips)))
             number = Value(np.array(len(trips), np.int64), is_live=False)
             going, *outputs = yield from self._trip(body, scope, [number, going, *carried])
             carried = outputs[: len(carried)]
             trips.append(outputs[len(carried) :])
+            conditions.append(going)
         if not going:
             return []
+        by = [limit] if len(trips) >= most else conditions
+        self.decisions[name] = Decision("Loop", len(trips), by)
         return [*carried, *map(_stacked, zip(*trips, strict=True))] if trips else None
 
     def _scan(
@@ -220,11 +196,6 @@ class Runner:
         return [*carried, *stacked] if trips else None
 
 
-@cache
-def stand_in() -> BackEnd:
-    return BackEnd("onnxruntime")
-
-
 def _scalar(value: Any) -> Any:
     """The one value of a condition or a trip count."""
     if np.size(value.data) != 1:
@@ -235,8 +206,3 @@ def _scalar(value: Any) -> Any:
 
 def _stacked(values: Sequence[Any], axis: int = 0) -> Value | None:
     return None if None in values else Value.of(lambda *arrays: np.stack(arrays, axis), *values)
-
-
-def _is_constant(value: Value) -> bool:
-    """True if a back end would know a value while it compiles the whole model."""
-    return isinstance(value.data, np.ndarray) and not (value.is_live or value.shadows)

@@ -8,6 +8,7 @@ from typing import Any
 
 from roicheck.core.implementation import Crash, Timeout
 from roicheck.errors import FallsBack, InputError, Skip
+from roicheck.host.heap import kept_pages
 from roicheck.runtime.frameworks import adapter, require_installed
 from roicheck.runtime.pool import Assistant
 
@@ -23,6 +24,11 @@ class BackEnd:
     def __init__(self, impl: str) -> None:
         self.name, self._adapter = impl, adapter(impl, "cpu")
         self.version: str = self._adapter.VERSION
+
+    @property
+    def compiles_slowly(self) -> bool:
+        """True if even the smallest model takes many milliseconds to compile."""
+        return self.name.startswith("openvino")
 
     def compile(self, model: bytes, weights: Path | None = None) -> Compiled:
         """Compile a model. Compiling it or calling it raises FallsBack if the back end refuses.
@@ -120,4 +126,5 @@ def _serving(impl: str) -> Iterator[Callable[[Any], Any]]:
             return None
         return held["run"](*arguments) if verb == "run" else back_end.version
 
-    yield answer
+    with kept_pages():
+        yield answer
