@@ -17,7 +17,7 @@ def bits(arrays):
 @each_operator
 def test_any_number_of_threads_gives_the_same_bits(monkeypatch, build):
     problem = build(channels=54, rows=40)
-    monkeypatch.setattr(deform_conv2d, "PANEL", 16)
+    monkeypatch.setattr(deform_conv2d, "BLAS_PANEL", 16)
     monkeypatch.setattr(launch, "ELEMENTS_PER_SHARE", 1)
     results = []
     for threads in 1, 2, 5:

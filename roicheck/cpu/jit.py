@@ -12,6 +12,10 @@ from roicheck.kernel_math.kernel_cache import cached
 # Numba would defer this to the first call, when a worker's parent is already waiting for it.
 cpu_target.target_context.refresh()
 
+# The triple, the name and the features of the processor that the code is for.
+_, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+HAS_AVX512 = "+avx512f" in _FEATURES
+
 # Numba's stubs lack the wrapper options, and count an intrinsic's typing context as an argument.
 _njit: Any = numba.njit
 intrinsic: Any = numba.extending.intrinsic

@@ -3,6 +3,8 @@
 Numba does not vectorise short loops over channels. These are generic LLVM vectors, which each
 processor splits into whatever registers it has. A scalar operand is cast to the vector's element
 type and repeated, so nothing is promoted to float64.
+
+A wide vector, for matrix products, has as many numbers as suit the processor's registers.
 """
 
 import operator
@@ -15,26 +17,28 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from roicheck.cpu.intrinsics import CACHE_LINE, element_pointer
-from roicheck.cpu.jit import intrinsic
+from roicheck.cpu.jit import HAS_AVX512, intrinsic
 
 LANES = 16
 _GROUP = 4  # the lanes of float32 in the smallest vector register
+# Six wide vectors fill three quarters of the registers of AVX-512, AVX2 or NEON.
+WIDE_BYTES = 256 if HAS_AVX512 else 64
 
 # For annotations: a vector exists only inside compiled code.
 Vector = Any
 
 
 class VectorType(types.Type):
-    def __init__(self, dtype: types.Type) -> None:
-        self.dtype = dtype
-        super().__init__(name=f"Vector({dtype})")
+    def __init__(self, dtype: types.Type, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(name=f"Vector({dtype}, {lanes})")
 
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: VectorType) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, LANES))
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
 def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
@@ -48,7 +52,7 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vecto
     scalar = context.cast(builder, value, given, vector.dtype)
     blank = context.get_constant_undef(vector)
     first = builder.insert_element(blank, scalar, cgutils.int32_t(0))
-    return _shuffle(builder, first, blank, [0] * LANES)
+    return _shuffle(builder, first, blank, [0] * vector.lanes)
 
 
 def _common_type(*operands: Any) -> Any:
@@ -141,6 +145,45 @@ def store(typing_context: Any, matrix: Any, row: Any, vector: Any) -> Any:
         builder.store(values[2], pointer, align=1)
 
     return types.none(matrix, types.intp, VectorType(matrix.dtype)), emit
+
+
+def _wide(matrix: Any) -> VectorType:
+    return VectorType(matrix.dtype, 8 * WIDE_BYTES // matrix.dtype.bitwidth)
+
+
+@intrinsic
+def wide_zeros(typing_context: Any, matrix: Any) -> Any:
+    """A wide vector of zeros of the matrix's type."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.get_constant_null(signature.return_type)
+
+    return _wide(matrix)(matrix), emit
+
+
+@intrinsic
+def load_wide(typing_context: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Load WIDE_BYTES from matrix[row, column] on."""
+    vector = _wide(matrix)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        matrix_value, row, column = values
+        pointer = _pointer(context, builder, matrix, matrix_value, row, column, vector.lanes)
+        return builder.load(pointer, align=1)
+
+    return vector(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
+def store_wide(typing_context: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
+    """Write the elements that `load_wide` reads."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        matrix_value, row, column, stored = values
+        pointer = _pointer(context, builder, matrix, matrix_value, row, column, vector.lanes)
+        builder.store(stored, pointer, align=1)
+
+    return types.none(matrix, types.intp, types.intp, _wide(matrix)), emit
 
 
 @intrinsic

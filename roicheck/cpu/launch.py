@@ -13,8 +13,9 @@ import numba
 import numpy as np
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-# Several shares per thread even out unequal tasks and busy cores.
-SHARES_PER_THREAD = 8
+# A share is this fraction of a thread's part of the remaining tasks. Shares therefore shrink, and
+# the threads finish together in spite of unequal tasks and busy cores.
+SHARE_OF_REMAINDER = 1 / 4
 # A share must be worth more than the cost of waking a thread.
 ELEMENTS_PER_SHARE = 1 << 19
 
@@ -25,11 +26,14 @@ def run_tasks(kernel: Callable[..., None], *arguments: Any, tasks: int, elements
     Numba's own parallel loops would slow compilation, stall small calls on a busy machine and make
     forking unsafe.
     """
-    shares = min(THREADS * SHARES_PER_THREAD, tasks, elements // ELEMENTS_PER_SHARE)
-    if THREADS == 1 or shares <= 1:
+    most_shares = min(tasks, elements // ELEMENTS_PER_SHARE)
+    if THREADS == 1 or most_shares <= 1:
         kernel(0, tasks, *arguments)
         return
-    bounds = [tasks * share // shares for share in range(shares + 1)]
+    bounds = [0]
+    while remaining := tasks - bounds[-1]:
+        size = max(remaining / THREADS * SHARE_OF_REMAINDER, tasks / most_shares)
+        bounds.append(bounds[-1] + min(math.ceil(size), remaining))
     # Each thread, including the caller's, takes shares until it gets a None.
     queue: SimpleQueue[tuple[int, int] | None] = SimpleQueue()
     for share in [*pairwise(bounds), *[None] * THREADS]:
@@ -40,7 +44,7 @@ def run_tasks(kernel: Callable[..., None], *arguments: Any, tasks: int, elements
             kernel(*share, *arguments)
 
     pool = _thread_pool(THREADS - 1, os.getpid())
-    futures = [pool.submit(work) for _ in range(min(THREADS, shares) - 1)]
+    futures = [pool.submit(work) for _ in range(min(THREADS, most_shares) - 1)]
     try:
         work()
     finally:

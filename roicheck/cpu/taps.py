@@ -73,6 +73,20 @@ def to_map(planes: np.ndarray) -> np.ndarray:
     return tile[1:]
 
 
+@kernel
+def to_maps(x: np.ndarray) -> np.ndarray:
+    """All the tiles of `x` (N, C, pixels), as (N, tiles, 1 + pixels, lanes), spare pixel first."""
+    images, channels, pixels = x.shape
+    tiles, lanes = -(-channels // LANES), min(channels, LANES)
+    rows = new_tile(images * tiles * (1 + pixels), lanes, x.dtype)
+    for index in range(images * tiles):
+        image, first = index // tiles, index % tiles * LANES
+        tile = rows[index * (1 + pixels) :]
+        clear(tile, 1)
+        transpose(x[image, first : first + LANES], tile[1:])
+    return rows.reshape(images, tiles, 1 + pixels, lanes)
+
+
 @inline
 def _tap(table: Table, sample: int, corner: int) -> tuple[int, float]:
     index = np.uintp(CORNERS * sample + corner)
