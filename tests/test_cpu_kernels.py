@@ -98,6 +98,19 @@ def test_an_error_in_any_share_reaches_the_caller(monkeypatch, failing_task):
         launch.run_tasks(kernel, tasks=4, elements=4 * launch.ELEMENTS_PER_SHARE)
 
 
+@pytest.mark.parametrize("threads", [2, 5])
+@pytest.mark.parametrize("tasks", [2, 7, 66, 10**6 + 1])
+def test_shares_cover_every_task_once_and_shrink(monkeypatch, threads, tasks):
+    shares = []
+    monkeypatch.setattr(launch, "THREADS", threads)
+    elements = 100 * launch.ELEMENTS_PER_SHARE
+    launch.run_tasks(lambda *share: shares.append(share), tasks=tasks, elements=elements)
+    firsts, stops = np.transpose(sorted(shares))
+    assert [*firsts, tasks] == [0, *stops]
+    sizes = stops - firsts
+    assert (np.diff(sizes) <= 0).all() and 0 < sizes[-1] <= tasks / 100 + 1
+
+
 @pytest.mark.parametrize("sampling_ratio", [0, 1, 3])
 def test_the_gradient_is_the_transpose_for_boxes_that_skip_repeat_or_reverse_columns(
     sampling_ratio,

@@ -6,6 +6,8 @@ import tap_problems as problems
 
 from roicheck import kernels
 from roicheck.cpu import deform_conv2d, launch, roi_align_rotated
+from roicheck.cpu.lanes import LANES
+from roicheck.cpu.product import DEPTH, PANEL, ROWS
 
 each_operator = pytest.mark.parametrize("build", problems.BUILDERS)
 
@@ -119,3 +121,28 @@ def test_batches_of_boxes_change_no_bit(monkeypatch):
     whole = bits(problem.run())
     monkeypatch.setattr(roi_align_rotated, "SAMPLES_PER_BATCH", 50)
     assert bits(problem.run()) == whole
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("seed", range(12))
+def test_deform_conv2d_with_zero_offsets_is_an_exact_convolution(seed, dtype):
+    """The sizes fall on both sides of a tile, a panel and the blocks of the product."""
+    rng = np.random.default_rng(seed)
+    groups, sets = map(int, rng.choice([1, 2, 3], 2))
+    channels = groups * sets * rng.choice([1, LANES - 1, LANES + 1, DEPTH // 3 + 1])
+    filters = rng.choice([1, ROWS - 1, ROWS, 2 * ROWS + 1])
+    outputs = rng.choice([1, PANEL - 1, PANEL, 2 * PANEL + 1])
+    x = rng.integers(-4, 5, (2, channels, 1, outputs + 2))
+    weight = rng.integers(-4, 5, (groups, filters, channels // groups, 3))
+    mask = rng.integers(-2, 3, (2, sets, 3, outputs))
+    windows = np.lib.stride_tricks.sliding_window_view(x[:, :, 0], outputs, axis=2)
+    samples = windows * mask.repeat(channels // sets, axis=1)
+    expected = np.einsum("gfct,ngctq->ngfq", weight, samples.reshape(2, groups, -1, 3, outputs))
+
+    out = kernels.deform_conv2d(
+        x.astype(dtype),
+        np.zeros((2, 6 * sets, 1, outputs), dtype),
+        weight.reshape(groups * filters, -1, 1, 3).astype(dtype),
+        mask.reshape(2, -1, 1, outputs).astype(dtype),
+    )
+    assert np.array_equal(out, expected.reshape(2, -1, 1, outputs))
