@@ -6,9 +6,14 @@ from typing import Any
 
 import numba
 import numba.extending
+from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
 from roicheck.kernel_math.kernel_cache import cached
+
+# The triple, the name and the features of the processor that the code is for.
+_, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+HAS_AVX512 = "+avx512f" in _FEATURES
 
 # Numba's stubs lack the wrapper options, and count an intrinsic's typing context as an argument.
 _njit: Any = numba.njit
