@@ -1,8 +1,8 @@
 """roi_align and its gradient, a tile of channels at a time.
 
-The mean is separable. It goes by way of a strip: a row of bins that is pooled along the rows but
-not yet along the columns, with a vector for each column of the map. A row of bins takes at least
-one pass over the strip, even if it touches no row of the map, because the pass also resets it.
+The mean is separable. It goes by way of a strip: four rows of bins that are pooled along the rows
+but not yet along the columns, with four vectors for each column of the map. A row of bins takes at
+least one pass over the strip, even if it touches no row of the map, because the pass resets it.
 """
 
 import numpy as np
@@ -35,6 +35,9 @@ from roicheck.cpu.tiles import (
     transpose,
     zero_tile,
 )
+
+# A strip's rows share each loop over a bin's columns, whose length the processor cannot predict.
+_STRIP_ROWS = 4
 
 
 @widens_16_bit_floats
@@ -96,7 +99,8 @@ def _forward(
     out: np.ndarray,
 ) -> None:
     rows, columns = weights
-    strip, bins = new_tile(columns.size, LANES, x.dtype), new_tile(out.shape[2], LANES, x.dtype)
+    strip = zero_tile(columns.size * _STRIP_ROWS, LANES, x.dtype)
+    bins = new_tile(_bins_in_whole_strips(rows, columns), LANES, x.dtype)
     for task in range(first, stop):
         image, channels = locate_tile(task, len(x))
         tile = to_tile(x[image, channels])
@@ -117,11 +121,11 @@ def _backward(
 ) -> None:
     rows, columns = weights
     images, depth, pixels = grad_x.shape
-    strip = zero_tile(columns.size, LANES, grad_x.dtype)
+    strip = zero_tile(columns.size * _STRIP_ROWS, LANES, grad_x.dtype)
     grad_tile = zero_tile(pixels, min(depth, LANES), grad_x.dtype)
     for task in range(first, stop):
         image, channels = locate_tile(task, images)
-        bins = zero_tile(grad_out.shape[2], LANES, grad_x.dtype)
+        bins = zero_tile(_bins_in_whole_strips(rows, columns), LANES, grad_x.dtype)
         for position in positions_of(boxes, image):
             box = boxes.order[position]
             transpose(grad_out[box, channels], bins)
@@ -141,24 +145,28 @@ def _average(
     pooled: np.ndarray,
 ) -> None:
     """Fill `bins` for one box, and prefetch `pooled`, where they go next."""
-    support = support_of(columns, position)
-    for i in range(rows.bins):
-        first, stop = term_bounds(rows, position, i)
-        for u in range(first, max(stop, first + 1), ROWS_PER_PASS):
-            starts, weights = _next_rows(rows, u, columns.size)
-            for k in support:
-                column = columns.support[k]
-                total = load(strip, column) if u > first else filled(tile, 0)
-                for r in range(ROWS_PER_PASS):
-                    if r < stop - u:
-                        total += weights[r] * load(tile, starts[r] + column)
-                store(strip, column, total)
-        for j in range(columns.bins):
-            prefetch_share(pooled, i * columns.bins + j)
-            total = filled(tile, 0)
+    support, width = support_of(columns, position), columns.bins
+    for top in range(0, rows.bins, _STRIP_ROWS):
+        for i in range(min(_STRIP_ROWS, rows.bins - top)):
+            first, stop = term_bounds(rows, position, top + i)
+            for u in range(first, max(stop, first + 1), ROWS_PER_PASS):
+                starts, weights = _next_rows(rows, u, columns.size)
+                for k in support:
+                    column = columns.support[k]
+                    total = load(strip, column * _STRIP_ROWS + i) if u > first else filled(tile, 0)
+                    for r in range(ROWS_PER_PASS):
+                        if r < stop - u:
+                            total += weights[r] * load(tile, starts[r] + column)
+                    store(strip, column * _STRIP_ROWS + i, total)
+        for j in range(width):
+            a = b = c = d = filled(tile, 0)
             for v in terms_of(columns, position, j):
-                total += columns.weight[v] * load(strip, columns.pixel[v])
-            store(bins, i * columns.bins + j, total)
+                at, weight = columns.pixel[v] * _STRIP_ROWS, columns.weight[v]
+                a, b = a + weight * load(strip, at), b + weight * load(strip, at + 1)
+                c, d = c + weight * load(strip, at + 2), d + weight * load(strip, at + 3)
+            for i, total in enumerate((a, b, c, d)):
+                prefetch_share(pooled, top * width + j * _STRIP_ROWS + i)
+                store(bins, (top + i) * width + j, total)
 
 
 @inline
@@ -175,24 +183,38 @@ def _average_grad(
 
     The strip is zero before and after.
     """
-    support = support_of(columns, position)
-    for i in range(rows.bins):
-        for j in range(columns.bins):
-            prefetch_share(upcoming, i * columns.bins + j)
-            grad = load(bins, i * columns.bins + j)
+    support, width = support_of(columns, position), columns.bins
+    for top in range(0, rows.bins, _STRIP_ROWS):
+        for j in range(width):
+            for i in range(_STRIP_ROWS):
+                prefetch_share(upcoming, top * width + j * _STRIP_ROWS + i)
+            at = top * width + j
+            a, b = load(bins, at), load(bins, at + width)
+            c, d = load(bins, at + 2 * width), load(bins, at + 3 * width)
             for v in terms_of(columns, position, j):
-                accumulate(strip, columns.pixel[v], columns.weight[v] * grad)
-        first, stop = term_bounds(rows, position, i)
-        for u in range(first, max(stop, first + 1), ROWS_PER_PASS):
-            starts, weights = _next_rows(rows, u, columns.size)
-            for k in support:
-                column = columns.support[k]
-                total = load(strip, column)
-                if stop - u <= ROWS_PER_PASS:
-                    store(strip, column, filled(strip, 0))
-                for r in range(ROWS_PER_PASS):
-                    if r < stop - u:
-                        accumulate(grad_tile, starts[r] + column, weights[r] * total)
+                at, weight = columns.pixel[v] * _STRIP_ROWS, columns.weight[v]
+                accumulate(strip, at, weight * a)
+                accumulate(strip, at + 1, weight * b)
+                accumulate(strip, at + 2, weight * c)
+                accumulate(strip, at + 3, weight * d)
+        for i in range(min(_STRIP_ROWS, rows.bins - top)):
+            first, stop = term_bounds(rows, position, top + i)
+            for u in range(first, max(stop, first + 1), ROWS_PER_PASS):
+                starts, weights = _next_rows(rows, u, columns.size)
+                for k in support:
+                    column = columns.support[k]
+                    total = load(strip, column * _STRIP_ROWS + i)
+                    if stop - u <= ROWS_PER_PASS:
+                        store(strip, column * _STRIP_ROWS + i, filled(strip, 0))
+                    for r in range(ROWS_PER_PASS):
+                        if r < stop - u:
+                            accumulate(grad_tile, starts[r] + column, weights[r] * total)
+
+
+@inline
+def _bins_in_whole_strips(rows: Weights, columns: Weights) -> int:
+    """The number of bins with the spare rows of the last strip, which a gradient keeps at zero."""
+    return -(-rows.bins // _STRIP_ROWS) * _STRIP_ROWS * columns.bins
 
 
 @inline

@@ -71,9 +71,9 @@ def _tabulate(axis: Axis, lows: np.ndarray, highs: np.ndarray) -> tuple[np.ndarr
     room = ROWS_PER_PASS
     for box in range(len(lows)):
         room += axis.bins * min(2 * count_samples(axis, lows[box], highs[box]), axis.size)
-    pixels, weights = np.empty(room, np.intp), np.empty(room, lows.dtype)
+    pixels, weights = np.empty(room, np.int32), np.empty(room, lows.dtype)
     starts = np.empty(len(lows) * axis.bins + 1, np.intp)
-    support, support_starts = np.empty(room, np.intp), np.empty(len(lows) + 1, np.intp)
+    support, support_starts = np.empty(room, np.int32), np.empty(len(lows) + 1, np.intp)
     taps, last_term = new_taps(axis), np.empty(axis.size, np.intp)
     last_term[:] = -1
     terms = touched = starts[0] = support_starts[0] = 0
