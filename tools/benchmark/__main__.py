@@ -18,27 +18,38 @@ EMULATED = {
     "emulated-suite": JOBS["suite"],
     "emulated-large": "run psroi_pool_grad --suite large --case rfcn_coco",
 }
+# These are timed by `roicheck bench`, beside the floor and any peers.
+KERNELS = (
+    "roi_align --case box_head",
+    "roi_align_grad --case box_head",
+    "deform_conv2d --against openvino --against onnxruntime",
+)
+USUAL = (*JOBS, "matches", "kernels")
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice([*JOBS, "matches", *EMULATED]))
+@click.argument("names", nargs=-1, type=click.Choice([*USUAL, *EMULATED]))
 @click.option("--against", default=RELEASE, show_default=True, help="The commit to compare with.")
 @click.option("--turns", type=click.IntRange(1), default=3, show_default=True)
 def main(names: tuple[str, ...], against: str, turns: int) -> None:
     """Time roicheck's own work. With no name, all but the emulated jobs."""
-    for name in names or (*JOBS, "matches"):
+    for name in names or USUAL:
         if name in JOBS:
             commands = [Command(tree, JOBS[name]) for tree in (ROOT, checked_out(against))]
-            click.echo(_compared(name, *in_turns(commands, turns), against))
+            click.echo(_compared(name, in_turns(commands, turns), against))
         elif name in EMULATED:
             commands = [Command(ROOT, f"{EMULATED[name]} --device {d}") for d in ("cudasim", "cpu")]
-            click.echo(_compared(name, *in_turns(commands, turns), "the CPU"))
-        else:
+            click.echo(_compared(name, in_turns(commands, turns), "the CPU"))
+        elif name == "matches":
             _matches(turns)
+        else:
+            for kernel in KERNELS:
+                Command(ROOT, f"bench {kernel} --suite large --budget 2").measure(output=None)
 
 
-def _compared(name: str, ours: Cost, theirs: Cost, other: str) -> str:
-    own, their = (f"{cost.seconds:.2f} s in {cost.bytes / 1e9:.2f} GB" for cost in (ours, theirs))
+def _compared(name: str, costs: list[Cost], other: str) -> str:
+    ours, theirs = costs
+    own, their = (f"{cost.seconds:.2f} s in {cost.bytes / 1e9:.2f} GB" for cost in costs)
     return f"{name}: {own}, which is {ours.seconds / theirs.seconds:.2f}× {other} ({their})"
 
 

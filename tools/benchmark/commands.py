@@ -24,13 +24,13 @@ class Command(NamedTuple):
     tree: Path  # the folder that holds the version
     arguments: str
 
-    def measure(self) -> Cost:
+    def measure(self, output: int | None = subprocess.DEVNULL) -> Cost:
         words = [sys.executable, "-m", "roicheck", *self.arguments.split()]
         # An installed package has its bytecode, so both versions may keep theirs.
         variables = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
         variables["PYTHONPATH"] = str(self.tree)
         started, peak = time.perf_counter(), 0
-        process = subprocess.Popen(words, stdout=subprocess.DEVNULL, cwd=self.tree, env=variables)
+        process = subprocess.Popen(words, stdout=output, cwd=self.tree, env=variables)
         with ThreadPoolExecutor(1) as pool:
             status = pool.submit(process.wait)
             while not wait([status], _SAMPLE_SECONDS).done:
