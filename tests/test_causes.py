@@ -312,3 +312,19 @@ def test_a_longer_input_is_no_second_cause_beside_one_that_most_cases_have():
     assert "address the whole tensor" in cause.title
     assert longer.results[0].failures == ["many"]
     assert "perhaps from the same fault" in longer.title
+
+
+def test_no_advice_to_opt_out_of_an_input_is_given_while_ordinary_cases_fail_too():
+    def temporal_shift(x, **given):
+        is_wrong = x.shape[1] > 1000 or x.dtype == np.float64
+        return roicheck.kernels.temporal_shift(x, **given) * (1 + is_wrong)
+
+    impl = Harness(SimpleNamespace(temporal_shift=temporal_shift), "test", "cpu")
+    target, cases = TARGETS["temporal_shift"], small_cases("temporal_shift")
+    results = [verify(Request(), impl, target, case, alone=False) for case in cases]
+    conclude(results, impl)
+    lines = [
+        line for result in results if "float64" in result.failures for line in result.diagnosis
+    ]
+    assert "other kinds of input fail too, perhaps from the same fault" in lines
+    assert not any("ACCEPTS" in line for line in lines)

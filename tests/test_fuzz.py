@@ -80,7 +80,7 @@ def test_run_shrinks_a_case_from_a_fixture(cli, plugin):
     """)
     cli("generate roi_align --case channels_33 --out mine")
     ran = cli("run --fixtures mine --checks reference --shrink small --impl", kernels)
-    assert (ran.status, ran.text.count("for any channel but the first 16")) == (1, 3)
+    assert (ran.status, ran.text.count("for any channel but the first 16")) == (1, 2)
     (case,) = roicheck.cases(fixtures="small")
     # With fewer channels, it would look like another fault: a last partial block that is dropped.
     assert (case.inputs["x"].shape, len(case.inputs["rois"])) == ((1, 32, 1, 1), 1)

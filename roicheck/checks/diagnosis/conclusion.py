@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from roicheck.checks.diagnosis import experiments, places, precision, weights
+from roicheck.checks.diagnosis import experiments, patterns, places, precision, weights
 from roicheck.checks.diagnosis.conditions import condition, in_common
 from roicheck.checks.diagnosis.evidence import Evidence, Hypothesis
 from roicheck.checks.diagnosis.search import Score, Search, best_examples
@@ -158,16 +158,20 @@ def _conclude(results: list[Result], impl: Implementation | None) -> None:
         _state(kernel, counts if leads else Counter(), total, impl)
         if impl and not (leads and counts):
             _probe(kernel, impl)
-        if kernel.wrong and ((leads and counts) or len(kernel.wrong) > len(kernel.passes)):
-            for result in results:
-                if result.op == kernel.failures[0].op and result.failures == ["many"]:
-                    result.symptom = _PERHAPS_THE_SAME
-                    # This takes the place of the advice on how to opt out of such input.
-                    result.diagnosis[1:] = [_PERHAPS_THE_SAME]
+    wrong = {kernel.failures[0].op for kernel in kernels if kernel.wrong}
+    for result in results:
+        if (
+            result.op in wrong
+            and _fails_only_variants(result)
+            and _codes(result) == {"wrong_values"}
+        ):
+            result.symptom = _PERHAPS_THE_SAME
+            # This takes the place of the advice on how to opt out, which could hide the fault.
+            result.diagnosis[len(result.failures) :] = [_PERHAPS_THE_SAME]
 
 
 _FOLLOWS = "the gradient is right, but it is not the derivative of the forward, which is wrong"
-_PERHAPS_THE_SAME = "a longer input fails as well, perhaps from the same fault as the other cases"
+_PERHAPS_THE_SAME = "other kinds of input fail too, perhaps from the same fault"
 
 
 def _fails_only_differences(result: Result) -> bool:
@@ -188,7 +192,11 @@ def _counts_as_pass(result: Result) -> bool:
 
 def _is_located(result: Result) -> bool:
     """True if the only failure is a violation that the emulator has traced to a line."""
-    return {check.code for check in result.checks if check.status == "fail"} == {"violation"}
+    return _codes(result) == {"violation"}
+
+
+def _codes(result: Result) -> set[str]:
+    return {check.code for check in result.checks if check.status == "fail"}
 
 
 def _has_values(result: Result) -> bool:
@@ -220,9 +228,13 @@ def _state(kernel: _Kernel, common: Counter[str], total: int, impl: Implementati
     is_inaccurate = lower and len(kernel.failures) > len(kernel.passes)
     conditions, doubtful = ([], []) if is_explained or is_inaccurate else _conditions(kernel, impl)
     narrow = [] if common else precision.in_float32(kernel.failures)
+    # Under one condition, small errors are the mild cases of the large ones.
+    has_large = conditions and any(r.symptom == patterns.WRONG_VALUES for r in kernel.failures)
     for result in kernel.failures:
         if _is_located(result):
             continue
+        if has_large and result.symptom == patterns.SMALL_ERRORS:
+            result.symptom = patterns.WRONG_VALUES
         fits = kernel.fits(result)
         old = {*result.causes, *map(_GUESS.format, result.guesses)}
         result.causes = [cause for cause in fits if cause in common]

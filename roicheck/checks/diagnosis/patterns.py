@@ -13,6 +13,8 @@ from roicheck.core.results import Picture
 from roicheck.references.compare import Comparison, errors
 
 # With fewer wrong elements than this, any pattern may be chance.
+SMALL_ERRORS, WRONG_VALUES = "small errors", "wrong values"
+
 _ENOUGH = 3
 _SAMPLE = 100_000
 _SMALL = 0.02  # an error, relative to the largest value
@@ -90,7 +92,7 @@ def category(found: Comparison) -> str:
     if not got.any():
         return "zeros in place of the right values"
     largest = np.max(np.abs(wanted), where=np.isfinite(wanted), initial=0)
-    return "small errors" if found.max_error <= _SMALL * largest else "wrong values"
+    return SMALL_ERRORS if found.max_error <= _SMALL * largest else WRONG_VALUES
 
 
 def _relation(got: Array, wanted: Array, bound: Array, max_error: float) -> Pattern | None:
