@@ -3,6 +3,9 @@
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 
 import torch
 
@@ -30,20 +33,29 @@ def with_assert_close(*inputs: torch.Tensor) -> None:
     torch.testing.assert_close(got, right, check_dtype=False, rtol=1e-4, atol=1e-3)
 
 
+_WAYS: dict[str, Callable[..., object]] = {
+    "assert_close": with_assert_close,
+    "without probes": partial(roicheck.assert_matches, kernel, reference, probes=False),
+    "with probes": partial(roicheck.assert_matches, kernel, reference),
+}
+
+
 def seconds(turns: int) -> dict[str, float]:
-    """The median time of each way to test the kernel."""
+    """The median time of each way to test the kernel.
+
+    Each has a process of its own, since the heap that one leaves behind can speed up another.
+    """
+    pools = {way: ProcessPoolExecutor(1, get_context("spawn")) for way in _WAYS}
+    _, *samples = [
+        {way: pool.submit(_timed, way).result() for way, pool in pools.items()}
+        for _ in range(1 + turns)
+    ]
+    return {way: statistics.median(sample[way] for sample in samples) for way in _WAYS}
+
+
+def _timed(way: str) -> float:
     torch.manual_seed(0)
     inputs = torch.randn(ROWS, WIDTH).requires_grad_(), (torch.rand(WIDTH) + 0.5).requires_grad_()
-    tests: dict[str, Callable[[], object]] = {
-        "assert_close": lambda: with_assert_close(*inputs),
-        "without probes": lambda: roicheck.assert_matches(kernel, reference, *inputs, probes=False),
-        "with probes": lambda: roicheck.assert_matches(kernel, reference, *inputs),
-    }
-    _, *samples = [{name: _timed(test) for name, test in tests.items()} for _ in range(1 + turns)]
-    return {name: statistics.median(sample[name] for sample in samples) for name in tests}
-
-
-def _timed(test: Callable[[], object]) -> float:
     started = time.perf_counter()
-    test()
+    _WAYS[way](*inputs)
     return time.perf_counter() - started
