@@ -38,7 +38,7 @@ class InProcess(Implementation):
 
     def __init__(self, sides: Sides, capabilities: Capabilities, may_refuse: bool = False) -> None:
         self._may_refuse = may_refuse
-        self.outputs: Arrays = {}  # the latest value of each output
+        self.outputs: Arrays = {}  # the latest value of each output, of either direction
         self.capabilities, self._sides, self._backend = capabilities, sides, sides.backend
 
     def varied(self, case: Case) -> None:
@@ -61,13 +61,15 @@ class InProcess(Implementation):
         signature = call.target.signature
         outputs, given, before = self._outputs(call, called), called.inputs, self._sides.arrays
         if call.target.gradient:
+            forward = replace(call, target=Target(call.target.op))
+            self.outputs |= self._copies(forward, outputs)
             seeds = {
                 name: self._sides.laid_out(name, self._tensor(call, name).to(outputs[of].device))
                 for name, of in signature.output_gradients.items()
             }
             before = before | {name: self._backend.replica(seed) for name, seed in seeds.items()}
             outputs, given = self._gradients(call, outputs, called.leaves, seeds), given | seeds
-        found = {name: self._copied(call, name, item) for name, item in outputs.items()}
+        found = self._copies(call, outputs)
         writable = {*call.writable(self.capabilities), *signature.updates.values()}
         corruption = [
             line
@@ -89,8 +91,8 @@ class InProcess(Implementation):
         updated = {output: called.inputs[name] for output, name in signature.updates.items()}
         return {name: called.outputs[name] for name in wanted} | updated
 
-    def _copied(self, call: Call, name: str, item: Any) -> np.ndarray:
-        return call.received(name, np.array(self._backend.to_numpy(item), order="C"))
+    def _copies(self, call: Call, outputs: Named) -> Arrays:
+        return {n: call.received(n, self._backend.copied(item)) for n, item in outputs.items()}
 
     def _tensor(self, call: Call, name: str) -> Any:
         return self._backend.from_numpy(call.laid_out_as(name, call.case.inputs[name]))
@@ -116,27 +118,33 @@ class InProcess(Implementation):
         }
 
 
-def is_like(kernel: InProcess, reference: InProcess, target: Target, case: Case) -> bool:
-    """True if a kernel gives what the reference does as it is, but for the last few bits.
+def alike(kernel: InProcess, reference: InProcess, case: Case) -> list[Target]:
+    """The directions in which a kernel gives what the reference does, but for the last few bits.
 
-    A probe cannot count against such a kernel, so no bound has to be estimated for it.
+    A probe cannot count against such a kernel, so no bound has to be estimated for it. One call of
+    each side serves both directions.
     """
-    call = Call(target, case, case.op.reference.default_convention)
+    call = Call(case.op.targets[-1], case, case.op.reference.default_convention)
     try:
         # Without poison, an output that is never written could be the reference's old memory.
-        theirs, ours = reference.call(call), kernel.call(replace(call, poison="huge"))
+        reference.call(call)
+        if kernel.call(replace(call, poison="huge")).corruption:
+            return []
     except (Skip, Malformed):
-        return False
-    pairs = ((array, theirs.outputs[name]) for name, array in ours.outputs.items())
-    return not ours.corruption and all(identical(*pair) or _is_near(*pair) for pair in pairs)
+        return []
+    return [
+        target
+        for target in case.op.targets
+        if all(_is_near(kernel.outputs[n], reference.outputs[n]) for n in target.output_names)
+    ]
 
 
 def _is_near(got: Array, other: Array) -> bool:
-    if not dtypes.is_real(got.dtype):
-        return False
+    if (is_same := identical(got, other)) or not dtypes.is_real(got.dtype):
+        return is_same
     working = dtypes.working(got.dtype)
     room = _FEW_BITS * float(np.finfo(working).eps)
     relative, absolute = max(room, float(dtypes.limits(got.dtype).eps)), room * typical(other)
     with np.errstate(all="ignore"):
-        pairs = ((a.astype(working), b.astype(working)) for a, b in chunks(got, other))
+        pairs = ([np.asarray(part, working) for part in pair] for pair in chunks(got, other))
         return all((np.abs(a - b) - np.abs(b) * relative <= absolute).all() for a, b in pairs)

@@ -18,7 +18,7 @@ from roicheck.core.results import Result
 from roicheck.declare.patterns import acts_as_a_mask
 from roicheck.errors import InputError
 from roicheck.matching.arguments import Sides
-from roicheck.matching.in_process import InProcess, is_like
+from roicheck.matching.in_process import InProcess, alike
 from roicheck.matching.operator import Described, describe
 from roicheck.matching.probes import VALUES, VIEWS, Redrawing
 from roicheck.references.estimation.spread import typical
@@ -125,13 +125,13 @@ class Judge:
         case, capabilities = described.case, self.capabilities(described)
         kernel = InProcess(sides, capabilities, may_refuse=True)
         itself = InProcess(sides.of_reference(), capabilities, may_refuse=True)
-        results = []
+        # A view needs no short cut, since its bound is known.
+        results, clear = [], [] if sides.views else alike(kernel, itself, case)
         for target in case.op.targets:
-            request = self._on_a_probe(target)
-            # A view needs no short cut, since its bound is known.
-            if not sides.views and is_like(kernel, itself, target, case):
+            if target in clear:
                 results.append(Result(target.name, case.id, "", "cpu", self.name, "", "pass"))
                 continue
+            request = self._on_a_probe(target)
             try:
                 result = verify(request, kernel, target, case, alone=False, keep=True)
                 if result.failed and verify(request, itself, target, case, diagnose=False).failed:

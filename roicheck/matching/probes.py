@@ -26,7 +26,7 @@ def _normal(rng: Generator, shape: Shape) -> Array:
 
 
 def _scaled(factor: float, offset: float = 0) -> Draw:
-    return lambda rng, shape: offset + factor * rng.standard_normal(shape)
+    return lambda rng, shape: rng.normal(offset, factor, shape)
 
 
 def _uniform(low: float, high: float) -> Draw:
@@ -111,6 +111,7 @@ class Redrawing:
                 raise unknown("input in domains=", str(name), arrays)
             Tensor(values=domain)  # refuses what is neither a range nor a function
         self._arrays, self._state, self._domains = arrays, set(state), domains
+        self._structure: Arrays = {}  # by input, the elements that keep their values
         free = (
             name
             for name, array in arrays.items()
@@ -160,7 +161,9 @@ class Redrawing:
         if not dtypes.is_real(old.dtype):
             raise InputError(f"{name} is {given.dtype}, so its domain must be a function")
         new = np.asarray(draw(rng, old.shape) if old.ndim else _normal(rng, ()))
-        is_kept = _is_structure(old)
+        if name not in self._structure:
+            self._structure[name] = _is_structure(old)
+        is_kept = self._structure[name]
         if name in self._state:
             new = np.copysign(old.astype(np.float64), new)
         if domain and draw is patterns.zeroed:

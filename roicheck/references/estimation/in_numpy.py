@@ -105,6 +105,11 @@ def to_numpy(item: Any) -> Array:
     return array
 
 
+def copied(array: Any) -> Array:
+    """A plain copy, in C order."""
+    return np.array(to_numpy(array), order="C")
+
+
 from_numpy = np.array
 as_complex = dtypes.as_complex
 isolated = nullcontext

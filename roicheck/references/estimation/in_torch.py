@@ -37,6 +37,11 @@ def to_numpy(tensor: torch.Tensor) -> Array:
     return tensor.numpy(force=True)
 
 
+def copied(tensor: torch.Tensor) -> Array:
+    """A copy in NumPy, in C order."""
+    return to_numpy(tensor.detach().to_dense().clone(memory_format=torch.contiguous_format))
+
+
 def from_numpy(array: Array) -> torch.Tensor:
     """A copy, in C order."""
     return _shared(np.array(array, order="C"))
