@@ -160,7 +160,7 @@ class Judge:
             if array is not None and dtypes.is_real(array.dtype)
         ]
         atol = self.request.atol + min(sizes, default=0)
-        return replace(self.request, checks=("reference", "memory"), atol=atol)
+        return replace(self.request, atol=atol)
 
     def _results(self, impl: InProcess) -> list[Result]:
         __tracebackhide__ = True
