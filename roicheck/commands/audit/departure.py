@@ -6,6 +6,7 @@ reached without passing one that agrees. The departure is a lost tensor whose in
 """
 
 from collections.abc import Collection, Iterable
+from itertools import islice
 
 from roicheck.commands.audit import drift
 from roicheck.commands.audit.counterparts import Made
@@ -76,15 +77,21 @@ def _has_lost_parent(made: Made, lost: set[Made]) -> bool:
     return any(parent in lost and parent.step for parent in made.parents)
 
 
-def suspects(first: Made, order: Iterable[Made], lost: set[Made]) -> list[Made]:
-    """A departure, with what has just made its inputs, and the lost tensors that need only it."""
+def suspects(first: Made, order: Collection[Made], lost: set[Made]) -> list[Made]:
+    """A departure, with what has just made its inputs, and the first lost tensors that it leads to.
+
+    Those may need a few other lost tensors, as where a converter takes an operator's input apart.
+    """
 
     def sources(made: Made) -> list[Made]:
         is_open = made is first or made.type in drift.MOVES or made.is_idle
         return [parent for parent in made.parents if is_open and parent.step]
 
-    before, after = set(list(reached([first], sources))[1 : 1 + _MOST_BEFORE]), [first]
-    for made in (made for made in order if made in lost and len(after) < _MOST_FOLLOWING):
-        if (unknown := lost.intersection(made.parents)) and unknown <= set(after):
-            after.append(made)
+    def unknown(made: Made) -> list[Made]:
+        return [parent for parent in made.parents if parent in lost and parent.step]
+
+    before, after = set(list(reached([first], sources))[1 : 1 + _MOST_BEFORE]), {first}
+    for made in (made for made in order if made in lost and after.intersection(made.parents)):
+        wider = after.union(islice(reached([made], unknown), _MOST_FOLLOWING + 1))
+        after = wider if len(wider) <= _MOST_FOLLOWING else after
     return [made for made in order if made in before or made in after]

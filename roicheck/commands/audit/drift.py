@@ -24,7 +24,7 @@ from roicheck.errors import Skip
 # The operators that only rearrange values, and among them those that keep their order.
 RESHAPES = {"Cast", "CastLike", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 MOVES = RESHAPES | {"DepthToSpace", "SpaceToDepth", "Transpose"}
-_EXACT = MOVES - {"Cast", "CastLike"} | {
+EXACT = MOVES - {"Cast", "CastLike"} | {
     *("Concat", "Expand", "Gather", "GatherElements", "GatherND", "MaxPool", "Pad", "Relu"),
     *("Slice", "Split", "Tile", "TopK", "Where"),
 }
@@ -60,7 +60,7 @@ class Drift:
             is_unstable |= not all(same(each, value.data) for each in found)
             if is_carried:
                 kept = [each if _alike(each, value.data) else value.data for each in found]
-                value.shadows = self._rounded(step, kept, step.node.op_type in _EXACT)
+                value.shadows = self._rounded(step, kept, step.node.op_type in EXACT)
         return is_unstable
 
     def anchor(self, step: Step, value: Value, array: Array) -> None:

@@ -51,7 +51,7 @@ class Inquiry:
 
     The fault lies between the departure and the first tensor that resembles one of the source's.
     That is usually one node. If there are more, the culprit is the one that a change repairs, or
-    else the first with a constant that the source lacks, or else the first.
+    else the first with a constant that the source lacks, or else the first that does arithmetic.
     """
 
     matcher: Matcher
@@ -75,7 +75,8 @@ class Inquiry:
             culprit, target, region = repair.made, repair.tensor, [repair.made]
         else:
             region = [*filter(self._is_needless, before), *region]
-            culprit = next(filter(self._has_foreign_constant, region), region[0])
+            computing = (made for made in region if made.type not in drift.EXACT | drift.MOVES)
+            culprit = next(chain(filter(self._has_foreign_constant, region), computing, region))
             target = nearest[last].tensor if nearest else None
         # A repair may show in a later tensor, which then says nothing about the culprit's values.
         is_own = repair.is_own if repair else culprit is last
