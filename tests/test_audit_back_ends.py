@@ -129,13 +129,13 @@ def test_random_nodes_are_counted_and_unknown_ones_make_the_audit_incomplete(cli
     nodes = [node("RandomNormalLike", "x", "noise"), node("Add", "x noise", "sum")]
     save(nodes, {"x": X})
     ran = cli(AUDIT)
-    assert (ran.status, "RandomNormalLike, 1 case: it draws random" in ran.text) == (0, True)
+    assert (ran.status, "RandomNormalLike, 1 node: it draws random" in ran.text) == (0, True)
     save([*nodes, node("Mine", "sum", "own", domain="custom"), node("Neg", "own", "y")], {"x": X})
     ran = cli(AUDIT)
     assert (ran.status, [r["status"] for r in ran.results][1:4]) == (3, ["pass", "skip", "skip"])
     save([node("Inverse", "x", "y", domain="com.microsoft")], {"x": X[:, :6]})
     ran = cli(AUDIT)
-    assert (ran.status, "Inverse, 1 case: there is no reference" in ran.text) == (3, True)
+    assert (ran.status, "Inverse, 1 node: there is no reference" in ran.text) == (3, True)
 
 
 def fused(alter):

@@ -12,7 +12,7 @@ WRONG, BAD_INPUT, INCOMPLETE, SLOWER = 1, 2, 3, 4
 _PRECEDENCE = (INTERRUPTED, BAD_INPUT, WRONG, INCOMPLETE, SLOWER)
 
 Verdict = Literal["pass", "weak", "fail", "waived"]
-Unit = Literal["operator", "case", "check", "timing"]
+Unit = Literal["operator", "case", "node", "check", "timing"]
 
 ALL_SKIPPED = "every case was skipped"
 NOT_EMULATED = "nothing was emulated: it launched no kernel, so no access was checked"
@@ -69,7 +69,8 @@ class Account:
     def add(self, result: Result) -> None:
         """Enter a result, with the checks that it skipped. Any waiver must be applied first."""
         if result.status == "skip":
-            self.omit(result.op, "case", "; ".join(result.notes), required=result.is_required)
+            unit: Unit = "case" if self.by_operator else "node"
+            self.omit(result.op, unit, "; ".join(result.notes), required=result.is_required)
             return
         ran = {check.name for check in result.checks if check.status != "skip"}
         passed: Verdict = "weak" if result.weak else "pass"

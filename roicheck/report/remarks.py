@@ -82,9 +82,14 @@ def _omissions(omissions: Iterable[Omission], verbose: bool) -> list[Remark]:
             return omission
         return omission.unit, omission.exit_status, _wording(omission.reason)
 
+    def named(group: list[Omission]) -> str:
+        ops = list(dict.fromkeys(omission.op for omission in group))
+        # An audit's table has already counted the nodes of each type.
+        return some(ops, _MOST_ALIKE if group[0].unit == "node" else len(ops))
+
     merged = [
         group[0]._replace(
-            op=", ".join(dict.fromkeys(omission.op for omission in group)),
+            op=named(group),
             number=sum(omission.number for omission in group),
             reason=_merged([omission.reason for omission in group]),
         )
