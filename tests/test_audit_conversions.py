@@ -232,37 +232,3 @@ def test_one_wrong_weight_is_named_though_later_bounds_outgrow_it(cli):
     save(nodes, {"x": x}, constants)
     ran = cli(AUDIT)
     assert (failures(ran), "agreement resumes" in ran.text) == (["h0"], True), ran.text
-
-
-@pytest.mark.parametrize(
-    ("attributes", "words"),
-    [
-        ({"coordinate_transformation_mode": "output_half_pixel"}, "matches aligned=True"),
-        ({"spatial_scale": 0.93}, "no tensor that tells these apart"),
-    ],
-)
-def test_the_nodes_that_take_an_input_apart_are_not_blamed_for_the_operator(cli, attributes, words):
-    torch, ops = pytest.importorskip("torch"), pytest.importorskip("torchvision.ops")
-
-    class Pool(torch.nn.Module):
-        def forward(self, x, rois):
-            return ops.roi_align(x, rois, 2, sampling_ratio=2, aligned=True)
-
-    inputs = {"x": RNG.standard_normal((1, 3, 9, 9), F32)}
-    inputs["rois"] = F32([[0, 0.7, 1.2, 6.1, 5.3], [0, 2.2, 0.4, 7.3, 7]])
-    given = tuple(map(torch.from_numpy, inputs.values()))
-    torch.export.save(torch.export.export(Pool(), given), "source.pt2")
-    nodes = [
-        node("Gather", "rois first", "column", axis=1),
-        node("Cast", "column", "owners", to=TensorProto.INT64),
-        node("Gather", "rois rest", "boxes", axis=1),
-        node(
-            "RoiAlign", "x boxes owners", "align", output_height=2, output_width=2, sampling_ratio=2
-        ),
-    ]
-    save(nodes, inputs, {"first": np.int64(0), "rest": np.arange(1, 5)})
-    command = AUDIT.replace("source.onnx", "source.pt2")
-    assert cli(command).status == 0
-    change(altered("align", **attributes))
-    ran = cli(command)
-    assert (failures(ran), words in ran.text) == (["align"], True), ran.text

@@ -1,11 +1,13 @@
 """The changes to a node that might make it agree with the source, each with its description."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import combinations, islice
 
 import numpy as np
-from onnx import NodeProto
+from onnx import helper
 
+from roicheck.commands.audit.drift import RESHAPES
 from roicheck.commands.audit.onnx_reference import variable_attributes, with_attributes
 from roicheck.commands.audit.onnx_reference.alternatives import EPSILONS, alternatives
 from roicheck.commands.audit.source import distance_of
@@ -19,18 +21,60 @@ _ORDERED = {
     *("Concat", "Div", "Gemm", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "MatMul"),
     *("Mod", "Pow", "Sub", "Where"),
 }
+# The operators that a converter can take for one another.
+_FAMILIES = (
+    "Add Sub Mul Div Pow Max Min",
+    "Floor Ceil Round",
+    "Relu LeakyRelu Elu Selu Gelu Softplus Sigmoid HardSigmoid HardSwish Tanh Erf",
+    "Sqrt Reciprocal Exp Log Abs Neg Sin Cos",
+    "Greater GreaterOrEqual Less LessOrEqual Equal",
+    "And Or Xor",
+    "Softmax LogSoftmax",
+    "ArgMax ArgMin",
+    "MaxPool AveragePool",
+    "GlobalMaxPool GlobalAveragePool",
+    "ReduceSum ReduceMean ReduceMax ReduceMin",
+)
 _MOST_SWAPS = 15
+_LARGEST_NUMBER = 2**20  # a larger one only stands for the end of an axis
 _ROUNDINGS, _FAR_NEARER = 3, 8
 
+Change = tuple[Step, str]
 
-def of_attributes(model: Model, step: Step, only: str = "") -> Iterator[tuple[NodeProto, str]]:
+
+def of_attributes(model: Model, step: Step, only: str = "") -> Iterator[Change]:
     attributes = variable_attributes(model, step.node)
     rank = next((getattr(value.data, "ndim", 0) for value in step.inputs.values()), 0)
     for name, values in alternatives(step.node.op_type, attributes, rank).items():
         shown = f"{own:.7g}" if isinstance(own := attributes[name], float) else own
         for value in values if only in ("", name) else ():
             words = f"the source matches {name}={value}, where this node has {shown}"
-            yield with_attributes(step.node, {name: value}), words
+            yield replace(step, node=with_attributes(step.node, {name: value})), words
+
+
+def of_type(model: Model, step: Step) -> Iterator[Change]:
+    own = step.node.op_type
+    family = next((names for names in map(str.split, _FAMILIES) if own in names), [])
+    for kind in (kind for kind in family if kind != own):
+        node = helper.make_node(kind, step.node.input, step.node.output, step.node.name)
+        if schema := model.schema(node):
+            node.attribute.extend(a for a in step.node.attribute if a.name in schema.attributes)
+            yield replace(step, node=node), f"the source matches {kind}, where this node is {own}"
+
+
+def of_numbers(step: Step) -> Iterator[Change]:
+    """The node with one more or one less in a constant that is a single whole number."""
+    for name, value in () if step.node.op_type in RESHAPES else step.inputs.items():
+        if not value.is_live and np.size(value.data) == 1 and (own := value.data.item()) % 1 == 0:
+            for other in (own + 1, own - 1) if abs(own) < _LARGEST_NUMBER else ():
+                words = f"the source matches {other:g}, where this node has the constant {own:g}"
+                yield _holding(step, name, other), words
+
+
+def _holding(step: Step, name: str, number: float) -> Step:
+    old = step.inputs[name].data
+    constant = Value(dtypes.cast(np.full(old.shape, number), old.dtype), is_live=False)
+    return replace(step, inputs=step.inputs | {name: constant})
 
 
 def of_epsilon(runner: Runner, step: Step, ours: Array, near: Iterable[Array]) -> str:
@@ -43,39 +87,37 @@ def of_epsilon(runner: Runner, step: Step, ours: Array, near: Iterable[Array]) -
         if (own := distance_of(ours, theirs)) > _ROUNDINGS * float(dtypes.limits(ours.dtype).eps):
             tried = [
                 (distance_of(value.data, theirs), words)
-                for node, inputs, words in others
-                for value in islice(runner.step(node, step.name, inputs).outputs.values(), 1)
+                for new, words in others
+                for value in islice(runner.step(new.node, new.name, new.inputs).outputs.values(), 1)
             ]
             if tried and min(tried)[0] * _FAR_NEARER < own:
                 return min(tried)[1]
     return ""
 
 
-def _with_other_epsilons(
-    model: Model, step: Step
-) -> Iterator[tuple[NodeProto, dict[str, Value], str]]:
+def _with_other_epsilons(model: Model, step: Step) -> Iterator[Change]:
     """An epsilon is an attribute of a normalisation, or a small number that a split one adds."""
-    kind, inputs = step.node.op_type, step.inputs
-    for node, words in of_attributes(model, step, "epsilon") if "Normalization" in kind else ():
-        yield node, inputs, words
-    for name, value in inputs.items() if kind in ("Add", "Sub") else ():
+    kind = step.node.op_type
+    yield from of_attributes(model, step, "epsilon") if "Normalization" in kind else ()
+    for name, value in step.inputs.items() if kind in ("Add", "Sub") else ():
         data, sign = value.data, -1 if kind == "Sub" else 1
         if value.is_live or data.size != 1 or not dtypes.is_real(data.dtype):
             continue
         for other in EPSILONS if abs(own := float(data.item())) <= max(EPSILONS) else ():
             words = f"the source adds {other:g}, where this node adds {own * sign:.7g}"
-            constant = Value(np.full_like(data, other * sign), is_live=False)
-            yield step.node, inputs | {name: constant}, words
+            yield _holding(step, name, other * sign), words
 
 
-def of_order(step: Step) -> Iterator[tuple[NodeProto, str]]:
+def of_order(step: Step) -> Iterator[Change]:
     """The node with two of its inputs swapped, or with all of them reversed."""
     names = list(step.node.input) if step.node.op_type in _ORDERED else []
     for a, b in islice(combinations(range(len(names)), 2), _MOST_SWAPS):
         node = with_attributes(step.node, {})
         node.input[a], node.input[b] = names[b], names[a]
-        yield node, f"the source matches this node with its inputs {a} and {b} swapped"
+        words = f"the source matches this node with its inputs {a} and {b} swapped"
+        yield replace(step, node=node), words
     if len(names) > 3:
         node = with_attributes(step.node, {})
         node.input.reverse()
-        yield node, "the source matches this node with its inputs in reverse order"
+        words = "the source matches this node with its inputs in reverse order"
+        yield replace(step, node=node), words

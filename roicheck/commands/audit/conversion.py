@@ -10,6 +10,7 @@ from roicheck.commands.audit.counterparts import Made, Matcher
 from roicheck.commands.audit.departure import (
     departure,
     is_outgrown,
+    lost_before,
     near_misses,
     suspects,
     unmatched_before,
@@ -31,7 +32,7 @@ from roicheck.references.estimation import backend
 
 _NOT_LIVE = "it works on shapes and constants, and is judged by what it leads to"
 _RESUMES = "the source has no such tensor, but agreement resumes after it"
-_LOST = "it comes after the wrong node, or meets what does"
+_LOST = "it cannot be compared until the wrong node is mended"
 _UNUSED = "the source has no such tensor, and nothing after it could be compared"
 _STOPS = "it agrees with the source, but the next node cannot run on it"
 _UNSTABLE = "it departs from the source, but by a decision that rounding or a tie can change"
@@ -60,7 +61,8 @@ def audit(
                 ]
             yield None
         outputs = paired(matcher, runner)
-        order, lost = list(matcher.made.values()), unmatched_before(outputs.differing + stopping)
+        order = list(matcher.made.values())
+        lost = lost_before(outputs.differing + stopping, order)
         _give_reasons(results, order, lost)
         found: Finding | None
         if first := departure(order, lost):

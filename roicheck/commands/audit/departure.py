@@ -12,7 +12,7 @@ from roicheck.commands.audit import drift
 from roicheck.commands.audit.counterparts import Made
 from roicheck.commands.audit.source import reached
 
-_MOST_FOLLOWING, _MOST_BEFORE = 8, 6  # suspects, after the departure and before it
+_MOST_FOLLOWING, _MOST_BEFORE = 8, 10  # suspects, after the departure and before it
 _UNDONE = 30  # times nearer to the source, once later nodes have made up for a difference
 _NARROWLY = 0.2  # of a bound
 
@@ -20,6 +20,31 @@ _NARROWLY = 0.2  # of a bound
 def unmatched_before(tensors: Iterable[Made]) -> set[Made]:
     """Some tensors, and those without a counterpart that lead straight to them."""
     return set(reached(tensors, lambda made: (p for p in made.parents if not p.counterpart)))
+
+
+def lost_before(ends: Iterable[Made], order: Collection[Made]) -> set[Made]:
+    """The tensors that are lost, given those at which the model is known to differ.
+
+    A few labels, or a selection of all the rows, may agree by chance. Such agreement does not clear
+    an earlier tensor, if the source has one in its place that the model never makes.
+    """
+    lost = unmatched_before(ends)
+    made_too = {made.counterpart.stored.offset for made in order if made.counterpart}
+
+    def is_doubtful(made: Made) -> bool:
+        return not (made.is_informative and made.is_new)
+
+    def replaces_another(made: Made) -> bool:
+        anchors = [parent.counterpart for parent in made.parents if parent.counterpart]
+        if made.counterpart or len(anchors) < len(made.parents):
+            return False
+        aliases = reached(anchors, lambda t: (c for c in t.children if c.stored is t.stored))
+        theirs = (child for alias in aliases for child in alias.children)
+        return any(t.shape == made.shape and t.stored.offset not in made_too for t in theirs)
+
+    behind = set(reached(lost, lambda made: filter(is_doubtful, made.parents)))
+    starts = filter(replaces_another, behind)
+    return lost.union(reached(starts, lambda made: behind.intersection(made.children)))
 
 
 def departure(order: Collection[Made], lost: set[Made]) -> Made | None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,7 +69,10 @@ class Inquiry:
         nearest = self._resemblances(following)
         last = next(iter(nearest), following[:_MOST_WITHOUT_A_COUNTERPART][-1])
         region = following[: following.index(last) + 1]
-        repairs = (r for m in (*region, *before[::-1]) for r in self._repairs(m, before + region))
+        # The fault may lie further on, or show only there. But products take long to run again.
+        cheap = [*takewhile(lambda made: not _is_product(made), following[len(region) :])]
+        tried = *region, *before[::-1], *cheap
+        repairs = (r for made in tried for r in self._repairs(made, before + region + cheap))
         target: Tensor | None
         if repair := next(chain(repairs, self._omissions(region)), None):
             culprit, target, region = repair.made, repair.tensor, [repair.made]
@@ -87,7 +90,8 @@ class Inquiry:
         result.causes = causes or result.causes[:_MOST_CAUSES]
         result.diagnosis = [self._described(culprit, target, is_own), *lines, *result.causes]
         if repair and not is_own:
-            region = order[order.index(culprit) : order.index(last) + 1]
+            region = order[order.index(culprit) :]
+            region = region[: region.index(last) + 1] if last in region[1:] else region
         steps = _distinct([self.steps[made] for made in region])
         if steps[1:] and not repair:
             names = some([step.name for step in steps], len(steps))
@@ -153,8 +157,7 @@ class Inquiry:
     def _has_foreign_constant(self, made: Made) -> bool:
         constants = (value.data for value in self.steps[made].inputs.values() if not value.is_live)
         # A converter folds other operators into the weights of products.
-        is_product = any(word in made.type for word in ("Conv", "Gemm", "MatMul"))
-        return not is_product and any(map(self.matcher.source.lacks, constants))
+        return not _is_product(made) and any(map(self.matcher.source.lacks, constants))
 
     def _blame_a_constant(self, result: Result, culprit: Made) -> None:
         """Pass a failure on to the node that has computed a wrong constant for it, if one has."""
@@ -170,8 +173,10 @@ class Inquiry:
         later = [self.steps[each] for each in suspects[suspects.index(made) + 1 :]]
         # A node that has made a new tensor of the source has its inputs the right way round.
         swapped = () if made.is_new else changes.of_order(step)
-        for node, words in chain(changes.of_attributes(self.runner.model, step), swapped):
-            if found := self._agreement([replace(step, node=node), *later], {}):
+        model = self.runner.model
+        own = changes.of_attributes(model, step), swapped, changes.of_type(model, step)
+        for changed, words in chain(*own, changes.of_numbers(step)):
+            if found := self._agreement([changed, *later], {}):
                 yield Repair(made, words, found[1], is_own=found[0] == made.name)
 
     def _omissions(self, region: list[Made]) -> Iterator[Repair]:
@@ -209,14 +214,22 @@ class Inquiry:
             self.matcher.drift.follow(step)
             new |= step.outputs
             for name, value in step.outputs.items():
-                match = (
-                    self.matcher.counterpart(step, value) if is_informative(value.data) else None
-                )
-                if match and match.tensor.stored.offset not in self._taken:
-                    found.append((name, match.tensor))
+                match = self._new_match(step, value)
+                if match:
+                    found.append((name, match))
                     if name in lost:
                         return found[0]
         return None
+
+    def _new_match(self, step: Step, value: Value) -> Tensor | None:
+        """A tensor of the source that a value agrees with, and that the model has not made."""
+        if is_informative(value.data):
+            match = self.matcher.counterpart(step, value)
+        else:
+            # A few labels agree with some tensor by chance, but hardly with the very next one.
+            nearby = self._unclaimed[:1] if step.name == self.first.step else []
+            match = self.matcher.find(step.node.op_type, step.name, value, nearby)
+        return match.tensor if match and match.tensor.stored.offset not in self._taken else None
 
     def _arranged(self, made: Made, tensor: Tensor | None) -> Array | None:
         """A tensor of the source in the shape of one of the model's, if it could be that one."""
@@ -267,6 +280,10 @@ class Inquiry:
         plain = {c: c.replace("=True", "=1").replace("=False", "=0") for c in causes}
         new = (c for c in causes if not any(line.startswith(plain[c]) for line in repairs))
         return [*islice(new, _MOST_CAUSES), *repairs]
+
+
+def _is_product(made: Made) -> bool:
+    return any(word in made.type for word in ("Conv", "Gemm", "MatMul"))
 
 
 def _distinct(steps: list[Step]) -> list[Step]:

@@ -1,0 +1,105 @@
+"""`audit --against` where the first tensor to differ is not that of the wrong node."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto
+from onnx_models import F32, altered, failures, node, plant, save
+
+AUDIT = "audit model.onnx model.npz --against source.onnx"
+RNG = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def in_process(monkeypatch):
+    plant(monkeypatch)
+
+
+def changed(name, kind=None, **attributes):
+    model = onnx.load("model.onnx")
+    altered(name, kind, **attributes)(model.graph)
+    onnx.save(model, "model.onnx")
+
+
+def test_the_second_half_of_a_split_operator(cli):
+    inputs, limits = {"x": RNG.standard_normal(40, F32)}, {"low": F32(-0.5), "high": F32(0.5)}
+    save([node("Clip", "x low high", "y")], inputs, limits, name="source")
+    save([node("Max", "x low", "raised"), node("Min", "raised high", "y")], inputs, limits)
+    assert cli(AUDIT).status == 0
+    changed("y", "Max")
+    ran = cli(AUDIT)
+    assert (failures(ran), "matches Min, where this node is Max" in ran.text) == (["y"], True)
+
+
+def corners(first=0):
+    nodes = [
+        node("Gather", "box first", "centre", axis=1),
+        node("Gather", "box second", "width", axis=1),
+        node("Mul", "width share", "half"),
+        node("Sub", "centre half", "left"),
+        node("Add", "centre half", "right"),
+        node("Concat", "left right", "ends", axis=0),
+    ]
+    box = np.random.default_rng(1).standard_normal((20, 2), F32)
+    return nodes, {"box": box}, {"first": np.int64(first), "second": np.int64(1), "share": F32(0.5)}
+
+
+def test_a_wrong_node_that_makes_another_tensor_of_the_source(cli):
+    save(*corners(), name="source")
+    save(*corners())
+    changed("right", "Sub")
+    assert failures(cli(AUDIT)) == ["right"]
+    save(*corners(first=1))
+    ran = cli(AUDIT)
+    assert (failures(ran), "has the constant 1" in ran.text) == (["centre"], True)
+
+
+@pytest.mark.parametrize("kind", ["Abs", "Exp"])
+def test_a_choice_of_all_the_rows_does_not_clear_the_node_that_made_it(cli, kind):
+    nodes = [
+        node("Sqrt", "areas", "sizes"),
+        node("Mul", "sizes scale", "levels"),
+        node("Greater", "levels limit", "is_large"),
+        node("Compress", "rows is_large", "large", axis=0),
+        node("Cast", "large", "same", to=TensorProto.FLOAT),
+        node("Tanh", "same", "pooled"),
+    ]
+    inputs = {"areas": np.linspace(5, 12, 6, dtype=F32), "rows": RNG.standard_normal((6, 9), F32)}
+    for name in ("source", "model"):
+        save(nodes, inputs, {"scale": F32(0.7), "limit": F32(2)}, name=name)
+    changed("sizes", kind)
+    assert failures(cli(AUDIT)) == ["sizes"]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "words"),
+    [
+        ({"coordinate_transformation_mode": "output_half_pixel"}, "matches aligned=True"),
+        ({"spatial_scale": 0.93}, "no tensor that tells these apart"),
+    ],
+)
+def test_the_nodes_that_take_an_input_apart_are_not_blamed_for_the_operator(cli, attributes, words):
+    torch, ops = pytest.importorskip("torch"), pytest.importorskip("torchvision.ops")
+
+    class Pool(torch.nn.Module):
+        def forward(self, x, rois):
+            return ops.roi_align(x, rois, 2, sampling_ratio=2, aligned=True)
+
+    inputs = {"x": RNG.standard_normal((1, 3, 9, 9), F32)}
+    inputs["rois"] = F32([[0, 0.7, 1.2, 6.1, 5.3], [0, 2.2, 0.4, 7.3, 7]])
+    given = tuple(map(torch.from_numpy, inputs.values()))
+    torch.export.save(torch.export.export(Pool(), given), "source.pt2")
+    nodes = [
+        node("Gather", "rois first", "column", axis=1),
+        node("Cast", "column", "owners", to=TensorProto.INT64),
+        node("Gather", "rois rest", "boxes", axis=1),
+        node(
+            "RoiAlign", "x boxes owners", "align", output_height=2, output_width=2, sampling_ratio=2
+        ),
+    ]
+    save(nodes, inputs, {"first": np.int64(0), "rest": np.arange(1, 5)})
+    command = AUDIT.replace("source.onnx", "source.pt2")
+    assert cli(command).status == 0
+    changed("align", **attributes)
+    ran = cli(command)
+    assert (failures(ran), words in ran.text) == (["align"], True), ran.text
