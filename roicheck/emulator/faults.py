@@ -186,5 +186,6 @@ def readable(mangled: str) -> str:
     name, rest = mangled, re.sub(r"^_ZN?L?", "", mangled)
     while found := re.match(r"\d+", rest):
         end = found.end() + int(found[0])
-        name, rest = rest[found.end() : end], rest[end:]
+        # A name with no scope is followed at once by the types of its parameters.
+        name, rest = rest[found.end() : end], rest[end:] if mangled.startswith("_ZN") else ""
     return name
