@@ -60,7 +60,9 @@ def every_starter(language):
 def test_every_case_is_skipped_at_first(language, file, reason):
     results = results_of(file, every_starter(language), cflags=WARNINGS)
     assert {result.op for result in results} == set(TARGETS)
-    assert all(result.status == "skip" and reason in result.notes[0] for result in results)
+    assert all(result.status == "skip" for result in results)
+    assert all(reason in r.notes[0] or "it needs" in r.notes[0] for r in results)
+    assert any(reason in result.notes[0] for result in results)
 
 
 @pytest.mark.parametrize(

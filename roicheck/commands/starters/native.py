@@ -131,7 +131,10 @@ def _common(signature: Signature) -> dict[str, str]:
         f"in[{leading}].layout": "NCHW",
     }
     needs |= {f"attrs->{attribute}": value for attribute, value in signature.assumed.items()}
-    guards = [f"if ({k} != {_constant(v)}) return ROICHECK_UNSUPPORTED;" for k, v in needs.items()]
+    guards = [
+        f'if ({key} != {_constant(value)}) return roicheck_refuse(attrs, "{_need(key, value)}");'
+        for key, value in needs.items()
+    ]
     return {
         "name": name,
         "head": head,
@@ -188,6 +191,10 @@ def _c_name(array: Argument) -> str:
 def _identifier(name: str) -> str:
     """A name as a variable in C, where it may be a keyword or a parameter of ROICHECK_KERNEL."""
     return "output" if name == "out" else name + "_" * (name in _RESERVED)
+
+
+def _need(key: str, value: object) -> str:
+    return f"it needs {re.split('[.>]', key)[-1]} {value}"
 
 
 def _constant(choice: str) -> str:
