@@ -58,7 +58,7 @@ def test_a_sound_conversion_passes(cli):
         ("pool", None, {"strides": [2, 1]}, "the source matches strides=(2, 2)"),
         ("transpose", None, {"perm": [0, 3, 2, 1]}, "the source matches perm=(0, 2, 3, 1)"),
         ("add_last", "Sub", {}, "differs from that of Add add"),
-        ("relu", "Identity", {}, "it leaves out a step that the source takes"),
+        ("relu", "Identity", {}, "the source matches Relu, where this node is Identity"),
     ],
 )
 def test_the_node_that_was_changed_is_named(cli, name, kind, attributes, words):

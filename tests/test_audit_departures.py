@@ -103,3 +103,45 @@ def test_the_nodes_that_take_an_input_apart_are_not_blamed_for_the_operator(cli,
     changed("align", **attributes)
     ran = cli(command)
     assert (failures(ran), words in ran.text) == (["align"], True), ran.text
+
+
+@pytest.mark.parametrize(
+    ("elements", "words"), [("b a", "in another order"), ("a b a", "more elements")]
+)
+def test_a_sequence_must_have_the_sources_elements_in_order(cli, elements, words):
+    def listing(names, name):
+        nodes = [
+            node("Tanh", "x", "a"),
+            node("Exp", "x", "b"),
+            node("SequenceConstruct", names, "y"),
+        ]
+        save(nodes, {"x": np.linspace(-1, 1, 12, dtype=F32)}, name=name)
+
+    listing("a b", "source")
+    listing("a b", "model")
+    assert cli(AUDIT).status == 0
+    listing(elements, "model")
+    ran = cli(AUDIT)
+    assert (ran.status, words in ran.text) == (1, True), ran.text
+
+
+def test_a_change_that_makes_a_node_do_nothing_is_no_cause(cli):
+    inputs, nodes = {"x": RNG.random(30, F32) * 200}, [node("Div", "x most", "y")]
+    save(nodes, inputs, {"most": F32(255)}, name="source")
+    save(nodes, inputs, {"most": F32(256)})
+    (wrong,) = (result for result in cli(AUDIT).results if result["status"] == "fail")
+    assert "the source matches 255, where this node has the constant 256" in wrong["causes"]
+
+
+def test_a_wrong_transpose_of_equal_axes_is_not_taken_for_a_layout(cli):
+    nodes = [
+        node("Transpose", "x", "moved", perm=[1, 2, 0]),
+        node("Sigmoid", "moved", "shares"),
+        node("Tanh", "shares", "squashed"),
+        node("Mul", "squashed weights", "y"),
+    ]
+    given = {"x": RNG.standard_normal((4, 4, 4), F32)}, {"weights": RNG.random(4, F32)}
+    for name in ("source", "model"):
+        save(nodes, *given, name=name)
+    changed("moved", perm=[2, 1, 0])
+    assert failures(cli(AUDIT)) == ["moved"]

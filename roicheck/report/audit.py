@@ -41,7 +41,7 @@ def _without_weakness(result: Result) -> Result:
 
 
 def _types(results: list[Result]) -> Table:
-    numbers = ["passed", "of those,\nweakly", "failed", "not\njudged", "error/\nbound", "verdict"]
+    numbers = ["passed", "weak\npasses", "failed", "not\njudged", "error/\nbound", "verdict"]
     made = terminal.table(["node"], numbers)
     for op, group in sorted(text.by_operator(results).items()):
         counts = Counter[str]("fail" if result.failed else result.status for result in group)

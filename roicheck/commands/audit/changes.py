@@ -25,8 +25,8 @@ _ORDERED = {
 _FAMILIES = (
     "Add Sub Mul Div Pow Max Min",
     "Floor Ceil Round",
-    "Relu LeakyRelu Elu Selu Gelu Softplus Sigmoid HardSigmoid HardSwish Tanh Erf",
-    "Sqrt Reciprocal Exp Log Abs Neg Sin Cos",
+    "Identity Relu LeakyRelu Elu Selu Gelu Softplus Sigmoid HardSigmoid HardSwish Tanh Erf",
+    "Identity Sqrt Reciprocal Exp Log Abs Neg Sin Cos",
     "Greater GreaterOrEqual Less LessOrEqual Equal",
     "And Or Xor",
     "Softmax LogSoftmax",
@@ -54,8 +54,8 @@ def of_attributes(model: Model, step: Step, only: str = "") -> Iterator[Change]:
 
 def of_type(model: Model, step: Step) -> Iterator[Change]:
     own = step.node.op_type
-    family = next((names for names in map(str.split, _FAMILIES) if own in names), [])
-    for kind in (kind for kind in family if kind != own):
+    families = (names for names in map(str.split, _FAMILIES) if own in names)
+    for kind in (kind for names in families for kind in names if kind != own):
         node = helper.make_node(kind, step.node.input, step.node.output, step.node.name)
         if schema := model.schema(node):
             node.attribute.extend(a for a in step.node.attribute if a.name in schema.attributes)
@@ -65,10 +65,19 @@ def of_type(model: Model, step: Step) -> Iterator[Change]:
 def of_numbers(step: Step) -> Iterator[Change]:
     """The node with one more or one less in a constant that is a single whole number."""
     for name, value in () if step.node.op_type in RESHAPES else step.inputs.items():
-        if not value.is_live and np.size(value.data) == 1 and (own := value.data.item()) % 1 == 0:
-            for other in (own + 1, own - 1) if abs(own) < _LARGEST_NUMBER else ():
+        if (own := _number(value)) is not None and abs(own) < _LARGEST_NUMBER and own % 1 == 0:
+            for other in (own + 1, own - 1):
                 words = f"the source matches {other:g}, where this node has the constant {own:g}"
                 yield _holding(step, name, other), words
+
+
+def _number(value: Value) -> float | None:
+    """The number that a constant holds, if it holds just one."""
+    data = value.data
+    is_numeric = isinstance(data, np.ndarray) and (
+        dtypes.is_real(data.dtype) or data.dtype.kind == "i"
+    )
+    return float(data.item()) if is_numeric and data.size == 1 and not value.is_live else None
 
 
 def _holding(step: Step, name: str, number: float) -> Step:
@@ -82,7 +91,7 @@ def of_epsilon(runner: Runner, step: Step, ours: Array, near: Iterable[Array]) -
 
     A wrong epsilon can move a tensor by less than its bound, and by much more on other inputs.
     """
-    others = list(_with_other_epsilons(runner.model, step))
+    others = list(with_other_epsilons(runner.model, step))
     for theirs in near if others else ():
         if (own := distance_of(ours, theirs)) > _ROUNDINGS * float(dtypes.limits(ours.dtype).eps):
             tried = [
@@ -95,15 +104,15 @@ def of_epsilon(runner: Runner, step: Step, ours: Array, near: Iterable[Array]) -
     return ""
 
 
-def _with_other_epsilons(model: Model, step: Step) -> Iterator[Change]:
+def with_other_epsilons(model: Model, step: Step) -> Iterator[Change]:
     """An epsilon is an attribute of a normalisation, or a small number that a split one adds."""
     kind = step.node.op_type
     yield from of_attributes(model, step, "epsilon") if "Normalization" in kind else ()
     for name, value in step.inputs.items() if kind in ("Add", "Sub") else ():
-        data, sign = value.data, -1 if kind == "Sub" else 1
-        if value.is_live or data.size != 1 or not dtypes.is_real(data.dtype):
+        own, sign = _number(value), -1 if kind == "Sub" else 1
+        if own is None or not dtypes.is_real(value.data.dtype):
             continue
-        for other in EPSILONS if abs(own := float(data.item())) <= max(EPSILONS) else ():
+        for other in EPSILONS if abs(own) <= max(EPSILONS) else ():
             words = f"the source adds {other:g}, where this node adds {own * sign:.7g}"
             yield _holding(step, name, other * sign), words
 

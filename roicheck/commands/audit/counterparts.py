@@ -62,6 +62,7 @@ class Made:
     is_unstable: bool = False
     counterpart: Tensor | None = None
     nearest: Nearest | None = None  # its counterpart, or else a tensor that it just misses
+    is_permuted: bool = False  # True if its axes have another order than its counterpart's
     is_far: bool = False  # True if it misses that one by far more than its drift
     error_over_bound: float = 0.0  # against its counterpart
     children: list["Made"] = field(default_factory=list)
@@ -229,7 +230,10 @@ class Matcher:
             )
             made.is_clean = is_clean and not is_computed
             if (made.is_informative or is_clean) and (match := self.counterpart(step, value)):
-                made.counterpart = match.tensor
+                made.counterpart, made.is_permuted = (
+                    match.tensor,
+                    not match.array.flags.c_contiguous,
+                )
                 made.error_over_bound = max(c.error_over_bound or 0 for c in match.result.checks)
                 made.nearest = measured(value.data, match.tensor, match.array)
                 dtype = value.data.dtype.name

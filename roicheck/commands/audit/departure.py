@@ -26,7 +26,8 @@ def lost_before(ends: Iterable[Made], order: Collection[Made]) -> set[Made]:
     """The tensors that are lost, given those at which the model is known to differ.
 
     A few labels, or a selection of all the rows, may agree by chance. Such agreement does not clear
-    an earlier tensor, if the source has one in its place that the model never makes.
+    an earlier tensor, if the source has one in its place that the model never makes. Nor does
+    agreement in another layout clear a Transpose.
     """
     lost = unmatched_before(ends)
     made_too = {made.counterpart.stored.offset for made in order if made.counterpart}
@@ -43,8 +44,9 @@ def lost_before(ends: Iterable[Made], order: Collection[Made]) -> set[Made]:
         return any(t.shape == made.shape and t.stored.offset not in made_too for t in theirs)
 
     behind = set(reached(lost, lambda made: filter(is_doubtful, made.parents)))
-    starts = filter(replaces_another, behind)
-    return lost.union(reached(starts, lambda made: behind.intersection(made.children)))
+    wider = set(reached(lost, lambda m: (p for p in m.parents if is_doubtful(p) or p.is_permuted)))
+    starts = (made for made in wider if made in behind or made.type in drift.MOVES)
+    return lost.union(reached(filter(replaces_another, starts), lambda m: wider & {*m.children}))
 
 
 def departure(order: Collection[Made], lost: set[Made]) -> Made | None:

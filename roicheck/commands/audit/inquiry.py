@@ -11,7 +11,7 @@ import numpy as np
 
 from roicheck.commands.audit import changes, drift
 from roicheck.commands.audit.counterparts import Made, Matcher
-from roicheck.commands.audit.likeness import is_informative
+from roicheck.commands.audit.likeness import is_informative, measured
 from roicheck.commands.audit.onnx_reference import node_case
 from roicheck.commands.audit.source import Nearest, Tensor, arrangements, distance_of, reached
 from roicheck.commands.recording.onnx_graph import Runner
@@ -155,7 +155,9 @@ class Inquiry:
         )
 
     def _has_foreign_constant(self, made: Made) -> bool:
-        constants = (value.data for value in self.steps[made].inputs.values() if not value.is_live)
+        given = (value.data for value in self.steps[made].inputs.values() if not value.is_live)
+        # A converter gives ones and zeros to a normalisation that it then scales and shifts itself.
+        constants = (x for x in given if np.size(x) == 1 or not np.isin(x, (0, 1)).all())
         # A converter folds other operators into the weights of products.
         return not _is_product(made) and any(map(self.matcher.source.lacks, constants))
 
@@ -168,16 +170,19 @@ class Inquiry:
             result.op, result.case = wrong
 
     def _repairs(self, made: Made, suspects: list[Made]) -> Iterator[Repair]:
-        """The changes with which a suspect would lead to agreement."""
+        """The changes with which a suspect would lead to agreement, the closest first."""
         step = self.steps[made]
         later = [self.steps[each] for each in suspects[suspects.index(made) + 1 :]]
         # A node that has made a new tensor of the source has its inputs the right way round.
         swapped = () if made.is_new else changes.of_order(step)
         model = self.runner.model
-        own = changes.of_attributes(model, step), swapped, changes.of_type(model, step)
-        for changed, words in chain(*own, changes.of_numbers(step)):
-            if found := self._agreement([changed, *later], {}):
-                yield Repair(made, words, found[1], is_own=found[0] == made.name)
+        own = changes.of_attributes(model, step), changes.with_other_epsilons(model, step), swapped
+        every = chain(*own, changes.of_numbers(step), changes.of_type(model, step))
+        agreeing = [
+            (at, words) for new, words in every if (at := self._agreement([new, *later], {}))
+        ]
+        for (name, nearest), words in sorted(agreeing, key=lambda pair: pair[0][1].distance):
+            yield Repair(made, words, nearest.tensor, is_own=name == made.name)
 
     def _omissions(self, region: list[Made]) -> Iterator[Repair]:
         """The steps of the source that the model leaves out just before the departure."""
@@ -189,8 +194,8 @@ class Inquiry:
                     array = self.matcher.source.read(tensor).reshape(value.data.shape)
                     given = self.matcher.drift.given(dtypes.cast(array, value.data.dtype))
                     found = self._agreement(steps, {name: given})
-                    if found and found[1].stored is not tensor.stored:
-                        yield self._omission(parent, tensor, found[1])
+                    if found and found[1].tensor.stored is not tensor.stored:
+                        yield self._omission(parent, tensor, found[1].tensor)
 
     def _omission(self, parent: Made, tensor: Tensor, agreeing: Tensor) -> Repair:
         """Blame the node that should have done a missing step, or else the one that follows it."""
@@ -202,8 +207,11 @@ class Inquiry:
         words = f"the model lacks {tensor.maker}, which the source applies to this node's input"
         return Repair(self.first, words, agreeing, is_own=False)
 
-    def _agreement(self, steps: list[Step], new: dict[str, Value]) -> tuple[str, Tensor] | None:
-        """Run steps again. If a lost tensor then agrees, return the first to find a new match."""
+    def _agreement(self, steps: list[Step], new: dict[str, Value]) -> tuple[str, Nearest] | None:
+        """Run steps again. If a lost tensor then agrees, return the first to find a new match.
+
+        To stop halfway through an operator of the source is no agreement, unless another follows.
+        """
         lost = {made.name for made in self.steps if not made.counterpart or made is self.first}
         found = []
         for old in _distinct(steps):
@@ -217,19 +225,24 @@ class Inquiry:
                 match = self._new_match(step, value)
                 if match:
                     found.append((name, match))
-                    if name in lost:
+                    if name in lost and (found[1:] or not match.tensor.is_unfinished):
                         return found[0]
         return None
 
-    def _new_match(self, step: Step, value: Value) -> Tensor | None:
+    def _new_match(self, step: Step, value: Value) -> Nearest | None:
         """A tensor of the source that a value agrees with, and that the model has not made."""
+        given = (each.data for each in step.inputs.values())
+        if not isinstance(value.data, np.ndarray) or any(_is_same(value.data, x) for x in given):
+            return None  # a node that does nothing agrees with whatever lies near its input
         if is_informative(value.data):
             match = self.matcher.counterpart(step, value)
         else:
             # A few labels agree with some tensor by chance, but hardly with the very next one.
             nearby = self._unclaimed[:1] if step.name == self.first.step else []
             match = self.matcher.find(step.node.op_type, step.name, value, nearby)
-        return match.tensor if match and match.tensor.stored.offset not in self._taken else None
+        if not match or match.tensor.stored.offset in self._taken:
+            return None
+        return measured(value.data, match.tensor, match.array)
 
     def _arranged(self, made: Made, tensor: Tensor | None) -> Array | None:
         """A tensor of the source in the shape of one of the model's, if it could be that one."""
@@ -280,6 +293,10 @@ class Inquiry:
         plain = {c: c.replace("=True", "=1").replace("=False", "=0") for c in causes}
         new = (c for c in causes if not any(line.startswith(plain[c]) for line in repairs))
         return [*islice(new, _MOST_CAUSES), *repairs]
+
+
+def _is_same(array: Array, other: Any) -> bool:
+    return isinstance(other, np.ndarray) and np.array_equal(array, other)
 
 
 def _is_product(made: Made) -> bool:

@@ -36,7 +36,9 @@ class Outputs:
     def objection(self, judge: Judge) -> Result | None:
         """What is wrong with the outputs of a model that has no wrong node."""
         if self.misnamed:
-            return judge.failure(TYPE, NAME, f"the outputs are mixed up: {some(self.misnamed, 3)}")
+            return judge.failure(
+                TYPE, NAME, f"the outputs are mixed up: {some([*dict.fromkeys(self.misnamed)], 3)}"
+            )
         if self.unmade:
             makers = some([tensor.maker for tensor in self.unmade], 3)
             said = f"no output of the model agrees with the source's from {makers}"
@@ -84,13 +86,21 @@ def paired(matcher: Matcher, runner: Runner) -> Outputs:
     shapes = {tensor.shape for tensor in source.outputs}
     for at, (name, value) in sorted(enumerate(parts), key=lambda p: _shape(p[1][1]) not in shapes):
         own = source.named.get(name, source.outputs[at : at + 1] if is_by_position else [])
+        if name in source.named:  # an element of a sequence has a place in it
+            place = [other for other, _ in parts[:at]].count(name)
+            own = own[place : place + 1]
+            outputs.misnamed += [f"{name} has more elements than the source's"] * (not own)
         match = outputs.match(matcher, name, value, [t for t in own if t in outputs.unmade])
         if not match and (match := outputs.match(matcher, name, value, outputs.unmade)):
             if name in source.named:
-                outputs.misnamed.append(f"{name} holds the source's {names[match.tensor]}")
+                theirs = names[match.tensor]
+                said = (
+                    "its elements in another order" if theirs == name else f"the source's {theirs}"
+                )
+                outputs.misnamed.append(f"{name} holds {said}")
             elif own:
-                theirs = source.outputs.index(match.tensor)
-                outputs.misplaced.append(f"output {at} ({name}) is the source's output {theirs}")
+                place = source.outputs.index(match.tensor)
+                outputs.misplaced.append(f"output {at} ({name}) is the source's output {place}")
         if match:
             outputs.unmade.remove(match.tensor)
         elif value.is_live:

@@ -52,7 +52,8 @@ class Tensor:
     def is_unfinished(self) -> bool:
         """True if its operator goes on to compute more from it, as linear adds a bias."""
         own = (child for child in self.children if child.maker == self.maker)
-        return any(child.stored.summary.tolist() != self.stored.summary.tolist() for child in own)
+        summary = self.stored.summary.tolist()
+        return any(c.stored.summary.tolist() != summary or c.is_unfinished for c in own)
 
 
 class Nearest(NamedTuple):
