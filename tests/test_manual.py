@@ -81,7 +81,7 @@ def test_an_install_block_only_installs_or_makes_what_exists(page):
             match shlex.split(command, comments=True):
                 case ["make", target]:
                     assert target in targets
-                case ["pip", "install", source]:
+                case ["pip", "install", source] | ["pip", "install", source, "pytest"]:
                     extras = set(re.findall(r"\w+", source))
                     assert extras <= project["optional-dependencies"].keys()
                 case words:

@@ -53,3 +53,9 @@ def test_a_condition_that_several_problems_share_is_said_once(shown):
         found.conditions = found.diagnosis[-1:] = ["fails only when k > 32"]
     text = shown(results)
     assert (text.count("k > 32"), text.count("FAIL nms"), "symptom 4" in text) == (1, 5, True)
+
+
+def test_a_failure_that_no_column_shows_is_named_under_the_table(shown):
+    crashed = result("nms", "simple")
+    crashed.status = "crash"
+    assert "Failures that no column shows: crash." in shown([crashed])

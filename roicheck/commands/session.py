@@ -64,7 +64,8 @@ def open_account(
     planned = TARGETS if jobs is None else dict.fromkeys(target.name for target, _ in jobs)
     # An operator is required if it is named, and expected if it has a fixture or a user's kernel.
     is_own = not is_bundled(capabilities.name) and capabilities.is_live
-    own = capabilities.targets if is_own and not request.cases else ()
+    is_narrowed = request.cases and any(op in planned for op in capabilities.targets)
+    own = capabilities.targets if is_own and not is_narrowed else ()
     account.required |= {*own}
     covered = {TARGETS[op].op for op in capabilities.targets}
     given = [op for op in planned if request.fixtures and TARGETS[op].op not in covered]

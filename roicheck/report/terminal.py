@@ -60,6 +60,8 @@ def show(report: Report, verbose: bool = False) -> None:
         _show_table(out, _operators(results))
     if _checks_of(results):
         _say(out, _LEGEND, style="dim")
+    if others := sorted({name for r in results for name in r.failures} - {*_HEADINGS}):
+        _say(out, f"Failures that no column shows: {', '.join(others)}.", style="dim")
     for note in remarks.notes(results, verbose):
         _say(out, text.visible(f"note: {note}"), style="dim")
     show_account(out, report.account, results, verbose)
@@ -200,7 +202,7 @@ def _wrapped(lines: Iterable[str], bold: Container[str], width: int) -> list[Tex
 
 
 def _show(out: Console, result: Result, lines: Iterable[Text]) -> None:
-    name = text.visible(f"{result.op} {result.case} ({result.dtype})")
+    name = text.visible(f"{result.op} {result.case}" + f" ({result.dtype})" * bool(result.dtype))
     out.print(status(result.status), name, soft_wrap=True)
     for line in lines:
         out.print(line, soft_wrap=True)

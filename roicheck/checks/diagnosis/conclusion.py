@@ -167,7 +167,7 @@ def _conclude(results: list[Result], impl: Implementation | None) -> None:
         ):
             result.symptom = _PERHAPS_THE_SAME
             # This takes the place of the advice on how to opt out, which could hide the fault.
-            result.diagnosis[len(result.failures) :] = [_PERHAPS_THE_SAME]
+            result.diagnosis = [_PERHAPS_THE_SAME, *result.diagnosis[: len(result.failures)]]
 
 
 _FOLLOWS = "the gradient is right, but it is not the derivative of the forward, which is wrong"
