@@ -145,3 +145,18 @@ def test_a_wrong_transpose_of_equal_axes_is_not_taken_for_a_layout(cli):
         save(nodes, *given, name=name)
     changed("moved", perm=[2, 1, 0])
     assert failures(cli(AUDIT)) == ["moved"]
+
+
+@pytest.mark.parametrize("keepdims", [0, 1])
+def test_scores_that_tie_only_in_16_bits_may_give_another_label(cli, keepdims):
+    scores = RNG.uniform(0, 0.9, (40, 8)).astype(F32)
+    scores[:5, 2], scores[:5, 6] = 0.95, 0.950001
+    best = node("ArgMax", "scores", "labels", axis=1, keepdims=keepdims)
+    given = {"x": scores}, {"rows": RNG.standard_normal((8, 3), F32)}
+    pick = node("Gather", "rows labels", "y")
+    save([node("Identity", "x", "scores"), best, pick], *given, name="source")
+    save([node("Cast", "x", "scores", to=TensorProto.FLOAT16), best, pick], *given)
+    ran = cli(AUDIT)
+    assert ran.status == 0, ran.text
+    changed("labels", "ArgMin")
+    assert failures(cli(AUDIT)) == ["labels"]

@@ -108,12 +108,7 @@ def _at_the_departure(
     if is_random(steps[first]):
         return Finding(judge.unjudged(first.type, first.step, FallsBack(IS_RANDOM)))
     found = Inquiry(matcher, runner, first, steps).finding()
-    # Values that differ in the source may be tied in 16 bits, and another tie rule then fits.
-    is_narrow = any(getattr(v.data, "itemsize", 0) == 2 for v in steps[first].inputs.values())
-    is_sure = found.is_explained and not (
-        is_narrow and "select_last_index" in found.result.headline
-    )
-    if not is_sure and (first.is_unstable or (first in stopping and first.counterpart)):
+    if not found.is_explained and (first.is_unstable or (first in stopping and first.counterpart)):
         doubt = FallsBack(_UNSTABLE if first.is_unstable else _STOPS)
         return Finding(judge.unjudged(first.type, first.step, doubt))
     if turn:
