@@ -160,3 +160,34 @@ def test_scores_that_tie_only_in_16_bits_may_give_another_label(cli, keepdims):
     assert ran.status == 0, ran.text
     changed("labels", "ArgMin")
     assert failures(cli(AUDIT)) == ["labels"]
+
+
+@pytest.mark.parametrize("form", ["triples", "boxes alone"])
+def test_an_nms_that_orders_ties_otherwise_hides_no_later_fault(cli, form):
+    corners = np.arange(40, dtype=F32)[:, None] * 10 + F32([0, 0, 8, 8])
+    corners[30:] = corners[:10] + 1
+    scores = np.repeat(np.linspace(0.9, 0.1, 20, dtype=F32), 2)
+    inputs = {"boxes": corners[None], "scores": scores[None, None]}
+    constants = {"most": np.int64([40]), "iou": F32([0.5]), "two": np.int64(2)}
+    constants |= {"rows": RNG.standard_normal((40, 3), F32), "reverse": np.arange(40)[::-1]}
+    constants |= {"last": np.int64(39), "ends": np.int64([0, 0, 39]), "signs": np.int64([1, 1, -1])}
+    backwards = [
+        node("Gather", "boxes reverse", "turned_boxes", axis=1),
+        node("Gather", "scores reverse", "turned_scores", axis=2),
+        node("NonMaxSuppression", "turned_boxes turned_scores most iou", "turned"),
+    ]
+    column = node("Gather", "kept two", "at", axis=1)
+    if form == "triples":
+        backwards += [node("Mul", "turned signs", "less"), node("Add", "less ends", "kept"), column]
+    else:
+        backwards += [node("Gather", "turned two", "less", axis=1), node("Sub", "last less", "at")]
+    head = [node("Gather", "rows at", "picked"), node("Tanh", "picked", "y")]
+    save([*backwards, *head], inputs, constants, name="source")
+    nms = node("NonMaxSuppression", "boxes scores most iou", "kept")
+    save([nms, column, *head], inputs, constants)
+    ran = cli(AUDIT)
+    assert ran.status == 0, ran.text
+    changed("y", "Sigmoid")
+    assert failures(cli(AUDIT)) == ["y"]
+    save([nms, column, *head], inputs, constants | {"iou": F32([0.7])})
+    assert failures(cli(AUDIT)) == ["kept"]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roicheck.commands.audit import changes, drift
+from roicheck.commands.audit import changes, drift, ties
 from roicheck.commands.audit.judge import Judge
 from roicheck.commands.audit.likeness import (
     SAMPLE,
@@ -124,7 +124,7 @@ class Matcher:
     def counterpart(self, step: Step, value: Value) -> Match | None:
         """The match of a step's output as it is, or else of the real numbers that it stands for."""
         match = self.find(step.node.op_type, step.name, value)
-        if not match and self._may_break_ties(step) and value.data.dtype.kind == "i":
+        if not match and ties.are_free(step, self.source) and value.data.dtype.kind == "i":
             match = self._with_other_ties(step, value.data)
         if not match and (quantisation := self._quantisation(step, value)):
             scale, zero = quantisation
@@ -133,30 +133,15 @@ class Matcher:
             match = match and match._replace(array=match.array.astype(float) / scale + zero)
         return None if match and match.result.weak and is_informative(value.data) else match
 
-    def _may_break_ties(self, step: Step) -> bool:
-        """True for a TopK, and for an ArgMax or ArgMin of values that the source keeps wider."""
-        if step.node.op_type in ("ArgMax", "ArgMin"):
-            dtype = step.inputs[step.node.input[0]].data.dtype
-            return dtype.itemsize == 2 and dtype.name not in self.source.types
-        return step.node.op_type == "TopK"
-
     def _with_other_ties(self, step: Step, indices: Array) -> Match | None:
-        """The source's indices, if they pick the same values as the model's."""
-        kind, x = step.node.op_type, step.inputs[step.node.input[0]].data
-        usual = -1 if kind == "TopK" else 0
-        axis = next((each.i for each in step.node.attribute if each.name == "axis"), usual)
-
-        def picked_by(at: Array) -> Array:
-            at = at if at.ndim == x.ndim else np.expand_dims(at, axis)
-            return np.take_along_axis(x, at % max(x.shape[axis], 1), axis)
-
-        picked = picked_by(indices)
-        for tensor in self.source.of_size(indices.size) if is_informative(picked) else ():
-            if tensor.stored.dtype == indices.dtype:
-                theirs = self.source.read(tensor).reshape(indices.shape)
-                result = self.compared(kind, step.name, picked, Expected(picked), picked_by(theirs))
-                if not result.failed:
-                    return Match(tensor, theirs, result)
+        """The source's indices, if they choose the same scores as the model's."""
+        ours = ties.scores_at(step, indices)
+        choices = ties.other_choices(step, indices, self.source) if is_informative(ours) else ()
+        for tensor, array in choices:
+            theirs = ties.scores_at(step, array)
+            result = self.compared(step.node.op_type, step.name, ours, Expected(ours), theirs)
+            if not result.failed:
+                return Match(tensor, array, result)
         return None
 
     def _quantisation(self, step: Step, value: Value) -> tuple[float, float] | None:
