@@ -191,3 +191,40 @@ def test_an_nms_that_orders_ties_otherwise_hides_no_later_fault(cli, form):
     assert failures(cli(AUDIT)) == ["y"]
     save([nms, column, *head], inputs, constants | {"iou": F32([0.7])})
     assert failures(cli(AUDIT)) == ["kept"]
+
+
+def fading(scales=1.0, slip=0.0):
+    """Layers that each shrink the signal beside their bias, until the output forgets the input."""
+    rng = np.random.default_rng(2)
+    nodes, constants = [node("Add", "x shift", "h0")], {"shift": rng.standard_normal(16, F32)}
+    for at in range(12):
+        nodes += [
+            node("Gemm", f"h{at} w{at} b{at}", f"g{at}"),
+            node("Relu", f"g{at}", f"h{at + 1}"),
+        ]
+        constants[f"w{at}"] = rng.standard_normal((16, 16), F32) / 16
+        constants[f"b{at}"] = rng.standard_normal(16, F32)
+    constants["w0"][3] += slip
+    # To scale a layer's channels and undo that three layers on changes no output.
+    for at, (before, after) in enumerate([(1, scales), *[(scales, scales)] * 2, (scales, 1)], 1):
+        constants[f"w{at}"] = F32(constants[f"w{at}"] / np.reshape(before, (-1, 1)) * after)
+        constants[f"b{at}"] = F32(constants[f"b{at}"] * after)
+    return [*nodes, node("Tanh", "h12", "y")], {"x": rng.standard_normal((8, 16), F32)}, constants
+
+
+def test_a_fault_that_fades_before_the_output_is_not_passed(cli):
+    save(*fading(), name="source")
+    save(*fading())
+    changed("h0", "Sub")
+    ran = cli(AUDIT)
+    assert (failures(ran), "matches Add, where this node is Sub" in ran.text) == (["h0"], True)
+    save(*fading(slip=1.0))
+    ran = cli(AUDIT)
+    assert (ran.status, "g0 departs from the source" in ran.text) == (3, True), ran.text
+
+
+def test_layers_whose_channels_were_scaled_raise_no_alarm(cli):
+    save(*fading(), name="source")
+    save(*fading(scales=np.linspace(0.5, 3, 16)))
+    ran = cli(AUDIT)
+    assert ran.status == 0, ran.text

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Generator
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 
 from roicheck.commands.audit import whole_run
@@ -10,8 +11,10 @@ from roicheck.commands.audit.counterparts import Made, Matcher
 from roicheck.commands.audit.departure import (
     departure,
     is_outgrown,
+    long_gaps,
     lost_before,
     near_misses,
+    resumes_narrowly,
     suspects,
     unmatched_before,
 )
@@ -34,8 +37,9 @@ _NOT_LIVE = "it works on shapes and constants, and is judged by what it leads to
 _RESUMES = "the source has no such tensor, but agreement resumes after it"
 _LOST = "it cannot be compared until the wrong node is mended"
 _UNUSED = "the source has no such tensor, and nothing after it could be compared"
-_STOPS = "it agrees with the source, but the next node cannot run on it"
-_UNSTABLE = "it departs from the source, but by a decision that rounding or a tie can change"
+_STOPS = "agrees with the source, but the next node cannot run on it"
+_UNSTABLE = "departs from the source, but by a decision that rounding or a tie can change"
+_FADES = "departs from the source, and the difference only fades in the layers after it"
 
 _MOST_MISSES = 8
 
@@ -109,12 +113,15 @@ def _at_the_departure(
         return Finding(judge.unjudged(first.type, first.step, FallsBack(IS_RANDOM)))
     found = Inquiry(matcher, runner, first, steps).finding()
     if not found.is_explained and (first.is_unstable or (first in stopping and first.counterpart)):
-        doubt = FallsBack(_UNSTABLE if first.is_unstable else _STOPS)
-        return Finding(judge.unjudged(first.type, first.step, doubt))
+        return Finding(_doubt(judge, first, _UNSTABLE if first.is_unstable else _STOPS))
     if turn:
         found.result.causes.append(turn.words)
         found.result.diagnosis.append(turn.words)
     return found
+
+
+def _doubt(judge: Judge, made: Made, words: str) -> Result:
+    return judge.unjudged(made.type, made.step, FallsBack(f"{made.step} {words}"))
 
 
 def _source(source: Source, path: Path, inputs: Arrays) -> Source:
@@ -133,14 +140,24 @@ def _source(source: Source, path: Path, inputs: Arrays) -> Source:
 
 
 def _hidden_change(matcher: Matcher, runner: Runner, inputs: Arrays) -> Finding | None:
-    """A node that just misses the source, for a reason of its own or by more than can be chance."""
-    misses = near_misses(matcher.made.values())[:_MOST_MISSES]
-    steps = _steps_again(misses, matcher, runner, inputs) if misses else {}
-    for made, step in steps.items():
-        found = Inquiry(matcher, runner, made, {made: step}).finding()
+    """A node that misses the source though the outputs agree, if rounding cannot be the reason."""
+    order = matcher.made.values()
+    misses = near_misses(order)[:_MOST_MISSES]
+    gaps = dict(islice(long_gaps(order).items(), _MOST_MISSES))
+    wanted = [*misses, *chain(*gaps.values())]
+    steps = _steps_again(wanted, matcher, runner, inputs) if wanted else {}
+    for made in misses:
+        found = Inquiry(matcher, runner, made, {made: steps[made]}).finding()
         if found.is_explained or is_outgrown(made):
             return found
-    return next(map(Finding, matcher.slight), None)
+    doubts = []
+    for first, among in gaps.items():
+        found = Inquiry(matcher, runner, first, {made: steps[made] for made in among}).finding()
+        if found.is_repaired:
+            return found
+        if found.wanted is not None and resumes_narrowly(first):
+            doubts.append(_doubt(matcher.judge, first, _FADES))
+    return next(map(Finding, matcher.slight + doubts), None)
 
 
 def _give_reasons(results: dict[str, Result], order: list[Made], lost: set[Made]) -> None:

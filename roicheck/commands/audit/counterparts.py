@@ -68,6 +68,10 @@ class Made:
     children: list["Made"] = field(default_factory=list)
 
     @property
+    def is_product(self) -> bool:
+        return any(word in self.type for word in ("Conv", "Gemm", "MatMul"))
+
+    @property
     def is_idle(self) -> bool:
         """True if its node has changed nothing, so that it agrees with what its input does."""
         theirs = [each.counterpart.stored for each in (self, *self.parents) if each.counterpart]

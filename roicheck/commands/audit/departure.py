@@ -15,6 +15,7 @@ from roicheck.commands.audit.source import reached
 _MOST_FOLLOWING, _MOST_BEFORE = 8, 10  # suspects, after the departure and before it
 _UNDONE = 30  # times nearer to the source, once later nodes have made up for a difference
 _NARROWLY = 0.2  # of a bound
+_LONG = 2  # products with no counterpart, which is more than a split operator has
 
 
 def unmatched_before(tensors: Iterable[Made]) -> set[Made]:
@@ -92,7 +93,25 @@ def is_outgrown(miss: Made) -> bool:
 
     Rounding fills a small part of a bound, as does a difference that later nodes have made up for.
     """
-    return miss.is_far and any(made.error_over_bound > _NARROWLY for made in _resuming(miss))
+    return miss.is_far and resumes_narrowly(miss)
+
+
+def resumes_narrowly(miss: Made) -> bool:
+    return any(made.error_over_bound > _NARROWLY for made in _resuming(miss))
+
+
+def long_gaps(order: Collection[Made]) -> dict[Made, list[Made]]:
+    """The departures after which agreement resumes only layers later, each with its suspects.
+
+    A fault can fade on its way through a model, until it is smaller than rounding.
+    """
+    gaps: dict[Made, list[Made]] = {}
+    for end in (made for made in order if made.counterpart):
+        lost = unmatched_before([end])
+        is_long = sum(made.is_product for made in lost - {end}) >= _LONG
+        if is_long and (first := departure(order, lost)) and not first.is_unstable:
+            gaps.setdefault(first, suspects(first, order, lost))
+    return gaps
 
 
 def _resuming(miss: Made) -> list[Made]:

@@ -42,7 +42,8 @@ class Finding(NamedTuple):
     result: Result
     steps: Sequence[Step] = ()  # those that replay it
     wanted: Array | None = None  # what the last of them should give
-    is_explained: bool = False  # True if an attribute, a missing step or a constant accounts for it
+    is_repaired: bool = False  # True if a change to the node would make it agree
+    is_explained: bool = False  # True if that, or a constant that the source lacks, accounts for it
 
 
 @dataclass
@@ -70,7 +71,7 @@ class Inquiry:
         last = next(iter(nearest), following[:_MOST_WITHOUT_A_COUNTERPART][-1])
         region = following[: following.index(last) + 1]
         # The fault may lie further on, or show only there. But products take long to run again.
-        cheap = [*takewhile(lambda made: not _is_product(made), following[len(region) :])]
+        cheap = [*takewhile(lambda made: not made.is_product, following[len(region) :])]
         tried = *region, *before[::-1], *cheap
         repairs = (r for made in tried for r in self._repairs(made, before + region + cheap))
         target: Tensor | None
@@ -99,7 +100,8 @@ class Inquiry:
         self._blame_a_constant(result, culprit)
         if wanted is None and target:
             wanted = self.matcher.source.read(target)
-        return Finding(result, steps, wanted, bool(repair) or self._has_foreign_constant(culprit))
+        is_explained = bool(repair) or self._has_foreign_constant(culprit)
+        return Finding(result, steps, wanted, bool(repair), is_explained)
 
     def _value(self, made: Made) -> Value:
         return self.steps[made].outputs[made.name]
@@ -159,7 +161,7 @@ class Inquiry:
         # A converter gives ones and zeros to a normalisation that it then scales and shifts itself.
         constants = (x for x in given if np.size(x) == 1 or not np.isin(x, (0, 1)).all())
         # A converter folds other operators into the weights of products.
-        return not _is_product(made) and any(map(self.matcher.source.lacks, constants))
+        return not made.is_product and any(map(self.matcher.source.lacks, constants))
 
     def _blame_a_constant(self, result: Result, culprit: Made) -> None:
         """Pass a failure on to the node that has computed a wrong constant for it, if one has."""
@@ -297,10 +299,6 @@ class Inquiry:
 
 def _is_same(array: Array, other: Any) -> bool:
     return isinstance(other, np.ndarray) and np.array_equal(array, other)
-
-
-def _is_product(made: Made) -> bool:
-    return any(word in made.type for word in ("Conv", "Gemm", "MatMul"))
 
 
 def _distinct(steps: list[Step]) -> list[Step]:
