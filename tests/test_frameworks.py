@@ -8,6 +8,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from helpers import standard
 
 from roicheck.checks.verify import verify
 from roicheck.commands.session import Session, plan
@@ -142,7 +143,7 @@ def test_mnn(tmp_path):
         results = run()
         assert passing(results) == {"nms"} | with_gradients("roi_align", "roi_pool")
         assert failures(results) == {("roi_align_grad", "crash")}
-        assert all(r.case.startswith("roi_align/max_") for r in results if r.failed)
+        assert all(standard(r.case).attrs["mode"] == "max" for r in results if r.failed)
         assert noted(results, "roi_align", NAN)
 
 
