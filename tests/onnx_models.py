@@ -61,6 +61,13 @@ def altered(name, kind=None, **attributes):
     return alter
 
 
+def changed(name, kind=None, **attributes):
+    """Alter a node of model.onnx."""
+    model = onnx.load("model.onnx")
+    altered(name, kind, **attributes)(model.graph)
+    onnx.save(model, "model.onnx")
+
+
 def plant(monkeypatch, alter=lambda graph: None):
     """Run back ends in this process, on models that `alter` has changed."""
 

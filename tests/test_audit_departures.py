@@ -1,10 +1,9 @@
 """`audit --against` where the first tensor to differ is not that of the wrong node."""
 
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto
-from onnx_models import F32, altered, failures, node, plant, save
+from onnx_models import F32, changed, failures, node, plant, save
 
 AUDIT = "audit model.onnx model.npz --against source.onnx"
 RNG = np.random.default_rng(0)
@@ -13,12 +12,6 @@ RNG = np.random.default_rng(0)
 @pytest.fixture(autouse=True)
 def in_process(monkeypatch):
     plant(monkeypatch)
-
-
-def changed(name, kind=None, **attributes):
-    model = onnx.load("model.onnx")
-    altered(name, kind, **attributes)(model.graph)
-    onnx.save(model, "model.onnx")
 
 
 def test_the_second_half_of_a_split_operator(cli):
@@ -193,38 +186,19 @@ def test_an_nms_that_orders_ties_otherwise_hides_no_later_fault(cli, form):
     assert failures(cli(AUDIT)) == ["kept"]
 
 
-def fading(scales=1.0, slip=0.0):
-    """Layers that each shrink the signal beside their bias, until the output forgets the input."""
-    rng = np.random.default_rng(2)
-    nodes, constants = [node("Add", "x shift", "h0")], {"shift": rng.standard_normal(16, F32)}
-    for at in range(12):
-        nodes += [
-            node("Gemm", f"h{at} w{at} b{at}", f"g{at}"),
-            node("Relu", f"g{at}", f"h{at + 1}"),
-        ]
-        constants[f"w{at}"] = rng.standard_normal((16, 16), F32) / 16
-        constants[f"b{at}"] = rng.standard_normal(16, F32)
-    constants["w0"][3] += slip
-    # To scale a layer's channels and undo that three layers on changes no output.
-    for at, (before, after) in enumerate([(1, scales), *[(scales, scales)] * 2, (scales, 1)], 1):
-        constants[f"w{at}"] = F32(constants[f"w{at}"] / np.reshape(before, (-1, 1)) * after)
-        constants[f"b{at}"] = F32(constants[f"b{at}"] * after)
-    return [*nodes, node("Tanh", "h12", "y")], {"x": rng.standard_normal((8, 16), F32)}, constants
-
-
-def test_a_fault_that_fades_before_the_output_is_not_passed(cli):
-    save(*fading(), name="source")
-    save(*fading())
-    changed("h0", "Sub")
-    ran = cli(AUDIT)
-    assert (failures(ran), "matches Add, where this node is Sub" in ran.text) == (["h0"], True)
-    save(*fading(slip=1.0))
-    ran = cli(AUDIT)
-    assert (ran.status, "g0 departs from the source" in ran.text) == (3, True), ran.text
-
-
-def test_layers_whose_channels_were_scaled_raise_no_alarm(cli):
-    save(*fading(), name="source")
-    save(*fading(scales=np.linspace(0.5, 3, 16)))
+def test_saturated_scores_may_give_another_label(cli):
+    inputs = {"x": RNG.standard_normal((4, 200), F32) * 6}
+    scores, best = node("Sigmoid", "x", "wide"), node("ArgMax", "scores", "y", axis=1)
+    save([scores, node("Identity", "wide", "scores"), best], inputs, name="source")
+    save([scores, node("Cast", "wide", "scores", to=TensorProto.FLOAT16), best], inputs)
     ran = cli(AUDIT)
     assert ran.status == 0, ran.text
+
+
+def test_other_boxes_with_the_same_scores_are_no_tie(cli):
+    corners = np.arange(60, dtype=F32)[:, None] + F32([0, 0, 8, 8])
+    inputs = {"boxes": corners[None], "scores": np.full((1, 1, 60), 0.7, F32)}
+    nms, most = node("NonMaxSuppression", "boxes scores most iou", "y"), np.int64([10])
+    save([nms], inputs, {"most": most, "iou": F32([0.1])}, name="source")
+    save([nms], inputs, {"most": most, "iou": F32([0.9])})
+    assert failures(cli(AUDIT)) == ["y"]

@@ -155,7 +155,8 @@ def _hidden_change(matcher: Matcher, runner: Runner, inputs: Arrays) -> Finding 
         found = Inquiry(matcher, runner, first, {made: steps[made] for made in among}).finding()
         if found.is_repaired:
             return found
-        if found.wanted is not None and resumes_narrowly(first):
+        # Quantisation noise alone can fill much of a bound.
+        if found.wanted is not None and resumes_narrowly(first) and not matcher.drift.has_dithered:
             doubts.append(_doubt(matcher.judge, first, _FADES))
     return next(map(Finding, matcher.slight + doubts), None)
 

@@ -139,9 +139,10 @@ class Matcher:
 
     def _with_other_ties(self, step: Step, indices: Array) -> Match | None:
         """The source's indices, if they choose the same scores as the model's."""
+        if not indices.size or not is_informative(ties.scores(step)):
+            return None
         ours = ties.scores_at(step, indices)
-        choices = ties.other_choices(step, indices, self.source) if is_informative(ours) else ()
-        for tensor, array in choices:
+        for tensor, array in ties.other_choices(step, indices, self.source):
             theirs = ties.scores_at(step, array)
             result = self.compared(step.node.op_type, step.name, ours, Expected(ours), theirs)
             if not result.failed:

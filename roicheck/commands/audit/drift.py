@@ -29,6 +29,7 @@ EXACT = MOVES - {"Cast", "CastLike"} | {
     *("Slice", "Split", "Tile", "TopK", "Where"),
 }
 _STEPS = ("Ceil", "Floor", "Hardmax", "Round", "Sign")
+_INTEGER_SUMS = ("ConvInteger", "MatMulInteger")  # whose int32 outputs stand for real numbers
 _SUMS = ("Conv", "Gemm", "MatMul", "Einsum", "Reduce", "Global", "Cum", "Attention")
 _RESAMPLINGS = ("GridSample", "Resize", "RoiAlign", "Upsample")
 
@@ -42,6 +43,7 @@ _TABLE, _SAMPLE = 2**16 + 1, 2**14
 class Drift:
     # True if quantisation counts as rounding. If not, a quantised tensor ends all drift.
     dithers: bool = True
+    has_dithered: bool = False  # True once some drift has come from quantisation
     _random: Random = field(default_factory=lambda: Random(0))
 
     def given(self, array: Array) -> Value:
@@ -51,16 +53,16 @@ class Drift:
 
     def follow(self, step: Step) -> bool:
         """Give shadows to a step's outputs. Return True if they took another decision."""
-        runs = self._runs(step)
+        kind, runs = step.node.op_type, self._runs(step)
         is_unstable = False
         for at, value in enumerate(step.outputs.values() if runs else ()):
             found = [run[at] if run else None for run in runs]
-            is_carried = step.node.op_type not in _STEPS and _is_smooth(value.data)
+            is_carried = kind in _INTEGER_SUMS or (kind not in _STEPS and _is_smooth(value.data))
             same = _alike if is_carried else _equal
             is_unstable |= not all(same(each, value.data) for each in found)
             if is_carried:
                 kept = [each if _alike(each, value.data) else value.data for each in found]
-                value.shadows = self._rounded(step, kept, step.node.op_type in EXACT)
+                value.shadows = self._rounded(step, kept, kind in EXACT or kind in _INTEGER_SUMS)
         return is_unstable
 
     def anchor(self, step: Step, value: Value, array: Array) -> None:
@@ -88,13 +90,17 @@ class Drift:
             return []
         if not any(value.shadows for value in step.inputs.values()):
             is_live = any(value.is_live for value in step.outputs.values())
-            is_weight = self.dithers and step.node.op_type == "DequantizeLinear"
+            # A bias of zeros loses nothing, whatever scale the quantiser has given it.
+            is_weight = self.dithers and step.node.op_type == "DequantizeLinear" and own[0].any()
             return [own] * _SHADOWS if is_weight or (is_live and any(map(_is_smooth, own))) else []
+        given = {name: v.shadows or (v.data,) * _SHADOWS for name, v in step.inputs.items()}
+        if self.dithers and step.node.op_type in _INTEGER_SUMS:
+            weight = step.node.input[1]
+            given[weight] = self._dithered([*given[weight]], 1)
         runs: list[Any] = [None] * _SHADOWS
         for at in range(_SHADOWS):
             with suppress(Skip, Crash):
-                feeds = {n: v.shadows[at] if v.shadows else v.data for n, v in step.inputs.items()}
-                runs[at] = step.compiled(feeds)
+                runs[at] = step.compiled({name: arrays[at] for name, arrays in given.items()})
         return runs
 
     def _rounded(self, step: Step, arrays: list[Any], is_exact: bool = False) -> tuple[Any, ...]:
@@ -102,6 +108,8 @@ class Drift:
         if is_exact or not isinstance(first, np.ndarray):
             return tuple(arrays)
         if first.itemsize == 1:
+            if kind == "DynamicQuantizeLinear" and not first.ndim:
+                return tuple(arrays)  # the zero point, which each shadow's integers depend on
             return self._dithered(arrays, 1) if self.dithers else ()
         inputs = [value.data for value in step.inputs.values() if hasattr(value.data, "shape")]
         if kind == "DequantizeLinear" and self.dithers:
@@ -124,6 +132,7 @@ class Drift:
 
     def _dithered(self, arrays: list[Array], size: float) -> tuple[Array, ...]:
         """Move floats by about `size`, and a third of quantised integers by one."""
+        self.has_dithered = True
         pairs = zip(arrays, self._steps(arrays[0]), strict=True)
         if arrays[0].dtype.kind in "iu":
             return tuple(_within(x + np.trunc(steps / 1.17), x.dtype) for x, steps in pairs)

@@ -224,15 +224,15 @@ class Inquiry:
             self.matcher.drift.follow(step)
             new |= step.outputs
             for name, value in step.outputs.items():
-                match = self._new_match(step, value)
+                match = self._new_match(step, value, old.outputs.get(name))
                 if match:
                     found.append((name, match))
                     if name in lost and (found[1:] or not match.tensor.is_unfinished):
                         return found[0]
         return None
 
-    def _new_match(self, step: Step, value: Value) -> Nearest | None:
-        """A tensor of the source that a value agrees with, and that the model has not made."""
+    def _new_match(self, step: Step, value: Value, was: Value | None) -> Nearest | None:
+        """A tensor that the model has not made, which a value now fits far better than before."""
         given = (each.data for each in step.inputs.values())
         if not isinstance(value.data, np.ndarray) or any(_is_same(value.data, x) for x in given):
             return None  # a node that does nothing agrees with whatever lies near its input
@@ -244,7 +244,12 @@ class Inquiry:
             match = self.matcher.find(step.node.op_type, step.name, value, nearby)
         if not match or match.tensor.stored.offset in self._taken:
             return None
-        return measured(value.data, match.tensor, match.array)
+        nearest = measured(value.data, match.tensor, match.array)
+        if was and value.shadows and getattr(was.data, "shape", None) == value.data.shape:
+            before = measured(was.data, match.tensor, match.array)
+            if 0 < before.distance <= nearest.distance * _FAR_NEARER:
+                return None  # it agrees only because the bounds are wide
+        return nearest
 
     def _arranged(self, made: Made, tensor: Tensor | None) -> Array | None:
         """A tensor of the source in the shape of one of the model's, if it could be that one."""

@@ -22,24 +22,31 @@ def are_free(step: Step, source: Source) -> bool:
     return step.node.op_type in ("TopK", _NMS)
 
 
+def scores(step: Step) -> Array:
+    return step.inputs[step.node.input[1 if step.node.op_type == _NMS else 0]].data
+
+
 def scores_at(step: Step, indices: Array) -> Array:
     """The scores that some indices choose, as the step's output."""
-    kind = step.node.op_type
+    kind, every = step.node.op_type, scores(step)
     if kind == _NMS:
-        scores = step.inputs[step.node.input[1]].data
-        return scores[tuple((indices % scores.shape).T)]
-    scores, usual = step.inputs[step.node.input[0]].data, -1 if kind == "TopK" else 0
+        return every[tuple((indices % every.shape).T)]
+    usual = -1 if kind == "TopK" else 0
     axis = next((each.i for each in step.node.attribute if each.name == "axis"), usual)
-    at = indices if indices.ndim == scores.ndim else np.expand_dims(indices, axis)
-    return np.take_along_axis(scores, at % max(scores.shape[axis], 1), axis)
+    at = indices if indices.ndim == every.ndim else np.expand_dims(indices, axis)
+    return np.take_along_axis(every, at % max(every.shape[axis], 1), axis)
 
 
 def other_choices(step: Step, indices: Array, source: Source) -> Iterator[tuple[Tensor, Array]]:
     """The source's tensors that could stand for a step's indices, each in the form of those."""
-    for tensor in source.of_size(indices.size):
-        if tensor.stored.dtype == indices.dtype:
-            yield tensor, source.read(tensor).reshape(indices.shape)
+    is_nms = step.node.op_type == _NMS
     # torchvision's nms lists only the boxes, where ONNX puts an image and a class before each.
-    for tensor in source.of_size(len(indices)) if step.node.op_type == _NMS else ():
-        if tensor.stored.dtype == indices.dtype:
-            yield tensor, np.column_stack([indices[:, :2], source.read(tensor).ravel()])
+    tensors = source.of_size(indices.size) + (source.of_size(len(indices)) if is_nms else [])
+    for tensor in (tensor for tensor in tensors if tensor.stored.dtype == indices.dtype):
+        theirs: Array = source.read(tensor).ravel()
+        if theirs.size < indices.size:
+            theirs = np.column_stack([indices[:, :2], theirs])
+        theirs = theirs.reshape(indices.shape)
+        # Other boxes with the same scores could come from another threshold.
+        if not is_nms or sorted(theirs.tolist()) == sorted(indices.tolist()):
+            yield tensor, theirs
