@@ -244,12 +244,11 @@ class Inquiry:
             match = self.matcher.find(step.node.op_type, step.name, value, nearby)
         if not match or match.tensor.stored.offset in self._taken:
             return None
-        nearest = measured(value.data, match.tensor, match.array)
         if was and value.shadows and getattr(was.data, "shape", None) == value.data.shape:
-            before = measured(was.data, match.tensor, match.array)
-            if 0 < before.distance <= nearest.distance * _FAR_NEARER:
+            before, now = (distance_of(each.data, match.array) for each in (was, value))
+            if 0 < before <= now * _FAR_NEARER:
                 return None  # it agrees only because the bounds are wide
-        return nearest
+        return measured(value.data, match.tensor, match.array)
 
     def _arranged(self, made: Made, tensor: Tensor | None) -> Array | None:
         """A tensor of the source in the shape of one of the model's, if it could be that one."""
