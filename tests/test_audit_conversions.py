@@ -3,10 +3,9 @@
 import shlex
 
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto
-from onnx_models import F32, altered, detector, failures, node, plant, save
+from onnx_models import F32, changed, detector, failures, node, plant, save
 
 AUDIT = "audit model.onnx model.npz --against source.onnx"
 RNG = np.random.default_rng(0)
@@ -36,12 +35,6 @@ def converted():
     return nodes, inputs, constants
 
 
-def change(alter):
-    model = onnx.load("model.onnx")
-    alter(model.graph)
-    onnx.save(model, "model.onnx")
-
-
 def test_a_sound_conversion_passes(cli):
     save(*detector(), name="source")
     save(*converted())
@@ -64,7 +57,7 @@ def test_a_sound_conversion_passes(cli):
 def test_the_node_that_was_changed_is_named(cli, name, kind, attributes, words):
     save(*detector(), name="source")
     save(*converted())
-    change(altered(name, kind, **attributes))
+    changed(name, kind, **attributes)
     ran = cli(f"{AUDIT} --save wrong")
     assert (ran.status, failures(ran), words in ran.text) == (1, [name], True), ran.text
     replay = shlex.split(next(result["replay"] for result in ran.results if result["replay"]))
@@ -113,7 +106,7 @@ def test_a_narrower_model_agrees_until_it_is_changed(cli, narrow):
         constants = {"w": w, "s": F32(0.035), "z": np.int8(0)}
     save([*first, *rest], {"x": x}, constants)
     assert cli(AUDIT).status == 0
-    change(altered("gemm", alpha=1.25))
+    changed("gemm", alpha=1.25)
     assert failures(cli(AUDIT)) == ["gemm"]
 
 
@@ -133,7 +126,7 @@ def test_a_torch_program_with_a_folded_batch_norm(cli):
     )
     command = AUDIT.replace("source.onnx", "source.pt2")
     assert cli(command).status == 0
-    change(altered("gelu", approximate="tanh"))
+    changed("gelu", approximate="tanh")
     ran = cli(command)
     assert failures(ran) == ["gelu"]
     assert "that of aten.gelu in 2" in ran.text
@@ -149,7 +142,7 @@ def test_ties_in_a_topk_follow_the_source_and_a_wrong_topk_is_named(cli):
     save([*backwards, node("Sub", "last at", "indices"), pick], inputs, constants, name="source")
     save([node("TopK", "x k", "top indices"), pick], inputs, constants)
     assert cli(AUDIT).status == 0
-    change(altered("top", largest=0))
+    changed("top", largest=0)
     ran = cli(AUDIT)
     assert (failures(ran), "the source matches largest=1" in ran.text) == (["top"], True), ran.text
 
@@ -160,7 +153,7 @@ def test_outputs_that_agree_by_chance_vouch_for_nothing(cli):
     save(nodes, inputs, constants, name="source")
     save(nodes, inputs, constants)
     assert cli(AUDIT).status == 0
-    change(altered("resize", mode="linear"))
+    changed("resize", mode="linear")
     assert cli(AUDIT).status == 3
 
 
@@ -169,7 +162,7 @@ def test_a_wrong_layout_that_stops_the_run_is_named(cli):
     given = {"x": RNG.standard_normal((4, 6), F32)}, {"w": RNG.standard_normal((4, 3), F32)}
     save(nodes, *given, name="source")
     save(nodes, *given)
-    change(altered("turned", perm=[0, 1]))
+    changed("turned", perm=[0, 1])
     assert failures(cli(AUDIT)) == ["turned"]
 
 
@@ -178,7 +171,7 @@ def test_a_mask_of_the_lowest_number_agrees_with_one_of_infinity(cli):
     inputs = {"x": RNG.standard_normal((6, 6), F32), "is_seen": np.tri(6, dtype=bool)}
     save(nodes, inputs, {"fill": F32(-np.inf)}, name="source")
     save(nodes, inputs, {"fill": np.finfo(F32).min})
-    change(altered("y", "LogSoftmax"))
+    changed("y", "LogSoftmax")
     assert failures(cli(AUDIT)) == ["y"]
 
 

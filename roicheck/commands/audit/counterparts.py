@@ -223,19 +223,15 @@ class Matcher:
             made.within = runner.within
             for parent in parents:
                 parent.children.append(made)
-            made.is_informative, made.is_unstable = (
-                is_informative(value.data),
-                is_unstable and not value.shadows,
-            )
+            made.is_informative = is_informative(value.data)
+            made.is_unstable = is_unstable and not value.shadows
             is_computed = (
                 made.is_informative and bool(value.shadows) and made.type not in drift.MOVES
             )
             made.is_clean = is_clean and not is_computed
             if (made.is_informative or is_clean) and (match := self.counterpart(step, value)):
-                made.counterpart, made.is_permuted = (
-                    match.tensor,
-                    not match.array.flags.c_contiguous,
-                )
+                made.counterpart = match.tensor
+                made.is_permuted = not match.array.flags.c_contiguous
                 made.error_over_bound = max(c.error_over_bound or 0 for c in match.result.checks)
                 made.nearest = measured(value.data, match.tensor, match.array)
                 dtype = value.data.dtype.name

@@ -31,7 +31,7 @@ def lost_before(ends: Iterable[Made], order: Collection[Made]) -> set[Made]:
     agreement in another layout clear a Transpose.
     """
     lost = unmatched_before(ends)
-    made_too = {made.counterpart.stored.offset for made in order if made.counterpart}
+    made_too = _made_too(order)
 
     def is_doubtful(made: Made) -> bool:
         return not (made.is_informative and made.is_new)
@@ -76,10 +76,10 @@ def near_misses(order: Collection[Made]) -> list[Made]:
 
     Bounds widen until a tensor agrees, so agreement may resume only because they have outgrown it.
     """
-    taken = {made.counterpart.stored.offset for made in order if made.counterpart}
+    made_too = _made_too(order)
 
     def is_carried_on(miss: Made) -> bool:
-        if not miss.nearest or miss.nearest.tensor.stored.offset in taken:
+        if not miss.nearest or miss.nearest.tensor.stored.offset in made_too:
             return False
         left = (made.nearest.distance for made in _resuming(miss) if made.nearest)
         return is_outgrown(miss) or max(left, default=0) * _UNDONE > miss.nearest.distance
@@ -109,9 +109,15 @@ def long_gaps(order: Collection[Made]) -> dict[Made, list[Made]]:
     for end in (made for made in order if made.counterpart):
         lost = unmatched_before([end])
         is_long = sum(made.is_product for made in lost - {end}) >= _LONG
-        if is_long and (first := departure(order, lost)) and not first.is_unstable:
-            gaps.setdefault(first, suspects(first, order, lost))
+        first = departure(order, lost) if is_long else None
+        if first and not first.is_unstable and first not in gaps:
+            gaps[first] = suspects(first, order, lost)
     return gaps
+
+
+def _made_too(order: Iterable[Made]) -> set[int]:
+    """The offsets of the source's tensors that the model makes too."""
+    return {made.counterpart.stored.offset for made in order if made.counterpart}
 
 
 def _resuming(miss: Made) -> list[Made]:
