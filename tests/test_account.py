@@ -263,3 +263,8 @@ def test_the_replay_of_a_forward_names_only_checks_that_it_has(cli):
     forward, gradient = cli(f"run {BOTH} --checks reference,finite_difference").results
     assert forward["replay"].endswith("--checks reference")
     assert gradient["replay"].endswith("--checks reference,finite_difference")
+
+
+def test_cases_of_none_of_a_plug_ins_operators_are_said_to_be_so(cli):
+    ran = cli(f"run --impl {ROOT}/examples/buggy_roi_align.py --case nms/simple")
+    assert (ran.status, "none of the selected cases is of it" in ran.text) == (3, True), ran.text

@@ -202,3 +202,13 @@ def test_other_boxes_with_the_same_scores_are_no_tie(cli):
     save([nms], inputs, {"most": most, "iou": F32([0.1])}, name="source")
     save([nms], inputs, {"most": most, "iou": F32([0.9])})
     assert failures(cli(AUDIT)) == ["y"]
+
+
+def test_a_step_that_is_left_out_is_named_though_no_related_operator_fits(cli):
+    inputs = {"x": np.linspace(-2, 2, 30, dtype=F32)}
+    nodes = [node("Tanh", "x", "a"), node("Softsign", "a", "b"), node("Exp", "b", "y")]
+    for name in ("source", "model"):
+        save(nodes, inputs, name=name)
+    changed("b", "Identity")
+    ran = cli(AUDIT)
+    assert (failures(ran), "it leaves out a step" in ran.text) == (["b"], True), ran.text
